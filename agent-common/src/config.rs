@@ -1,0 +1,173 @@
+//! Settings that the agent gives the probes, and the state that both can see.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Fixed before loading, so the verifier drops the branches that do not apply.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Config {
+    /// Id of the target cgroup, for [`scope::CGROUP`].
+    pub cgroup_id: u64,
+    /// One of [`scope`].
+    pub scope: u32,
+    /// Non-zero to trace the agent's own syscalls too.
+    pub trace_self: u32,
+    /// Non-zero if the calls that end a signal handler are selected.
+    pub keep_sigreturn: u32,
+    /// The bits of the preempt count that mean a hard interrupt; 0 if the count is out of reach.
+    pub hardirq_mask: u32,
+    /// Distance from a CPU's run queue to its preempt count.
+    pub rq_to_preempt_count: i64,
+    /// Distance from a CPU's run queue to its current-task pointer.
+    pub rq_to_current: i64,
+}
+
+/// Ways to choose the traced threads.
+pub mod scope {
+    /// Every thread.
+    pub const SYSTEM: u32 = 0;
+    /// Marked processes and their descendants.
+    pub const PROCESSES: u32 = 1;
+    /// As `PROCESSES`; a child of the agent is marked when it calls exec.
+    pub const COMMAND: u32 = 2;
+    /// The threads in and below one cgroup.
+    pub const CGROUP: u32 = 3;
+}
+
+/// State that changes after loading.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Control {
+    /// Records flow only while this is non-zero, so all probes start and stop at one instant.
+    pub open: u32,
+    /// The agent's process id in the initial namespace. The task iterator sets this and the rest.
+    pub agent_pid: u32,
+    /// Depth of the agent's pid namespace.
+    pub ns_level: u32,
+    /// Depth of the target cgroup, or 0 until a member has been seen.
+    pub cgroup_level: u32,
+    /// Kernel address of the agent's pid namespace.
+    pub ns: u64,
+}
+
+/// What a lost record would have told.
+#[repr(usize)]
+#[derive(Clone, Copy, Debug)]
+pub enum LossClass {
+    SysEnter,
+    SysExit,
+    Path,
+    Sched,
+    Task,
+}
+
+pub const LOSS_CLASSES: usize = 5;
+
+/// One CPU's counters, on cache lines of their own. The agent maps them into its memory.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CpuState {
+    /// Records that found no room, by [`LossClass`]. These only grow.
+    pub lost: [u64; LOSS_CLASSES],
+    /// Time of the first loss since the agent last zeroed this.
+    pub first_loss: u64,
+    pub last_loss: u64,
+    /// Traced threads that wait for this CPU.
+    pub waiters: u64,
+    /// The softirq vector entered last.
+    pub softirq: u32,
+    /// The hard interrupt being handled: see [`crate::record::irq`].
+    pub hardirq: u32,
+    pub padding: [u64; 7],
+}
+
+/// Rules for each ABI. Numbers past the table share its last rule.
+pub const RULES_PER_ABI: usize = 1024;
+
+/// How the probes treat one syscall.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct SyscallRule {
+    /// Non-zero to record the call.
+    pub selected: u8,
+    /// How many arguments it has.
+    pub args: u8,
+    /// Bit `n` is set if argument `n` is a path.
+    pub paths: u8,
+    /// Non-zero for the exec calls.
+    pub exec: u8,
+}
+
+/// The offset of a [`Field`] that this kernel lacks.
+pub const MISSING: u32 = u32::MAX;
+
+macro_rules! fields {
+    ($($name:ident $need:ident $($path:literal)|+,)+) => {
+        /// A kernel struct member whose offset the agent reads from BTF.
+        #[repr(usize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Field { $($name),+ }
+
+        /// Every [`Field`] in order, with the names that it has had, best first.
+        pub const FIELDS: &[(Field, Need, &[&str])] =
+            &[$((Field::$name, Need::$need, &[$($path),+])),+];
+    };
+}
+
+/// Whether the probes can do without a field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Required,
+    /// It depends on the kernel's configuration.
+    Optional,
+}
+
+fields! {
+    TaskTid Required "task_struct.pid",
+    TaskPid Required "task_struct.tgid",
+    TaskState Required "task_struct.__state" | "task_struct.state",
+    TaskFlags Required "task_struct.flags",
+    TaskComm Required "task_struct.comm",
+    TaskPrio Required "task_struct.prio",
+    TaskParent Required "task_struct.real_parent",
+    TaskLeader Required "task_struct.group_leader",
+    TaskThreadPid Required "task_struct.thread_pid",
+    TaskStart Required "task_struct.start_time",
+    TaskExitCode Required "task_struct.exit_code",
+    TaskExitState Required "task_struct.exit_state",
+    TaskMm Required "task_struct.mm",
+    TaskIowaitBit Required "task_struct.in_iowait",
+    TaskOnCpu Optional "task_struct.on_cpu",
+    TaskCpu Optional "task_struct.thread_info.cpu",
+    TaskCgroups Optional "task_struct.cgroups",
+    TaskCfsRq Optional "task_struct.se.cfs_rq",
+    TaskSoftirqCount Optional "task_struct.softirq_disable_cnt",
+    CfsRqRq Optional "cfs_rq.rq",
+    CfsRqThrottleCount Optional "cfs_rq.throttle_count",
+    CfsRqThrottledTime Optional "cfs_rq.throttled_clock_self_time" | "cfs_rq.throttled_clock_pelt_time",
+    RqCurrent Required "rq.curr",
+    PidLevel Required "pid.level",
+    PidNumbers Required "pid.numbers",
+    CssSetCgroup Optional "css_set.dfl_cgrp",
+    CgroupNode Optional "cgroup.kn",
+    CgroupLevel Optional "cgroup.level",
+    CgroupAncestors Optional "cgroup.ancestors",
+    CgroupRoot Optional "cgroup.root",
+    CgroupRootId Optional "cgroup_root.hierarchy_id",
+    KernfsId Required "kernfs_node.id",
+    MmArgStart Required "mm_struct.arg_start",
+    MmArgEnd Required "mm_struct.arg_end",
+    MmExeFile Required "mm_struct.exe_file",
+    BinprmFilename Required "linux_binprm.filename",
+    FileDentry Required "file.f_path.dentry",
+    FileMount Required "file.f_path.mnt",
+    DentryParent Required "dentry.d_parent",
+    DentryName Required "dentry.d_name.name",
+    MountVfs Required "mount.mnt",
+    MountRoot Required "mount.mnt.mnt_root",
+    MountParent Required "mount.mnt_parent",
+    MountPoint Required "mount.mnt_mountpoint",
+}
+
+/// Offsets for the probes' architecture module, which gives them their meaning.
+pub const ARCH_FIELDS: usize = 16;

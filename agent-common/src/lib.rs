@@ -1,0 +1,8 @@
+//! What ktrail's probes and its agent must agree on.
+//!
+//! This crate is internal to ktrail. Its layouts are never stored, and they change with the probes.
+#![no_std]
+#![doc(hidden)]
+
+pub mod config;
+pub mod record;

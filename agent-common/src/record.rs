@@ -1,0 +1,206 @@
+//! The records in the rings.
+//!
+//! Each is a kmon record: CPU, time, length, type. Types 1, 3 and 4 go on with kmon's own fields
+//! and then with what kmon lacks. All ids are those of the initial pid namespace.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Record types.
+pub mod kind {
+    pub const WAKEUP: u8 = 1;
+    pub const SWITCH: u8 = 3;
+    pub const WAKING: u8 = 4;
+    pub const MIGRATE: u8 = 5;
+    pub const SYS_ENTER: u8 = 6;
+    pub const SYS_EXIT: u8 = 7;
+    pub const PATH: u8 = 8;
+    pub const TASK: u8 = 9;
+    pub const FORK: u8 = 10;
+    pub const EXEC: u8 = 11;
+    pub const EXIT: u8 = 12;
+    pub const RENAME: u8 = 13;
+    pub const CGROUP: u8 = 14;
+}
+
+/// kmon's 11-byte header and the type, held in aligned words: byte stores would nearly triple the
+/// size of a probe.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Head {
+    low: u64,
+    high: u32,
+    /// kmon's 16-bit ids in types 1 to 4; the thread in the others.
+    pub id: u32,
+}
+
+impl Head {
+    /// The head of a record that is `size` bytes in all.
+    #[inline(always)]
+    pub const fn new(cpu: u32, ns: u64, size: usize, kind: u8, id: u32) -> Self {
+        let blob = size as u32 - 11;
+        Self {
+            low: (cpu & 0xff) as u64 | ns << 8,
+            high: (ns >> 56) as u32 | blob << 8 | (kind as u32) << 24,
+            id,
+        }
+    }
+
+    #[inline(always)]
+    pub const fn ns(&self) -> u64 {
+        self.low >> 8 | (self.high as u64) << 56
+    }
+
+    #[inline(always)]
+    pub const fn kind(&self) -> u8 {
+        (self.high >> 24) as u8
+    }
+}
+
+/// The bits of the `flags` members.
+pub mod flag {
+    /// The call uses the 32-bit ABI.
+    pub const COMPAT: u32 = 1;
+    /// The thread stays on the run queue.
+    pub const RUNNABLE: u32 = 1 << 1;
+    /// The kernel counts the switch as voluntary.
+    pub const VOLUNTARY: u32 = 1 << 2;
+    pub const IOWAIT: u32 = 1 << 3;
+    /// The thread's cgroup has used up its CPU quota.
+    pub const THROTTLED: u32 = 1 << 4;
+    /// The thread has just been created.
+    pub const NEW: u32 = 1 << 5;
+    /// The thread is a target, not a bystander.
+    pub const TRACED: u32 = 1 << 6;
+    pub const KERNEL: u32 = 1 << 7;
+    pub const ON_CPU: u32 = 1 << 8;
+    /// The record comes from the task iterator, and its state and call are filled in.
+    pub const SNAPSHOT: u32 = 1 << 9;
+    /// The whole process has moved to the cgroup in the record.
+    pub const PROCESS_MOVED: u32 = 1 << 10;
+}
+
+/// Where a wake-up was made.
+pub mod context {
+    pub const TASK: u32 = 0;
+    pub const SOFTIRQ: u32 = 1;
+    pub const HARDIRQ: u32 = 2;
+    pub const UNKNOWN: u32 = 3;
+}
+
+/// Sources of a hard interrupt.
+pub mod irq {
+    pub const OTHER: u32 = 0;
+    pub const TIMER: u32 = 1;
+    /// Line `n` is `FIRST_LINE + n`.
+    pub const FIRST_LINE: u32 = 2;
+}
+
+/// The longest path that is captured whole, in bytes.
+pub const PATH_LIMIT: usize = 256;
+/// Room for one byte more, which shows that a path was cut, and for the terminator.
+pub const PATH_ROOM: usize = PATH_LIMIT + 8;
+/// The longest command line that is captured whole, in bytes.
+pub const ARGS_LIMIT: usize = 4096;
+/// No further component of an executable's path is read once this many bytes are used.
+pub const EXE_LIMIT: usize = 1024;
+
+macro_rules! records {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $field:ident: $type:ty,)* })+) => {$(
+        $(#[$doc])*
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+        pub struct $name {
+            pub head: Head,
+            $($(#[$note])* pub $field: $type,)*
+        }
+    )+};
+}
+
+records! {
+    Switch {
+        prev: u32,
+        next: u32,
+        /// The kernel's state bits for `prev`.
+        state: u16,
+        flags: u16,
+        prev_prio: i16,
+        next_prio: i16,
+        /// How long each thread's run queue has been throttled in all.
+        prev_throttled_ns: u64,
+        next_throttled_ns: u64,
+    }
+    Waking {
+        current: u32,
+        target: u32,
+        /// One of [`context`].
+        context: u32,
+        /// The softirq vector, or one of [`irq`].
+        source: u32,
+    }
+    Wakeup {
+        tid: u32,
+        cpu: u16,
+        flags: u16,
+        throttled_ns: u64,
+    }
+    Migrate {
+        from: u16,
+        to: u16,
+        /// The thread that is running on `from`, or `u32::MAX`.
+        behind: u32,
+        throttled_ns: u64,
+    }
+    /// Followed by 0, 3 or 6 arguments, for entry, or by the result, for exit.
+    Syscall {
+        nr: i32,
+        flags: u32,
+    }
+    Path {
+        arg: u32,
+        /// With the terminator.
+        len: u32,
+        bytes: [u8; PATH_ROOM],
+    }
+    /// Who a thread is. It precedes every other record that mentions the thread.
+    Task {
+        pid: u32,
+        flags: u32,
+        /// Ids as the agent's namespace sees them; 0 for a task outside it.
+        local_tid: u32,
+        local_pid: u32,
+        local_ppid: u32,
+        /// The id in the thread's own namespace if that lies below the agent's, else 0.
+        ns_tid: u32,
+        start_ns: u64,
+        cgroup: u64,
+        comm: [u8; 16],
+        state: u32,
+        cpu: u32,
+        /// The call that the thread is blocked in, or a negative number.
+        nr: i64,
+        args: [u64; 6],
+    }
+    /// The child of a fork, or the wait status of an exit.
+    Value {
+        value: u32,
+        padding: u32,
+    }
+    Exec {
+        old_tid: u32,
+        /// The command line's true length, which may exceed [`ARGS_LIMIT`].
+        args_len: u32,
+        /// 0 if the path could not be followed to the root.
+        exe_len: u64,
+        filename: [u8; PATH_ROOM],
+        /// Terminated components, the last one first.
+        exe: [u8; EXE_LIMIT + 256],
+        args: [u8; ARGS_LIMIT],
+    }
+    Rename {
+        comm: [u8; 16],
+    }
+    Cgroup {
+        id: u64,
+        path: [u8; 1024],
+    }
+}

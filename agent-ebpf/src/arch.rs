@@ -1,0 +1,65 @@
+//! Everything in the probes that is particular to x86-64.
+//!
+//! The agent's `capture::arch` lists the members whose offsets are used here, in this order.
+
+use ktrail_common::{config::Field, record::context};
+
+use crate::{
+    kernel::{Address, Task, Typed, has},
+    settings::{arch_offset, config},
+};
+
+const STATUS: usize = 0;
+const NUMBER: usize = 1;
+const NATIVE_ARGS: usize = 2;
+const COMPAT_ARGS: usize = 8;
+
+/// Whether the call that `task` is in uses the i386 ABI. `int 0x80` does so from any program.
+#[inline(always)]
+pub fn in_compat_call(task: Task) -> bool {
+    const TS_COMPAT: u32 = 2;
+    task.0.at::<u32>(arch_offset(STATUS)) & TS_COMPAT != 0
+}
+
+/// The call's number. It is -1 after a sigreturn, and outside a call.
+#[inline(always)]
+pub fn syscall_number(regs: Typed) -> i32 {
+    regs.at::<u64>(arch_offset(NUMBER)) as i32
+}
+
+#[inline(always)]
+pub fn argument(regs: Typed, compat: bool, index: usize) -> u64 {
+    if compat {
+        // A 64-bit caller leaves the upper halves in place, and the kernel ignores them.
+        regs.at::<u64>(arch_offset(COMPAT_ARGS + index)) & 0xffff_ffff
+    } else {
+        regs.at(arch_offset(NATIVE_ARGS + index))
+    }
+}
+
+/// What this CPU is doing: one of [`context`].
+///
+/// The preempt count is a per-CPU variable. It lies at a known distance from the CPU's run queue,
+/// which the current task points to, so no symbol address is needed.
+#[inline(always)]
+pub fn interrupt_context(current: Task) -> u32 {
+    const SERVING_SOFTIRQ: u32 = 0x100;
+    if config!(hardirq_mask) == 0 {
+        return context::UNKNOWN;
+    }
+    let Some(queue) = current.run_queue().map(Typed::address) else { return context::UNKNOWN };
+    if queue.at::<Address>(config!(rq_to_current) as u64) != current.0.address() {
+        return context::UNKNOWN;
+    }
+    let count: u32 = queue.at(config!(rq_to_preempt_count) as u64);
+    // Real-time kernels can preempt a softirq, so they keep that count in the task.
+    let softirqs =
+        if has(Field::TaskSoftirqCount) { current.0.get(Field::TaskSoftirqCount) } else { count };
+    if count & config!(hardirq_mask) != 0 {
+        context::HARDIRQ
+    } else if softirqs & SERVING_SOFTIRQ != 0 {
+        context::SOFTIRQ
+    } else {
+        context::TASK
+    }
+}

@@ -1,0 +1,87 @@
+//! The exec probe. It copies the command line and the executable's path at once, because the
+//! process may be gone before the agent could ask /proc.
+
+use aya_ebpf::{helpers::generated, macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_log_ebpf::warn;
+use ktrail_common::{
+    config::{Field, LossClass},
+    record::{ARGS_LIMIT, EXE_LIMIT, Exec, flag, kind},
+};
+
+use crate::{
+    kernel::{Address, Task},
+    ring::emit,
+    settings::{is_open, offset},
+    targets::{MARKED, fire_if_armed, observe, slot},
+};
+
+#[btf_tracepoint(function = "sched_process_exec")]
+fn sched_process_exec(ctx: BtfTracePointContext) {
+    let task = Task::new(ctx.arg(0));
+    fire_if_armed(task);
+    if !is_open() || !observe(task, flag::ON_CPU) {
+        return;
+    }
+    if let Some(slot) = slot(task.tid()) {
+        // Paths that could not be read at entry went with the old address space.
+        slot.marks &= MARKED;
+    }
+    let memory: Address = task.0.address().get(Field::TaskMm);
+    let mut readable = true;
+    emit(kind::EXEC, LossClass::Task, task.tid(), |record: &mut Exec| {
+        record.old_tid = ctx.arg(1);
+        let filename: Address = Address(ctx.arg(2)).get(Field::BinprmFilename);
+        filename.copy_string(&mut record.filename);
+        record.exe_len = copy_path(memory.get(Field::MmExeFile), record);
+        readable = copy_arguments(memory, record);
+    });
+    if !readable {
+        warn!(&ctx, "the command line of process {} could not be read", task.pid());
+    }
+}
+
+#[inline(always)]
+fn copy_arguments(memory: Address, record: &mut Exec) -> bool {
+    let start: u64 = memory.get(Field::MmArgStart);
+    let len = memory.get::<u64>(Field::MmArgEnd).wrapping_sub(start);
+    let (buffer, size) = (record.args.as_mut_ptr().cast(), len.min(ARGS_LIMIT as u64) as u32);
+    // SAFETY: the helper checks the address, and the size is within the buffer.
+    let read = unsafe { generated::bpf_probe_read_user(buffer, size, start as *const _) } == 0;
+    record.args_len = if read { len as u32 } else { 0 };
+    read
+}
+
+/// Walks from `file` up to the root, across mounts. Tracepoints may not call `bpf_d_path`.
+#[inline(always)]
+fn copy_path(file: Address, record: &mut Exec) -> u64 {
+    const MOST_STEPS: usize = 32;
+    let mut dentry: Address = file.get(Field::FileDentry);
+    let vfs: u64 = file.get(Field::FileMount);
+    let mut mount = Address(vfs.wrapping_sub(offset(Field::MountVfs).into()));
+    // The length is kept in the record, where the verifier does not track it. It then sees the
+    // same state on every path through a step.
+    record.exe_len = 0;
+    for _ in 0..MOST_STEPS {
+        let len = crate::settings::patched(&record.exe_len) as usize;
+        if len >= EXE_LIMIT {
+            break;
+        }
+        if dentry == mount.get(Field::MountRoot) {
+            let above: Address = mount.get(Field::MountParent);
+            if above == mount {
+                return len as u64;
+            }
+            (dentry, mount) = (mount.get(Field::MountPoint), above);
+            continue;
+        }
+        let name: Address = dentry.get(Field::DentryName);
+        record.exe_len += name.copy_string(&mut record.exe[len..len + 256]) as u64;
+        let parent: Address = dentry.get(Field::DentryParent);
+        if parent == dentry {
+            // A file with no directory, such as a memfd.
+            return record.exe_len;
+        }
+        dentry = parent;
+    }
+    0
+}

@@ -1,0 +1,217 @@
+//! Access to kernel structs, at offsets that the agent found in BTF.
+
+use aya_ebpf::helpers::{
+    bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_probe_read_kernel, generated,
+};
+use ktrail_common::config::{Field, MISSING};
+
+use crate::settings::{control, offset};
+
+#[inline(always)]
+pub fn this_cpu() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_smp_processor_id() }
+}
+
+#[inline(always)]
+pub fn has(field: Field) -> bool {
+    offset(field) != MISSING
+}
+
+/// A pointer whose type the verifier knows. Reading a member is a plain load, which gives zero
+/// if it faults.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Typed(pub *const u8);
+
+impl Typed {
+    #[inline(always)]
+    pub fn at<T: Copy>(self, offset: u32) -> T {
+        // SAFETY: the verifier checks the access against the struct's BTF.
+        unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn get<T: Copy>(self, field: Field) -> T {
+        self.at(offset(field))
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> Address {
+        Address(self.0 as u64)
+    }
+}
+
+/// Any kernel address. Reading costs a helper call, and gives zero if it faults.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Address(pub u64);
+
+impl Address {
+    #[inline(always)]
+    pub fn at<T: Default>(self, offset: u64) -> T {
+        // SAFETY: the helper checks the address.
+        unsafe { bpf_probe_read_kernel(self.0.wrapping_add(offset) as *const T) }
+            .unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn get<T: Default>(self, field: Field) -> T {
+        self.at(offset(field).into())
+    }
+
+    /// Copies the string here into `buffer`. Returns its length with the terminator, or 0.
+    #[inline(always)]
+    pub fn copy_string(self, buffer: &mut [u8]) -> usize {
+        // SAFETY: the helper checks the address and writes within the length given.
+        let len = unsafe {
+            generated::bpf_probe_read_kernel_str(
+                buffer.as_mut_ptr().cast(),
+                buffer.len() as u32,
+                self.0 as *const _,
+            )
+        };
+        len.max(0) as usize
+    }
+}
+
+/// A `task_struct`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Task(pub Typed);
+
+impl Task {
+    #[inline(always)]
+    pub fn new(pointer: *const u8) -> Self {
+        Self(Typed(pointer))
+    }
+
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self::new(unsafe { bpf_get_current_task_btf() }.cast())
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        self.0.get(Field::TaskTid)
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        self.0.get(Field::TaskPid)
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        self.0.get(Field::TaskState)
+    }
+
+    #[inline(always)]
+    pub fn prio(self) -> i16 {
+        self.0.get::<i32>(Field::TaskPrio) as i16
+    }
+
+    #[inline(always)]
+    pub fn cpu(self) -> u32 {
+        if has(Field::TaskCpu) { self.0.get(Field::TaskCpu) } else { 0 }
+    }
+
+    #[inline(always)]
+    pub fn is_kernel(self) -> bool {
+        const PF_KTHREAD: u32 = 0x0020_0000;
+        self.0.get::<u32>(Field::TaskFlags) & PF_KTHREAD != 0
+    }
+
+    #[inline(always)]
+    pub fn in_iowait(self) -> bool {
+        let bit = offset(Field::TaskIowaitBit);
+        self.0.at::<u8>(bit / 8) >> (bit % 8) & 1 != 0
+    }
+
+    /// The run queue of the task's CPU.
+    #[inline(always)]
+    pub fn run_queue(self) -> Option<Typed> {
+        if !has(Field::CfsRqRq) {
+            return None;
+        }
+        Some(self.0.get::<Typed>(Field::TaskCfsRq).get(Field::CfsRqRq))
+    }
+
+    /// Whether a CPU quota holds the task's group back now.
+    #[inline(always)]
+    pub fn is_throttled(self) -> bool {
+        has(Field::CfsRqThrottleCount)
+            && self.0.get::<Typed>(Field::TaskCfsRq).get::<u32>(Field::CfsRqThrottleCount) != 0
+    }
+
+    /// The total of all finished throttles of the task's group on its CPU.
+    #[inline(always)]
+    pub fn throttled_ns(self) -> u64 {
+        if !has(Field::CfsRqThrottledTime) {
+            return 0;
+        }
+        self.0.get::<Typed>(Field::TaskCfsRq).get(Field::CfsRqThrottledTime)
+    }
+
+    /// The task's cgroup in the unified hierarchy. Needs [`Field::TaskCgroups`].
+    #[inline(always)]
+    pub fn cgroup(self) -> Typed {
+        self.0.get::<Typed>(Field::TaskCgroups).get(Field::CssSetCgroup)
+    }
+}
+
+#[inline(always)]
+pub fn cgroup_id(cgroup: Address) -> u64 {
+    cgroup.get::<Address>(Field::CgroupNode).get(Field::KernfsId)
+}
+
+/// A `struct pid`: a thread's id in each namespace from the initial one down to its own.
+#[derive(Clone, Copy)]
+pub struct Ids(Address);
+
+impl Ids {
+    /// Each `struct upid` is an `int` and a pointer.
+    const ENTRY_SIZE: u64 = 16;
+    const NAMESPACE_OFFSET: u64 = 8;
+
+    #[inline(always)]
+    pub fn of(task: Address) -> Self {
+        Self(task.get(Field::TaskThreadPid))
+    }
+
+    #[inline(always)]
+    pub fn level(self) -> u32 {
+        self.0.get(Field::PidLevel)
+    }
+
+    #[inline(always)]
+    fn entry(level: u32) -> u64 {
+        u64::from(offset(Field::PidNumbers)) + u64::from(level) * Self::ENTRY_SIZE
+    }
+
+    #[inline(always)]
+    pub fn id_at(self, level: u32) -> u32 {
+        self.0.at(Self::entry(level))
+    }
+
+    #[inline(always)]
+    pub fn namespace_at(self, level: u32) -> u64 {
+        self.0.at(Self::entry(level) + Self::NAMESPACE_OFFSET)
+    }
+}
+
+/// The id of `task` as the agent sees it, or 0 if it lies outside the agent's namespace.
+#[inline(never)]
+pub fn local_id(task: Address) -> u32 {
+    let level = control!(ns_level);
+    if level == 0 {
+        return task.get(Field::TaskTid);
+    }
+    let ids = Ids::of(task);
+    if ids.level() >= level && ids.namespace_at(level) == control!(ns) {
+        ids.id_at(level)
+    } else {
+        0
+    }
+}

@@ -1,0 +1,94 @@
+//! The task iterator, which the agent runs to learn about threads that make no event.
+//!
+//! A run before the gate opens finds the agent and marks the processes that it asked for. A run
+//! after that lists each target with its state and the call that it is blocked in.
+
+use aya_ebpf::{
+    btf_maps::HashMap,
+    helpers::{bpf_seq_write, bpf_task_pt_regs},
+    macros::btf_map,
+};
+use ktrail_common::{
+    config::Field,
+    record::{self, Head, flag, kind},
+};
+
+use crate::{
+    arch,
+    kernel::{Ids, Task, Typed, has, local_id, this_cpu},
+    ring::now,
+    sched::set_waiting,
+    settings::{control, is_open},
+    targets::{MARKED, is_target, slot, told},
+    tasks::describe,
+};
+
+/// The processes to trace, by their ids in the agent's namespace.
+#[btf_map]
+static WANTED: HashMap<u32, u8, 1> = HashMap::new();
+
+/// The kernel's `bpf_iter__task`.
+#[repr(C)]
+struct Context {
+    meta: Typed,
+    task: *const u8,
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+extern "C" fn snapshot(ctx: &Context) -> i32 {
+    if !ctx.task.is_null() {
+        let task = Task::new(ctx.task);
+        if !is_open() {
+            prepare(task);
+        } else if is_target(task) && task.0.get::<u32>(Field::TaskExitState) == 0 {
+            list(task, ctx.meta);
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn prepare(task: Task) {
+    let agent = Task::current();
+    let ids = Ids::of(agent.0.address());
+    control!(agent_pid = agent.pid());
+    control!(ns_level = ids.level());
+    control!(ns = ids.namespace_at(ids.level()));
+    if WANTED.get_ptr(local_id(task.0.address().get(Field::TaskLeader))).is_some()
+        && let Some(slot) = slot(task.pid())
+    {
+        slot.marks = MARKED;
+    }
+}
+
+#[inline(always)]
+fn list(task: Task, meta: Typed) {
+    let mut record: record::Task = bytemuck::Zeroable::zeroed();
+    // The time comes first, so that any event that outdates the state sorts after it.
+    record.head = Head::new(this_cpu(), now(), size_of_val(&record), kind::TASK, task.tid());
+    let on_cpu = has(Field::TaskOnCpu) && task.0.get::<u8>(Field::TaskOnCpu) != 0;
+    let compat = arch::in_compat_call(task);
+    let flags = flag::TRACED
+        | flag::SNAPSHOT
+        | (u32::from(on_cpu) * flag::ON_CPU)
+        | (u32::from(compat) * flag::COMPAT)
+        | (u32::from(task.in_iowait()) * flag::IOWAIT);
+    record.state = task.state();
+    // SAFETY: the iterator holds a reference to the task.
+    let regs = Typed(unsafe { bpf_task_pt_regs(task.0.0 as *mut _) } as *const u8);
+    record.nr = arch::syscall_number(regs).into();
+    for (index, arg) in record.args.iter_mut().enumerate() {
+        *arg = arch::argument(regs, compat, index);
+    }
+    describe(task, flags, &mut record);
+    if let Some(slot) = slot(task.tid()) {
+        slot.told = told::TRACED;
+    }
+    if !on_cpu && record.state == 0 {
+        set_waiting(task, Some(record.cpu));
+    }
+    // SAFETY: `seq` is the first member of `bpf_iter_meta`, and the length is the record's. If the
+    // buffer is full, the kernel runs the program again for the same task.
+    unsafe { bpf_seq_write(meta.at(0), (&raw const record).cast(), size_of_val(&record) as u32) };
+}

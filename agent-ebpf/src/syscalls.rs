@@ -1,0 +1,135 @@
+//! Syscall probes: the number and arguments at entry, the result at exit, and path arguments.
+
+use aya_ebpf::{helpers::generated, macros::btf_tracepoint, programs::BtfTracePointContext};
+use ktrail_common::{
+    config::{LossClass, scope},
+    record::{PATH_ROOM, Path, Syscall, flag, kind},
+};
+
+use crate::{
+    arch,
+    kernel::{Task, Typed},
+    ring::{emit, emit_if},
+    settings::{config, control, is_open, rule},
+    targets::{ARMED, MARKED, UNREAD_SHIFT, fire_if_armed, observe, process_marks, slot},
+};
+
+#[repr(C)]
+struct WithValues<const N: usize> {
+    call: Syscall,
+    values: [u64; N],
+}
+
+#[inline(always)]
+fn is_traced(task: Task) -> bool {
+    is_open()
+        && observe(task, flag::ON_CPU)
+        && (config!(trace_self) != 0 || task.pid() != control!(agent_pid))
+}
+
+#[btf_tracepoint(function = "sys_enter")]
+fn sys_enter(ctx: BtfTracePointContext) {
+    let (task, regs, nr) = (Task::current(), Typed(ctx.arg(0)), ctx.arg::<i64>(1) as i32);
+    if config!(scope) == scope::COMMAND {
+        let marks = process_marks(task);
+        if marks & (MARKED | ARMED) == 0 {
+            return;
+        }
+        if marks & ARMED != 0 && rule(false, nr).exec != 0 {
+            fire_if_armed(task);
+        }
+    }
+    if !is_traced(task) {
+        return;
+    }
+    let compat = arch::in_compat_call(task);
+    let rule = rule(compat, nr);
+    if rule.selected == 0 {
+        return;
+    }
+    // A reservation's size must be a constant.
+    match rule.args {
+        0 => enter::<0>(task, regs, compat, nr),
+        1..=3 => enter::<3>(task, regs, compat, nr),
+        _ => enter::<6>(task, regs, compat, nr),
+    }
+    if rule.paths != 0 {
+        let unread = emit_paths(task.tid(), regs, compat, rule.paths);
+        if let Some(slot) = slot(task.tid()) {
+            slot.marks = slot.marks & MARKED | unread << UNREAD_SHIFT;
+        }
+    }
+}
+
+#[inline(always)]
+fn enter<const N: usize>(task: Task, regs: Typed, compat: bool, nr: i32) {
+    emit(kind::SYS_ENTER, LossClass::SysEnter, task.tid(), |record: &mut WithValues<N>| {
+        record.call.nr = nr;
+        record.call.flags = u32::from(compat) * flag::COMPAT;
+        for (index, value) in record.values.iter_mut().enumerate() {
+            *value = arch::argument(regs, compat, index);
+        }
+    });
+}
+
+#[btf_tracepoint(function = "sys_exit")]
+fn sys_exit(ctx: BtfTracePointContext) {
+    const EINTR: i64 = 4;
+    let task = Task::current();
+    if !is_traced(task) {
+        return;
+    }
+    let (regs, result) = (Typed(ctx.arg(0)), ctx.arg::<i64>(1));
+    let (compat, nr) = (arch::in_compat_call(task), arch::syscall_number(regs));
+    let rule = rule(compat, nr);
+    // A sigreturn has lost its number by now. Its result is what the interrupted call returns to
+    // the program, so an EINTR matters even if sigreturn itself is not selected.
+    let ends_handler = nr == -1 && (config!(keep_sigreturn) != 0 || result as i32 == -EINTR as i32);
+    if rule.selected == 0 && !ends_handler {
+        return;
+    }
+    // A probe cannot fault a page in, but the call itself has done so by now.
+    if rule.paths != 0
+        && let Some(slot) = slot(task.tid())
+        && slot.marks >> UNREAD_SHIFT != 0
+    {
+        emit_paths(task.tid(), regs, compat, slot.marks >> UNREAD_SHIFT);
+        slot.marks &= MARKED;
+    }
+    emit(kind::SYS_EXIT, LossClass::SysExit, task.tid(), |record: &mut WithValues<1>| {
+        record.call.nr = nr;
+        record.call.flags = u32::from(compat) * flag::COMPAT;
+        record.values[0] = result as u64;
+    });
+}
+
+/// Emits the arguments in `mask` as paths. Returns the mask of those that could not be read.
+#[inline(never)]
+fn emit_paths(tid: u32, regs: Typed, compat: bool, mask: u8) -> u8 {
+    let path = |index: usize| {
+        let wanted = mask >> index & 1 != 0;
+        u8::from(wanted && !emit_path(tid, index as u32, arch::argument(regs, compat, index)))
+            << index
+    };
+    // No call has a path after its fourth argument.
+    path(0) | path(1) | path(2) | path(3)
+}
+
+/// Returns false if the string could not be read.
+#[inline(never)]
+fn emit_path(tid: u32, arg: u32, address: u64) -> bool {
+    let mut readable = true;
+    if address != 0 {
+        emit_if(kind::PATH, LossClass::Path, tid, |record: &mut Path| {
+            let (buffer, source) = (record.bytes.as_mut_ptr().cast(), address as *const _);
+            // SAFETY: the helper checks the address, and the size is the buffer's.
+            let len =
+                unsafe { generated::bpf_probe_read_user_str(buffer, PATH_ROOM as u32, source) };
+            record.arg = arg;
+            record.len = len as u32;
+            readable = len > 0;
+            readable
+        });
+    }
+    readable
+}

@@ -1,0 +1,149 @@
+//! Which threads are traced, and which of them the agent has been told about.
+//!
+//! The state lives in an array indexed by id. Unlike task storage, whose look-up fails on Linux 6.1
+//! when it interrupts another, that cannot drop an event unseen. A birth rewrites its id's slot, so
+//! a reused id inherits nothing.
+
+use aya_ebpf::{btf_maps::Array, macros::btf_map};
+use ktrail_common::{
+    config::{Field, scope},
+    record::flag,
+};
+
+use crate::{
+    kernel::{Address, Task, Typed, cgroup_id},
+    settings::{config, control, offset},
+    tasks::announce,
+};
+
+/// The kernel's `PID_MAX_LIMIT`.
+const IDS: usize = 1 << 22;
+
+/// The process is a target.
+pub const MARKED: u8 = 1;
+/// The process is the agent's child, and becomes a target when it calls exec.
+pub const ARMED: u8 = 2;
+/// The bits of `Slot::marks` from here up are the thread's path arguments that could not be read.
+pub const UNREAD_SHIFT: u8 = 2;
+
+/// What the agent was last told about a thread.
+pub mod told {
+    pub const NOTHING: u8 = 0;
+    pub const BYSTANDER: u8 = 1;
+    pub const TRACED: u8 = 2;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Slot {
+    /// Once a thread runs and the gate is open, only that thread writes this.
+    pub marks: u8,
+    pub told: u8,
+    /// One more than the CPU whose `waiters` counts this thread, or 0.
+    pub waiting_on: u16,
+}
+
+/// Array elements are padded to eight bytes, so each holds two slots.
+#[btf_map]
+static SLOTS: Array<[Slot; 2], { IDS / 2 }> = Array::new();
+
+#[inline(always)]
+pub fn slot(id: u32) -> Option<&'static mut Slot> {
+    let pair = SLOTS.get_ptr_mut(id / 2)?;
+    // SAFETY: array elements are never freed, and each member is written in one store.
+    Some(unsafe { &mut (*pair)[id as usize & 1] })
+}
+
+#[inline(always)]
+pub fn process_marks(task: Task) -> u8 {
+    slot(task.pid()).map_or(0, |slot| slot.marks)
+}
+
+#[inline(always)]
+pub fn is_target(task: Task) -> bool {
+    match config!(scope) {
+        scope::SYSTEM => task.tid() != 0,
+        scope::CGROUP => task.tid() != 0 && in_target_cgroup(task.cgroup()),
+        _ => process_marks(task) & MARKED != 0,
+    }
+}
+
+#[inline(always)]
+fn in_target_cgroup(cgroup: Typed) -> bool {
+    let id: u64 = cgroup.get::<Typed>(Field::CgroupNode).get(Field::KernfsId);
+    let depth = cgroup.get(Field::CgroupLevel);
+    if id != config!(cgroup_id) {
+        return is_below_target(cgroup.address(), depth);
+    }
+    if control!(cgroup_level) != depth {
+        control!(cgroup_level = depth);
+    }
+    true
+}
+
+/// The agent cannot know the target's depth from inside a cgroup namespace, so the first member
+/// that is seen reveals it. From then on one ancestor is enough to look at.
+#[inline(never)]
+fn is_below_target(cgroup: Address, depth: u32) -> bool {
+    const DEEPEST: u32 = 32;
+    let is_target = |level: u32| {
+        let entry = u64::from(offset(Field::CgroupAncestors)) + u64::from(level) * 8;
+        cgroup_id(cgroup.at(entry)) == config!(cgroup_id)
+    };
+    let known = control!(cgroup_level);
+    if known != 0 {
+        return known < depth && is_target(known);
+    }
+    for level in 0..depth.min(DEEPEST) {
+        if is_target(level) {
+            control!(cgroup_level = level);
+            return true;
+        }
+    }
+    false
+}
+
+/// Whether `task` is traced. Tells the agent first if that is news to it.
+///
+/// An announcement that finds no room is made again at the thread's next event, so names recover
+/// from loss by themselves.
+#[inline(always)]
+pub fn observe(task: Task, flags: u32) -> bool {
+    if is_target(task) {
+        if slot(task.tid()).is_some_and(|slot| slot.told != told::TRACED) {
+            announce(task, flags | flag::TRACED);
+        }
+        return true;
+    }
+    // Only a cgroup can be left.
+    if config!(scope) == scope::CGROUP
+        && slot(task.tid()).is_some_and(|slot| slot.told == told::TRACED)
+    {
+        announce(task, 0);
+    }
+    false
+}
+
+/// Makes sure that the agent can name a thread that a record is about to mention.
+#[inline(always)]
+pub fn introduce(task: Task) {
+    if task.tid() != 0 && !is_known(task) {
+        announce(task, if is_target(task) { flag::TRACED } else { 0 });
+    }
+}
+
+#[inline(always)]
+pub fn is_known(task: Task) -> bool {
+    slot(task.tid()).is_some_and(|slot| slot.told != told::NOTHING)
+}
+
+/// Starts tracing the agent's child, if `task` is that.
+#[inline(always)]
+pub fn fire_if_armed(task: Task) {
+    if config!(scope) == scope::COMMAND
+        && let Some(slot) = slot(task.pid())
+        && slot.marks & ARMED != 0
+    {
+        slot.marks = MARKED;
+    }
+}

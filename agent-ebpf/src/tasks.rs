@@ -1,0 +1,138 @@
+//! Probes on the life of a thread: birth, renaming, change of cgroup and exit.
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_log_ebpf::debug;
+use ktrail_common::{
+    config::{Field, LossClass, scope},
+    record::{self, flag, kind},
+};
+
+use crate::{
+    kernel::{Address, Ids, Task, cgroup_id, has, local_id},
+    ring::emit,
+    settings::{config, control, is_open, offset},
+    targets::{
+        ARMED, MARKED, Slot, introduce, is_known, is_target, observe, process_marks, slot, told,
+    },
+};
+
+/// Fills in who `task` is.
+#[inline(always)]
+pub fn describe(task: Task, flags: u32, record: &mut record::Task) {
+    let address = task.0.address();
+    let leader = |task: Address| task.get::<Address>(Field::TaskLeader);
+    let ids = Ids::of(address);
+    let level = ids.level();
+    record.pid = task.pid();
+    record.flags = flags | if task.is_kernel() { flag::KERNEL } else { 0 };
+    record.local_tid = local_id(address);
+    record.local_pid = local_id(leader(address));
+    record.local_ppid = local_id(leader(address.get(Field::TaskParent)));
+    record.ns_tid = if level > control!(ns_level) { ids.id_at(level) } else { 0 };
+    record.start_ns = task.0.get(Field::TaskStart);
+    record.cgroup = if has(Field::TaskCgroups) { cgroup_id(task.cgroup().address()) } else { 0 };
+    record.cpu = task.cpu();
+    Address(address.0 + u64::from(offset(Field::TaskComm))).copy_string(&mut record.comm);
+}
+
+/// Tells the agent who `task` is, and notes that it was told.
+#[inline(never)]
+pub fn announce(task: Task, flags: u32) {
+    let sent =
+        emit(kind::TASK, LossClass::Task, task.tid(), |record| describe(task, flags, record));
+    if let Some(slot) = slot(task.tid()) {
+        if sent {
+            slot.told = if flags & flag::TRACED != 0 { told::TRACED } else { told::BYSTANDER };
+        } else if flags & flag::TRACED != 0 {
+            slot.told = told::NOTHING;
+        }
+    }
+}
+
+#[btf_tracepoint(function = "task_newtask")]
+fn task_newtask(ctx: BtfTracePointContext) {
+    let (parent, child) = (Task::current(), Task::new(ctx.arg(0)));
+    let marks = if child.tid() != child.pid() {
+        0
+    } else if config!(scope) == scope::COMMAND && parent.pid() == control!(agent_pid) {
+        debug!(&ctx, "process {} is the command", child.pid());
+        ARMED
+    } else {
+        process_marks(parent) & MARKED
+    };
+    if let Some(slot) = slot(child.tid()) {
+        *slot = Slot { marks, told: told::NOTHING, waiting_on: 0 };
+    }
+    if is_open() && is_target(child) {
+        introduce(parent);
+        announce(child, flag::TRACED | flag::NEW);
+    }
+}
+
+#[btf_tracepoint(function = "sched_process_fork")]
+fn sched_process_fork(ctx: BtfTracePointContext) {
+    let (parent, child) = (Task::new(ctx.arg(0)), Task::new(ctx.arg(1)));
+    if is_open() && observe(child, 0) {
+        introduce(parent);
+        emit_value(kind::FORK, parent, child.tid());
+    }
+}
+
+/// A bystander's exit is recorded too, or the agent could never forget it.
+#[btf_tracepoint(function = "sched_process_exit")]
+fn sched_process_exit(ctx: BtfTracePointContext) {
+    let task = Task::new(ctx.arg(0));
+    if is_open() && (observe(task, 0) || is_known(task)) {
+        emit_value(kind::EXIT, task, task.0.get(Field::TaskExitCode));
+    }
+}
+
+#[inline(always)]
+fn emit_value(kind: u8, task: Task, value: u32) {
+    emit(kind, LossClass::Task, task.tid(), |record: &mut record::Value| record.value = value);
+}
+
+#[btf_tracepoint(function = "task_rename")]
+fn task_rename(ctx: BtfTracePointContext) {
+    let task = Task::new(ctx.arg(0));
+    if !is_open() || !(observe(task, 0) || is_known(task)) {
+        return;
+    }
+    let sent = emit(kind::RENAME, LossClass::Task, task.tid(), |record: &mut record::Rename| {
+        Address(ctx.arg(1)).copy_string(&mut record.comm);
+    });
+    if !sent && let Some(slot) = slot(task.tid()) {
+        slot.told = told::NOTHING;
+    }
+}
+
+#[inline(always)]
+fn is_unified(cgroup: Address) -> bool {
+    cgroup.get::<Address>(Field::CgroupRoot).get::<u32>(Field::CgroupRootId) == 0
+}
+
+#[btf_tracepoint(function = "cgroup_attach_task")]
+fn cgroup_attach_task(ctx: BtfTracePointContext) {
+    let task = Task::new(ctx.arg(2));
+    if !is_open() || !is_unified(Address(ctx.arg(0))) {
+        return;
+    }
+    let moved = if ctx.arg::<u8>(3) != 0 { flag::PROCESS_MOVED } else { 0 };
+    if is_target(task) {
+        announce(task, moved | flag::TRACED);
+    } else if is_known(task) {
+        announce(task, moved);
+    }
+}
+
+/// Gives the path of a new cgroup, which may be gone again before the agent could look it up.
+#[btf_tracepoint(function = "cgroup_mkdir")]
+fn cgroup_mkdir(ctx: BtfTracePointContext) {
+    let cgroup = Address(ctx.arg(0));
+    if is_open() && is_unified(cgroup) {
+        emit(kind::CGROUP, LossClass::Task, 0, |record: &mut record::Cgroup| {
+            record.id = cgroup_id(cgroup);
+            Address(ctx.arg(1)).copy_string(&mut record.path);
+        });
+    }
+}
