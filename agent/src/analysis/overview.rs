@@ -1,0 +1,101 @@
+//! A trace at a glance: how many events of each kind, its gaps, and its busiest threads.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+
+use crate::{
+    model::{
+        Activity, Call, Event, Kind, LossCounts, Observer, PerThread, Span, Thread, ThreadLabel,
+        Time, Tracker,
+    },
+    store::record::{TAGS, tag},
+};
+
+const BUSIEST: usize = 5;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Work {
+    pub running_ns: u64,
+    pub syscalls: u64,
+    pub switches: u64,
+}
+
+#[derive(Serialize)]
+pub struct Busy {
+    #[serde(flatten)]
+    pub thread: ThreadLabel,
+    #[serde(flatten)]
+    pub work: Work,
+}
+
+#[derive(Default)]
+pub struct Overview {
+    kinds: [(&'static str, u64); TAGS],
+    pub lost: LossCounts,
+    pub gaps: u64,
+    pub threads: u64,
+    pub processes: u64,
+    /// Of the threads that have ended, most CPU time first.
+    pub busiest: Vec<Busy>,
+    live: PerThread<Work>,
+}
+
+impl Overview {
+    /// The kinds that occur, each with its count.
+    pub fn kinds(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.kinds.into_iter().skip(1).filter(|kind| kind.1 > 0)
+    }
+
+    pub fn events(&self) -> u64 {
+        self.kinds().map(|kind| kind.1).sum()
+    }
+}
+
+impl Observer for Overview {
+    #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        let (name, count) = &mut self.kinds[usize::from(tag(&event.kind))];
+        if *count == 0 {
+            *name = event.kind.name();
+        }
+        *count += 1;
+        match &event.kind {
+            Kind::Switch(_) => {
+                if let Some(thread) = tracker.thread(event.tid).filter(|thread| thread.info.traced)
+                {
+                    self.live.entry(thread).switches += 1;
+                }
+            }
+            Kind::Loss(loss) => {
+                self.lost.add(loss.counts);
+                self.gaps += 1;
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn span(&mut self, thread: &Thread, span: &Span) {
+        let work = self.live.entry(thread);
+        if span.activity == Activity::Running {
+            work.running_ns += span.ns();
+        }
+    }
+
+    #[inline]
+    fn call_began(&mut self, thread: &Thread, _: &Call) {
+        self.live.entry(thread).syscalls += 1;
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+        let Some(work) = self.live.take(thread) else { return };
+        self.threads += 1;
+        self.processes += u64::from(thread.tid == thread.info.pid);
+        if work != Work::default() {
+            self.busiest.push(Busy { thread: thread.label(), work });
+            self.busiest.sort_by_key(|busy| Reverse(busy.work));
+            self.busiest.truncate(BUSIEST);
+        }
+    }
+}

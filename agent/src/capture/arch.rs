@@ -1,0 +1,63 @@
+//! Everything in the agent's capture that is particular to x86-64.
+
+use ktrail_common::{config::Config, record::flag};
+
+use super::btf::Btf;
+use crate::model::{Abi, Errno};
+
+pub const NAME: &str = "x86_64";
+pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/ktrail.bpf.o");
+
+/// The native ABI and the 32-bit one, in the order of the probes' rule tables.
+pub const ABIS: [Abi; 2] = [Abi::X86_64, Abi::I386];
+
+/// The members that the probes' `arch` module reads, in its order.
+pub const FIELDS: [&str; 14] = [
+    "task_struct.thread_info.status",
+    "pt_regs.orig_ax",
+    "pt_regs.di",
+    "pt_regs.si",
+    "pt_regs.dx",
+    "pt_regs.r10",
+    "pt_regs.r8",
+    "pt_regs.r9",
+    "pt_regs.bx",
+    "pt_regs.cx",
+    "pt_regs.dx",
+    "pt_regs.si",
+    "pt_regs.di",
+    "pt_regs.bp",
+];
+
+#[inline]
+pub fn abi(flags: u32) -> Abi {
+    ABIS[usize::from(flags & flag::COMPAT != 0)]
+}
+
+/// A result as the program sees it: a 32-bit caller gets only the low half.
+#[inline]
+pub fn result(abi: Abi, register: u64) -> i64 {
+    match abi {
+        Abi::X86_64 => register as i64,
+        Abi::I386 if Errno::of((register as i32).into()).is_some() => (register as i32).into(),
+        Abi::I386 => (register as u32).into(),
+    }
+}
+
+/// Tells the probes how to reach the preempt count, if they can.
+pub fn locate_preempt_count(btf: &Btf, config: &mut Config) {
+    let hot = |variable: &str, member: &str| {
+        btf.per_cpu(variable)
+            .or_else(|| Some(btf.per_cpu("pcpu_hot")? + btf.bit_offset(member)? / 8))
+    };
+    if let Some(queue) = btf.per_cpu("runqueues")
+        && let Some(count) = hot("__preempt_count", "pcpu_hot.preempt_count")
+        && let Some(current) = hot("current_task", "pcpu_hot.current_task")
+    {
+        config.rq_to_preempt_count = i64::from(count) - i64::from(queue);
+        config.rq_to_current = i64::from(current) - i64::from(queue);
+        // Kernels that count interrupt disabling have moved the hard-interrupt bits up.
+        let moved = btf.per_cpu("local_interrupt_disable_state").is_some();
+        config.hardirq_mask = if moved { 0x7f00_0000 } else { 0x00ff_0000 };
+    }
+}

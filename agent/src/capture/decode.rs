@@ -1,0 +1,226 @@
+//! Turns ring records into events.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use ktrail_common::{
+    config::LossClass,
+    record::{self, ARGS_LIMIT, Head, PATH_LIMIT, context, flag, irq, kind},
+};
+
+use super::arch;
+use crate::model::{
+    Args, CgroupId, Cpu, Event, Kind, Name, PathArg, Program, Quota, RunState, Sleep, Status,
+    Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
+};
+
+/// The kernel's `PID_MAX_LIMIT`.
+const IDS: usize = 1 << 22;
+
+pub struct Decoder {
+    /// The agent's id for each global id, or 0. Empty in the initial pid namespace.
+    local_ids: Vec<u32>,
+}
+
+/// The start of a record, which the ring has aligned.
+#[inline]
+fn view<T: Pod>(record: &[u8]) -> &T {
+    bytemuck::from_bytes(&record[..size_of::<T>()])
+}
+
+/// What is lost if the record is not handed on.
+pub fn class(record: &[u8]) -> LossClass {
+    match view::<Head>(record).kind() {
+        kind::SYS_ENTER => LossClass::SysEnter,
+        kind::SYS_EXIT => LossClass::SysExit,
+        kind::PATH => LossClass::Path,
+        kind::SWITCH | kind::WAKING | kind::WAKEUP | kind::MIGRATE => LossClass::Sched,
+        _ => LossClass::Task,
+    }
+}
+
+impl Decoder {
+    pub fn new(in_namespace: bool) -> Self {
+        Self { local_ids: vec![0; if in_namespace { IDS } else { 0 }] }
+    }
+
+    #[inline]
+    fn tid(&self, global: u32) -> Tid {
+        match self.local_ids.get(global as usize) {
+            Some(0) if global != 0 => Tid(Tid::OUTSIDE + global),
+            Some(&local) => Tid(local),
+            None => Tid(global),
+        }
+    }
+
+    #[inline]
+    pub fn decode(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
+        let head: &Head = view(record);
+        let (id, kind) = match head.kind() {
+            kind::SYS_ENTER => {
+                let (syscall, values) = call(record);
+                (head.id, Kind::SysEnter { syscall, args: arguments(syscall, values) })
+            }
+            kind::SYS_EXIT => {
+                let (syscall, values) = call(record);
+                (head.id, Kind::SysExit { syscall, result: arch::result(syscall.abi, values[0]) })
+            }
+            kind::SWITCH => self.switch(view(record)),
+            kind::WAKING => {
+                let waking: &record::Waking = view(record);
+                let (target, context) = (self.tid(waking.target), wake_context(waking));
+                (waking.current, Kind::Waking { target, context })
+            }
+            kind::WAKEUP => {
+                let wakeup: &record::Wakeup = view(record);
+                let new = u32::from(wakeup.flags) & flag::NEW != 0;
+                let quota = quota(wakeup.flags, wakeup.throttled_ns);
+                (wakeup.tid, Kind::Wakeup { queue: Cpu(wakeup.cpu), new, quota })
+            }
+            _ => return self.decode_rare(cpu, ts, record, events),
+        };
+        events.push(Event { ts, cpu, tid: self.tid(id), kind });
+    }
+
+    #[inline]
+    fn switch(&self, switch: &record::Switch) -> (u32, Kind) {
+        let flags = u32::from(switch.flags);
+        let runnable = flags & flag::RUNNABLE != 0;
+        let decoded = Switch {
+            next: self.tid(switch.next),
+            state: if runnable { RunState::Runnable } else { off_cpu(switch.state.into(), flags) },
+            voluntary: flags & flag::VOLUNTARY != 0,
+            prev_prio: switch.prev_prio,
+            next_prio: switch.next_prio,
+            prev_quota: quota(switch.flags, switch.prev_throttled_ns),
+            next_throttled_ns: switch.next_throttled_ns,
+        };
+        (switch.prev, Kind::Switch(decoded))
+    }
+
+    fn decode_rare(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
+        let head: &Head = view(record);
+        if head.kind() == kind::TASK {
+            return self.task(cpu, ts, view(record), events);
+        }
+        let mut push = |kind| events.push(Event { ts, cpu, tid: self.tid(head.id), kind });
+        match head.kind() {
+            kind::MIGRATE => {
+                let &record::Migrate { from, to, behind, throttled_ns, .. } = view(record);
+                let behind = (behind != u32::MAX).then(|| self.tid(behind));
+                push(Kind::Migrate { from: Cpu(from), to: Cpu(to), behind, throttled_ns });
+            }
+            kind::PATH => {
+                let record::Path { arg, len, bytes, .. } = view(record);
+                let len = (*len as usize).saturating_sub(1);
+                let path = Name::new(&bytes[..len.min(PATH_LIMIT)]);
+                push(Kind::Path(PathArg { arg: *arg as u8, cut: len > PATH_LIMIT, path }));
+            }
+            kind::FORK => push(Kind::Fork { child: self.tid(view::<record::Value>(record).value) }),
+            kind::EXIT => push(Kind::Exit { status: view::<record::Value>(record).value }),
+            kind::EXEC => {
+                let exec: &record::Exec = view(record);
+                let filename = Name::terminated(&exec.filename[..PATH_LIMIT]);
+                push(Kind::Exec { old_tid: self.tid(exec.old_tid), filename });
+                push(Kind::Program(Arc::new(program(exec))));
+            }
+            kind::RENAME => {
+                push(Kind::Rename { comm: Name::terminated(&view::<record::Rename>(record).comm) });
+            }
+            kind::CGROUP => {
+                let record::Cgroup { id, path, .. } = view(record);
+                push(Kind::Cgroup { id: CgroupId(*id), path: Name::terminated(path) });
+            }
+            _ => {}
+        }
+    }
+
+    pub fn task(&mut self, cpu: Cpu, ts: Time, task: &record::Task, events: &mut Vec<Event>) {
+        for (global, local) in [(task.head.id, task.local_tid), (task.pid, task.local_pid)] {
+            if let Some(slot) = self.local_ids.get_mut(global as usize) {
+                *slot = local;
+            }
+        }
+        let has = |flag| task.flags & flag != 0;
+        let mut push = |kind| events.push(Event { ts, cpu, tid: self.tid(task.head.id), kind });
+        push(Kind::Thread(Box::new(ThreadInfo {
+            pid: self.tid(task.pid),
+            ppid: Tid(task.local_ppid),
+            ns_tid: (task.ns_tid != 0).then_some(Tid(task.ns_tid)),
+            start: Time(task.start_ns),
+            cgroup: CgroupId(task.cgroup),
+            comm: Name::terminated(&task.comm),
+            traced: has(flag::TRACED),
+            kernel: has(flag::KERNEL),
+            born: has(flag::NEW),
+            process_moved: has(flag::PROCESS_MOVED),
+        })));
+        let state = match () {
+            _ if has(flag::ON_CPU) => RunState::Running,
+            _ if !has(flag::SNAPSHOT) => return,
+            _ if task.state == 0 => RunState::Runnable,
+            _ => off_cpu(task.state, task.flags),
+        };
+        // In any other state the registers may be those of a call that has ended.
+        let in_call = !has(flag::KERNEL)
+            && matches!(
+                state,
+                RunState::Blocked(Sleep::Interruptible | Sleep::Uninterruptible | Sleep::Io)
+            )
+            && task.nr >= 0;
+        let syscall = Syscall { abi: arch::abi(task.flags), nr: task.nr as i32 };
+        let call = in_call.then(|| (syscall, arguments(syscall, &task.args)));
+        push(Kind::Status(Box::new(Status { state, cpu: Cpu(task.cpu as u16), call })));
+    }
+}
+
+#[inline]
+fn call(record: &[u8]) -> (Syscall, &[u64]) {
+    let call: &record::Syscall = view(record);
+    let values = bytemuck::cast_slice(&record[size_of_val(call)..]);
+    (Syscall { abi: arch::abi(call.flags), nr: call.nr }, values)
+}
+
+#[inline]
+fn arguments(syscall: Syscall, values: &[u64]) -> Args {
+    Args::new(values.iter().copied().take(syscall.signature().args.len()))
+}
+
+fn quota(flags: u16, throttled_ns: u64) -> Quota {
+    Quota { throttled: u32::from(flags) & flag::THROTTLED != 0, throttled_ns }
+}
+
+fn wake_context(waking: &record::Waking) -> WakeContext {
+    match (waking.context, waking.source) {
+        (context::TASK, _) => WakeContext::Task,
+        (context::SOFTIRQ, vector) => WakeContext::SoftIrq(vector as u8),
+        (context::HARDIRQ, irq::OTHER) => WakeContext::OtherIrq,
+        (context::HARDIRQ, irq::TIMER) => WakeContext::TimerIrq,
+        (context::HARDIRQ, source) => WakeContext::DeviceIrq(source - irq::FIRST_LINE),
+        _ => WakeContext::Unknown,
+    }
+}
+
+/// From the kernel's `TASK_*` bits, for a thread that is on no run queue.
+fn off_cpu(state: u32, flags: u32) -> RunState {
+    const INTERRUPTIBLE: u32 = 0x1;
+    const STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
+    const PARKED_OR_NOLOAD: u32 = 0x40 | 0x400;
+    const DEAD: u32 = 0x80;
+    RunState::Blocked(match state {
+        DEAD => return RunState::Dead,
+        _ if state & INTERRUPTIBLE != 0 => Sleep::Interruptible,
+        _ if state & STOPPED_OR_TRACED != 0 => Sleep::Stopped,
+        _ if state & PARKED_OR_NOLOAD != 0 => Sleep::Idle,
+        _ if flags & flag::IOWAIT != 0 => Sleep::Io,
+        _ => Sleep::Uninterruptible,
+    })
+}
+
+fn program(exec: &record::Exec) -> Program {
+    let components = exec.exe.get(..exec.exe_len as usize).unwrap_or_default();
+    let components = components.rsplit(|&byte| byte == 0).filter(|name| !name.is_empty());
+    let exe: Vec<u8> = components.flat_map(|name| [b"/", name]).flatten().copied().collect();
+    let len = exec.args_len as usize;
+    Program::new(Name::new(exe), &exec.args[..len.min(ARGS_LIMIT)], len > ARGS_LIMIT)
+}

@@ -1,0 +1,244 @@
+//! The running capture as a source. It drains the rings in rounds, on a timer.
+
+use std::{
+    collections::VecDeque,
+    fs, io,
+    sync::Arc,
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use ktrail_common::record;
+
+use super::{
+    Error, Gate, Probes, arch,
+    decode::{self, Decoder},
+    losses::{self, ByClass},
+    merge::{Front, Merge, Stream},
+    ring::Ring,
+};
+use crate::model::{Cpu, Event, Kind, LossCause, MILLISECOND, Meta, SECOND, Source, Time};
+
+/// Few enough events to stay in the cache until their consumer has seen them.
+const BATCH: usize = 1024;
+/// Allows for CPUs whose clocks or stores trail a little.
+const SLACK: u64 = MILLISECOND;
+/// The least time between two listings of the threads.
+const SNAPSHOT_INTERVAL: u64 = SECOND;
+
+/// What comes from outside the rings, and is merged with them by time.
+enum Aside {
+    Task(Box<record::Task>),
+    Loss(Event),
+}
+
+/// How the capture itself is doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Health {
+    pub rounds: u64,
+    /// Records that were moved later to keep the order.
+    pub late: u64,
+    pub rings: usize,
+    pub ring_size: u32,
+}
+
+pub struct Live {
+    probes: Probes,
+    meta: Meta,
+    merge: Merge<Ring>,
+    decoder: Decoder,
+    /// In time order.
+    asides: VecDeque<(Time, Aside)>,
+    /// When the latest round began.
+    round: Time,
+    rounds: u64,
+    in_round: bool,
+    last_snapshot: Time,
+    /// Loss has made the threads' states unknown.
+    wants_snapshot: bool,
+    /// When the gate closed, once the last round has begun.
+    end: Option<Time>,
+    finished: bool,
+}
+
+impl Live {
+    pub fn start(mut probes: Probes) -> Result<Self, Error> {
+        let decoder = Decoder::new(probes.gate.control()?.ns_level != 0);
+        let meta = describe(&probes);
+        probes.gate.set_open(true)?;
+        let mut live = Self {
+            merge: Merge::new(std::mem::take(&mut probes.rings), meta.start),
+            round: meta.start,
+            last_snapshot: meta.start,
+            probes,
+            meta,
+            decoder,
+            asides: VecDeque::new(),
+            rounds: 0,
+            in_round: false,
+            wants_snapshot: false,
+            end: None,
+            finished: false,
+        };
+        live.snapshot()?;
+        Ok(live)
+    }
+
+    pub fn gate(&self) -> Arc<Gate> {
+        self.probes.gate.clone()
+    }
+
+    pub fn health(&self) -> Health {
+        let (rings, ring_size) = (self.merge.streams.len(), self.probes.ring_size);
+        Health { rounds: self.rounds, late: self.merge.late, rings, ring_size }
+    }
+
+    fn snapshot(&mut self) -> Result<(), Error> {
+        for task in self.probes.snapshot()? {
+            set_aside(&mut self.asides, Time(task.head.ns()), Aside::Task(Box::new(task)));
+        }
+        (self.last_snapshot, self.wants_snapshot) = (self.probes.gate.now(), false);
+        Ok(())
+    }
+
+    /// A ring is drained before a CPU that writes a byte a nanosecond could fill it.
+    fn period(&self) -> u64 {
+        u64::from(self.probes.ring_size).clamp(MILLISECOND, 50 * MILLISECOND)
+    }
+
+    fn begin_round(&mut self) -> io::Result<()> {
+        let gate = self.gate();
+        let wait = self.round.plus(self.period()).since(gate.now());
+        self.end = gate.wait(Duration::from_nanos(wait));
+        if self.end.is_some() {
+            // A probe that had passed the gate finishes.
+            thread::sleep(Duration::from_nanos(2 * SLACK));
+        }
+        let (before, now) = (self.round, gate.now());
+        self.merge.streams.iter_mut().for_each(Ring::refresh);
+        let pending = self.asides.len();
+        self.probes.overflows.poll(|loss| set_aside(&mut self.asides, loss.ts, Aside::Loss(loss)));
+        if let Some(loss) = self.probes.skips.poll(before, now)? {
+            set_aside(&mut self.asides, loss.ts, Aside::Loss(loss));
+        }
+        if self.asides.len() > pending {
+            self.wants_snapshot = true;
+        } else if self.wants_snapshot
+            && self.end.is_none()
+            && now.since(self.last_snapshot) >= SNAPSHOT_INTERVAL
+        {
+            self.snapshot()?;
+        }
+        self.merge.begin_round(Time(now.0 - SLACK));
+        (self.round, self.in_round) = (now, true);
+        self.rounds += 1;
+        Ok(())
+    }
+
+    /// Returns whether the round is complete.
+    fn fill(&mut self, batch: &mut Vec<Event>) -> bool {
+        while batch.len() < BATCH {
+            let until = self.asides.front().map_or(Time::MAX, |aside| aside.0);
+            let room = BATCH - batch.len();
+            let decode =
+                |cpu, ts, record: &[u8]| self.decoder.decode(Cpu(cpu as u16), ts, record, batch);
+            if !self.merge.run(until, room, decode) {
+                break;
+            }
+            let Some((ts, aside)) = self.asides.pop_front_if(|aside| aside.0 <= self.merge.horizon)
+            else {
+                return true;
+            };
+            self.hand_on(ts, aside, batch);
+        }
+        false
+    }
+
+    fn hand_on(&mut self, ts: Time, aside: Aside, batch: &mut Vec<Event>) {
+        self.merge.now = self.merge.now.max(ts);
+        let ts = self.merge.now;
+        match aside {
+            Aside::Task(task) => self.decoder.task(Cpu(task.cpu as u16), ts, &task, batch),
+            Aside::Loss(loss) => batch.push(Event { ts, ..loss }),
+        }
+    }
+
+    /// Ends the stream. Whatever is still in the rings is declared lost.
+    fn finish(&mut self, end: Time, batch: &mut Vec<Event>) {
+        let mut left = ByClass::default();
+        for ring in &mut self.merge.streams {
+            ring.refresh();
+            while let Front::At(_) = ring.front() {
+                ring.pop(|record| left[decode::class(record) as usize] += 1);
+            }
+        }
+        if left != ByClass::default() {
+            batch.push(losses::event(LossCause::Stopped, None, self.merge.now, end, left));
+        }
+        self.probes.overflows.poll(|loss| set_aside(&mut self.asides, loss.ts, Aside::Loss(loss)));
+        while let Some((ts, aside)) = self.asides.pop_front() {
+            self.hand_on(ts, aside, batch);
+        }
+        batch.push(Event::global(end.max(self.merge.now), Kind::Tick));
+        self.finished = true;
+    }
+}
+
+fn set_aside(asides: &mut VecDeque<(Time, Aside)>, ts: Time, aside: Aside) {
+    asides.insert(asides.partition_point(|earlier| earlier.0 <= ts), (ts, aside));
+}
+
+impl Source for Live {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool> {
+        batch.clear();
+        if self.finished {
+            return Ok(false);
+        }
+        if self.probes.gate.is_overdue()
+            && let Some(end) = self.probes.gate.wait(Duration::ZERO)
+        {
+            self.finish(end, batch);
+            return Ok(true);
+        }
+        if !self.in_round {
+            self.begin_round()?;
+        }
+        if self.fill(batch) {
+            self.in_round = false;
+            self.merge.streams.iter_mut().for_each(Ring::release);
+            let drained = |ring: &mut Ring| matches!(ring.front(), Front::Empty);
+            match self.end {
+                Some(end) if self.merge.streams.iter_mut().all(drained) => self.finish(end, batch),
+                Some(_) => {}
+                None => {
+                    self.merge.now = self.merge.now.max(self.merge.horizon);
+                    batch.push(Event::global(self.merge.now, Kind::Tick));
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn describe(probes: &Probes) -> Meta {
+    let (system, options) = (rustix::system::uname(), &probes.options);
+    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    Meta {
+        recorder: concat!("ktrail ", env!("CARGO_PKG_VERSION")).into(),
+        arch: arch::NAME.into(),
+        kernel: system.release().to_string_lossy().into(),
+        host: system.nodename().to_string_lossy().into(),
+        boot_id: boot_id.trim().into(),
+        cpus: probes.rings.len() as u32,
+        target: options.target.scope(),
+        sched: options.sched,
+        syscalls: options.syscalls,
+        syscall_filter: options.syscall_filter.as_ref().map(|set| set.list.clone()),
+        wall_start_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
+        start: probes.gate.now(),
+    }
+}

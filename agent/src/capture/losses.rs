@@ -1,0 +1,91 @@
+//! Turns the kernel's counts of what it could not record into loss events.
+
+use std::{
+    io,
+    mem::offset_of,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+    sync::atomic::Ordering::SeqCst,
+};
+
+use aya_obj::generated::{bpf_cmd, bpf_prog_info};
+use ktrail_common::config::{CpuState, LOSS_CLASSES, LossClass};
+
+use super::mapping::Mapping;
+use crate::model::{Cpu, Event, Kind, Loss, LossCause, LossCounts, Time};
+
+pub type ByClass = [u64; LOSS_CLASSES];
+
+pub fn event(cause: LossCause, cpu: Option<Cpu>, from: Time, until: Time, lost: ByClass) -> Event {
+    let [sys_enter, sys_exit, path, sched, task] = lost;
+    let counts = LossCounts { sys_enter, sys_exit, path, sched, task, unknown: 0 };
+    let loss = Loss { cause, until: until.max(from), all_cpus: cpu.is_none(), counts };
+    Event { cpu: cpu.unwrap_or_default(), ..Event::global(from, Kind::Loss(Box::new(loss))) }
+}
+
+/// Records that found no room in a ring.
+pub struct Overflows {
+    states: Mapping,
+    declared: Vec<ByClass>,
+}
+
+impl Overflows {
+    pub fn new(map: impl AsFd, cpus: usize) -> io::Result<Self> {
+        let states = Mapping::new(map, 0, cpus * size_of::<CpuState>(), true)?;
+        Ok(Self { states, declared: vec![ByClass::default(); cpus] })
+    }
+
+    /// A probe writes the times before the count, so the times that are read after a count cover it.
+    pub fn poll(&mut self, mut declare: impl FnMut(Event)) {
+        for (cpu, declared) in self.declared.iter_mut().enumerate() {
+            let word = |offset| self.states.word(cpu * size_of::<CpuState>() + offset);
+            let lost: ByClass = std::array::from_fn(|class| {
+                word(offset_of!(CpuState, lost) + 8 * class).load(SeqCst)
+            });
+            if lost != *declared {
+                let first = word(offset_of!(CpuState, first_loss)).swap(0, SeqCst);
+                let last = word(offset_of!(CpuState, last_loss)).load(SeqCst);
+                let from = Time(if first == 0 { last } else { first });
+                let new = std::array::from_fn(|class| lost[class] - declared[class]);
+                declare(event(LossCause::RingFull, Some(Cpu(cpu as u16)), from, Time(last), new));
+                *declared = lost;
+            }
+        }
+    }
+}
+
+/// Runs that the kernel left out, because the same probe was already running on the CPU.
+#[derive(Default)]
+pub struct Skips {
+    programs: Vec<(OwnedFd, LossClass, u64)>,
+}
+
+impl Skips {
+    pub fn watch(&mut self, program: OwnedFd, class: LossClass) {
+        self.programs.push((program, class, 0));
+    }
+
+    /// The kernel keeps no time or CPU for these, so the gap is all of `from..=until`.
+    pub fn poll(&mut self, from: Time, until: Time) -> io::Result<Option<Event>> {
+        let mut new = ByClass::default();
+        for (program, class, declared) in &mut self.programs {
+            let total = recursion_misses(program)?;
+            new[*class as usize] += total - std::mem::replace(declared, total);
+        }
+        Ok((new != ByClass::default())
+            .then(|| event(LossCause::ProbeSkipped, None, from, until, new)))
+    }
+}
+
+fn recursion_misses(program: &OwnedFd) -> io::Result<u64> {
+    #[repr(C)]
+    struct Request(i32, u32, *mut bpf_prog_info);
+    // SAFETY: the struct is plain integers.
+    let mut info: bpf_prog_info = unsafe { std::mem::zeroed() };
+    let mut request = Request(program.as_raw_fd(), size_of_val(&info) as u32, &raw mut info);
+    let command = bpf_cmd::BPF_OBJ_GET_INFO_BY_FD as libc::c_int;
+    // SAFETY: the request has the command's layout, and points to a buffer of the size it states.
+    match unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut request, size_of::<Request>()) } {
+        0 => Ok(info.recursion_misses),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

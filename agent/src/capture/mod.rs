@@ -1,0 +1,105 @@
+//! The live source: loads the probes, and turns their rings into events in time order.
+//!
+//! The rings are the only queue. Whoever reads a [`Live`] drains them, so a reader that falls
+//! behind costs counted loss and never memory.
+
+mod arch;
+mod btf;
+mod decode;
+mod gate;
+mod layout;
+mod live;
+mod losses;
+mod mapping;
+mod merge;
+pub mod preflight;
+mod probes;
+mod ring;
+
+use std::{io, path::PathBuf};
+
+pub use gate::Gate;
+pub use live::{Health, Live};
+pub use probes::{Diagnostics, Probes};
+pub use ring::{LARGEST_RING, SMALLEST_RING};
+
+use crate::model::{CgroupId, Scope, SyscallSet, Tid};
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    System,
+    /// The next child of this process, from its exec on. The words are only for the record.
+    Command(Vec<String>),
+    Processes(Vec<Tid>),
+    Cgroup {
+        id: CgroupId,
+        path: PathBuf,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub target: Target,
+    pub sched: bool,
+    pub syscalls: bool,
+    pub syscall_filter: Option<SyscallSet>,
+    /// Record the agent's own syscalls too.
+    pub trace_self: bool,
+    /// Bytes in each CPU's ring, at least.
+    pub ring_size: Option<u32>,
+}
+
+impl Options {
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            sched: true,
+            syscalls: true,
+            syscall_filter: None,
+            trace_self: false,
+            ring_size: None,
+        }
+    }
+}
+
+impl Target {
+    fn scope(&self) -> Scope {
+        match self {
+            Self::System => Scope::System,
+            Self::Command(args) => Scope::Command { args: args.clone() },
+            Self::Processes(pids) => Scope::Pids { pids: pids.clone() },
+            Self::Cgroup { path, .. } => Scope::Cgroup { path: path.display().to_string() },
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Unfit(preflight::Problem),
+    #[error("this kernel's BTF is malformed")]
+    BadBtf,
+    #[error("this kernel's BTF has no {0}; ktrail needs Linux 6.1 or later")]
+    MissingField(String),
+    #[error("the kernel refused the {0} probe: {1} (-v prints the verifier's log)")]
+    Rejected(&'static str, String),
+    #[error("cannot {0}: {1}")]
+    Kernel(String, String),
+}
+
+impl Error {
+    /// For `map_err`. The root of the chain is the one that has the errno.
+    fn doing<E: std::error::Error>(action: impl Into<String>) -> impl FnOnce(E) -> Self {
+        |error| {
+            let chain =
+                std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+            Self::Kernel(action.into(), chain.last().map(ToString::to_string).unwrap_or_default())
+        }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}

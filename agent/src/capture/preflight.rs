@@ -1,0 +1,89 @@
+//! What a machine needs before it can be traced. The kernel answers EPERM to most of these.
+
+use std::{fmt, fs, path::Path};
+
+use rustix::thread::{CapabilitySet, capabilities};
+
+pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub cause: String,
+    pub fix: &'static str,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; {}", self.cause, self.fix)
+    }
+}
+
+/// What was found, or what is wrong.
+pub type Finding = Result<String, Problem>;
+
+fn problem(cause: impl Into<String>, fix: &'static str) -> Finding {
+    Err(Problem { cause: cause.into(), fix })
+}
+
+pub(super) fn require() -> Result<(), Problem> {
+    privileges().and(lockdown()).and(btf()).map(drop)
+}
+
+pub fn privileges() -> Finding {
+    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let admin = held.contains(CapabilitySet::SYS_ADMIN);
+    if !admin && !held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON) {
+        return if rustix::process::geteuid().is_root() {
+            problem(
+                "this root lacks CAP_BPF and CAP_PERFMON, as in a container",
+                "run ktrail on the host, or give the container those capabilities",
+            )
+        } else {
+            problem("tracing needs root, or CAP_BPF and CAP_PERFMON", "run it with sudo")
+        };
+    }
+    let ids = fs::read_to_string("/proc/self/uid_map");
+    if ids.is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"])) {
+        return problem(
+            "capabilities in a user namespace do not allow tracing",
+            "run ktrail as the host's root",
+        );
+    }
+    Ok(if admin { "CAP_SYS_ADMIN" } else { "CAP_BPF and CAP_PERFMON" }.into())
+}
+
+/// Only advice: distributions backport, so recording goes by what the kernel accepts.
+pub fn kernel() -> Finding {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let numbers =
+        release.split(|c: char| !c.is_ascii_digit()).map_while(|part| part.parse::<u32>().ok());
+    if numbers.take(2).lt([6, 1]) {
+        return problem(format!("Linux {release} is older than 6.1"), "boot a newer kernel");
+    }
+    Ok(format!("Linux {release}"))
+}
+
+pub fn btf() -> Finding {
+    if Path::new(KERNEL_BTF).exists() {
+        return Ok(KERNEL_BTF.into());
+    }
+    problem(
+        format!("the kernel offers no BTF at {KERNEL_BTF}"),
+        "boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, or mount /sys in this container",
+    )
+}
+
+pub fn lockdown() -> Finding {
+    let modes = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    match modes.split(['[', ']']).nth(1) {
+        Some("confidentiality") => Err(locked_down()),
+        mode => Ok(mode.unwrap_or("not reported").into()),
+    }
+}
+
+pub(super) fn locked_down() -> Problem {
+    Problem {
+        cause: "kernel lockdown is in confidentiality mode, which forbids tracing".into(),
+        fix: "boot with lockdown=integrity",
+    }
+}

@@ -1,0 +1,276 @@
+//! Loads and attaches the probes. Dropping them, or the end of the process, detaches everything.
+
+use std::{fs, io::Read, os::fd::AsFd, sync::Arc};
+
+use aya::{
+    Ebpf, EbpfLoader, Endianness,
+    maps::{ArrayOfMaps, HashMap, Map, MapData},
+    programs::{BtfTracePoint, Iter, ProgramError},
+};
+use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
+use bytemuck::{Zeroable, bytes_of, cast_slice};
+use ktrail_common::{
+    config::{Config, Field, LossClass, RULES_PER_ABI, SyscallRule, scope},
+    record,
+};
+
+use super::{
+    Error, Gate, Options, Target, arch,
+    btf::Btf,
+    layout::Layout,
+    losses::{Overflows, Skips},
+    preflight,
+    ring::{self, Ring},
+};
+use crate::model::{ArgKind, Syscall, Traits};
+
+/// What the probes log. It is readable when it has something to flush.
+pub type Diagnostics = aya_log::EbpfLogger<&'static dyn log::Log>;
+
+const TASK_PROBES: [&str; 5] = [
+    "task_newtask",
+    "sched_process_fork",
+    "sched_process_exec",
+    "sched_process_exit",
+    "task_rename",
+];
+const CGROUP_PROBES: [&str; 2] = ["cgroup_attach_task", "cgroup_mkdir"];
+const SCHED_PROBES: [&str; 5] =
+    ["sched_switch", "sched_waking", "sched_wakeup", "sched_wakeup_new", "sched_migrate_task"];
+const INTERRUPT_PROBES: [&str; 5] = [
+    "irq_handler_entry",
+    "irq_handler_exit",
+    "hrtimer_expire_entry",
+    "hrtimer_expire_exit",
+    "softirq_entry",
+];
+
+/// Probes that are attached, and record nothing until their gate opens.
+pub struct Probes {
+    ebpf: Ebpf,
+    /// The kernel empties a map of maps when its last descriptor closes.
+    _rings_map: MapData,
+    pub(super) options: Options,
+    pub(super) gate: Arc<Gate>,
+    /// By CPU, for as many as are present.
+    pub(super) rings: Vec<Ring>,
+    pub(super) ring_size: u32,
+    pub(super) overflows: Overflows,
+    pub(super) skips: Skips,
+    /// Set if messages are being logged.
+    pub diagnostics: Option<Diagnostics>,
+}
+
+impl Probes {
+    pub fn load(options: Options) -> Result<Self, Error> {
+        preflight::require().map_err(Error::Unfit)?;
+        let bytes =
+            fs::read(preflight::KERNEL_BTF).map_err(Error::doing("read the kernel's BTF"))?;
+        let types = Btf::parse(&bytes).ok_or(Error::BadBtf)?;
+        let layout = Layout::read(&types)?;
+        let config = config(&options, &types);
+        let btf = aya::Btf::parse(&bytes, Endianness::default()).map_err(|_| Error::BadBtf)?;
+        let (possible, present) = (cpu_count("possible")?, cpu_count("present")?);
+        let wanted = match &options.target {
+            Target::Processes(pids) => pids.as_slice(),
+            _ => &[],
+        };
+        let verbose = log::log_enabled!(log::Level::Debug);
+        let log_level = if verbose { log::Level::Debug as u8 } else { 0 };
+        let mut ebpf = EbpfLoader::new()
+            .btf(Some(&btf))
+            .override_global("CONFIG", bytes_of(&config), true)
+            .override_global("OFFSETS", &layout.offsets, true)
+            .override_global("ARCH_OFFSETS", &layout.arch_offsets, true)
+            .override_global("RULES", cast_slice::<_, u8>(&rules(&options)), true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("CPUS", possible as u32)
+            .map_max_entries("RINGS", possible as u32)
+            .map_max_entries("WANTED", wanted.len().max(1) as u32)
+            .load(arch::OBJECT)
+            .map_err(Error::doing("create the probes' maps"))?;
+        let diagnostics = verbose.then(|| Diagnostics::init(&mut ebpf)).transpose();
+        let diagnostics = diagnostics.map_err(Error::doing("read the probes' log"))?;
+
+        let mut skips = Skips::default();
+        for (name, class) in selected(&options, &layout) {
+            let program: &mut BtfTracePoint = program(&mut ebpf, name)?;
+            program.load(name, &btf).map_err(|error| rejection(name, error))?;
+            program.attach().map_err(Error::doing(format!("attach to {name}")))?;
+            if let (Some(class), Ok(fd)) = (class, program.fd()) {
+                let fd = fd.as_fd().try_clone_to_owned();
+                skips.watch(fd.map_err(Error::doing("keep a probe's descriptor"))?, class);
+            }
+        }
+        let snapshot: &mut Iter = program(&mut ebpf, "snapshot")?;
+        snapshot.load("task", &btf).map_err(|error| rejection("snapshot", error))?;
+
+        let mut map = |name| ebpf.take_map(name).ok_or_else(|| lacking(name));
+        let mut targets: HashMap<_, u32, u8> = typed(map("WANTED")?)?;
+        for pid in wanted {
+            targets.insert(pid.0, 1, 0).map_err(Error::doing("list the targets"))?;
+        }
+        let ring_size = ring::size(options.ring_size, present);
+        let (Map::ArrayOfMaps(outer), Map::Array(cpus)) = (map("RINGS")?, map("CPUS")?) else {
+            return Err(lacking("CPUS"));
+        };
+        let mut probes = Self {
+            gate: Arc::new(Gate::new(typed(map(".data.control")?)?)),
+            rings: create_rings(&outer, present, ring_size)?,
+            ring_size,
+            overflows: Overflows::new(cpus.fd(), possible)
+                .map_err(Error::doing("map the counters"))?,
+            skips,
+            diagnostics,
+            options,
+            ebpf,
+            _rings_map: outer,
+        };
+        // With the gate closed this finds the agent and marks the targets.
+        probes.snapshot()?;
+        log::debug!("{present} rings of {ring_size} bytes; {config:x?}");
+        Ok(probes)
+    }
+
+    /// Lists the targets as they are now.
+    pub(super) fn snapshot(&mut self) -> Result<Vec<record::Task>, Error> {
+        const ACTION: &str = "list the threads";
+        let iterator: &mut Iter = program(&mut self.ebpf, "snapshot")?;
+        let link = iterator.attach().and_then(|id| iterator.take_link(id));
+        let mut file =
+            link.map_err(Error::doing(ACTION))?.into_file().map_err(Error::doing(ACTION))?;
+        let mut bytes = Vec::new();
+        // The kernel answers EAGAIN after many tasks with no output.
+        while let Err(error) = file.read_to_end(&mut bytes) {
+            if error.kind() != std::io::ErrorKind::WouldBlock {
+                return Err(Error::doing(ACTION)(error));
+            }
+        }
+        Ok(bytes
+            .chunks_exact(size_of::<record::Task>())
+            .map(bytemuck::pod_read_unaligned)
+            .collect())
+    }
+}
+
+/// Each probe to attach, with what is lost if the kernel skips it.
+fn selected(options: &Options, layout: &Layout) -> Vec<(&'static str, Option<LossClass>)> {
+    let groups: [(bool, &[&str], _); _] = [
+        (true, &TASK_PROBES, Some(LossClass::Task)),
+        (layout.has(Field::TaskCgroups), &CGROUP_PROBES, Some(LossClass::Task)),
+        (options.sched, &SCHED_PROBES, Some(LossClass::Sched)),
+        (options.sched, &INTERRUPT_PROBES, None),
+        (options.syscalls, &["sys_enter"], Some(LossClass::SysEnter)),
+        (options.syscalls, &["sys_exit"], Some(LossClass::SysExit)),
+    ];
+    let chosen = groups.into_iter().filter(|group| group.0);
+    chosen.flat_map(|(_, names, class)| names.iter().map(move |&name| (name, class))).collect()
+}
+
+fn config(options: &Options, btf: &Btf) -> Config {
+    let mut config = Config::zeroed();
+    (config.scope, config.cgroup_id) = match options.target {
+        Target::System => (scope::SYSTEM, 0),
+        Target::Command(_) => (scope::COMMAND, 0),
+        Target::Processes(_) => (scope::PROCESSES, 0),
+        Target::Cgroup { id, .. } => (scope::CGROUP, id.0),
+    };
+    config.trace_self = options.trace_self.into();
+    let mut sigreturns =
+        Syscall::all_named().filter(|call| call.signature().has(Traits::ENDS_HANDLER));
+    config.keep_sigreturn = sigreturns.any(|call| is_selected(options, call)).into();
+    arch::locate_preempt_count(btf, &mut config);
+    config
+}
+
+fn is_selected(options: &Options, call: Syscall) -> bool {
+    options.syscall_filter.as_ref().is_none_or(|set| set.contains(call))
+}
+
+fn rules(options: &Options) -> Vec<SyscallRule> {
+    let calls = |abi| (0..RULES_PER_ABI as i32).map(move |nr| Syscall { abi, nr });
+    let rule = |call: Syscall| {
+        let signature = call.signature();
+        let paths = signature.args.iter().rev();
+        SyscallRule {
+            selected: is_selected(options, call).into(),
+            args: signature.args.len() as u8,
+            paths: paths.fold(0, |mask, &arg| mask << 1 | u8::from(arg == ArgKind::Path)),
+            exec: signature.has(Traits::EXECS).into(),
+        }
+    };
+    arch::ABIS.into_iter().flat_map(calls).map(rule).collect()
+}
+
+/// One more than the highest number in one of the kernel's CPU lists.
+fn cpu_count(list: &str) -> Result<usize, Error> {
+    let path = format!("/sys/devices/system/cpu/{list}");
+    let text = fs::read_to_string(&path).map_err(Error::doing(format!("read {path}")))?;
+    let last = text.trim().rsplit([',', '-']).next().unwrap_or_default().parse::<usize>();
+    Ok(last.map_err(Error::doing(format!("read {path}")))? + 1)
+}
+
+/// Each insertion waits for an RCU grace period, so several threads share the work.
+fn create_rings(outer: &MapData, cpus: usize, size: u32) -> Result<Vec<Ring>, Error> {
+    const THREADS: usize = 16;
+    let action = || {
+        format!("create {cpus} rings of {} (see --buffer-size)", bytesize::ByteSize(size.into()))
+    };
+    let create = |cpu: usize| {
+        let definition = aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, size, 0);
+        let map =
+            MapData::create(definition, "ktrail_ring", None).map_err(Error::doing(action()))?;
+        let fd = outer.fd().as_fd().try_clone_to_owned().map_err(Error::doing(action()))?;
+        let outer = MapData::from_fd(fd).map_err(Error::doing(action()))?;
+        let mut outer: ArrayOfMaps<_, MapData> = typed(Map::ArrayOfMaps(outer))?;
+        outer.set(cpu as u32, &map, 0).map_err(Error::doing(action()))?;
+        Ring::new(map.fd(), size).map_err(Error::doing(action()))
+    };
+    let all: Vec<_> = (0..cpus).collect();
+    std::thread::scope(|threads| {
+        let spawn = |part: &'_ [usize]| {
+            let part = part.to_vec();
+            threads.spawn(move || part.into_iter().map(create).collect::<Vec<_>>())
+        };
+        let workers: Vec<_> = all.chunks(cpus.div_ceil(THREADS)).map(spawn).collect();
+        let joined = workers.into_iter().map(|worker| worker.join());
+        joined
+            .flat_map(|rings| rings.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
+fn lacking(name: &str) -> Error {
+    Error::Kernel("use the eBPF object".into(), format!("it lacks {name}"))
+}
+
+fn typed<T: TryFrom<Map, Error = aya::maps::MapError>>(map: Map) -> Result<T, Error> {
+    map.try_into().map_err(Error::doing("use the eBPF object"))
+}
+
+fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P, Error>
+where
+    &'a mut P: TryFrom<&'a mut aya::programs::Program>,
+{
+    ebpf.program_mut(name).and_then(|program| program.try_into().ok()).ok_or_else(|| lacking(name))
+}
+
+fn rejection(name: &'static str, error: ProgramError) -> Error {
+    let ProgramError::LoadError { io_error, verifier_log } = error else {
+        return Error::doing(format!("load the {name} probe"))(error);
+    };
+    let log = verifier_log.to_string();
+    log::debug!("{log}");
+    let mut lines = log.lines().rev();
+    let statistics = ["processed ", "verification time", "stack depth"];
+    match lines
+        .find(|line| !line.is_empty() && !statistics.iter().any(|start| line.starts_with(start)))
+    {
+        // Lockdown hides this helper, and shows itself only where securityfs is mounted.
+        Some(line) if line.contains("bpf_probe_read_kernel") => {
+            Error::Unfit(preflight::locked_down())
+        }
+        Some(line) => Error::Rejected(name, line.into()),
+        None => Error::Rejected(name, io_error.to_string()),
+    }
+}

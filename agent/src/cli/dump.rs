@@ -1,0 +1,31 @@
+//! `ktrail dump`.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::{input, output::Output};
+use crate::ui::dump::{Json, Text};
+
+/// Print every event; syscalls read as in strace
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    clock: input::ClockArgs,
+    #[command(flatten)]
+    input: input::Args,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut trace = args.input.open()?;
+    let (output, clock) = (Output::create(Path::new("-"))?, args.clock.clock(trace.meta())?);
+    if args.json {
+        trace.replay(&mut Json::new(output))?;
+    } else {
+        trace.replay(&mut Text::new(output, clock))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! Opens a trace, and the flags that every command which reads one shares.
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::{self, IsTerminal, Read},
+    os::fd::AsFd,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use memmap2::Mmap;
+
+use super::{Usage, output::is_standard, values};
+use crate::{
+    formats::kmon,
+    model::{Cpu, Meta, Name, Observer, Selected, Selection, Source, Tid, Time, Tracker, replay},
+    store::{self, OpenError},
+    ui::{
+        clock::{Clock, Moment},
+        say,
+    },
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// A .ktr file or a kmon log; - is standard input
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub filters: Filters,
+}
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Filters")]
+pub struct Filters {
+    /// Only these processes
+    #[arg(long, value_delimiter = ',', value_parser = values::id)]
+    pub pid: Vec<Tid>,
+    /// Only these threads
+    #[arg(long, value_delimiter = ',', value_parser = values::id)]
+    pub tid: Vec<Tid>,
+    /// Only threads with this name; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub comm: Vec<OsString>,
+    /// Only these CPUs
+    #[arg(long, value_delimiter = ',', value_parser = values::cpu)]
+    pub cpu: Vec<Cpu>,
+    /// Start at this offset (1.5s) or wall-clock time (14:03:27.5)
+    #[arg(long, value_name = "TIME")]
+    pub from: Option<Moment>,
+    /// End at this offset or wall-clock time
+    #[arg(long, value_name = "TIME")]
+    pub to: Option<Moment>,
+}
+
+#[derive(clap::Args)]
+pub struct ClockArgs {
+    /// Show local times of day, not seconds from the start
+    #[arg(long)]
+    wall_clock: bool,
+}
+
+impl ClockArgs {
+    pub fn clock(&self, meta: &Meta) -> Result<Clock> {
+        if self.wall_clock {
+            Clock::wall(meta).map_err(|cause| anyhow!(cause))
+        } else {
+            Ok(Clock::offsets(meta))
+        }
+    }
+}
+
+impl Filters {
+    pub fn resolve(&self, meta: &Meta) -> Result<Selection> {
+        /// The kernel keeps this much of a name.
+        const COMM_LEN: usize = 15;
+        let time = |moment: Option<Moment>, default| {
+            moment
+                .map_or(Ok(default), |moment| moment.resolve(meta))
+                .map_err(|cause| anyhow!(cause))
+        };
+        let (from, to) = (time(self.from, Time(0))?, time(self.to, Time::MAX)?);
+        ensure!(from <= to, Usage("--from is later than --to"));
+        let comms = self
+            .comm
+            .iter()
+            .map(|name| Name::new(&name.as_encoded_bytes()[..name.len().min(COMM_LEN)]));
+        let (pids, tids, cpus) = (self.pid.clone(), self.tid.clone(), self.cpu.clone());
+        Ok(Selection { pids, tids, comms: comms.collect(), cpus, from, to })
+    }
+}
+
+pub struct Trace {
+    pub name: String,
+    pub source: Box<dyn Source + Send>,
+    pub format: &'static str,
+    pub version: Option<u16>,
+    pub selection: Selection,
+}
+
+impl Args {
+    pub fn open(&self) -> Result<Trace> {
+        Trace::open(&self.file, &self.filters)
+    }
+}
+
+pub fn open_file(path: &Path) -> Result<(File, String)> {
+    if is_standard(path) {
+        ensure!(!io::stdin().is_terminal(), Usage("standard input is a terminal, not a trace"));
+        return Ok((io::stdin().as_fd().try_clone_to_owned()?.into(), "standard input".into()));
+    }
+    let name = path.display().to_string();
+    Ok((File::open(path).with_context(|| format!("cannot open {name}"))?, name))
+}
+
+impl Trace {
+    pub fn open(path: &Path, filters: &Filters) -> Result<Self> {
+        let (file, name) = open_file(path)?;
+        Self::read(file, name, filters)
+    }
+
+    pub fn read(file: File, name: String, filters: &Filters) -> Result<Self> {
+        let (source, format, version) = recognise(file).with_context(|| name.clone())?;
+        Ok(Self { selection: filters.resolve(source.meta())?, name, source, format, version })
+    }
+
+    pub fn meta(&self) -> &Meta {
+        self.source.meta()
+    }
+
+    /// Feeds the selected part to `observer`, and warns if the file is not whole.
+    pub fn replay(&mut self, observer: &mut impl Observer) -> Result<Tracker> {
+        let tracker =
+            replay(&mut *self.source, &mut Selected::new(self.selection.clone(), observer))?;
+        for fault in self.source.faults() {
+            say!("ktrail: warning: {}: {fault}", Name::new(&self.name));
+        }
+        Ok(tracker)
+    }
+}
+
+fn recognise(mut file: File) -> Result<(Box<dyn Source + Send>, &'static str, Option<u16>)> {
+    let mut start = Vec::new();
+    (&mut file).take(store::RECOGNISABLE_WITHIN as u64).read_to_end(&mut start)?;
+    ensure!(!start.is_empty(), "the file is empty");
+    if store::recognises(&start) {
+        let reader = store::Reader::open(io::Cursor::new(start).chain(file))?;
+        let version = reader.version;
+        return Ok((Box::new(reader), "ktr", Some(version)));
+    }
+    if !file.metadata()?.is_file() {
+        // A kmon log has to be sorted, so it cannot be read as a stream.
+        (&mut file).take(kmon::RECOGNISABLE_WITHIN).read_to_end(&mut start)?;
+        ensure!(kmon::recognises(&start), OpenError::NotATrace);
+        let mut copy = tempfile::tempfile().context("cannot create a temporary file")?;
+        io::copy(&mut start.chain(file), &mut copy)
+            .context("cannot copy it to a temporary file")?;
+        file = copy;
+    }
+    // SAFETY: the reader checks every access, so bytes that change give at worst wrong events.
+    let Some(reader) = kmon::Reader::open(unsafe { Mmap::map(&file)? }) else {
+        bail!(OpenError::NotATrace)
+    };
+    let format = if reader.extended { "kmon-extended" } else { "kmon" };
+    Ok((Box::new(reader), format, None))
+}

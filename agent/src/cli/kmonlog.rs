@@ -1,0 +1,41 @@
+//! `ktrail legacy kmonlog`.
+
+use std::{path::PathBuf, process::ExitCode, time::Duration};
+
+use anyhow::Result;
+
+use super::{recording, session::Session, target, values};
+
+/// Log the whole system's scheduler events, as kmon's collector did
+#[derive(clap::Args)]
+pub struct Args {
+    /// Ignored: there is no device
+    #[arg(short = 'd', value_name = "KDEV")]
+    _device: Option<PathBuf>,
+    /// Bytes in each CPU's buffer
+    #[arg(short = 'b', value_name = "BUFSIZ", value_parser = values::ring_size)]
+    buffer_size: Option<u32>,
+    /// The log; - is standard output
+    #[arg(short = 'o', value_name = "OUTFIL", default_value = "-")]
+    output: PathBuf,
+    /// Milliseconds to run [default: until a signal]
+    #[arg(short = 't', value_name = "MSTEST", value_parser = clap::value_parser!(u32).range(1..))]
+    milliseconds: Option<u32>,
+    /// The most bytes to log [default: no limit]
+    #[arg(short = 'm', value_name = "BMAX", value_parser = values::size)]
+    limit: Option<u64>,
+    /// The pid file
+    #[arg(short = 'p', value_name = "PIDFIL", default_value = "pids.dat")]
+    pids: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut session = Session::prepare(&target::Args::default(), |options| {
+        options.syscalls = false;
+        options.ring_size = args.buffer_size;
+    })?;
+    session.duration = args.milliseconds.map(|ms| Duration::from_millis(ms.into()));
+    let format =
+        recording::Format::Kmon { extended: false, pids: Some(&args.pids), limit: args.limit };
+    recording::run(session, &args.output, format)
+}

@@ -1,0 +1,96 @@
+//! Starts the command that is to be traced.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    process::ExitStatus,
+};
+
+use tokio::process::{Child, Command};
+
+use super::caller::Caller;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unlaunchable {
+    #[error("{0}: command not found")]
+    NotFound(String),
+    #[error(
+        "{0}: command not found in sudo's PATH; give its full path, or run: \
+         sudo env \"PATH=$PATH\" ktrail ..."
+    )]
+    HiddenBySudo(String),
+    #[error("cannot run {0}: {1}")]
+    Failed(String, io::Error),
+}
+
+impl Unlaunchable {
+    /// As a shell has it.
+    pub fn code(&self) -> u8 {
+        match self {
+            Self::Failed(_, error) if error.kind() != io::ErrorKind::NotFound => 126,
+            _ => 127,
+        }
+    }
+}
+
+pub struct Launch {
+    program: PathBuf,
+    words: Vec<OsString>,
+    caller: Option<Caller>,
+    /// Standard output is taken, so the command's goes to standard error.
+    pub divert_output: bool,
+}
+
+impl Launch {
+    /// Searches PATH here, so that the trace starts with one exec that succeeds.
+    pub fn find(words: &[OsString]) -> Result<Option<Self>, Unlaunchable> {
+        let Some(name) = words.first() else { return Ok(None) };
+        let (caller, text) = (Caller::find(), name.to_string_lossy().into_owned());
+        let program = match which::which(name) {
+            Ok(_) if text.contains('/') => name.into(),
+            Ok(program) => program,
+            Err(_) if text.contains('/') => {
+                let error = Path::new(name).metadata().err();
+                return Err(Unlaunchable::Failed(
+                    text,
+                    error.unwrap_or(io::ErrorKind::PermissionDenied.into()),
+                ));
+            }
+            Err(_) if caller.is_some() => return Err(Unlaunchable::HiddenBySudo(text)),
+            Err(_) => return Err(Unlaunchable::NotFound(text)),
+        };
+        Ok(Some(Self { program, words: words.to_vec(), caller, divert_output: false }))
+    }
+
+    pub fn spawn(self) -> Result<Child, Unlaunchable> {
+        let mut command = Command::new(&self.program);
+        command.arg0(&self.words[0]).args(&self.words[1..]);
+        if self.divert_output {
+            command.stdout(io::stderr());
+        }
+        if let Some(caller) = &self.caller {
+            if let Some(user) = &caller.account {
+                command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
+            }
+            // Left in place, they would tell the command that it is root on someone's behalf.
+            for name in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "SUDO_COMMAND"] {
+                command.env_remove(name);
+            }
+        }
+        let caller = self.caller;
+        // SAFETY: the hook makes only raw syscalls.
+        unsafe {
+            command.pre_exec(move || caller.as_ref().map_or(Ok(()), Caller::become_on_this_thread))
+        };
+        command
+            .spawn()
+            .map_err(|error| Unlaunchable::Failed(self.program.display().to_string(), error))
+    }
+}
+
+/// As a shell reports it.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(125) as u8
+}

@@ -1,0 +1,153 @@
+//! The command line: a file for each command, and what they share.
+
+mod caller;
+mod doctor;
+mod dump;
+mod export;
+mod info;
+mod input;
+mod kmonlog;
+mod launch;
+mod output;
+mod record;
+mod recording;
+mod session;
+mod signals;
+mod target;
+mod values;
+
+use std::{env, ffi::OsString, io, path::Path, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
+
+use crate::{model::Name, ui::say};
+
+/// Traces the Linux scheduler and syscalls, and says why something is slow.
+#[derive(Parser)]
+#[command(name = "ktrail", version, max_term_width = 100)]
+struct Cli {
+    /// Print diagnostics, the probes' own among them
+    #[arg(short, long, global = true, display_order = 900)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Record(record::Args),
+    Info(info::Args),
+    Dump(dump::Args),
+    Export(export::Args),
+    /// Check that this machine can be traced
+    Doctor,
+    /// Run the successor of an old tool, with that tool's flags
+    #[command(subcommand)]
+    Legacy(Legacy),
+}
+
+#[derive(Subcommand)]
+enum Legacy {
+    Kmonlog(kmonlog::Args),
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<ExitCode> {
+        let done = |()| ExitCode::SUCCESS;
+        match self {
+            Self::Record(args) => record::run(args),
+            Self::Info(args) => info::run(args).map(done),
+            Self::Dump(args) => dump::run(args).map(done),
+            Self::Export(args) => export::run(args).map(done),
+            Self::Doctor => doctor::run(),
+            Self::Legacy(Legacy::Kmonlog(args)) => kmonlog::run(args),
+        }
+    }
+
+    /// A traced command's own statuses must stay apart from ktrail's failures.
+    fn failure_code(&self) -> u8 {
+        match self {
+            Self::Record(args) if args.target.has_command() => 125,
+            _ => 1,
+        }
+    }
+}
+
+/// Runs ktrail with the arguments of this process.
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse_from(arguments()) {
+        Ok(cli) => cli,
+        Err(error) => return usage(&error),
+    };
+    if cli.verbose {
+        let mut logger = env_logger::Builder::new();
+        for module in ["ktrail", "ktrail_ebpf"] {
+            logger.filter_module(module, log::LevelFilter::Debug);
+        }
+        logger.init();
+    }
+    let failure = cli.command.failure_code();
+    cli.command.run().unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        // Messages quote paths and names, which must not reach a terminal raw.
+        say!("ktrail: {}", Name::new(format!("{error:#}")).escaping(char::is_control));
+        let code = error.downcast_ref().map(launch::Unlaunchable::code);
+        code.or(error.is::<Usage>().then_some(2)).unwrap_or(failure).into()
+    })
+}
+
+/// Flags that are each valid and make no sense together.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(&'static str);
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Under the name of a legacy tool, ktrail is that tool.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = env::args_os().collect();
+    let name =
+        arguments.first().and_then(|path| Path::new(path).file_name()).map(ToOwned::to_owned);
+    if let Some(name) = name
+        && Cli::command()
+            .find_subcommand("legacy")
+            .is_some_and(|all| all.find_subcommand(&name).is_some())
+    {
+        arguments.splice(..1, ["ktrail".into(), "legacy".into(), name]);
+    }
+    arguments
+}
+
+fn usage(error: &clap::Error) -> ExitCode {
+    if error.kind() == ErrorKind::ValueValidation {
+        let text = error.to_string();
+        say!("ktrail: {}", text.lines().next().unwrap_or_default().trim_start_matches("error: "));
+    } else {
+        _ = error.print();
+    }
+    ExitCode::from(error.exit_code() as u8)
+}
+
+/// Prints a command's result.
+fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
+    use anyhow::Context;
+    io::Write::write_all(&mut io::stdout(), text.to_string().as_bytes())
+        .context("cannot write the output")
+}
+
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    print(serde_json::to_string_pretty(value)? + "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_flags_clash() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

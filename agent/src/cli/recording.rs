@@ -1,0 +1,180 @@
+//! Writes a capture to a file, with the live line and the closing summary.
+
+use std::{
+    io,
+    path::Path,
+    process::ExitCode,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::Result;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{
+    output::{Output, is_standard},
+    session::{Feed, Session},
+};
+use crate::{
+    analysis::overview::Overview,
+    capture::{Gate, Health},
+    formats::kmon,
+    model::{Observer, Source, Tracker, replay},
+    store,
+    ui::{
+        overview, say,
+        units::{bytes, count, counted, duration, percent, rate},
+    },
+};
+
+pub enum Format<'a> {
+    Ktr,
+    Kmon { extended: bool, pids: Option<&'a Path>, limit: Option<u64> },
+}
+
+/// The pid file of a kmon log: where it was asked for, or else beside the log.
+pub fn create_pids(log: &Output, path: Option<&Path>) -> Result<Output> {
+    let beside = log.folder.clone().unwrap_or_default().join("pids.dat");
+    Output::create(path.unwrap_or(&beside))
+}
+
+#[derive(Default)]
+struct Progress {
+    events: AtomicU64,
+    lost: AtomicU64,
+}
+
+impl Observer for Arc<Progress> {
+    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
+        self.events.store(tracker.events, Relaxed);
+        self.lost.store(tracker.lost.total(), Relaxed);
+        Ok(())
+    }
+}
+
+/// Ends the recording when the log has reached its limit.
+struct Limited(kmon::Writer<Output>, Arc<Gate>);
+
+impl Observer for Limited {
+    fn event(&mut self, event: &crate::model::Event, tracker: &Tracker) {
+        self.0.event(event, tracker);
+    }
+
+    fn thread_ended(&mut self, thread: &crate::model::Thread, at: crate::model::Time) {
+        self.0.thread_ended(thread, at);
+    }
+
+    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
+        if self.0.is_full() {
+            self.1.close()?;
+        }
+        self.0.checkpoint(tracker)
+    }
+}
+
+struct Summary {
+    overview: Overview,
+    tracker: Tracker,
+    health: Health,
+    cpu_ns: u64,
+}
+
+pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode> {
+    let output = Output::create_binary(path)?;
+    let kmon = match format {
+        Format::Ktr => None,
+        Format::Kmon { extended, pids, limit } => {
+            Some((create_pids(&output, pids)?, extended, limit))
+        }
+    };
+    if is_standard(path) {
+        session.take_standard_output();
+    }
+    let (name, is_file, written) =
+        (output.name.clone(), output.folder.is_some(), output.written.clone());
+    let progress = Arc::<Progress>::default();
+    session.status = Some(Box::new(status(progress.clone(), written.clone())));
+    let consume = move |feed: &mut Feed| {
+        let cpu_before = cpu_ns();
+        let mut watchers = (Overview::default(), progress);
+        let tracker = if let Some((pids, extended, limit)) = kmon {
+            let mut log =
+                Limited(kmon::Writer::new(output, feed.meta(), extended)?, feed.inner.gate());
+            log.0.limit(limit.unwrap_or(u64::MAX));
+            let replayed = replay(feed, &mut (&mut log, &mut watchers));
+            log.0.finish(pids).and(replayed)?
+        } else {
+            let mut writer = store::Writer::new(output, feed.meta())?;
+            let tracker = replay(feed, &mut (&mut writer, &mut watchers))?;
+            writer.finish()?;
+            tracker
+        };
+        let cpu_ns = cpu_ns() - cpu_before;
+        Ok(Summary { overview: watchers.0, tracker, health: feed.inner.health(), cpu_ns })
+    };
+    session.run(consume, |summary| {
+        summary.print(&name, written.load(Relaxed));
+        if is_file {
+            let quoted = shlex::try_quote(&name).unwrap_or_default();
+            say!("Next: ktrail dump {quoted}");
+        }
+        Ok(())
+    })
+}
+
+/// The CPU time of all the agent's threads.
+pub fn cpu_ns() -> u64 {
+    Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default().as_nanos() as u64
+}
+
+fn status(progress: Arc<Progress>, written: Arc<AtomicU64>) -> impl FnMut(Duration) -> String {
+    let mut before = (Duration::ZERO, 0);
+    move |elapsed| {
+        let events = progress.events.load(Relaxed);
+        let (then, earlier) = std::mem::replace(&mut before, (elapsed, events));
+        format!(
+            "ktrail: {:.1} s, {} events, {}/s, {}, {} lost",
+            elapsed.as_secs_f64(),
+            count(events),
+            count(rate(events - earlier, (elapsed - then).as_nanos() as u64)),
+            bytes(written.load(Relaxed)),
+            count(progress.lost.load(Relaxed)),
+        )
+    }
+}
+
+impl Summary {
+    fn print(&self, name: &str, size: u64) {
+        let Self { overview, tracker, health, cpu_ns } = self;
+        let (events, ns) = (counted(tracker.events, "event"), tracker.duration_ns());
+        let threads = counted(overview.threads, "thread");
+        let lost = count(tracker.lost.total());
+        say!(
+            "ktrail: {events} of {threads} in {}, {lost} lost; {} to {name}",
+            duration(ns),
+            bytes(size)
+        );
+        for line in overview::busiest(overview, &tracker.meta).lines() {
+            say!("  {line}");
+        }
+        if tracker.lost.total() > 0 {
+            let ring = bytes(health.ring_size.into());
+            say!("Lost {}.", overview::loss(tracker.lost));
+            say!("Try a --buffer-size above {ring}, a faster output or a narrower target.");
+        }
+        if health.late > 0 {
+            say!(
+                "{} came late and took the time of the one before.",
+                counted(health.late, "event")
+            );
+        }
+        say!(
+            "ktrail itself used {} of CPU time, {} of one CPU.",
+            duration(*cpu_ns),
+            percent(*cpu_ns, ns)
+        );
+    }
+}

@@ -1,0 +1,83 @@
+//! The flags that say what to trace.
+
+use std::{ffi::OsString, fs, os::fd::OwnedFd, path::PathBuf};
+
+use anyhow::{Context, Result, bail};
+use rustix::{
+    io::Errno,
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+
+use super::values;
+use crate::{
+    capture::Target,
+    enrich::cgroups,
+    model::{Name, Tid},
+};
+
+#[derive(clap::Args, Default)]
+#[group(id = "target", multiple = false)]
+#[command(next_help_heading = "Target")]
+pub struct Args {
+    /// Trace the whole system (the default)
+    #[arg(short, long)]
+    all: bool,
+    /// Trace these processes, and those that they start from now on
+    #[arg(short, long, value_delimiter = ',', value_parser = values::id)]
+    pid: Vec<Tid>,
+    /// Trace this cgroup (v2) and those below it
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<PathBuf>,
+    /// Run and trace this command, with all its threads and descendants
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+/// The most bytes of a command that a trace's description holds.
+const DESCRIPTION_LIMIT: usize = 4096;
+
+impl Args {
+    pub fn has_command(&self) -> bool {
+        !self.command.is_empty()
+    }
+
+    /// Also gives, for each process that was named, a descriptor that is readable once it exits.
+    pub fn resolve(&self) -> Result<(Target, Vec<OwnedFd>)> {
+        let target = if self.has_command() {
+            let mut room = DESCRIPTION_LIMIT;
+            let words = self.command.iter().map_while(|word| {
+                let bytes = word.as_encoded_bytes();
+                let kept = &bytes[..bytes.len().min(room.checked_sub(1)?)];
+                room -= kept.len() + 1;
+                Some(Name::new(kept).unicode().into_owned())
+            });
+            Target::Command(words.collect())
+        } else if let Some(path) = &self.cgroup {
+            let (id, path) =
+                cgroups::find(path).with_context(|| format!("--cgroup {}", path.display()))?;
+            Target::Cgroup { id, path }
+        } else if self.pid.is_empty() {
+            Target::System
+        } else {
+            Target::Processes(self.pid.clone())
+        };
+        Ok((target, self.pid.iter().map(|&pid| watch(pid)).collect::<Result<_>>()?))
+    }
+}
+
+fn watch(pid: Tid) -> Result<OwnedFd> {
+    let id = i32::try_from(pid.0).ok().and_then(Pid::from_raw).ok_or(Errno::SRCH);
+    let error = match id.and_then(|id| pidfd_open(id, PidfdFlags::NONBLOCK)) {
+        Ok(descriptor) => return Ok(descriptor),
+        Err(error) => error,
+    };
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    match status.lines().find_map(|line| line.strip_prefix("Tgid:")).map(str::trim) {
+        Some(process) if process != pid.to_string() => {
+            bail!("{pid} is a thread of process {process}; use -p {process}")
+        }
+        _ if error == Errno::SRCH => bail!("no such process: {pid}"),
+        _ => Err(error).with_context(|| format!("cannot watch process {pid}")),
+    }
+}

@@ -1,0 +1,38 @@
+//! Parsers for the values of flags.
+
+use std::time::Duration;
+
+use crate::{
+    capture::LARGEST_RING,
+    model::{Cpu, Tid},
+};
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    const YEAR: Duration = Duration::from_hours(365 * 24);
+    match humantime::parse_duration(text.trim()) {
+        Ok(Duration::ZERO) => Err("a duration must be above zero"),
+        Ok(duration) if duration > YEAR => Err("a duration must be at most a year"),
+        Ok(duration) => Ok(duration),
+        Err(_) => Err("a duration is a number and a unit, such as 500ms, 10s or 2m"),
+    }
+}
+
+pub fn size(text: &str) -> Result<u64, &'static str> {
+    match text.trim().parse::<bytesize::ByteSize>() {
+        Ok(size) if size.0 > 0 => Ok(size.0),
+        _ => Err("a size is a number of bytes above zero, such as 65536, 512K or 8M"),
+    }
+}
+
+pub fn ring_size(text: &str) -> Result<u32, &'static str> {
+    let size = u32::try_from(size(text)?).ok();
+    size.filter(|&size| size <= LARGEST_RING).ok_or("a ring holds at most 1G")
+}
+
+pub fn id(text: &str) -> Result<Tid, &'static str> {
+    text.trim().parse().map(Tid).map_err(|_| "an id is a whole number")
+}
+
+pub fn cpu(text: &str) -> Result<Cpu, &'static str> {
+    text.trim().parse().map(Cpu).map_err(|_| "a CPU is a whole number")
+}

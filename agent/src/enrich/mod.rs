@@ -1,0 +1,84 @@
+//! Adds to a live stream what only the running machine knows: cgroup paths, the command lines of
+//! processes that were there first, and the names of interrupts.
+
+pub mod cgroups;
+mod programs;
+
+use std::{fs, io};
+
+use foldhash::HashSet;
+
+use crate::model::{Event, Kind, Meta, Name, Scope, Source, WakeContext};
+
+pub struct Enriched<S> {
+    pub inner: S,
+    cgroups: cgroups::Paths,
+    programs: programs::Programs,
+    named_irqs: HashSet<u32>,
+    spare: Vec<Event>,
+}
+
+impl<S: Source> Enriched<S> {
+    pub fn new(inner: S) -> Self {
+        Self {
+            cgroups: cgroups::Paths::default(),
+            programs: programs::Programs::new(matches!(inner.meta().target, Scope::Command { .. })),
+            inner,
+            named_irqs: HashSet::default(),
+            spare: Vec::new(),
+        }
+    }
+
+    #[inline]
+    fn concerns(&self, event: &Event) -> bool {
+        match &event.kind {
+            Kind::Waking { context: WakeContext::DeviceIrq(line), .. } => {
+                !self.named_irqs.contains(line)
+            }
+            Kind::Thread(_) | Kind::Cgroup { .. } | Kind::Program(_) | Kind::Exit { .. } => true,
+            _ => false,
+        }
+    }
+
+    fn add(&mut self, event: Event, batch: &mut Vec<Event>) {
+        let mut precede = |kind| batch.push(Event::global(event.ts, kind));
+        match &event.kind {
+            Kind::Cgroup { id, path } => return self.cgroups.created(*id, path.clone()),
+            Kind::Thread(info) => {
+                if let Some(path) = self.cgroups.first_use(info.cgroup) {
+                    precede(Kind::Cgroup { id: info.cgroup, path });
+                }
+            }
+            &Kind::Waking { context: WakeContext::DeviceIrq(line), .. } => {
+                if self.named_irqs.insert(line)
+                    && let Ok(name) = fs::read(format!("/sys/kernel/irq/{line}/actions"))
+                {
+                    precede(Kind::Irq { line, name: Name::new(name.trim_ascii()) });
+                }
+            }
+            _ => {}
+        }
+        let program = self.programs.follow(&event);
+        batch.push(event);
+        batch.extend(program);
+    }
+}
+
+impl<S: Source> Source for Enriched<S> {
+    fn meta(&self) -> &Meta {
+        self.inner.meta()
+    }
+
+    fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool> {
+        let more = self.inner.read(batch)?;
+        if let Some(first) = batch.iter().position(|event| self.concerns(event)) {
+            let mut rest = std::mem::take(&mut self.spare);
+            rest.extend(batch.drain(first..));
+            for event in rest.drain(..) {
+                self.add(event, batch);
+            }
+            self.spare = rest;
+        }
+        Ok(more)
+    }
+}

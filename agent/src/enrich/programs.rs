@@ -1,0 +1,86 @@
+//! Command lines from /proc, for traced processes whose exec the trace does not have.
+//!
+//! Reading one takes the process's memory lock, which a hung process may hold for ever. So
+//! another thread reads, and is left behind if it does not answer.
+
+use std::{
+    fs::{self, File},
+    io::Read,
+    os::unix::ffi::OsStrExt,
+    sync::{
+        Arc,
+        mpsc::{Receiver, Sender, channel},
+    },
+    thread,
+    time::Duration,
+};
+
+use foldhash::HashSet;
+use ktrail_common::record::ARGS_LIMIT;
+
+use crate::model::{Event, Kind, Name, Program, Tid};
+
+const PATIENCE: Duration = Duration::from_millis(200);
+/// After this many readers have hung, /proc is left alone.
+const MOST_READERS: u32 = 8;
+
+pub struct Programs {
+    /// Live processes whose program the trace has, or cannot have.
+    known: HashSet<Tid>,
+    reader: Option<(Sender<Tid>, Receiver<Option<Program>>)>,
+    readers_left: u32,
+    /// The next traced thread is the command, whose exec is about to come.
+    expects_command: bool,
+}
+
+impl Programs {
+    pub fn new(expects_command: bool) -> Self {
+        // The ids in a /proc of another pid namespace mean other processes.
+        let own_id = std::process::id().to_string();
+        let ours = fs::read_link("/proc/self").is_ok_and(|id| id.as_os_str() == own_id.as_str());
+        let readers_left = if ours { MOST_READERS } else { 0 };
+        Self { known: HashSet::default(), reader: None, readers_left, expects_command }
+    }
+
+    /// Returns the event that should follow `event`, if any.
+    pub fn follow(&mut self, event: &Event) -> Option<Event> {
+        match &event.kind {
+            Kind::Program(_) => _ = self.known.insert(event.tid),
+            Kind::Exit { .. } => _ = self.known.remove(&event.tid),
+            Kind::Thread(info) if info.traced && !info.kernel => {
+                let inherits = info.born && self.known.contains(&info.ppid);
+                let is_command = std::mem::take(&mut self.expects_command);
+                if self.known.insert(info.pid) && !inherits && !is_command {
+                    let kind = Kind::Program(Arc::new(self.ask(event.tid)?));
+                    return Some(Event { kind, ..*event });
+                }
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn ask(&mut self, tid: Tid) -> Option<Program> {
+        if self.reader.is_none() {
+            self.readers_left = self.readers_left.checked_sub(1)?;
+            let ((ask, questions), (answer, answers)) = (channel(), channel());
+            let serve = move || questions.iter().try_for_each(|tid| answer.send(read(tid)));
+            thread::Builder::new().name("ktrail-proc".into()).spawn(serve).ok()?;
+            self.reader = Some((ask, answers));
+        }
+        let (ask, answers) = self.reader.take()?;
+        ask.send(tid).ok()?;
+        let program = answers.recv_timeout(PATIENCE).ok()?;
+        self.reader = Some((ask, answers));
+        program
+    }
+}
+
+fn read(tid: Tid) -> Option<Program> {
+    let mut line = Vec::new();
+    let file = File::open(format!("/proc/{tid}/cmdline")).ok()?;
+    file.take(ARGS_LIMIT as u64 + 1).read_to_end(&mut line).ok().filter(|&len| len > 0)?;
+    let exe = fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default();
+    let kept = &line[..line.len().min(ARGS_LIMIT)];
+    Some(Program::new(Name::new(exe.as_os_str().as_bytes()), kept, line.len() > ARGS_LIMIT))
+}

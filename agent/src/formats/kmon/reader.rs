@@ -1,0 +1,197 @@
+//! Reads a kmon log as events.
+//!
+//! The original collector wrote each CPU's records in batches, so a log is a series of sorted
+//! runs. They are merged where they lie, with memory for each run and none for its records.
+
+use std::{cmp::Reverse, collections::BinaryHeap, io};
+
+use super::{Record, kind, records};
+use crate::{
+    model::{
+        Cpu, Event, Kind, Meta, Quota, RunState, Scope, Sleep, Source, Switch, Tid, Time,
+        WakeContext,
+    },
+    store::{
+        Malformed,
+        record::{Input, TAGS},
+    },
+};
+
+const BATCH: usize = 1024;
+
+pub struct Reader<B> {
+    log: B,
+    meta: Meta,
+    pub extended: bool,
+    /// The next time, position and end of each run.
+    runs: BinaryHeap<Reverse<(Time, usize, usize)>>,
+    tasks: Vec<Task>,
+    /// Where the whole records end.
+    whole: usize,
+    ended: bool,
+    malformed: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Task {
+    /// The run queue that it has left while it was on no CPU, or is yet to leave its CPU.
+    left: Option<Cpu>,
+    running: bool,
+}
+
+fn description(log: &[u8]) -> Option<Meta> {
+    match Record::parse(log)?.blob {
+        [kind::META, json @ ..] => serde_json::from_slice(json).ok(),
+        _ => None,
+    }
+}
+
+pub const RECOGNISABLE_WITHIN: u64 = 1 << 17;
+
+/// A log has no header, so this goes by whether its first records look like kmon's.
+pub fn recognises(log: &[u8]) -> bool {
+    let (mut all, mut known) = (0, 0);
+    for record in records(log).take(64) {
+        all += 1;
+        known += usize::from(record.blob.len() <= 128 && record.original().is_some());
+    }
+    known > 0 && known * 4 >= all || description(log).is_some()
+}
+
+impl<B: AsRef<[u8]>> Reader<B> {
+    /// None if the bytes are no kmon log.
+    pub fn open(log: B) -> Option<Self> {
+        let described = description(log.as_ref());
+        if !recognises(log.as_ref()) {
+            return None;
+        }
+        let mut reader = Self {
+            extended: described.is_some(),
+            meta: Meta { sched: true, start: Time::MAX, ..Meta::default() },
+            log,
+            runs: BinaryHeap::new(),
+            tasks: vec![Task::default(); 1 << 16],
+            whole: 0,
+            ended: false,
+            malformed: 0,
+        };
+        reader.survey();
+        reader.meta = described.unwrap_or(reader.meta);
+        Some(reader)
+    }
+
+    /// Finds the runs, the start and the CPUs. If every switch takes up where the last on its CPU
+    /// left off, the log is of the whole system.
+    fn survey(&mut self) {
+        let (mut run, mut last) = (None, Time::MAX);
+        let (mut current, mut chained) = ([None; 256], true);
+        for record in records(self.log.as_ref()) {
+            if (record.ts < last || run.is_none())
+                && let Some((ts, start)) = run.replace((record.ts, self.whole))
+            {
+                self.runs.push(Reverse((ts, start, self.whole)));
+            }
+            if let Some((kind::SWITCH, [prev, next], _)) = record.original() {
+                chained &=
+                    current[usize::from(record.cpu)].replace(next).is_none_or(|id| id == prev);
+            }
+            last = record.ts;
+            self.whole += record.size();
+            self.meta.start = self.meta.start.min(record.ts);
+            self.meta.cpus = self.meta.cpus.max(u32::from(record.cpu) + 1);
+        }
+        self.runs.extend(run.map(|(ts, start)| Reverse((ts, start, self.whole))));
+        self.meta.target = if chained { Scope::System } else { Scope::Unknown };
+    }
+}
+
+/// None for a record that only repeats what another says, or is of a later version.
+fn extended_event(record: &Record) -> Result<Option<Event>, Malformed> {
+    let mut input = match (record.blob, record.original()) {
+        ([kind::END, ..], _) => return Ok(Some(Event::global(record.ts, Kind::Tick))),
+        ([kind::EVENT, rest @ ..], _) | (_, Some((_, _, rest @ [_, ..]))) => Input(rest),
+        _ => return Ok(None),
+    };
+    let (tag, cpu, tid): (u8, _, _) = (input.uint()?, Cpu(input.uint()?), Tid(input.uint()?));
+    if usize::from(tag) >= TAGS {
+        return Ok(None);
+    }
+    Ok(Some(Event { ts: record.ts, cpu, tid, kind: input.body(tag, record.ts)? }))
+}
+
+fn plain_event(record: &Record, tasks: &mut [Task]) -> Option<Event> {
+    let (kind, [first, second], _) = record.original()?;
+    let (cpu, other) = (Cpu(record.cpu.into()), Tid(second.into()));
+    let task = &mut tasks[usize::from(first)];
+    let kind = match kind {
+        kind::DEQUEUE => {
+            task.left = Some(cpu);
+            return None;
+        }
+        kind::QUEUE => match task.left.take() {
+            Some(from) if !task.running => {
+                Kind::Migrate { from, to: cpu, behind: None, throttled_ns: 0 }
+            }
+            _ => Kind::Wakeup { queue: cpu, new: false, quota: Quota::default() },
+        },
+        kind::SWITCH if first == second => return None,
+        kind::SWITCH => {
+            let voluntary = std::mem::take(task).left.is_some();
+            tasks[usize::from(second)] = Task { left: None, running: true };
+            Kind::Switch(Switch {
+                next: other,
+                state: if voluntary {
+                    RunState::Blocked(Sleep::Interruptible)
+                } else {
+                    RunState::Runnable
+                },
+                voluntary,
+                prev_prio: Switch::USUAL_PRIO,
+                next_prio: Switch::USUAL_PRIO,
+                prev_quota: Quota::default(),
+                next_throttled_ns: 0,
+            })
+        }
+        _ if first == 0 => Kind::Waking { target: other, context: WakeContext::OtherIrq },
+        _ => Kind::Waking { target: other, context: WakeContext::Task },
+    };
+    Some(Event { ts: record.ts, cpu, tid: Tid(first.into()), kind })
+}
+
+impl<B: AsRef<[u8]>> Source for Reader<B> {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool> {
+        batch.clear();
+        let more = !self.runs.is_empty();
+        while batch.len() < BATCH
+            && let Some(Reverse((_, mut at, end))) = self.runs.pop()
+        {
+            let rival = self.runs.peek().map_or((Time::MAX, usize::MAX), |run| (run.0.0, run.0.1));
+            for record in records(&self.log.as_ref()[at..end]) {
+                if (record.ts, at) > rival || batch.len() == BATCH {
+                    self.runs.push(Reverse((record.ts, at, end)));
+                    break;
+                }
+                at += record.size();
+                if self.extended {
+                    self.ended |= record.blob.first() == Some(&kind::END);
+                    let event = extended_event(&record).inspect_err(|_| self.malformed += 1);
+                    batch.extend(event.ok().flatten());
+                } else {
+                    batch.extend(plain_event(&record, &mut self.tasks));
+                }
+            }
+        }
+        Ok(more)
+    }
+
+    fn faults(&self) -> Vec<String> {
+        let cut = self.whole < self.log.as_ref().len() || self.extended && !self.ended;
+        let cut = cut.then(|| format!("the log is cut short at offset {}", self.whole));
+        let damaged = format!("the log is damaged: {} records cannot be decoded", self.malformed);
+        (self.malformed > 0).then_some(damaged).into_iter().chain(cut).collect()
+    }
+}

@@ -1,0 +1,3 @@
+//! Other programs' formats, one module each.
+
+pub mod kmon;

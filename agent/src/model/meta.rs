@@ -1,0 +1,61 @@
+//! What a trace says about itself, and the interface of everything that produces events.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Event, Tid, Time};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Meta {
+    /// The program that made the recording, with its version.
+    pub recorder: String,
+    pub arch: String,
+    pub kernel: String,
+    pub host: String,
+    pub boot_id: String,
+    pub cpus: u32,
+    #[serde(rename = "start_ns")]
+    pub start: Time,
+    /// Nanoseconds since 1970 at `start`; 0 if unknown.
+    pub wall_start_ns: u64,
+    pub target: Scope,
+    /// Scheduler events were recorded.
+    pub sched: bool,
+    /// Syscalls were recorded.
+    pub syscalls: bool,
+    /// The `--syscalls` list, if one was given.
+    pub syscall_filter: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Scope {
+    System,
+    Command {
+        args: Vec<String>,
+    },
+    Pids {
+        pids: Vec<Tid>,
+    },
+    Cgroup {
+        path: String,
+    },
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// Something that yields events in time order: the kernel, or a file.
+pub trait Source {
+    fn meta(&self) -> &Meta;
+
+    /// Replaces the contents of `batch` with the next events. Returns false at the end.
+    fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool>;
+
+    /// What was wrong with the input so far, a sentence each. Empty for a whole trace.
+    fn faults(&self) -> Vec<String> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,30 @@
+//! Events, and the one state machine that turns them into threads, states and calls.
+//!
+//! Sources produce [`Event`]s in time order. Consumers implement [`Observer`] and are driven by a
+//! [`Tracker`]. Nothing here depends on the rest of the agent.
+
+mod event;
+mod ids;
+mod loss;
+mod meta;
+mod name;
+mod observer;
+mod selection;
+mod signatures;
+mod syscall;
+#[cfg(test)]
+pub mod testing;
+mod thread;
+mod tracker;
+
+pub use event::*;
+pub use ids::*;
+pub use loss::*;
+pub use meta::*;
+pub use name::*;
+pub use observer::*;
+pub use selection::*;
+pub use signatures::*;
+pub use syscall::*;
+pub use thread::*;
+pub use tracker::*;

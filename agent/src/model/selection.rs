@@ -1,0 +1,160 @@
+//! Narrowing a trace to some threads, CPUs and times.
+
+use std::io;
+
+use super::{
+    Call, Cpu, Event, Kind, Name, Observer, Outcome, PerThread, Span, Syscall, Thread, Tid, Time,
+    Tracker,
+};
+
+/// An empty list selects everything.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    pub pids: Vec<Tid>,
+    pub tids: Vec<Tid>,
+    pub comms: Vec<Name>,
+    pub cpus: Vec<Cpu>,
+    pub from: Time,
+    pub to: Time,
+}
+
+impl Default for Selection {
+    fn default() -> Self {
+        let (from, to) = (Time(0), Time::MAX);
+        Self { pids: vec![], tids: vec![], comms: vec![], cpus: vec![], from, to }
+    }
+}
+
+fn allows<T: PartialEq>(list: &[T], value: &T) -> bool {
+    list.is_empty() || list.contains(value)
+}
+
+impl Selection {
+    pub fn names_threads(&self) -> bool {
+        !(self.pids.is_empty() && self.tids.is_empty() && self.comms.is_empty())
+    }
+
+    fn is_everything(&self) -> bool {
+        !self.names_threads()
+            && self.cpus.is_empty()
+            && self.from == Time(0)
+            && self.to == Time::MAX
+    }
+
+    /// A name is matched as it is at that moment.
+    pub fn thread(&self, thread: &Thread) -> bool {
+        allows(&self.pids, &thread.info.pid)
+            && allows(&self.tids, &thread.tid)
+            && allows(&self.comms, &thread.info.comm)
+    }
+
+    pub fn cpu(&self, cpu: Cpu) -> bool {
+        allows(&self.cpus, &cpu)
+    }
+
+    fn moment(&self, thread: &Thread, at: Time) -> bool {
+        (self.from..=self.to).contains(&at) && self.cpu(thread.cpu) && self.thread(thread)
+    }
+
+    /// How much of the trace so far lies in the window.
+    pub fn length(&self, tracker: &Tracker) -> u64 {
+        self.clip(tracker.meta.start, tracker.now).map_or(0, |(from, to)| to.since(from))
+    }
+
+    /// The part of a stretch that lies in the window.
+    pub fn clip(&self, from: Time, to: Time) -> Option<(Time, Time)> {
+        let (from, to) = (from.max(self.from), to.min(self.to));
+        (from < to).then_some((from, to))
+    }
+
+    fn event(&self, event: &Event, tracker: &Tracker) -> bool {
+        let in_window = (self.from..=self.to).contains(&event.ts);
+        match &event.kind {
+            Kind::Tick => in_window,
+            // Any gap may have held events of the chosen threads.
+            Kind::Loss(loss) => event.ts <= self.to && loss.until >= self.from,
+            _ => {
+                let chosen = |tid| tracker.thread(tid).is_some_and(|thread| self.thread(thread));
+                in_window
+                    && self.cpu(event.cpu)
+                    && (!self.names_threads()
+                        || chosen(event.tid)
+                        || event.other_tid().is_some_and(chosen))
+            }
+        }
+    }
+}
+
+/// Passes on what is selected. Spans are clipped to the window; a call belongs to the moment at
+/// which it began. The end of every thread is passed on.
+pub struct Selected<O> {
+    pub inner: O,
+    selection: Selection,
+    everything: bool,
+    call_chosen: PerThread<bool>,
+}
+
+impl<O> Selected<O> {
+    pub fn new(selection: Selection, inner: O) -> Self {
+        let everything = selection.is_everything();
+        Self { inner, selection, everything, call_chosen: PerThread::default() }
+    }
+}
+
+impl<O: Observer> Observer for Selected<O> {
+    #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        if self.everything || self.selection.event(event, tracker) {
+            self.inner.event(event, tracker);
+        }
+    }
+
+    #[inline]
+    fn span(&mut self, thread: &Thread, span: &Span) {
+        if self.everything {
+            self.inner.span(thread, span);
+        } else if self.selection.thread(thread)
+            && self.selection.cpu(span.cpu)
+            && let Some((from, to)) = self.selection.clip(span.from, span.to)
+        {
+            self.inner.span(thread, &Span { from, to, ..*span });
+        }
+    }
+
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
+        if self.everything || self.selection.moment(thread, to) {
+            self.inner.waited(thread, from, to);
+        }
+    }
+
+    #[inline]
+    fn call_began(&mut self, thread: &Thread, call: &Call) {
+        if self.everything {
+            self.inner.call_began(thread, call);
+        } else if self.selection.moment(thread, call.since) {
+            *self.call_chosen.entry(thread) = true;
+            self.inner.call_began(thread, call);
+        }
+    }
+
+    #[inline]
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        if self.everything || self.call_chosen.take(thread).is_some() {
+            self.inner.call_ended(thread, call, outcome);
+        }
+    }
+
+    fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) {
+        if self.selection.moment(thread, at) {
+            self.inner.call_interrupted(thread, syscall, at);
+        }
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, at: Time) {
+        self.inner.thread_ended(thread, at);
+    }
+
+    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
+        self.inner.checkpoint(tracker)
+    }
+}

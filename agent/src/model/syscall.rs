@@ -1,0 +1,106 @@
+//! Syscall numbers, names and results.
+
+use std::{borrow::Cow, fmt};
+
+/// The calling convention of one call. A program can use more than one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Abi {
+    X86_64,
+    I386,
+}
+
+impl Abi {
+    pub const ALL: [Self; 2] = [Self::X86_64, Self::I386];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::I386 => "i386",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Syscall {
+    pub abi: Abi,
+    pub nr: i32,
+}
+
+impl Syscall {
+    pub fn known_name(self) -> Option<&'static str> {
+        let nr = usize::try_from(self.nr).ok()?;
+        match self.abi {
+            Abi::X86_64 => syscalls::x86_64::Sysno::new(nr).map(|call| call.name()),
+            Abi::I386 => syscalls::x86::Sysno::new(nr).map(|call| call.name()),
+        }
+    }
+
+    /// The name, or the number as text.
+    pub fn name(self) -> Cow<'static, str> {
+        self.known_name().map_or_else(|| self.nr.to_string().into(), Cow::from)
+    }
+}
+
+/// The name, marked if the call is not native.
+impl fmt::Display for Syscall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.abi {
+            Abi::X86_64 => f.pad(&self.name()),
+            Abi::I386 => f.pad(&format!("{}[i386]", self.name())),
+        }
+    }
+}
+
+/// Up to six arguments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Args {
+    values: [u64; 6],
+    len: u8,
+}
+
+impl Args {
+    /// Takes the first six of `values`.
+    pub fn new(values: impl IntoIterator<Item = u64>) -> Self {
+        let mut args = Self::default();
+        for (slot, value) in args.values.iter_mut().zip(values) {
+            *slot = value;
+            args.len += 1;
+        }
+        args
+    }
+}
+
+impl std::ops::Deref for Args {
+    type Target = [u64];
+
+    fn deref(&self) -> &[u64] {
+        &self.values[..usize::from(self.len)]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Errno(pub u16);
+
+impl Errno {
+    pub const INTERRUPTED: Self = Self(4);
+
+    /// The error that a raw result stands for, if any.
+    pub fn of(result: i64) -> Option<Self> {
+        (-4095..0).contains(&result).then(|| Self(-result as u16))
+    }
+
+    /// One of the kernel's restart codes. A program never sees them: either the call is made
+    /// again, or it returns EINTR after a signal handler.
+    pub fn is_restart(self) -> bool {
+        matches!(self.0, 512..=514 | 516)
+    }
+
+    pub fn name(self) -> Cow<'static, str> {
+        let name = syscalls::Errno::new(self.0.into()).name();
+        name.map_or_else(|| format!("errno {}", self.0).into(), Cow::from)
+    }
+
+    pub fn description(self) -> Option<&'static str> {
+        syscalls::Errno::new(self.0.into()).description()
+    }
+}

@@ -1,0 +1,222 @@
+//! A thread as the tracker knows it, and the spans and calls that its life is made of.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{
+    Args, Cpu, Errno, Name, PathArg, Program, Quota, RunState, Serial, Sleep, Syscall, ThreadInfo,
+    Tid, Time, Traits, WakeContext,
+};
+
+/// A live thread's place in the tracker. Slots are small numbers, and are reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Slot(pub(super) usize);
+
+#[derive(Debug, Default)]
+pub struct Thread {
+    pub slot: Slot,
+    pub serial: Serial,
+    pub tid: Tid,
+    pub info: ThreadInfo,
+    pub cgroup: Option<Name>,
+    pub program: Option<Arc<Program>>,
+    /// When it began to exit, and its wait status.
+    pub exit: Option<(Time, u32)>,
+    /// None while the trace does not tell.
+    pub state: Option<RunState>,
+    /// The time up to which observers have been given its spans.
+    pub since: Time,
+    /// The CPU that it is on, waits for, or ran on last.
+    pub cpu: Cpu,
+    pub(super) calling: Calling,
+    /// The call that last returned a restart code, until its fate is known.
+    pub(super) interrupted: Option<Syscall>,
+    pub(super) waker: Option<Waker>,
+    pub(super) wait: Wait,
+    /// False until a [`super::Kind::Thread`] has said who it is.
+    pub(super) described: bool,
+}
+
+impl Thread {
+    pub fn peer(&self) -> Peer {
+        Peer { tid: self.tid, serial: self.serial }
+    }
+
+    pub fn label(&self) -> ThreadLabel {
+        let ThreadInfo { pid, ns_tid, ref comm, .. } = self.info;
+        ThreadLabel { pid, tid: self.tid, comm: comm.clone(), cgroup: self.cgroup.clone(), ns_tid }
+    }
+
+    /// The syscall that the thread is in.
+    pub fn call(&self) -> Option<&Call> {
+        match &self.calling {
+            Calling::Inside(call) => Some(call),
+            _ => None,
+        }
+    }
+
+    /// Whether the trace shows for certain that the thread is in no syscall.
+    pub fn in_user_code(&self) -> bool {
+        matches!(self.calling, Calling::Outside | Calling::Newborn)
+    }
+}
+
+/// What every row about a thread says of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct ThreadLabel {
+    pub pid: Tid,
+    pub tid: Tid,
+    pub comm: Name,
+    pub cgroup: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ns_tid: Option<Tid>,
+}
+
+/// Refers to a thread, alive or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Peer {
+    pub serial: Serial,
+    pub tid: Tid,
+}
+
+#[derive(Debug, Default)]
+pub(super) enum Calling {
+    #[default]
+    Unknown,
+    /// It has yet to return from the call that created it, which is its parent's call.
+    Newborn,
+    Outside,
+    Inside(Call),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    pub syscall: Syscall,
+    pub args: Args,
+    pub paths: Vec<PathArg>,
+    /// When it was entered, or else first seen.
+    pub since: Time,
+    pub entry: Entry,
+    /// Syscall events were lost while it was open, so its end may be that of a later call.
+    pub broken: bool,
+}
+
+/// How the trace knows of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Recorded,
+    /// The kernel refused it before its entry, as seccomp does. Its arguments are unknown.
+    Refused,
+    /// It began before the trace.
+    BeforeTrace,
+    /// It was found after a gap, so it may have been counted already, as a call or as loss.
+    AfterGap,
+}
+
+impl Call {
+    pub fn path(&self, arg: usize) -> Option<&PathArg> {
+        self.paths.iter().find(|path| usize::from(path.arg) == arg)
+    }
+
+    /// How long the call has taken by `now`, if it has not `returned`; else how long it took.
+    pub fn elapsed(&self, now: Time, returned: bool) -> Elapsed {
+        match self.entry {
+            _ if self.broken => Elapsed::Unknown,
+            Entry::Refused => Elapsed::Unknown,
+            Entry::Recorded if returned => Elapsed::Exactly(now.since(self.since)),
+            _ => Elapsed::AtLeast(now.since(self.since)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Elapsed {
+    Exactly(u64),
+    AtLeast(u64),
+    Unknown,
+}
+
+impl Elapsed {
+    pub fn exact(self) -> Option<u64> {
+        match self {
+            Self::Exactly(ns) => Some(ns),
+            _ => None,
+        }
+    }
+}
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub at: Time,
+    /// None if the thread or the trace ended first, or the exit was lost.
+    pub result: Option<i64>,
+    pub elapsed: Elapsed,
+}
+
+impl Outcome {
+    /// The error that the program saw when `call` returned.
+    pub fn error(&self, call: &Call) -> Option<Errno> {
+        let errno = Errno::of(self.result?)?;
+        (!errno.is_restart() && !call.syscall.signature().has(Traits::ENDS_HANDLER))
+            .then_some(errno)
+    }
+}
+
+/// A stretch of one thread's time. A traced thread's spans follow each other with no hole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub from: Time,
+    pub to: Time,
+    pub cpu: Cpu,
+    pub activity: Activity,
+}
+
+impl Span {
+    pub fn ns(&self) -> u64 {
+        self.to.since(self.from)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Running,
+    Runnable(Behind),
+    /// With what ended it, if the trace has that.
+    Blocked(Sleep, Option<Waker>),
+    Unknown,
+}
+
+/// What kept a runnable thread off its CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Behind {
+    Thread(Peer),
+    /// The CPU was idle and had yet to notice.
+    Idle,
+    /// Its cgroup had used up its quota.
+    Quota,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Waker {
+    pub at: Time,
+    pub context: WakeContext,
+    /// The thread that was on the CPU, which in an interrupt is most often a bystander.
+    pub current: Option<Peer>,
+    /// The call that `current` was in.
+    pub current_call: Option<Syscall>,
+}
+
+/// A wait for a CPU that has not ended.
+#[derive(Debug, Default)]
+pub(super) struct Wait {
+    /// None if it began before the trace or in a gap.
+    pub began: Option<Time>,
+    /// The quota when the thread joined its present queue.
+    pub quota: Option<Quota>,
+    /// Where each stretch since [`Thread::since`] ended, what had the CPU, and whether that was
+    /// another thread under the same quota.
+    pub stretches: Vec<(Time, Behind, bool)>,
+}

@@ -1,0 +1,179 @@
+//! Pairing syscall entries with their exits.
+
+use super::Tracker;
+use crate::model::{
+    ArgKind, Args, Call, Calling, Elapsed, Entry, Errno, Event, Name, Observer, Outcome, PathArg,
+    RunState, Slot, Status, Syscall, Tid, Traits,
+};
+
+impl Tracker {
+    #[inline]
+    pub(super) fn enter(
+        &mut self,
+        event: &Event,
+        syscall: Syscall,
+        args: &Args,
+        observer: &mut impl Observer,
+    ) {
+        let Some(slot) = self.resolve(event.tid) else { return };
+        self.seen_running(slot, event.cpu, observer);
+        if self.threads[slot.0].call().is_some() {
+            self.abandon_call(slot, false, observer);
+        }
+        self.begin_call(slot, syscall, *args, Entry::Recorded, observer);
+    }
+
+    #[inline]
+    fn begin_call(
+        &mut self,
+        slot: Slot,
+        syscall: Syscall,
+        args: Args,
+        entry: Entry,
+        observer: &mut impl Observer,
+    ) {
+        let broken = self.in_call_gap();
+        let call = Call { syscall, args, paths: Vec::new(), since: self.now, entry, broken };
+        let thread = &mut self.threads[slot.0];
+        observer.call_began(thread, &call);
+        thread.calling = Calling::Inside(call);
+    }
+
+    /// The call is named by its entry: exec and sigreturn change the number before the exit.
+    #[inline]
+    pub(super) fn leave(
+        &mut self,
+        event: &Event,
+        syscall: Syscall,
+        result: i64,
+        observer: &mut impl Observer,
+    ) {
+        let Some(slot) = self.resolve(event.tid) else { return };
+        self.seen_running(slot, event.cpu, observer);
+        match &self.threads[slot.0].calling {
+            Calling::Inside(call) if call.syscall == syscall => {}
+            Calling::Inside(call) if !call.broken && call.entry == Entry::Recorded => {}
+            Calling::Inside(_) => {
+                self.abandon_call(slot, false, observer);
+                self.orphan_exits += 1;
+            }
+            Calling::Outside if syscall.nr != -1 && !self.in_call_gap() => {
+                self.begin_call(slot, syscall, Args::default(), Entry::Refused, observer);
+            }
+            // A child's return from fork is its parent's call. With a filter that leaves fork out,
+            // its first exit may be another's.
+            Calling::Newborn if result != 0 && syscall.nr != -1 => {
+                self.begin_call(slot, syscall, Args::default(), Entry::Refused, observer);
+            }
+            Calling::Unknown => self.orphan_exits += 1,
+            Calling::Outside | Calling::Newborn => {}
+        }
+        let after = if self.in_call_gap() { Calling::Unknown } else { Calling::Outside };
+        let thread = &mut self.threads[slot.0];
+        let mut ended = None;
+        if let Some(call) = thread.call() {
+            let elapsed = call.elapsed(self.now, true);
+            observer.call_ended(
+                thread,
+                call,
+                &Outcome { at: self.now, result: Some(result), elapsed },
+            );
+            ended = Some(call.syscall);
+        }
+        thread.calling = after;
+        if syscall.nr == -1 {
+            if Errno::of(result) == Some(Errno::INTERRUPTED)
+                && let Some(interrupted) = thread.interrupted
+            {
+                observer.call_interrupted(thread, interrupted, self.now);
+                thread.interrupted = None;
+            }
+        } else if let Some(errno) = Errno::of(result) {
+            if errno.is_restart() {
+                thread.interrupted = ended;
+            } else if errno == Errno::INTERRUPTED {
+                // The sigreturn that follows repeats this error.
+                thread.interrupted = None;
+            }
+        } else if thread.interrupted == ended {
+            // It was restarted.
+            thread.interrupted = None;
+        }
+    }
+
+    /// Ends the open call with no result. If it is `in_progress`, its time so far is a lower bound.
+    pub(super) fn abandon_call(
+        &mut self,
+        slot: Slot,
+        in_progress: bool,
+        observer: &mut impl Observer,
+    ) {
+        let thread = &mut self.threads[slot.0];
+        if let Some(call) = thread.call() {
+            let elapsed =
+                if in_progress { call.elapsed(self.now, false) } else { Elapsed::Unknown };
+            observer.call_ended(thread, call, &Outcome { at: self.now, result: None, elapsed });
+            thread.calling = Calling::Unknown;
+        }
+    }
+
+    pub(super) fn found_in_call(
+        &mut self,
+        slot: Slot,
+        status: &Status,
+        observer: &mut impl Observer,
+    ) {
+        let thread = &self.threads[slot.0];
+        let unsure = matches!(thread.calling, Calling::Unknown)
+            || thread.call().is_some_and(|call| call.broken);
+        // A thread that has woken since it was looked at may have left the call.
+        let stale = matches!(thread.state, Some(RunState::Running));
+        if let Some((syscall, args)) = status.call
+            && unsure
+            && !stale
+            && thread.info.traced
+            && !self.in_call_gap()
+        {
+            self.abandon_call(slot, false, observer);
+            let entry = if self.call_gap.is_some() { Entry::AfterGap } else { Entry::BeforeTrace };
+            self.begin_call(slot, syscall, args, entry, observer);
+        }
+    }
+
+    pub(super) fn break_calls(&mut self) {
+        for thread in &mut self.threads {
+            thread.interrupted = None;
+            match &mut thread.calling {
+                Calling::Inside(call) => call.broken = true,
+                other => *other = Calling::Unknown,
+            }
+        }
+    }
+
+    fn open_call(&mut self, tid: Tid) -> Option<&mut Call> {
+        let slot = self.find(tid)?;
+        match &mut self.threads[slot.0].calling {
+            Calling::Inside(call) if !call.broken => Some(call),
+            _ => None,
+        }
+    }
+
+    pub(super) fn add_path(&mut self, tid: Tid, path: &PathArg) {
+        if let Some(call) = self.open_call(tid) {
+            call.paths.retain(|known| known.arg != path.arg);
+            call.paths.push(path.clone());
+        }
+    }
+
+    /// A path that could not be read at the entry of an exec is gone by its exit.
+    pub(super) fn add_exec_path(&mut self, tid: Tid, filename: &Name) {
+        if let Some(call) = self.open_call(tid)
+            && call.paths.is_empty()
+            && let signature = call.syscall.signature()
+            && signature.has(Traits::EXECS)
+            && let Some(arg) = signature.args.iter().position(|&arg| arg == ArgKind::Path)
+        {
+            call.paths.push(PathArg { arg: arg as u8, cut: false, path: filename.clone() });
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The tracker's knowledge as events, so that a reader can start from the middle of a trace.
+
+use foldhash::HashSet;
+
+use super::Tracker;
+use crate::model::{Event, Kind, Status, Thread, ThreadInfo};
+
+impl Tracker {
+    /// Events that tell a new tracker who `thread` is.
+    pub fn introduction(&self, thread: &Thread) -> impl Iterator<Item = Event> {
+        let cgroup =
+            thread.cgroup.clone().map(|path| Kind::Cgroup { id: thread.info.cgroup, path });
+        let info = Kind::Thread(Box::new(ThreadInfo { born: false, ..thread.info.clone() }));
+        let kinds = [cgroup, Some(info), thread.program.clone().map(Kind::Program)];
+        let kinds = kinds.into_iter().flatten().filter(|_| thread.described);
+        kinds.map(|kind| Event { tid: thread.tid, ..Event::global(self.now, kind) })
+    }
+
+    /// Events that bring a new tracker up to date on names, threads, states and open calls.
+    pub fn checkpoint(&self) -> Vec<Event> {
+        let global = |kind| Event::global(self.now, kind);
+        let irqs = self.irqs.iter().map(|(&line, name)| Kind::Irq { line, name: name.clone() });
+        let cgroups =
+            self.cgroups.iter().map(|(&id, path)| Kind::Cgroup { id, path: path.clone() });
+        let mut events: Vec<_> = irqs.chain(cgroups).map(global).collect();
+        let mut programs = HashSet::default();
+        for slot in self.live_slots() {
+            let thread = &self.threads[slot.0];
+            if !thread.described || thread.exit.is_some() {
+                continue;
+            }
+            let mut add = |kind| events.push(Event { tid: thread.tid, ..global(kind) });
+            add(Kind::Thread(Box::new(ThreadInfo { born: false, ..thread.info.clone() })));
+            if let Some(program) = &thread.program
+                && programs.insert(thread.info.pid)
+            {
+                add(Kind::Program(program.clone()));
+            }
+            if let Some(state) = thread.state {
+                let call = thread.call().filter(|call| !call.broken);
+                let call = call.map(|call| (call.syscall, call.args));
+                add(Kind::Status(Box::new(Status { state, cpu: thread.cpu, call })));
+            }
+        }
+        events
+    }
+}

@@ -1,0 +1,206 @@
+//! Which thread an id means. Ids are reused, and exec gives a thread the id of its process.
+
+use std::sync::Arc;
+
+use super::Tracker;
+use crate::model::{
+    Calling, Observer, Program, RunState, Scope, Serial, Sleep, Slot, Thread, ThreadInfo, Tid, Time,
+};
+
+impl Tracker {
+    #[inline]
+    pub(super) fn find(&self, tid: Tid) -> Option<Slot> {
+        match self.recent {
+            Some((recent, slot)) if recent == tid => Some(slot),
+            _ => self.by_tid.get(&tid).copied(),
+        }
+    }
+
+    /// The thread that has `tid` now, which is created if need be. None for the idle task.
+    #[inline]
+    pub(super) fn resolve(&mut self, tid: Tid) -> Option<Slot> {
+        if tid == Tid::IDLE {
+            return None;
+        }
+        let slot = self.find(tid).unwrap_or_else(|| self.resolve_new(tid));
+        self.recent = Some((tid, slot));
+        Some(slot)
+    }
+
+    fn resolve_new(&mut self, tid: Tid) -> Slot {
+        if let Some(slot) = self.take_over_leader(tid) {
+            return slot;
+        }
+        self.serials += 1;
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.threads.push(Thread::default());
+            Slot(self.threads.len() - 1)
+        });
+        self.threads[slot.0] = Thread {
+            slot,
+            serial: Serial(self.serials),
+            tid,
+            info: ThreadInfo { pid: tid, traced: true, ..ThreadInfo::default() },
+            since: self.meta.start,
+            ..Thread::default()
+        };
+        self.by_tid.insert(tid, slot);
+        slot
+    }
+
+    /// A thread in exec takes its dead leader's id some time before the exec event says so. All
+    /// other threads have gone by then, so it is the one that is left.
+    fn take_over_leader(&mut self, pid: Tid) -> Option<Slot> {
+        let process = self.processes.get(&pid).filter(|process| process.leader_gone)?;
+        let mut alive = process.threads.iter().filter(|slot| self.threads[slot.0].exit.is_none());
+        let slot = *alive.next()?;
+        if alive.next().is_some() {
+            return None;
+        }
+        self.by_tid.remove(&self.threads[slot.0].tid);
+        self.set_tid(slot, pid);
+        Some(slot)
+    }
+
+    fn set_tid(&mut self, slot: Slot, tid: Tid) {
+        self.threads[slot.0].tid = tid;
+        self.by_tid.insert(tid, slot);
+        self.recent = None;
+    }
+
+    /// The thread that a last switch under `tid` ends. The kernel swaps the ids of a thread in exec
+    /// and its dying leader, so the leader may leave under the other's id.
+    pub(super) fn resolve_dying(&mut self, tid: Tid) -> Option<Slot> {
+        let slot = self.resolve(tid)?;
+        let thread = &self.threads[slot.0];
+        let pid = thread.info.pid;
+        if thread.exit.is_none()
+            && self.lost.task == 0
+            && let Some(leader) = self.find(pid)
+            && self.threads[leader.0].exit.is_some()
+        {
+            self.set_tid(slot, pid);
+            self.set_tid(leader, tid);
+            return Some(leader);
+        }
+        Some(slot)
+    }
+
+    pub(super) fn renumber(&mut self, old: Tid, new: Tid, observer: &mut impl Observer) {
+        let Some(slot) = self.find(old).filter(|_| old != new && new != Tid::IDLE) else { return };
+        if self.threads[slot.0].exit.is_some() {
+            return;
+        }
+        if let Some(leader) = self.find(new) {
+            self.end(leader, observer);
+        }
+        self.by_tid.remove(&old);
+        self.set_tid(slot, new);
+    }
+
+    pub(super) fn describe(&mut self, tid: Tid, info: &ThreadInfo, observer: &mut impl Observer) {
+        if let Some(slot) = self.find(tid) {
+            let known = &self.threads[slot.0];
+            // Exec gives a thread its leader's start time, so only a later one shows a new thread.
+            if info.born || known.described && info.start > known.info.start {
+                self.end(slot, observer);
+            }
+        }
+        if info.born && info.pid == tid {
+            self.end_process(tid, observer);
+        }
+        let Some(slot) = self.resolve(tid) else { return };
+        let first = !self.threads[slot.0].described;
+        if first {
+            self.join_process(slot, info);
+        }
+        if info.process_moved {
+            let members = self.processes.get(&info.pid).map(|process| process.threads.clone());
+            for member in members.unwrap_or_default() {
+                self.place(member, info, observer);
+            }
+        }
+        if first && self.threads[slot.0].state.is_none() {
+            self.threads[slot.0].info.traced = info.traced;
+        }
+        self.place(slot, info, observer);
+        let thread = &mut self.threads[slot.0];
+        let (pid, born) =
+            if first { (info.pid, info.born) } else { (thread.info.pid, thread.info.born) };
+        thread.info = ThreadInfo { pid, born, process_moved: false, ..info.clone() };
+        thread.described = true;
+        if info.born {
+            thread.since = self.now;
+            thread.calling = Calling::Newborn;
+            // It is on no run queue until its first wake-up, a moment from now.
+            if self.meta.sched && !self.in_state_gap() {
+                self.threads[slot.0].state = Some(RunState::Blocked(Sleep::Interruptible));
+            }
+        } else if first && thread.state.is_none() && info.start != Time(0) {
+            // A command's life begins at its exec. Before that it was the agent's.
+            let is_command = matches!(self.meta.target, Scope::Command { .. }) && self.serials == 1;
+            thread.since =
+                if is_command { self.now } else { thread.since.max(info.start.min(self.now)) };
+        }
+    }
+
+    /// Sets the thread's cgroup, and whether it is traced.
+    fn place(&mut self, slot: Slot, info: &ThreadInfo, observer: &mut impl Observer) {
+        if self.threads[slot.0].info.traced != info.traced {
+            self.abandon_call(slot, true, observer);
+            self.end_state(slot, observer);
+            self.threads[slot.0].calling = Calling::Unknown;
+        }
+        let thread = &mut self.threads[slot.0];
+        thread.info.traced = info.traced;
+        thread.info.cgroup = info.cgroup;
+        thread.cgroup = self.cgroups.get(&info.cgroup).cloned();
+    }
+
+    fn join_process(&mut self, slot: Slot, info: &ThreadInfo) {
+        let inherited = self.processes.get(&info.ppid).and_then(|parent| parent.program.clone());
+        let process = self.processes.entry(info.pid).or_default();
+        if process.threads.is_empty() && info.born {
+            process.program = inherited;
+        }
+        process.threads.insert(slot);
+        self.threads[slot.0].program = process.program.clone();
+    }
+
+    pub(super) fn set_program(&mut self, tid: Tid, program: &Arc<Program>) {
+        let Some(slot) = self.resolve(tid) else { return };
+        self.threads[slot.0].program = Some(program.clone());
+        if let Some(process) = self.processes.get_mut(&self.threads[slot.0].info.pid) {
+            process.program = Some(program.clone());
+            for member in &process.threads {
+                self.threads[member.0].program = Some(program.clone());
+            }
+        }
+    }
+
+    /// Ends what is left of an earlier process with this id, whose exits were lost.
+    fn end_process(&mut self, pid: Tid, observer: &mut impl Observer) {
+        for slot in self.processes.remove(&pid).map(|process| process.threads).unwrap_or_default() {
+            self.end(slot, observer);
+        }
+    }
+
+    pub(super) fn end(&mut self, slot: Slot, observer: &mut impl Observer) {
+        self.end_state(slot, observer);
+        self.abandon_call(slot, false, observer);
+        let thread = &self.threads[slot.0];
+        observer.thread_ended(thread, self.now);
+        self.by_tid.remove(&thread.tid);
+        self.recent = None;
+        if let Some(process) = self.processes.get_mut(&thread.info.pid)
+            && process.threads.remove(&slot)
+        {
+            process.leader_gone |= thread.tid == thread.info.pid;
+            if process.threads.is_empty() {
+                self.processes.remove(&thread.info.pid);
+            }
+        }
+        self.threads[slot.0] = Thread::default();
+        self.free.push(slot);
+    }
+}

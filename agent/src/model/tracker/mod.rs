@@ -1,0 +1,210 @@
+//! The thread state machine. It accepts any sequence of events, and never guesses across a gap.
+//!
+//! `identity` decides which thread an id means, `states` follows running, runnable and blocked,
+//! and `calls` follows syscalls.
+
+mod calls;
+mod checkpoint;
+mod identity;
+mod states;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{
+    CgroupId, Cpu, Event, Kind, Loss, LossCounts, Meta, Name, Observer, Program, RunState, Slot,
+    Thread, Tid, Time, WakeContext, softirq_name,
+};
+
+#[derive(Default)]
+pub struct Tracker {
+    pub meta: Meta,
+    /// The time of the latest event.
+    pub now: Time,
+    /// Events so far, without ticks.
+    pub events: u64,
+    pub lost: LossCounts,
+    /// Syscall exits whose entry the trace does not have.
+    pub orphan_exits: u64,
+    threads: Vec<Thread>,
+    free: Vec<Slot>,
+    by_tid: HashMap<Tid, Slot>,
+    /// The latest answer from `by_tid`. Most events concern the same thread as the one before.
+    recent: Option<(Tid, Slot)>,
+    serials: u64,
+    processes: HashMap<Tid, Process>,
+    cgroups: HashMap<CgroupId, Name>,
+    irqs: HashMap<u32, Name>,
+    queues: Vec<Queue>,
+    /// States cannot be trusted up to this time.
+    state_gap: Option<Time>,
+    /// Calls cannot be paired up to this time.
+    call_gap: Option<Time>,
+}
+
+#[derive(Default)]
+struct Process {
+    program: Option<Arc<Program>>,
+    threads: HashSet<Slot>,
+    leader_gone: bool,
+}
+
+/// One CPU's run queue, as far as the trace shows it.
+#[derive(Default)]
+struct Queue {
+    /// The thread that the latest switch put on the CPU.
+    current: Option<Tid>,
+    waiters: Vec<Slot>,
+}
+
+impl Tracker {
+    pub fn new(meta: Meta) -> Self {
+        Self { now: meta.start, meta, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn thread(&self, tid: Tid) -> Option<&Thread> {
+        self.find(tid).map(|slot| &self.threads[slot.0])
+    }
+
+    /// The live threads, in no particular order.
+    pub fn threads(&self) -> impl Iterator<Item = &Thread> {
+        self.by_tid.values().map(|slot| &self.threads[slot.0])
+    }
+
+    /// Which interrupt a wake-up came from, if it came from one.
+    pub fn interrupt(&self, context: WakeContext) -> Option<Name> {
+        Some(match context {
+            WakeContext::Task | WakeContext::Unknown => return None,
+            WakeContext::SoftIrq(vector) => Name::new(softirq_name(vector)),
+            WakeContext::TimerIrq => Name::new("timer"),
+            WakeContext::DeviceIrq(line) => match self.irqs.get(&line) {
+                Some(name) if !name.is_empty() => name.clone(),
+                _ => Name::new(format!("irq {line}")),
+            },
+            WakeContext::OtherIrq => Name::new("other"),
+        })
+    }
+
+    pub fn duration_ns(&self) -> u64 {
+        self.now.since(self.meta.start)
+    }
+
+    /// Whether scheduler events may be missing at the present time.
+    pub fn in_state_gap(&self) -> bool {
+        self.state_gap.is_some_and(|until| self.now <= until)
+    }
+
+    fn in_call_gap(&self) -> bool {
+        self.call_gap.is_some_and(|until| self.now <= until)
+    }
+
+    #[inline]
+    pub fn apply(&mut self, event: &Event, observer: &mut impl Observer) {
+        self.now = self.now.max(event.ts);
+        self.events += 1;
+        let mut ended = None;
+        match &event.kind {
+            Kind::SysEnter { syscall, args } => self.enter(event, *syscall, args, observer),
+            Kind::SysExit { syscall, result } => self.leave(event, *syscall, *result, observer),
+            Kind::Switch(switch) => {
+                let prev = self.switch(event, switch, observer);
+                ended = prev.filter(|_| switch.state == RunState::Dead);
+            }
+            Kind::Waking { target, context } => self.waking(event.tid, *target, *context),
+            Kind::Wakeup { queue, quota, .. } => self.wakeup(event.tid, *queue, *quota, observer),
+            Kind::Migrate { to, behind, throttled_ns, .. } => {
+                self.migrate(event.tid, *to, *behind, *throttled_ns, observer);
+            }
+            Kind::Tick => self.events -= 1,
+            _ => ended = self.apply_rare(event, observer),
+        }
+        observer.event(event, self);
+        if let Some(slot) = ended {
+            self.end(slot, observer);
+        }
+    }
+
+    /// Returns the thread that the event ends, if any.
+    fn apply_rare(&mut self, event: &Event, observer: &mut impl Observer) -> Option<Slot> {
+        match &event.kind {
+            Kind::Path(path) => self.add_path(event.tid, path),
+            Kind::Thread(info) => self.describe(event.tid, info, observer),
+            Kind::Status(status) => {
+                let slot = self.resolve(event.tid)?;
+                self.found_in_state(slot, status.state, status.cpu, observer);
+                self.found_in_call(slot, status, observer);
+            }
+            Kind::Program(program) => self.set_program(event.tid, program),
+            Kind::Exec { old_tid, filename } => {
+                self.renumber(*old_tid, event.tid, observer);
+                self.add_exec_path(event.tid, filename);
+            }
+            Kind::Rename { comm } => {
+                let slot = self.resolve(event.tid)?;
+                self.threads[slot.0].info.comm = comm.clone();
+            }
+            Kind::Exit { status } => {
+                let slot = self.resolve(event.tid)?;
+                self.threads[slot.0].exit = Some((self.now, *status));
+                self.abandon_call(slot, false, observer);
+                // With scheduler events it lives on until its last switch.
+                return (!self.meta.sched).then_some(slot);
+            }
+            Kind::Cgroup { id, path } => _ = self.cgroups.insert(*id, path.clone()),
+            Kind::Irq { line, name } => _ = self.irqs.insert(*line, name.clone()),
+            Kind::Loss(loss) => self.gap(loss, observer),
+            _ => {}
+        }
+        None
+    }
+
+    /// Any CPU's lost records may concern any thread, so a gap applies to all.
+    fn gap(&mut self, loss: &Loss, observer: &mut impl Observer) {
+        self.lost.add(loss.counts);
+        let until = Some(loss.until.max(self.now));
+        if loss.counts.breaks_calls() {
+            if !self.in_call_gap() {
+                self.break_calls();
+            }
+            self.call_gap = self.call_gap.max(until);
+        }
+        if loss.counts.breaks_states() {
+            if !self.in_state_gap() {
+                self.forget_states(observer);
+            }
+            self.state_gap = self.state_gap.max(until);
+        }
+    }
+
+    /// Ends every thread that is still alive, at the time of the last event.
+    pub fn finish(&mut self, observer: &mut impl Observer) {
+        let slots = self.live_slots();
+        // Waits are settled first, while the threads that they are behind can still be named.
+        for &slot in &slots {
+            self.close_span(slot, observer);
+            self.abandon_call(slot, true, observer);
+        }
+        for slot in slots {
+            self.end(slot, observer);
+        }
+    }
+
+    /// In order of first appearance.
+    fn live_slots(&self) -> Vec<Slot> {
+        let mut slots: Vec<_> = self.by_tid.values().copied().collect();
+        slots.sort_unstable_by_key(|slot| self.threads[slot.0].serial);
+        slots
+    }
+
+    fn queue(&mut self, cpu: Cpu) -> &mut Queue {
+        let index = usize::from(cpu.0);
+        if index >= self.queues.len() {
+            self.queues.resize_with(index + 1, Queue::default);
+        }
+        &mut self.queues[index]
+    }
+}

@@ -1,0 +1,298 @@
+//! Running, runnable and blocked, and whom a runnable thread waits behind.
+
+use super::Tracker;
+use crate::model::{
+    Activity, Behind, Cpu, Event, Observer, Quota, RunState, Scope, Slot, Span, Switch, Tid, Time,
+    WakeContext, Waker,
+};
+
+/// A wait's stretches are held back until its end shows how much of it was throttling. Past this
+/// many they are handed on as they stand.
+const MOST_STRETCHES: usize = 4096;
+
+impl Tracker {
+    /// Returns the thread that left the CPU.
+    pub(super) fn switch(
+        &mut self,
+        event: &Event,
+        switch: &Switch,
+        observer: &mut impl Observer,
+    ) -> Option<Slot> {
+        let dying = switch.state == RunState::Dead;
+        let prev = if dying { self.resolve_dying(event.tid) } else { self.resolve(event.tid) };
+        let next = self.resolve(switch.next);
+        if self.in_state_gap() {
+            return prev;
+        }
+        self.queue(event.cpu).current = Some(switch.next);
+        for index in (0..self.queue(event.cpu).waiters.len()).rev() {
+            let waiter = self.queues[usize::from(event.cpu.0)].waiters[index];
+            self.add_stretch(waiter, Some(prev), observer);
+        }
+        if let Some(slot) = prev.filter(|slot| self.threads[slot.0].info.traced) {
+            if self.threads[slot.0].state != Some(RunState::Running) {
+                self.disbelieve(slot);
+            }
+            self.end_state(slot, observer);
+            self.begin(slot, switch.state, event.cpu, Some(switch.prev_quota));
+        }
+        if let Some(slot) = next.filter(|slot| self.threads[slot.0].info.traced) {
+            let thread = &self.threads[slot.0];
+            match thread.state {
+                Some(RunState::Runnable) => {
+                    let began = thread.wait.began;
+                    self.settle_wait(slot, Some(switch.next_throttled_ns), observer);
+                    if let Some(began) = began {
+                        observer.waited(&self.threads[slot.0], began, self.now);
+                    }
+                }
+                Some(RunState::Running) => self.disbelieve(slot),
+                _ => {}
+            }
+            self.end_state(slot, observer);
+            self.begin(slot, RunState::Running, event.cpu, None);
+            self.threads[slot.0].waker = None;
+        }
+        prev
+    }
+
+    /// The waker is kept for the sleep that it will end: the target may not have left its CPU yet.
+    pub(super) fn waking(&mut self, current: Tid, target: Tid, context: WakeContext) {
+        let current = self.resolve(current).map(|slot| &self.threads[slot.0]);
+        let waker = Waker {
+            at: self.now,
+            context,
+            current: current.map(|thread| thread.peer()),
+            current_call: current.and_then(|thread| thread.call()).map(|call| call.syscall),
+        };
+        if let Some(slot) = self.resolve(target) {
+            self.threads[slot.0].waker = Some(waker);
+        }
+    }
+
+    pub(super) fn wakeup(
+        &mut self,
+        tid: Tid,
+        cpu: Cpu,
+        quota: Quota,
+        observer: &mut impl Observer,
+    ) {
+        let Some(slot) = self.resolve(tid) else { return };
+        // A thread that never got to sleep stays as it is. If its state is unknown, it may be such
+        // a one, which its next event then shows.
+        if self.is_followed(slot)
+            && matches!(self.threads[slot.0].state, None | Some(RunState::Blocked(_)))
+        {
+            self.end_state(slot, observer);
+            self.begin(slot, RunState::Runnable, cpu, Some(quota));
+        }
+        self.threads[slot.0].waker = None;
+    }
+
+    pub(super) fn migrate(
+        &mut self,
+        tid: Tid,
+        to: Cpu,
+        behind: Option<Tid>,
+        throttled_ns: u64,
+        observer: &mut impl Observer,
+    ) {
+        let Some(slot) = self.resolve(tid) else { return };
+        if self.threads[slot.0].state == Some(RunState::Runnable) {
+            let occupant = behind.map(|tid| self.resolve(tid));
+            if occupant.is_some() {
+                self.add_stretch(slot, occupant, observer);
+            }
+            self.settle_wait(slot, Some(throttled_ns), observer);
+            self.leave_queue(slot);
+            self.queue(to).waiters.push(slot);
+            // The quota's clock is per CPU, and the new one's reading is not in the event.
+            self.threads[slot.0].wait.quota = None;
+            self.threads[slot.0].cpu = to;
+        }
+    }
+
+    /// Takes a sighting for the state only if no event has given it, as an event is never stale.
+    #[inline]
+    pub(super) fn found_in_state(
+        &mut self,
+        slot: Slot,
+        state: RunState,
+        cpu: Cpu,
+        observer: &mut impl Observer,
+    ) {
+        if self.threads[slot.0].state.is_none() && self.is_followed(slot) {
+            self.end_state(slot, observer);
+            self.begin(slot, state, cpu, None);
+            self.threads[slot.0].wait.began = None;
+        }
+    }
+
+    /// The thread has made a syscall event, so it is on that CPU.
+    #[inline]
+    pub(super) fn seen_running(&mut self, slot: Slot, cpu: Cpu, observer: &mut impl Observer) {
+        if self.threads[slot.0].state != Some(RunState::Running) {
+            self.disbelieve(slot);
+            self.found_in_state(slot, RunState::Running, cpu, observer);
+            self.threads[slot.0].cpu = cpu;
+        }
+    }
+
+    fn is_followed(&self, slot: Slot) -> bool {
+        self.meta.sched && self.threads[slot.0].info.traced && !self.in_state_gap()
+    }
+
+    pub(super) fn forget_states(&mut self, observer: &mut impl Observer) {
+        let slots = self.live_slots();
+        for &slot in &slots {
+            self.threads[slot.0].waker = None;
+            self.end_state(slot, observer);
+        }
+        for slot in slots {
+            // Its last switch may be in the gap.
+            if self.threads[slot.0].exit.is_some() {
+                self.end(slot, observer);
+            }
+        }
+        for queue in &mut self.queues {
+            queue.current = None;
+        }
+    }
+
+    /// An event contradicts the thread's state, so the time spent in that state is unknown.
+    fn disbelieve(&mut self, slot: Slot) {
+        self.leave_queue(slot);
+        let thread = &mut self.threads[slot.0];
+        thread.state = None;
+        thread.wait.stretches.clear();
+    }
+
+    fn leave_queue(&mut self, slot: Slot) {
+        let thread = &self.threads[slot.0];
+        if thread.state == Some(RunState::Runnable) {
+            let waiters = &mut self.queue(thread.cpu).waiters;
+            if let Some(index) = waiters.iter().position(|&waiter| waiter == slot) {
+                waiters.swap_remove(index);
+            }
+        }
+    }
+
+    /// Ends the thread's present state.
+    pub(super) fn end_state(&mut self, slot: Slot, observer: &mut impl Observer) {
+        self.close_span(slot, observer);
+        self.leave_queue(slot);
+        self.threads[slot.0].state = None;
+    }
+
+    fn begin(&mut self, slot: Slot, state: RunState, cpu: Cpu, quota: Option<Quota>) {
+        let thread = &mut self.threads[slot.0];
+        thread.state = Some(state);
+        thread.cpu = cpu;
+        if state == RunState::Runnable {
+            thread.wait.began = Some(self.now);
+            thread.wait.quota = quota;
+            self.queue(cpu).waiters.push(slot);
+        }
+    }
+
+    /// Hands on the thread's time up to now.
+    pub(super) fn close_span(&mut self, slot: Slot, observer: &mut impl Observer) {
+        let thread = &self.threads[slot.0];
+        let activity = match thread.state {
+            Some(RunState::Runnable) => return self.settle_wait(slot, None, observer),
+            Some(RunState::Running) => Activity::Running,
+            Some(RunState::Blocked(sleep)) => Activity::Blocked(sleep, thread.waker),
+            Some(RunState::Dead) | None => Activity::Unknown,
+        };
+        self.emit_span(slot, self.now, activity, observer);
+    }
+
+    #[inline]
+    fn emit_span(
+        &mut self,
+        slot: Slot,
+        to: Time,
+        activity: Activity,
+        observer: &mut impl Observer,
+    ) {
+        let thread = &mut self.threads[slot.0];
+        if to > thread.since {
+            if thread.info.traced {
+                observer.span(thread, &Span { from: thread.since, to, cpu: thread.cpu, activity });
+            }
+            thread.since = to;
+        }
+    }
+
+    /// Notes who had the waiter's CPU up to now: a thread, the idle task (`Some(None)`) or unknown.
+    fn add_stretch(
+        &mut self,
+        slot: Slot,
+        occupant: Option<Option<Slot>>,
+        observer: &mut impl Observer,
+    ) {
+        let cgroup = self.threads[slot.0].info.cgroup;
+        let (behind, same_quota) = match occupant {
+            Some(Some(other)) if other != slot => {
+                let other = &self.threads[other.0];
+                (Behind::Thread(other.peer()), other.info.traced && other.info.cgroup == cgroup)
+            }
+            Some(None) => (Behind::Idle, false),
+            _ => (Behind::Unknown, false),
+        };
+        let stretches = &mut self.threads[slot.0].wait.stretches;
+        stretches.push((self.now, behind, same_quota));
+        if stretches.len() >= MOST_STRETCHES {
+            self.settle_wait(slot, None, observer);
+        }
+    }
+
+    /// Hands on a wait up to now. `throttled_ns` is the quota's clock now, if the event has it.
+    ///
+    /// The kernel says how long the throttling lasted but not when. It is taken from the earliest
+    /// stretches in which the CPU was idle, or ran a thread that the quota does not hold back.
+    fn settle_wait(&mut self, slot: Slot, throttled_ns: Option<u64>, observer: &mut impl Observer) {
+        let thread = &self.threads[slot.0];
+        if thread.wait.stretches.last().map_or(thread.since, |stretch| stretch.0) < self.now {
+            let current = self.queue(thread.cpu).current;
+            let occupant = match current {
+                Some(Tid::IDLE) => Some(None),
+                Some(tid) => self.find(tid).map(Some),
+                None => None,
+            };
+            // Only a whole-system trace has the switches from before the wait began.
+            let thread = &self.threads[slot.0];
+            let sure = self.meta.target == Scope::System
+                || !thread.wait.stretches.is_empty()
+                || occupant
+                    .flatten()
+                    .is_some_and(|other| self.threads[other.0].state == Some(RunState::Running));
+            self.add_stretch(slot, occupant.filter(|_| sure), observer);
+        }
+        let thread = &mut self.threads[slot.0];
+        let mut throttled = match (thread.wait.quota, throttled_ns) {
+            (Some(quota), Some(ns)) if ns > quota.throttled_ns => ns - quota.throttled_ns,
+            (Some(quota), None) if quota.throttled => u64::MAX,
+            _ => 0,
+        };
+        let mut stretches = std::mem::take(&mut thread.wait.stretches);
+        let mut from = thread.since;
+        let lengths = stretches
+            .iter()
+            .map(|stretch| stretch.0.since(std::mem::replace(&mut from, stretch.0)));
+        let unshared: u64 =
+            lengths.zip(&stretches).filter(|(_, stretch)| !stretch.2).map(|(ns, _)| ns).sum();
+        // Without a unified hierarchy all threads seem to share one cgroup.
+        let mut from_shared =
+            if throttled == u64::MAX { 0 } else { throttled.saturating_sub(unshared) };
+        for (to, behind, same_quota) in stretches.drain(..) {
+            let since = self.threads[slot.0].since;
+            let budget = if same_quota { &mut from_shared } else { &mut throttled };
+            let taken = to.since(since).min(*budget);
+            *budget -= taken;
+            self.emit_span(slot, since.plus(taken), Activity::Runnable(Behind::Quota), observer);
+            self.emit_span(slot, to, Activity::Runnable(behind), observer);
+        }
+        self.threads[slot.0].wait.stretches = stretches;
+    }
+}

@@ -1,0 +1,20 @@
+//! The .ktr file. docs/ktr-format.md is its specification.
+
+mod block;
+mod columns;
+mod reader;
+pub mod record;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use reader::{OpenError, RECOGNISABLE_WITHIN, Reader, recognises};
+pub use writer::Writer;
+
+/// The version that is written, and the latest that is read.
+pub const VERSION: u16 = 1;
+pub const MAGIC: [u8; 8] = *b"\x89KTR\r\n\x1a\n";
+
+/// Bytes that do not decode as what they should be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Malformed;

@@ -1,0 +1,334 @@
+//! The encoding of one event's body. It depends on no other event, so extended kmon logs use it too.
+
+use std::sync::Arc;
+
+use prost::encoding::{decode_varint, encode_varint};
+
+use super::Malformed;
+use crate::model::{
+    Abi, Args, CgroupId, Cpu, Event, Kind, Loss, LossCause, LossCounts, Name, PathArg, Program,
+    Quota, RunState, Sleep, Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
+};
+
+/// One more than the highest tag.
+pub const TAGS: usize = 18;
+
+/// An enum's code is its place in these lists.
+const STATES: [RunState; 8] = [
+    RunState::Running,
+    RunState::Runnable,
+    RunState::Blocked(Sleep::Interruptible),
+    RunState::Blocked(Sleep::Uninterruptible),
+    RunState::Blocked(Sleep::Io),
+    RunState::Blocked(Sleep::Stopped),
+    RunState::Blocked(Sleep::Idle),
+    RunState::Dead,
+];
+const CAUSES: [LossCause; 4] =
+    [LossCause::RingFull, LossCause::ProbeSkipped, LossCause::Stopped, LossCause::Damaged];
+
+/// The record type. A tick has 0 and is not stored.
+#[inline]
+pub fn tag(kind: &Kind) -> u8 {
+    match kind {
+        Kind::Tick => 0,
+        Kind::SysEnter { .. } => 1,
+        Kind::SysExit { .. } => 2,
+        Kind::Path(_) => 3,
+        Kind::Switch(_) => 4,
+        Kind::Waking { .. } => 5,
+        Kind::Wakeup { .. } => 6,
+        Kind::Migrate { .. } => 7,
+        Kind::Thread(_) => 8,
+        Kind::Status(_) => 9,
+        Kind::Program(_) => 10,
+        Kind::Fork { .. } => 11,
+        Kind::Exec { .. } => 12,
+        Kind::Rename { .. } => 13,
+        Kind::Exit { .. } => 14,
+        Kind::Cgroup { .. } => 15,
+        Kind::Irq { .. } => 16,
+        Kind::Loss(_) => 17,
+    }
+}
+
+pub struct Output<'a>(pub &'a mut Vec<u8>);
+
+impl Output<'_> {
+    #[inline]
+    pub fn uint(&mut self, value: impl Into<u64>) -> &mut Self {
+        match value.into() {
+            small @ 0..0x80 => self.0.push(small as u8),
+            large => encode_varint(large, self.0),
+        }
+        self
+    }
+
+    #[inline]
+    pub fn int(&mut self, value: impl Into<i64>) -> &mut Self {
+        let value = value.into();
+        self.uint((value << 1 ^ value >> 63) as u64)
+    }
+
+    fn flags<const N: usize>(&mut self, flags: [bool; N]) -> &mut Self {
+        self.uint(flags.iter().rev().fold(0u64, |bits, &flag| bits << 1 | u64::from(flag)))
+    }
+
+    fn code<T: PartialEq>(&mut self, list: &[T], value: T) -> &mut Self {
+        self.uint(list.iter().take_while(|&item| *item != value).count() as u64)
+    }
+
+    fn name(&mut self, name: &Name) -> &mut Self {
+        self.uint(name.bytes().len() as u64).0.extend_from_slice(name.bytes());
+        self
+    }
+
+    /// The ABI takes the low three bits.
+    #[inline]
+    fn syscall(&mut self, syscall: Syscall) -> &mut Self {
+        self.uint(u64::from(syscall.nr as u32) << 3 | syscall.abi as u64)
+    }
+
+    #[inline]
+    fn args(&mut self, args: &Args) -> &mut Self {
+        self.uint(args.len() as u64);
+        for &arg in args.iter() {
+            self.int(arg as i64);
+        }
+        self
+    }
+
+    #[inline]
+    pub fn body(&mut self, event: &Event) -> &mut Self {
+        match &event.kind {
+            Kind::SysEnter { syscall, args } => self.syscall(*syscall).args(args),
+            Kind::SysExit { syscall, result } => self.syscall(*syscall).int(*result),
+            Kind::Path(path) => self.uint(path.arg).flags([path.cut]).name(&path.path),
+            Kind::Switch(switch) => self
+                .uint(switch.next.0)
+                .code(&STATES, switch.state)
+                .flags([switch.voluntary, switch.prev_quota.throttled])
+                .int(switch.prev_prio)
+                .int(switch.next_prio)
+                .uint(switch.prev_quota.throttled_ns)
+                .uint(switch.next_throttled_ns),
+            Kind::Waking { target, context } => {
+                let (code, detail): (u8, u32) = match *context {
+                    WakeContext::Task => (0, 0),
+                    WakeContext::SoftIrq(vector) => (1, vector.into()),
+                    WakeContext::TimerIrq => (2, 0),
+                    WakeContext::DeviceIrq(line) => (3, line),
+                    WakeContext::OtherIrq => (4, 0),
+                    WakeContext::Unknown => (5, 0),
+                };
+                self.uint(target.0).uint(code).uint(detail)
+            }
+            Kind::Wakeup { queue, new, quota } => {
+                self.uint(queue.0).flags([*new, quota.throttled]).uint(quota.throttled_ns)
+            }
+            Kind::Migrate { from, to, behind, throttled_ns } => self
+                .uint(from.0)
+                .uint(to.0)
+                .uint(behind.map_or(0, |tid| u64::from(tid.0) + 1))
+                .uint(*throttled_ns),
+            Kind::Thread(info) => self
+                .uint(info.pid.0)
+                .uint(info.ppid.0)
+                .uint(info.ns_tid.unwrap_or_default().0)
+                .uint(info.start.0)
+                .uint(info.cgroup.0)
+                .flags([info.traced, info.kernel, info.born, info.process_moved])
+                .name(&info.comm),
+            Kind::Status(status) => {
+                self.code(&STATES, status.state).uint(status.cpu.0).flags([status.call.is_some()]);
+                match &status.call {
+                    Some((syscall, args)) => self.syscall(*syscall).args(args),
+                    None => self,
+                }
+            }
+            Kind::Program(program) => {
+                self.flags([program.cut]).name(&program.exe).uint(program.args.len() as u64);
+                program.args.iter().fold(self, |out, arg| out.name(arg))
+            }
+            Kind::Fork { child } => self.uint(child.0),
+            Kind::Exec { old_tid, filename } => self.uint(old_tid.0).name(filename),
+            Kind::Rename { comm } => self.name(comm),
+            Kind::Exit { status } => self.uint(*status),
+            Kind::Cgroup { id, path } => self.uint(id.0).name(path),
+            Kind::Irq { line, name } => self.uint(*line).name(name),
+            Kind::Loss(loss) => {
+                self.code(&CAUSES, loss.cause)
+                    .flags([loss.all_cpus])
+                    .uint(loss.until.since(event.ts));
+                loss.counts.to_array().into_iter().fold(self, |out, count| out.uint(count))
+            }
+            Kind::Tick => self,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Input<'a>(pub &'a [u8]);
+
+impl<'a> Input<'a> {
+    /// No command line that fits the capture limit has more arguments.
+    const MOST_ARGUMENTS: usize = 4096;
+
+    #[inline]
+    pub fn uint<T: TryFrom<u64>>(&mut self) -> Result<T, Malformed> {
+        let value = match self.0 {
+            [small @ 0..0x80, rest @ ..] => {
+                self.0 = rest;
+                u64::from(*small)
+            }
+            _ => decode_varint(&mut self.0).map_err(|_| Malformed)?,
+        };
+        T::try_from(value).map_err(|_| Malformed)
+    }
+
+    #[inline]
+    pub fn int<T: TryFrom<i64>>(&mut self) -> Result<T, Malformed> {
+        let value: u64 = self.uint()?;
+        T::try_from((value >> 1) as i64 ^ -((value & 1) as i64)).map_err(|_| Malformed)
+    }
+
+    /// A length, and that many bytes.
+    pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
+        let len: usize = self.uint()?;
+        self.0.split_off(..len).ok_or(Malformed)
+    }
+
+    fn name(&mut self) -> Result<Name, Malformed> {
+        self.bytes().map(Name::new)
+    }
+
+    fn flags<const N: usize>(&mut self) -> Result<[bool; N], Malformed> {
+        let bits: u64 = self.uint()?;
+        Ok(std::array::from_fn(|bit| bits >> bit & 1 != 0))
+    }
+
+    fn code<T: Copy>(&mut self, list: &[T]) -> Result<T, Malformed> {
+        list.get(self.uint::<usize>()?).copied().ok_or(Malformed)
+    }
+
+    #[inline]
+    fn syscall(&mut self) -> Result<Syscall, Malformed> {
+        let value: u64 = self.uint()?;
+        let abi = *Abi::ALL.get(value as usize & 7).ok_or(Malformed)?;
+        Ok(Syscall { abi, nr: (value >> 3) as i32 })
+    }
+
+    #[inline]
+    fn args(&mut self) -> Result<Args, Malformed> {
+        let mut values = [0; 6];
+        let values = values.get_mut(..self.uint()?).ok_or(Malformed)?;
+        for value in values.iter_mut() {
+            *value = self.int::<i64>()? as u64;
+        }
+        Ok(Args::new(values.iter().copied()))
+    }
+
+    /// The body of a record of type `tag`, which is from 1 to below [`TAGS`], at time `ts`.
+    #[inline]
+    pub fn body(&mut self, tag: u8, ts: Time) -> Result<Kind, Malformed> {
+        Ok(match tag {
+            1 => Kind::SysEnter { syscall: self.syscall()?, args: self.args()? },
+            2 => Kind::SysExit { syscall: self.syscall()?, result: self.int()? },
+            4 => {
+                let (next, state) = (Tid(self.uint()?), self.code(&STATES)?);
+                let [voluntary, throttled] = self.flags()?;
+                Kind::Switch(Switch {
+                    next,
+                    state,
+                    voluntary,
+                    prev_prio: self.int()?,
+                    next_prio: self.int()?,
+                    prev_quota: Quota { throttled, throttled_ns: self.uint()? },
+                    next_throttled_ns: self.uint()?,
+                })
+            }
+            5 => {
+                let (target, code, detail): (_, u8, u32) =
+                    (Tid(self.uint()?), self.uint()?, self.uint()?);
+                let context = match code {
+                    0 => WakeContext::Task,
+                    1 => WakeContext::SoftIrq(detail as u8),
+                    2 => WakeContext::TimerIrq,
+                    3 => WakeContext::DeviceIrq(detail),
+                    4 => WakeContext::OtherIrq,
+                    _ => WakeContext::Unknown,
+                };
+                Kind::Waking { target, context }
+            }
+            6 => {
+                let (queue, [new, throttled]) = (Cpu(self.uint()?), self.flags()?);
+                Kind::Wakeup { queue, new, quota: Quota { throttled, throttled_ns: self.uint()? } }
+            }
+            _ => self.rare_body(tag, ts)?,
+        })
+    }
+
+    fn rare_body(&mut self, tag: u8, ts: Time) -> Result<Kind, Malformed> {
+        Ok(match tag {
+            3 => {
+                let (arg, [cut]) = (self.uint()?, self.flags()?);
+                Kind::Path(PathArg { arg, cut, path: self.name()? })
+            }
+            7 => Kind::Migrate {
+                from: Cpu(self.uint()?),
+                to: Cpu(self.uint()?),
+                behind: self.uint::<u64>()?.checked_sub(1).map(|tid| Tid(tid as u32)),
+                throttled_ns: self.uint()?,
+            },
+            8 => {
+                let (pid, ppid) = (Tid(self.uint()?), Tid(self.uint()?));
+                let ns_tid = Some(Tid(self.uint()?)).filter(|tid| tid.0 != 0);
+                let (start, cgroup) = (Time(self.uint()?), CgroupId(self.uint()?));
+                let ([traced, kernel, born, process_moved], comm) = (self.flags()?, self.name()?);
+                Kind::Thread(Box::new(ThreadInfo {
+                    pid,
+                    ppid,
+                    ns_tid,
+                    start,
+                    cgroup,
+                    comm,
+                    traced,
+                    kernel,
+                    born,
+                    process_moved,
+                }))
+            }
+            9 => {
+                let (state, cpu, [in_call]) =
+                    (self.code(&STATES)?, Cpu(self.uint()?), self.flags()?);
+                let call = if in_call { Some((self.syscall()?, self.args()?)) } else { None };
+                Kind::Status(Box::new(Status { state, cpu, call }))
+            }
+            10 => {
+                let ([cut], exe, count) = (self.flags()?, self.name()?, self.uint()?);
+                if count > Self::MOST_ARGUMENTS {
+                    return Err(Malformed);
+                }
+                let args = (0..count).map(|_| self.name()).collect::<Result<_, _>>()?;
+                Kind::Program(Arc::new(Program { exe, args, cut }))
+            }
+            11 => Kind::Fork { child: Tid(self.uint()?) },
+            12 => Kind::Exec { old_tid: Tid(self.uint()?), filename: self.name()? },
+            13 => Kind::Rename { comm: self.name()? },
+            14 => Kind::Exit { status: self.uint()? },
+            15 => Kind::Cgroup { id: CgroupId(self.uint()?), path: self.name()? },
+            16 => Kind::Irq { line: self.uint()?, name: self.name()? },
+            17 => {
+                let (cause, [all_cpus]) = (self.code(&CAUSES)?, self.flags()?);
+                let until = ts.plus(self.uint()?);
+                let mut counts = [0; 6];
+                for count in &mut counts {
+                    *count = self.uint()?;
+                }
+                let counts = LossCounts::from_array(counts);
+                Kind::Loss(Box::new(Loss { cause, until, all_cpus, counts }))
+            }
+            _ => return Err(Malformed),
+        })
+    }
+}

@@ -1,0 +1,138 @@
+//! One JSON object for each event.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::model::{
+    Call, Elapsed, Errno, Event, Kind, Name, Observer, Outcome, Syscall, Thread, Tid, Tracker,
+};
+
+pub struct Json<W: Write> {
+    output: io::BufWriter<W>,
+    /// The call that the next exit event ends, with its error.
+    ended: Option<(Call, Elapsed, Option<Errno>)>,
+    failure: Option<io::Error>,
+}
+
+/// An object whose members are written as they come.
+struct Object<'a, W>(&'a mut W);
+
+impl<W: Write> Object<'_, W> {
+    #[inline]
+    fn put(&mut self, key: &str, value: impl Serialize) -> io::Result<&mut Self> {
+        [",\"", key, "\":"].iter().try_for_each(|text| self.0.write_all(text.as_bytes()))?;
+        serde_json::to_writer(&mut *self.0, &value)?;
+        Ok(self)
+    }
+
+    fn put_some(&mut self, key: &str, value: Option<impl Serialize>) -> io::Result<&mut Self> {
+        match value {
+            Some(value) => self.put(key, value),
+            None => Ok(self),
+        }
+    }
+
+    fn syscall(&mut self, syscall: Syscall) -> io::Result<&mut Self> {
+        self.put("syscall", syscall.name())?.put("abi", syscall.abi.name())
+    }
+}
+
+impl<W: Write> Json<W> {
+    pub fn new(output: W) -> Self {
+        Self { output: io::BufWriter::with_capacity(64 << 10, output), ended: None, failure: None }
+    }
+
+    fn write(&mut self, event: &Event, tracker: &Tracker) -> io::Result<()> {
+        let thread = tracker.thread(event.tid);
+        let comm = |tid| tracker.thread(tid).map(|thread| &thread.info.comm);
+        self.output.write_all(b"{\"ts_ns\":")?;
+        serde_json::to_writer(&mut self.output, &event.ts)?;
+        let object = &mut Object(&mut self.output);
+        object
+            .put("cpu", event.cpu)?
+            .put("pid", thread.map_or(Tid::IDLE, |thread| thread.info.pid))?;
+        object
+            .put("tid", event.tid)?
+            .put_some("comm", comm(event.tid))?
+            .put("kind", event.kind.name())?;
+        match &event.kind {
+            Kind::SysEnter { syscall, args } => object.syscall(*syscall)?.put("args", &**args)?,
+            Kind::SysExit { syscall, result } => match self.ended.take() {
+                Some((call, elapsed, error)) => {
+                    let paths: Vec<&Name> = call.paths.iter().map(|path| &path.path).collect();
+                    object.syscall(call.syscall)?.put("ret", result)?;
+                    object.put_some("errno", error.map(Errno::name))?;
+                    object.put_some("duration_ns", elapsed.exact())?;
+                    object.put_some("paths", Some(paths).filter(|paths| !paths.is_empty()))?
+                }
+                None => object.syscall(*syscall)?.put("ret", result)?,
+            },
+            Kind::Path(path) => {
+                object.put("arg", path.arg)?.put("path", &path.path)?.put("cut", path.cut)?
+            }
+            Kind::Switch(switch) => object
+                .put("next_tid", switch.next)?
+                .put_some("next_comm", comm(switch.next))?
+                .put("state", switch.state.name())?
+                .put("voluntary", switch.voluntary)?
+                .put("throttled", switch.prev_quota.throttled)?,
+            Kind::Waking { target, context } => object
+                .put("target_tid", target)?
+                .put("context", context.name())?
+                .put_some("irq", tracker.interrupt(*context))?,
+            Kind::Wakeup { queue, new, .. } => object.put("target_cpu", queue)?.put("new", new)?,
+            Kind::Migrate { from, to, .. } => object.put("from_cpu", from)?.put("to_cpu", to)?,
+            Kind::Thread(info) => object
+                .put("ppid", info.ppid)?
+                .put("cgroup", thread.and_then(|thread| thread.cgroup.as_ref()))?
+                .put_some("ns_tid", info.ns_tid)?
+                .put("traced", info.traced)?
+                .put("kernel", info.kernel)?
+                .put("new", info.born)?,
+            Kind::Status(status) => {
+                match (object.put("state", status.state.name())?, status.call) {
+                    (object, Some((syscall, args))) => {
+                        object.syscall(syscall)?.put("args", &*args)?
+                    }
+                    (object, None) => object,
+                }
+            }
+            Kind::Program(program) => object
+                .put("exe", &program.exe)?
+                .put("argv", &program.args)?
+                .put("cut", program.cut)?,
+            Kind::Fork { child } => object.put("child_tid", child)?,
+            Kind::Exec { old_tid, filename } => {
+                object.put("old_tid", old_tid)?.put("filename", filename)?
+            }
+            Kind::Exit { status } => object.put("wait_status", status)?,
+            Kind::Cgroup { id, path } => object.put("id", id)?.put("path", path)?,
+            Kind::Irq { line, name } => object.put("line", line)?.put("name", name)?,
+            Kind::Loss(loss) => object
+                .put("lost", loss.counts.total())?
+                .put("lost_by_kind", loss.counts)?
+                .put("until_ns", loss.until)?
+                .put("all_cpus", loss.all_cpus)?
+                .put("cause", loss.cause.name())?,
+            Kind::Rename { .. } | Kind::Tick => object,
+        };
+        self.output.write_all(b"}\n")
+    }
+}
+
+impl<W: Write> Observer for Json<W> {
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        if self.failure.is_none() && event.kind != Kind::Tick {
+            self.failure = self.write(event, tracker).err();
+        }
+    }
+
+    fn call_ended(&mut self, _: &Thread, call: &Call, outcome: &Outcome) {
+        self.ended = outcome.result.map(|_| (call.clone(), outcome.elapsed, outcome.error(call)));
+    }
+
+    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
+        self.failure.take().map_or_else(|| self.output.flush(), Err)
+    }
+}

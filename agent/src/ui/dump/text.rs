@@ -1,0 +1,144 @@
+//! One line for each scheduler or task event, and one for each syscall, at the time that it ends.
+
+use std::{
+    fmt::Write as _,
+    io::{self, Write},
+};
+
+use unicode_width::UnicodeWidthStr;
+
+use super::Lines;
+use crate::{
+    model::{
+        Call, Cpu, Elapsed, Entry, Event, Kind, Observer, Outcome, SECOND, Thread, Tid, Time,
+        Tracker, WakeContext,
+    },
+    ui::{
+        call,
+        clock::{Clock, pad},
+        overview,
+    },
+};
+
+pub struct Text<W> {
+    lines: Lines<W>,
+    clock: Clock,
+}
+
+impl<W: Write> Text<W> {
+    pub fn new(output: W, clock: Clock) -> Self {
+        Self { lines: Lines::new(output), clock }
+    }
+
+    fn begin_line(&mut self, at: Time, cpu: Cpu, tid: Tid, name: &str) -> &mut String {
+        let line = &mut self.lines.text;
+        self.clock.write(line, at);
+        *line += " [";
+        pad(line, cpu.0.into(), 3, '0');
+        *line += "] ";
+        *line += &"               "[name.width().min(15)..];
+        *line += name;
+        pad(line, tid.0.into(), 8, ' ');
+        *line += "  ";
+        line
+    }
+}
+
+fn name(tracker: &Tracker, tid: Tid) -> std::borrow::Cow<'_, str> {
+    tracker.thread(tid).map_or("idle".into(), |thread| thread.info.comm.text())
+}
+
+fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Result {
+    let who = |tid| std::fmt::from_fn(move |f| write!(f, "{} {tid}", name(tracker, tid)));
+    let throttled = |throttled| if throttled { ", throttled" } else { "" };
+    match &event.kind {
+        Kind::Switch(switch) => {
+            write!(line, "switch to {}", who(switch.next))?;
+            if let Some(thread) = tracker.thread(event.tid) {
+                write!(
+                    line,
+                    "; now {}{}",
+                    switch.state.name(),
+                    throttled(switch.prev_quota.throttled)
+                )?;
+                thread.call().map_or(Ok(()), |call| write!(line, " in {}", call.syscall))?;
+            }
+            Ok(())
+        }
+        Kind::Waking { target, context: WakeContext::Task } => {
+            write!(line, "waking {}", who(*target))
+        }
+        Kind::Waking { target, context } => {
+            let irq =
+                tracker.interrupt(*context).map(|irq| format!(" ({irq})")).unwrap_or_default();
+            write!(line, "waking {} from {} context{irq}", who(*target), context.name())
+        }
+        Kind::Wakeup { queue, quota, .. } => {
+            write!(line, "wakeup on CPU {queue}{}", throttled(quota.throttled))
+        }
+        Kind::Migrate { from, to, .. } => write!(line, "migrate from CPU {from} to CPU {to}"),
+        Kind::Thread(info) => {
+            let role = if info.traced { "thread" } else { "bystander thread" };
+            write!(line, "{}{role} of process {}", if info.born { "new " } else { "" }, info.pid)?;
+            write!(line, ", parent {}", info.ppid)?;
+            info.ns_tid.map_or(Ok(()), |id| write!(line, ", {id} in its own namespace"))?;
+            let cgroup = tracker.thread(event.tid).and_then(|thread| thread.cgroup.as_ref());
+            cgroup.map_or(Ok(()), |path| write!(line, ", cgroup {path}"))
+        }
+        Kind::Status(status) => {
+            write!(line, "found {}", status.state.name())?;
+            status.call.map_or(Ok(()), |(syscall, _)| write!(line, " in {syscall}"))
+        }
+        Kind::Program(program) => {
+            write!(line, "program {}: {}", program.exe, program.command_line())
+        }
+        Kind::Fork { child } => write!(line, "fork {child}"),
+        Kind::Exec { old_tid, filename } if *old_tid == event.tid => {
+            write!(line, "exec {filename}")
+        }
+        Kind::Exec { old_tid, filename } => write!(line, "exec {filename}; was thread {old_tid}"),
+        Kind::Rename { comm } => write!(line, "rename to {comm}"),
+        Kind::Exit { status } => write!(line, "{}", call::exit_status(*status)),
+        Kind::Loss(loss) => {
+            let (lost, ns) = (overview::loss(loss.counts), loss.until.since(event.ts));
+            write!(line, "LOST {lost} in {}: {}", crate::ui::units::duration(ns), loss.cause.name())
+        }
+        _ => Ok(()),
+    }
+}
+
+impl<W: Write> Observer for Text<W> {
+    #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        let name = match event.kind {
+            Kind::SysEnter { .. } | Kind::SysExit { .. } | Kind::Path(_) => return,
+            Kind::Cgroup { .. } | Kind::Irq { .. } | Kind::Tick => return,
+            Kind::Loss(_) => "".into(),
+            _ => name(tracker, event.tid),
+        };
+        _ = describe(self.begin_line(event.ts, event.cpu, event.tid, &name), event, tracker);
+        self.lines.end_line();
+    }
+
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        let line = self.begin_line(outcome.at, thread.cpu, thread.tid, &thread.info.comm.text());
+        call::write(line, call);
+        *line += " = ";
+        call::write_result(line, call, outcome.result);
+        if let Elapsed::Exactly(ns) | Elapsed::AtLeast(ns) = outcome.elapsed {
+            *line += if outcome.elapsed == Elapsed::Exactly(ns) { " <" } else { " <at least " };
+            pad(line, ns / SECOND, 1, '0');
+            line.push('.');
+            pad(line, ns % SECOND, 9, '0');
+            line.push('>');
+        }
+        if call.entry == Entry::BeforeTrace {
+            *line += " (began before the trace)";
+        }
+        self.lines.end_line();
+    }
+
+    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
+        self.lines.flush()
+    }
+}

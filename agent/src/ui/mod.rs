@@ -1,0 +1,19 @@
+//! What people read: tables, decoded events and screens.
+
+mod call;
+pub mod clock;
+pub mod dump;
+mod flags;
+pub mod overview;
+pub mod status;
+pub mod table;
+pub mod units;
+
+/// Writes a line to standard error. Unlike `eprintln!` it does not panic if that is closed.
+macro_rules! say {
+    ($($text:tt)*) => {
+        _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($text)*) + "\n").as_bytes())
+    };
+}
+
+pub(crate) use say;

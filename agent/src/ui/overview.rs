@@ -1,0 +1,47 @@
+//! The parts of `info` and of a recording's summary, and the sentence that declares loss.
+
+use super::{
+    table::Table,
+    units::{count, counted, duration},
+};
+use crate::{
+    analysis::overview::Overview,
+    model::{LossCounts, Meta, Name, Scope},
+};
+
+/// `12 events (10 sys_enter, 2 sched)`.
+pub fn loss(lost: LossCounts) -> String {
+    let names = ["sys_enter", "sys_exit", "path", "sched", "task", "of unknown kind"];
+    let parts = lost.to_array().into_iter().zip(names).filter(|part| part.0 > 0);
+    let parts: Vec<_> = parts.map(|(lost, name)| format!("{} {name}", count(lost))).collect();
+    format!("{} ({})", counted(lost.total(), "event"), parts.join(", "))
+}
+
+pub fn target(meta: &Meta) -> String {
+    let text = match &meta.target {
+        Scope::System => "the whole system".into(),
+        Scope::Command { args } => args.join(" "),
+        Scope::Pids { pids } => {
+            format!("pid {}", pids.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
+        }
+        Scope::Cgroup { path } => format!("cgroup {path}"),
+        Scope::Unknown => "unknown".into(),
+    };
+    Name::new(text).to_string()
+}
+
+/// A dash stands for what the trace did not record.
+pub fn busiest(overview: &Overview, meta: &Meta) -> String {
+    let mut table = Table::new(["on CPU", "syscalls", "switches", "tid", "<busiest threads"]);
+    let shown = |recorded, text| if recorded { text } else { "-".to_owned() };
+    for busy in &overview.busiest {
+        table.row([
+            shown(meta.sched, duration(busy.work.running_ns)),
+            shown(meta.syscalls, count(busy.work.syscalls)),
+            shown(meta.sched, count(busy.work.switches)),
+            busy.thread.tid.to_string(),
+            busy.thread.comm.to_string(),
+        ]);
+    }
+    if overview.busiest.is_empty() { String::new() } else { table.to_string() }
+}
