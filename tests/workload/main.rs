@@ -1,0 +1,35 @@
+//! Programs whose right answer is known. Each prints what it did as lines of a word and numbers.
+
+mod calls;
+mod odd_calls;
+mod scheduling;
+mod support;
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let number = |index: usize| arguments[index].parse::<u64>().expect("a number");
+    match arguments.first().expect("a workload's name").as_str() {
+        "loop" => calls::timed_loop(number(1)),
+        "counted" => calls::counted(number(1), number(2)),
+        "on-request" => calls::on_request(),
+        "own-ids" => calls::own_ids(number(1)),
+        "numbered" => calls::numbered(number(1)),
+        "names" => calls::names(),
+        "churn" => calls::churn(number(1)),
+        "int80" => odd_calls::int80(),
+        "signals" => odd_calls::signals(),
+        "interrupted" => odd_calls::interrupted(),
+        "seccomp" => odd_calls::seccomp(),
+        "exec-from-thread" => odd_calls::exec_from_thread(),
+        "forks" => odd_calls::forks(),
+        "new-numbers" => odd_calls::new_numbers(),
+        "paths" => odd_calls::paths(),
+        "ping-pong" => scheduling::ping_pong(number(1)),
+        "one-cpu" => scheduling::one_cpu(number(1)),
+        "futexes" => scheduling::futexes(number(1)),
+        "tcp" => scheduling::tcp(),
+        "pipeline" => scheduling::pipeline(),
+        "spin" => support::spin(number(1)),
+        other => panic!("no workload is called {other}"),
+    }
+}

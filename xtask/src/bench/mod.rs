@@ -1,0 +1,105 @@
+//! `cargo xtask bench`: ktrail beside its peers, in turns, in one run.
+
+mod capture;
+mod ftrace;
+mod limits;
+mod measure;
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use serde_json::Value;
+
+use crate::{
+    setup,
+    shell::{Run, as_root, build_release, is_root},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to measure [default: everything]
+    parts: Vec<Part>,
+    /// Turns for each contender; figures are medians
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// The folder with ktrail and its workloads, if they are built already
+    #[arg(long, hide = true)]
+    built: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// Time and CPU that recording adds, beside perf and ftrace
+    Capture,
+    /// Memory over a short and a long run, and the time to stop
+    Limits,
+}
+
+/// What every part works with.
+pub struct Bench {
+    built: PathBuf,
+    folder: tempfile::TempDir,
+    rounds: u16,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let built = args.built.clone().map_or_else(build_release, Ok)?;
+    setup::packages(&["linux-perf"])?;
+    if !is_root() {
+        return as_root(env::current_exe()?)
+            .args(env::args_os().skip(1))
+            .arg("--built")
+            .arg(built)
+            .run();
+    }
+    ftrace::mount_privately()?;
+    let bench = Bench { built, folder: tempfile::tempdir()?, rounds: args.rounds };
+    let cpus = std::fs::read_to_string("/proc/cpuinfo")?;
+    let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    println!(
+        "{} CPUs, {}, Linux {}; medians of {} rounds",
+        std::thread::available_parallelism()?,
+        model.map_or("unknown", |model| model.1),
+        rustix::system::uname().release().to_string_lossy(),
+        args.rounds
+    );
+    for &part in Part::value_variants() {
+        if args.parts.is_empty() || args.parts.contains(&part) {
+            match part {
+                Part::Capture => capture::run(&bench),
+                Part::Limits => limits::run(&bench),
+            }?;
+        }
+    }
+    Ok(())
+}
+
+impl Bench {
+    /// A command that runs in the scratch folder. `ktrail` and `workload` are the built programs.
+    fn command(&self, words: &str) -> Command {
+        let mut words = words.split_whitespace().map(|word| match word {
+            "ktrail" | "workload" => self.built.join(word),
+            _ => word.into(),
+        });
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command.args(words).current_dir(&self.folder).env_remove("SUDO_UID");
+        command
+    }
+
+    fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn info(&self, trace: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.command(&format!("ktrail info --json {trace}")).read()?)?)
+    }
+}
+
+fn number(object: &Value, key: &str) -> Result<f64> {
+    object[key].as_f64().with_context(|| format!("no {key} in {object}"))
+}

@@ -1,0 +1,55 @@
+//! `cargo xtask run`.
+
+use std::{
+    ffi::OsString,
+    fs,
+    path::Path,
+    process::{Command, ExitCode},
+};
+
+use anyhow::Result;
+
+use crate::shell::{Run, as_root, build_release, target_dir};
+
+pub fn run(arguments: &[OsString]) -> Result<ExitCode> {
+    let built = build_release()?;
+    let ktrail = built.join("ktrail");
+    if arguments.is_empty() {
+        show(&ktrail, &built.join("workload"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut command = if traces(arguments) { privileged(&ktrail)? } else { Command::new(&ktrail) };
+    Ok(ExitCode::from(command.args(arguments).status()?.code().unwrap_or(1) as u8))
+}
+
+/// Whether ktrail needs privileges for these arguments.
+fn traces(arguments: &[OsString]) -> bool {
+    let own: Vec<_> =
+        arguments.iter().map_while(|word| word.to_str().filter(|&word| word != "--")).collect();
+    let words: Vec<_> = own.iter().copied().filter(|word| !word.starts_with('-')).collect();
+    matches!(words[..], ["record" | "top" | "doctor", ..] | ["legacy", "kmonlog", ..])
+        && !own.iter().any(|word| ["-h", "--help", "-i", "--input"].contains(word))
+}
+
+fn privileged(ktrail: &Path) -> Result<Command> {
+    let can_trace = Command::new(ktrail).arg("doctor").output()?.status.success();
+    Ok(if can_trace { Command::new(ktrail) } else { as_root(ktrail) })
+}
+
+fn show(ktrail: &Path, workload: &Path) -> Result<()> {
+    let folder = target_dir().join("demo");
+    fs::create_dir_all(&folder)?;
+    let run = |mut command: Command, words: &str| {
+        println!("\n$ ktrail {words}");
+        let words = words
+            .split(' ')
+            .map(|word| if word == "workload" { workload } else { Path::new(word) });
+        command.args(words).current_dir(&folder).run()
+    };
+    run(privileged(ktrail)?, "record -- workload pipeline")?;
+    for words in ["export trace.ktr --format kmon -o trace.kmon", "info trace.kmon"] {
+        run(Command::new(ktrail), words)?;
+    }
+    println!("\nThe trace, the kmon log and its pids.dat are in {}.", folder.display());
+    Ok(())
+}

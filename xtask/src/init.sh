@@ -1,0 +1,26 @@
+#!/busybox sh
+# The VM's first process. The kernel's command line sets $only to the tests that are wanted.
+/busybox mkdir -p /applets /bin /dev /etc /proc /sys /tmp
+/busybox --install -s /applets
+/busybox ln -s /busybox /bin/sh
+export PATH=/usr/bin:/bin:/applets KTRAIL_VM=1
+chmod 1777 /tmp
+mount -t devtmpfs dev /dev
+mkdir /dev/pts
+mount -t devpts devpts /dev/pts
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+mount -t securityfs securityfs /sys/kernel/security
+mount -t tracefs tracefs /sys/kernel/tracing
+ip link set lo up
+echo 'nobody:x:65534:65534::/nonexistent:/bin/sh' >/etc/passwd
+printf 'nogroup:x:65534:\nextra:x:4242:nobody\n' >/etc/group
+
+# Lockdown cannot be undone, so its test runs last.
+suite="$(readlink /suite) --include-ignored --test-threads=1 --color=never"
+verdict=passed
+$suite --skip host:: --skip lockdown:: $only || verdict=failed
+case "lockdown::" in *"$only"*) $suite lockdown:: || verdict=failed ;; esac
+echo "verdict: $verdict"
+poweroff -f

@@ -1,0 +1,44 @@
+//! The VM's only file system: busybox, and some of this machine's programs at their own paths.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Result;
+
+use crate::shell::Run;
+
+const INIT: &str = include_str!("init.sh");
+/// Tests need these as Debian has them, not as busybox does.
+const TOOLS: [&str; 6] = ["unshare", "setpriv", "strace", "tar", "sort", "dash"];
+
+/// The first of `programs` is the test suite.
+pub fn build(programs: &[PathBuf], archive: &Path) -> Result<()> {
+    let root = tempfile::tempdir()?;
+    let root = root.path();
+    let tools = TOOLS.iter().map(which::which).collect::<Result<Vec<_>, _>>()?;
+    for program in programs.iter().chain(&tools) {
+        let libraries = Command::new("ldd").arg(program).read()?;
+        let libraries =
+            libraries.split_whitespace().filter(|word| word.starts_with('/')).map(Path::new);
+        for file in libraries.chain([program.as_path()]) {
+            let copy = root.join(file.strip_prefix("/")?);
+            fs::create_dir_all(copy.parent().unwrap_or(root))?;
+            fs::copy(file, copy)?;
+        }
+    }
+    fs::copy("/bin/busybox", root.join("busybox"))?;
+    std::os::unix::fs::symlink(&programs[0], root.join("suite"))?;
+    fs::write(root.join("init"), INIT)?;
+    for path in [root, &root.join("init")] {
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;
+    }
+    Command::new("sh")
+        .args(["-c", "find . | cpio --quiet -o -H newc -R 0:0"])
+        .current_dir(root)
+        .stdout(File::create(archive)?)
+        .run()
+}

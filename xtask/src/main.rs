@@ -1,0 +1,61 @@
+//! ktrail's development tasks. Each installs what it lacks.
+
+mod bench;
+mod demo;
+mod ebpf;
+mod initramfs;
+mod setup;
+mod shell;
+mod test;
+mod vm;
+
+use std::{ffi::OsString, process::ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::shell::{Run, cargo};
+
+#[derive(Parser)]
+#[command(name = "cargo xtask", bin_name = "cargo xtask")]
+enum Task {
+    /// Build ktrail and record a small workload; with arguments, run ktrail with those
+    #[command(disable_help_flag = true)]
+    Run {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run all tests: on this machine, and in QEMU on Linux 6.1 and 6.12
+    Test,
+    /// Run the integration tests in QEMU on one kernel
+    Vm(vm::Args),
+    /// Measure ktrail beside its peers
+    Bench(bench::Args),
+    /// Rebuild the committed eBPF object
+    Ebpf {
+        /// Only check that it matches its sources
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run rustfmt and clippy on all code
+    Lint,
+}
+
+fn main() -> Result<ExitCode> {
+    match Task::parse() {
+        Task::Run { arguments } => return demo::run(&arguments),
+        Task::Test => test::run(),
+        Task::Vm(args) => vm::run(&args),
+        Task::Bench(args) => bench::run(&args),
+        Task::Ebpf { check: true } => ebpf::check(),
+        Task::Ebpf { check: false } => ebpf::update(),
+        Task::Lint => lint(),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn lint() -> Result<()> {
+    cargo().args(["fmt", "--all", "--check"]).run()?;
+    cargo().args(["clippy", "--locked", "--all-targets", "--", "-D", "warnings"]).run()?;
+    ebpf::clippy()
+}

@@ -1,0 +1,80 @@
+//! `cargo xtask test`.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    setup,
+    shell::{Run, cargo, target_dir},
+    vm::{Kernel, Machine},
+};
+
+pub fn run() -> Result<()> {
+    let machine = Machine::prepare(&build()?)?;
+    let kernels = [Kernel::Lts61, Kernel::Lts612];
+    let images = kernels.iter().map(|kernel| kernel.fetch()).collect::<Result<Vec<_>>>()?;
+    // Tests that compare with the kernel's own figures need the CPUs to themselves.
+    let on_host =
+        cargo().args(["test", "--locked", "--no-fail-fast"]).env("RUST_TEST_THREADS", "1").run();
+    let in_machines: Vec<_> = thread::scope(|threads| {
+        let boot = |(kernel, image)| {
+            let machine = &machine;
+            threads.spawn(move || machine.test(kernel, image, None))
+        };
+        let running: Vec<_> =
+            kernels.into_iter().zip(images.iter().map(PathBuf::as_path)).map(boot).collect();
+        running
+            .into_iter()
+            .map(|thread| thread.join().ok().context("a VM's thread panicked")?)
+            .collect()
+    });
+    in_machines.into_iter().chain([on_host]).collect()
+}
+
+/// Builds the tests. Returns the integration suite, then the programs that it runs.
+pub fn build() -> Result<Vec<PathBuf>> {
+    setup::packages(&["gcc", "libc6-dev", "strace", "util-linux"])?;
+    let arguments = ["test", "--locked", "--no-run", "--message-format=json-render-diagnostics"];
+    let messages = cargo().args(arguments).read()?;
+    let suite = messages.lines().find_map(|line| {
+        let message: serde_json::Value = serde_json::from_str(line).ok()?;
+        message["executable"]
+            .as_str()
+            .filter(|_| message["target"]["name"] == "suite")
+            .map(PathBuf::from)
+    });
+    let built = target_dir().join("debug");
+    let mut programs = vec![suite.context("cargo built no suite")?];
+    programs.extend(["ktrail", "workload"].map(|name| built.join(name)));
+    if let Some(reference) = env::var_os("KTRAIL_REFERENCE_DIR") {
+        programs.push(build_kmonparse(Path::new(&reference), &built)?);
+    }
+    Ok(programs)
+}
+
+/// Builds the original decoder, with stand-ins for the headers of kmon's kernel patch.
+fn build_kmonparse(reference: &Path, folder: &Path) -> Result<PathBuf> {
+    let source = reference.join("originals/kmonparse.c");
+    ensure!(source.exists(), "KTRAIL_REFERENCE_DIR has no {}", source.display());
+    let headers = tempfile::tempdir()?;
+    fs::create_dir(headers.path().join("linux"))?;
+    fs::write(headers.path().join("linux/kmon.h"), "")?;
+    let types =
+        "enum { KMON_DT_TSKQUEUE = 1, KMON_DT_TSKDEQUEUE, KMON_DT_TSKSWITCH, KMON_DT_TSKWAKEUP };";
+    fs::write(headers.path().join("linux/kmon-stats.h"), types)?;
+    let program = folder.join("original-kmonparse");
+    Command::new("gcc")
+        .args(["-O2", "-w", "-I"])
+        .arg(headers.path())
+        .arg(source)
+        .arg("-o")
+        .arg(&program)
+        .run()?;
+    Ok(program)
+}

@@ -1,0 +1,141 @@
+//! Runs the integration tests in QEMU, on Debian's kernels.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use tempfile::NamedTempFile;
+
+use crate::{
+    initramfs, setup,
+    shell::{Run, target_dir},
+    test,
+};
+
+const DEADLINE: &str = "12m";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(short, long, default_value = "6.12")]
+    kernel: Kernel,
+    /// Run only the tests whose names contain this
+    test: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Kernel {
+    #[value(name = "6.1")]
+    Lts61,
+    #[value(name = "6.12")]
+    Lts612,
+    /// Fully preemptible
+    #[value(name = "6.12-rt", alias = "rt")]
+    Realtime,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    Machine::prepare(&test::build()?)?.test(
+        args.kernel,
+        &args.kernel.fetch()?,
+        args.test.as_deref(),
+    )
+}
+
+impl Kernel {
+    /// Its name, and the Debian package that depends on its latest version.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Lts61 => ("6.1", "linux-image-cloud-amd64"),
+            Self::Lts612 => ("6.12", "linux-image-6.12-cloud-amd64"),
+            Self::Realtime => ("6.12-rt", "linux-image-6.12-rt-amd64"),
+        }
+    }
+
+    /// Downloads the kernel's image, unless an earlier run has.
+    pub fn fetch(self) -> Result<PathBuf> {
+        let (name, meta_package) = self.names();
+        let folder = target_dir().join("kernels");
+        let image = folder.join(name);
+        if !image.exists() {
+            setup::apt_update()?;
+            let relations = Command::new("apt-cache").args(["depends", meta_package]).read()?;
+            let package = relations.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
+            let package = package.with_context(|| format!("apt does not know {meta_package}"))?;
+            eprintln!("xtask: downloading {package}");
+            fs::create_dir_all(&folder)?;
+            let work = tempfile::tempdir_in(&folder)?;
+            let script = "apt-get -qq -o APT::Sandbox::User=root download \"$1\" && dpkg-deb --fsys-tarfile ./*.deb \
+                          | tar -x --wildcards './boot/vmlinuz-*' && mv boot/vmlinuz-* \"$2\"";
+            Command::new("sh")
+                .args(["-c", script, "sh", package])
+                .arg(&image)
+                .current_dir(&work)
+                .run()?;
+        }
+        Ok(image)
+    }
+}
+
+pub struct Machine {
+    initramfs: NamedTempFile,
+}
+
+impl Machine {
+    pub fn prepare(programs: &[PathBuf]) -> Result<Self> {
+        setup::packages(&["qemu-system-x86", "busybox-static", "cpio"])?;
+        let machine = Self { initramfs: NamedTempFile::new()? };
+        initramfs::build(programs, machine.initramfs.path())?;
+        Ok(machine)
+    }
+
+    pub fn test(&self, kernel: Kernel, image: &Path, only: Option<&str>) -> Result<()> {
+        let (name, only) = (kernel.names().0, only.unwrap_or_default());
+        let mut qemu = Command::new("timeout")
+            .args(["--foreground", DEADLINE, "qemu-system-x86_64", "-smp", "4", "-m", "2G"])
+            .args(acceleration())
+            .args(["-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel"])
+            .arg(image)
+            .arg("-initrd")
+            .arg(self.initramfs.path())
+            .args([
+                "-append",
+                &format!("console=ttyS0 loglevel=3 panic=-1 mitigations=off only={only}"),
+            ])
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot start QEMU")?;
+        let (mut passed, mut ran) = (false, false);
+        for line in BufReader::new(qemu.stdout.take().context("QEMU has no output")?).split(b'\n') {
+            let line = line?;
+            let line = String::from_utf8_lossy(&line);
+            passed |= line.trim() == "verdict: passed";
+            ran |= line.starts_with("running ") && !line.starts_with("running 0 ");
+            println!("[{name}] {}", line.trim_end());
+        }
+        let status = qemu.wait()?;
+        ensure!(
+            passed,
+            "the tests failed on Linux {name} (QEMU's {status}; its deadline is {DEADLINE})"
+        );
+        ensure!(ran, "no test matches '{only}'");
+        Ok(())
+    }
+}
+
+/// /dev/kvm can exist where no guest boots, so the CPU's flags decide. Without KVM, QEMU's
+/// multi-threaded mode can lock up when the guest attaches probes.
+fn acceleration() -> [&'static str; 4] {
+    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let capable = cpus.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
+    if capable && fs::File::options().read(true).write(true).open("/dev/kvm").is_ok() {
+        ["-accel", "kvm", "-cpu", "host"]
+    } else {
+        ["-accel", "tcg,thread=single", "-cpu", "qemu64"]
+    }
+}
