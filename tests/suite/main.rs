@@ -1,1 +1,17 @@
+//! Runs the built ktrail against workloads whose right answer is known.
+//!
+//! Most tests trace only their own processes, and run both here and in the VMs. Those in `vm` and
+//! `lockdown` touch the whole system and run only there; those in `host` need tools that the VMs
+//! lack.
 
+mod capture;
+mod failure;
+mod harness;
+mod kmon;
+mod lockdown;
+mod terminal;
+mod vm;
+
+mod host {
+    mod recording;
+}

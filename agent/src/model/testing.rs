@@ -1,1 +1,256 @@
+//! Made-up traces for tests.
 
+use std::{io, sync::Arc};
+
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+
+use super::*;
+
+/// The same cases on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(0x6b74_7261),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+pub fn syscall(name: &str) -> Syscall {
+    Syscall::all_named().find(|call| call.known_name() == Some(name)).unwrap()
+}
+
+pub const ASLEEP: RunState = RunState::Blocked(Sleep::Interruptible);
+
+/// A whole-system trace that starts at time 0, written an event at a time.
+#[derive(Clone)]
+pub struct Script {
+    pub meta: Meta,
+    pub events: Vec<Event>,
+    now: Time,
+    cpu: Cpu,
+}
+
+impl Script {
+    pub fn new() -> Self {
+        Self::of(Vec::new())
+    }
+
+    pub fn of(events: Vec<Event>) -> Self {
+        let meta =
+            Meta { sched: true, syscalls: true, cpus: 2, target: Scope::System, ..Meta::default() };
+        Self { meta, events, now: Time(0), cpu: Cpu(0) }
+    }
+
+    pub fn at(&mut self, ns: u64) -> &mut Self {
+        self.now = Time(ns);
+        self
+    }
+
+    pub fn on(&mut self, cpu: u16) -> &mut Self {
+        self.cpu = Cpu(cpu);
+        self
+    }
+
+    pub fn add(&mut self, tid: u32, kind: Kind) -> &mut Self {
+        self.events.push(Event { ts: self.now, cpu: self.cpu, tid: Tid(tid), kind });
+        self
+    }
+
+    /// A thread of process `pid` that was there before the trace.
+    pub fn thread(&mut self, tid: u32, pid: u32, comm: &str) -> &mut Self {
+        let info = ThreadInfo {
+            pid: Tid(pid),
+            comm: Name::new(comm),
+            traced: true,
+            ..ThreadInfo::default()
+        };
+        self.add(tid, Kind::Thread(Box::new(info)))
+    }
+
+    pub fn program(&mut self, tid: u32, exe: &str) -> &mut Self {
+        self.add(tid, Kind::Program(Arc::new(Program::new(Name::new(exe), exe.as_bytes(), false))))
+    }
+
+    pub fn switch(&mut self, prev: u32, state: RunState, next: u32) -> &mut Self {
+        let (voluntary, prev_quota) = (state != RunState::Runnable, Quota::default());
+        let (next, prev_prio, next_prio) = (Tid(next), Switch::USUAL_PRIO, Switch::USUAL_PRIO);
+        self.add(
+            prev,
+            Kind::Switch(Switch {
+                next,
+                state,
+                voluntary,
+                prev_prio,
+                next_prio,
+                prev_quota,
+                next_throttled_ns: 0,
+            }),
+        )
+    }
+
+    /// Thread 0 stands for a timer.
+    pub fn wake(&mut self, by: u32, target: u32) -> &mut Self {
+        let context = if by == 0 { WakeContext::TimerIrq } else { WakeContext::Task };
+        let wakeup = Kind::Wakeup { queue: self.cpu, new: false, quota: Quota::default() };
+        self.add(by, Kind::Waking { target: Tid(target), context }).add(target, wakeup)
+    }
+
+    pub fn enter(&mut self, tid: u32, name: &str, args: &[u64]) -> &mut Self {
+        self.add(
+            tid,
+            Kind::SysEnter { syscall: syscall(name), args: Args::new(args.iter().copied()) },
+        )
+    }
+
+    pub fn leave(&mut self, tid: u32, name: &str, result: i64) -> &mut Self {
+        self.add(tid, Kind::SysExit { syscall: syscall(name), result })
+    }
+
+    /// One event of any kind is lost, between now and `until`.
+    pub fn gap(&mut self, until: u64) -> &mut Self {
+        let counts = LossCounts { unknown: 1, ..LossCounts::default() };
+        self.add(
+            0,
+            Kind::Loss(Box::new(Loss {
+                cause: LossCause::RingFull,
+                until: Time(until),
+                all_cpus: true,
+                counts,
+            })),
+        )
+    }
+
+    pub fn tick(&mut self) -> &mut Self {
+        self.add(0, Kind::Tick)
+    }
+
+    pub fn replay(&self, observer: &mut impl Observer) -> Tracker {
+        replay(&mut self.clone(), observer).unwrap()
+    }
+}
+
+impl Source for Script {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool> {
+        *batch = std::mem::take(&mut self.events);
+        Ok(!batch.is_empty())
+    }
+}
+
+/// All that `source` yields, without ticks.
+pub fn drain(source: &mut impl Source) -> Vec<Event> {
+    let (mut all, mut batch) = (Vec::new(), Vec::new());
+    while source.read(&mut batch).unwrap() {
+        all.extend(batch.drain(..).filter(|event| event.kind != Kind::Tick));
+    }
+    all
+}
+
+/// Mostly a few ids, so that events meet the same threads.
+fn any_tid() -> impl Strategy<Value = Tid> {
+    prop_oneof![30 => 0..6u32, 1 => any::<u32>()].prop_map(Tid)
+}
+
+fn any_cpu() -> impl Strategy<Value = Cpu> {
+    (0..3u16).prop_map(Cpu)
+}
+
+fn any_name() -> impl Strategy<Value = Name> {
+    prop::collection::vec(any::<u8>(), 0..20).prop_map(Name::new)
+}
+
+fn any_state() -> impl Strategy<Value = RunState> {
+    let sleeps =
+        [Sleep::Interruptible, Sleep::Uninterruptible, Sleep::Io, Sleep::Stopped, Sleep::Idle];
+    let blocked = prop::sample::select(sleeps.to_vec()).prop_map(RunState::Blocked);
+    prop_oneof![5 => blocked, 4 => Just(RunState::Runnable), 1 => Just(RunState::Dead)]
+}
+
+fn any_call() -> impl Strategy<Value = (Syscall, Args)> {
+    let nr = prop_oneof![-1..4i32, 0..470i32, any::<i32>()];
+    let args = prop::collection::vec(prop_oneof![0..9u64, any::<u64>()], 0..=6);
+    (prop::sample::select(Abi::ALL.to_vec()), nr, args)
+        .prop_map(|(abi, nr, args)| (Syscall { abi, nr }, Args::new(args)))
+}
+
+fn any_sched() -> impl Strategy<Value = Kind> {
+    let quota = || {
+        (any::<bool>(), 0..900u64)
+            .prop_map(|(throttled, throttled_ns)| Quota { throttled, throttled_ns })
+    };
+    let context = prop_oneof![
+        prop::sample::select(vec![
+            WakeContext::Task,
+            WakeContext::TimerIrq,
+            WakeContext::OtherIrq,
+            WakeContext::Unknown
+        ]),
+        any::<u8>().prop_map(WakeContext::SoftIrq),
+        any::<u32>().prop_map(WakeContext::DeviceIrq),
+    ];
+    prop_oneof![
+        4 => (any_tid(), any_state(), any::<(bool, i16, i16)>(), quota(), 0..900u64).prop_map(
+            |(next, state, (voluntary, prev_prio, next_prio), prev_quota, next_throttled_ns)| {
+                Kind::Switch(Switch { next, state, voluntary, prev_prio, next_prio, prev_quota, next_throttled_ns })
+            }
+        ),
+        2 => (any_tid(), context).prop_map(|(target, context)| Kind::Waking { target, context }),
+        2 => (any_cpu(), any::<bool>(), quota()).prop_map(|(queue, new, quota)| Kind::Wakeup { queue, new, quota }),
+        1 => (any_cpu(), any_cpu(), prop::option::of(any_tid()), 0..900u64)
+            .prop_map(|(from, to, behind, throttled_ns)| Kind::Migrate { from, to, behind, throttled_ns }),
+    ]
+}
+
+fn any_task() -> impl Strategy<Value = Kind> {
+    let thread =
+        (any_tid(), any_tid(), prop::option::of(1..9u32), 0..3u64, any_name(), any::<[bool; 4]>());
+    prop_oneof![
+        4 => thread.prop_map(|(pid, ppid, ns_tid, small, comm, [traced, kernel, born, process_moved])| {
+            let (ns_tid, start, cgroup) = (ns_tid.map(Tid), Time(small), CgroupId(small));
+            Kind::Thread(Box::new(ThreadInfo { pid, ppid, ns_tid, start, cgroup, comm, traced, kernel, born, process_moved }))
+        }),
+        1 => (any_state(), any_cpu(), prop::option::of(any_call()))
+            .prop_map(|(state, cpu, call)| Kind::Status(Box::new(Status { state, cpu, call }))),
+        1 => (any_name(), prop::collection::vec(any_name(), 0..4), any::<bool>())
+            .prop_map(|(exe, args, cut)| Kind::Program(Arc::new(Program { exe, args, cut }))),
+        1 => any_tid().prop_map(|child| Kind::Fork { child }),
+        1 => (any_tid(), any_name()).prop_map(|(old_tid, filename)| Kind::Exec { old_tid, filename }),
+        1 => any_name().prop_map(|comm| Kind::Rename { comm }),
+        1 => any::<u32>().prop_map(|status| Kind::Exit { status }),
+        1 => (0..3u64, any_name()).prop_map(|(id, path)| Kind::Cgroup { id: CgroupId(id), path }),
+        1 => (any::<u32>(), any_name()).prop_map(|(line, name)| Kind::Irq { line, name }),
+    ]
+}
+
+/// Any events at all, in time order, with gaps between them of up to `step`.
+pub fn any_events(most: usize, step: u64) -> impl Strategy<Value = Vec<Event>> {
+    let kind = prop_oneof![
+        6 => any_call().prop_map(|(syscall, args)| Kind::SysEnter { syscall, args }),
+        6 => (any_call(), prop_oneof![-520..9i64, any::<i64>()]).prop_map(|((syscall, _), result)| Kind::SysExit { syscall, result }),
+        1 => (0..6u8, any::<bool>(), any_name()).prop_map(|(arg, cut, path)| Kind::Path(PathArg { arg, cut, path })),
+        20 => any_sched(),
+        6 => any_task(),
+        1 => (0..step, any::<bool>(), prop::array::uniform6(0..2u64)).prop_map(|(length, all_cpus, counts)| {
+            let counts = LossCounts::from_array(counts);
+            Kind::Loss(Box::new(Loss { cause: LossCause::RingFull, until: Time(length), all_cpus, counts }))
+        }),
+    ];
+    prop::collection::vec((0..step, any_cpu(), any_tid(), kind), 0..most).prop_map(|parts| {
+        let mut ts = Time(0);
+        let place = |(step, cpu, tid, mut kind)| {
+            ts = ts.plus(step);
+            if let Kind::Loss(loss) = &mut kind {
+                loss.until = ts.plus(loss.until.0);
+            }
+            Event { ts, cpu, tid, kind }
+        };
+        parts.into_iter().map(place).collect()
+    })
+}

@@ -1,1 +1,112 @@
+use proptest::prelude::*;
 
+use super::*;
+use crate::model::{testing::*, *};
+
+fn write(script: &Script, extended: bool) -> std::io::Result<(Vec<u8>, String)> {
+    let (mut log, mut pids) = (Vec::new(), Vec::new());
+    let mut writer = Writer::new(&mut log, &script.meta, extended)?;
+    replay(&mut script.clone(), &mut writer)?;
+    writer.finish(&mut pids)?;
+    Ok((log, String::from_utf8(pids).unwrap()))
+}
+
+fn record(cpu: u8, ns: u64, blob: &[u8]) -> Vec<u8> {
+    [&[cpu][..], &ns.to_le_bytes(), &[blob.len() as u8, 0], blob].concat()
+}
+
+#[test]
+fn a_sleep_and_a_wake_up_are_the_five_records_of_the_original() {
+    let mut script = Script::new();
+    script.thread(0x102, 0x102, "a;b").on(1).at(7).switch(0x102, ASLEEP, 0);
+    script.at(9).wake(0, 0x102).switch(0, RunState::Runnable, 0x102);
+    let expected = [
+        record(1, 7, &[2, 2, 1]),
+        record(1, 7, &[3, 2, 1, 0, 0]),
+        record(1, 9, &[4, 0, 0, 2, 1]),
+        record(1, 9, &[1, 2, 1]),
+        record(1, 9, &[3, 0, 0, 2, 1]),
+    ];
+    assert_eq!(
+        write(&script, false).unwrap(),
+        (expected.concat(), "0       [IDLE]\n258     a\\x3bb;\n".into())
+    );
+}
+
+#[test]
+fn a_real_id_that_is_in_use_as_an_alias_gets_an_alias_too() {
+    let mut script = Script::new();
+    script.thread(70000, 70000, "big").thread(65535, 65535, "real").wake(70000, 65535);
+    assert_eq!(
+        write(&script, false).unwrap().1,
+        "65534   real; #tid=65535\n65535   big; #tid=70000\n"
+    );
+}
+
+#[test]
+fn aliases_are_reused_only_when_all_are_taken() {
+    let mut script = Script::new();
+    (0..65536).for_each(|n| _ = script.switch(100_000 + n, RunState::Dead, 0));
+    let pids = write(&script, false).unwrap().1;
+    assert!(
+        pids.ends_with("65534   ; #tid=100001\n65535   ; #tid=100000\n65535   ; #tid=165535\n")
+    );
+}
+
+#[test]
+fn what_the_format_cannot_hold_is_an_error_that_names_it() {
+    let mut crowd = Script::new();
+    (0..65536).for_each(|n| _ = crowd.switch(100_000 + n, ASLEEP, 0));
+    assert!(write(&crowd, false).unwrap_err().to_string().contains("65535 threads"));
+    let error = write(Script::new().on(256).switch(1, ASLEEP, 0), false).unwrap_err();
+    assert!(error.to_string().contains("CPU 256"));
+}
+
+#[test]
+fn batches_from_each_cpu_are_read_in_time_order() {
+    let log = [
+        record(0, 10, &[2, 5, 0]),
+        record(0, 10, &[3, 5, 0, 0, 0]),
+        record(0, 40, &[3, 0, 0, 5, 0]),
+        record(1, 5, &[77]),
+        record(1, 20, &[4, 6, 0, 5, 0, 0xee]),
+        record(1, 30, &[1, 5, 0]),
+        vec![1, 2, 3],
+    ];
+    let mut reader = Reader::open(log.concat()).unwrap();
+    let mut expected = Script::new();
+    expected.at(10).switch(5, ASLEEP, 0).on(1).at(20).wake(6, 5).on(0).at(40).switch(
+        0,
+        RunState::Runnable,
+        5,
+    );
+    expected.events[2].ts = Time(30);
+    assert_eq!(drain(&mut reader), expected.events);
+    assert_eq!(reader.faults(), ["the log is cut short at offset 89"]);
+}
+
+proptest! {
+    #![proptest_config(seeded(500))]
+
+    #[test]
+    fn queueing_and_dequeueing_alternate(mut events in any_events(150, 50)) {
+        // Loss starts them afresh, and so does a new thread with an old id.
+        events.retain(|event| match &event.kind {
+            Kind::Switch(switch) => switch.state != RunState::Dead,
+            kind => !matches!(kind, Kind::Loss(_) | Kind::Thread(_) | Kind::Exec { .. }),
+        });
+        let log = write(&Script::of(events), false).unwrap().0;
+        let mut last = std::collections::HashMap::new();
+        for (kind, [id, _], _) in records(&log).map(|record| record.original().unwrap()) {
+            prop_assert!(kind > kind::DEQUEUE || last.insert(id, kind) != Some(kind));
+        }
+    }
+
+    #[test]
+    fn an_extended_log_gives_back_every_event(events in any_events(100, 50)) {
+        let script = Script::of(events);
+        let mut reader = Reader::open(write(&script, true).unwrap().0).unwrap();
+        prop_assert_eq!(drain(&mut reader), script.events);
+        prop_assert!(reader.faults().is_empty());
+    }
+}

@@ -106,7 +106,7 @@ impl Tracker {
                 self.end(slot, observer);
             }
         }
-        if info.born && info.pid == tid {
+        if info.born {
             self.end_process(tid, observer);
         }
         let Some(slot) = self.resolve(tid) else { return };

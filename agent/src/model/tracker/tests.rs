@@ -1,1 +1,126 @@
+use foldhash::HashMap;
+use proptest::prelude::*;
 
+use crate::model::{testing::*, *};
+
+#[derive(Default)]
+struct Log {
+    spans: Vec<(Peer, Span)>,
+    began: usize,
+    calls: Vec<(Tid, Syscall, Outcome)>,
+    ends: HashMap<Serial, (Time, bool)>,
+}
+
+impl Observer for Log {
+    fn span(&mut self, thread: &Thread, span: &Span) {
+        self.spans.push((thread.peer(), *span));
+    }
+
+    fn call_began(&mut self, _: &Thread, _: &Call) {
+        self.began += 1;
+    }
+
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        self.calls.push((thread.tid, call.syscall, *outcome));
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, at: Time) {
+        assert!(self.ends.insert(thread.serial, (at, thread.info.traced)).is_none());
+    }
+}
+
+impl Log {
+    fn of(script: &Script) -> Self {
+        let mut log = Self::default();
+        script.replay(&mut log);
+        log
+    }
+
+    /// A thread's spans, each as `end:activity`.
+    fn story(&self, tid: u32) -> String {
+        let spans = self.spans.iter().filter(|(peer, _)| peer.tid == Tid(tid));
+        let tell = |(_, span): &(Peer, Span)| match span.activity {
+            Activity::Running => format!("{}:running", span.to),
+            Activity::Runnable(Behind::Thread(other)) => {
+                format!("{}:behind-{}", span.to, other.tid)
+            }
+            Activity::Runnable(behind) => format!("{}:behind-{behind:?}", span.to),
+            Activity::Blocked(_, waker) => match waker.and_then(|waker| waker.current) {
+                Some(waker) => format!("{}:woken-by-{}", span.to, waker.tid),
+                None => format!("{}:blocked", span.to),
+            },
+            Activity::Unknown => format!("{}:unknown", span.to),
+        };
+        spans.map(tell).collect::<Vec<_>>().join(" ")
+    }
+}
+
+#[test]
+fn a_wait_is_split_among_those_who_had_the_cpu() {
+    let mut script = Script::new();
+    script.at(5).switch(0, RunState::Runnable, 1).at(10).switch(1, ASLEEP, 2).at(20).wake(2, 1);
+    script.at(30).switch(2, RunState::Runnable, 3).at(45).switch(3, ASLEEP, 1).at(50).tick();
+    assert_eq!(
+        Log::of(&script).story(1),
+        "5:unknown 10:running 20:woken-by-2 30:behind-2 45:behind-3 50:running"
+    );
+}
+
+#[test]
+fn a_wake_up_that_starts_before_the_sleep_still_ends_it() {
+    let mut script = Script::new();
+    script.switch(0, RunState::Runnable, 1);
+    script.at(9).on(1).add(2, Kind::Waking { target: Tid(1), context: WakeContext::Task });
+    script.at(10).on(0).switch(1, ASLEEP, 0);
+    script.at(12).add(1, Kind::Wakeup { queue: Cpu(0), new: false, quota: Quota::default() });
+    script.at(13).switch(0, RunState::Runnable, 1);
+    assert_eq!(Log::of(&script).story(1), "10:running 12:woken-by-2 13:behind-Idle");
+}
+
+#[test]
+fn nothing_is_measured_across_a_gap() {
+    let mut script = Script::new();
+    script.enter(1, "read", &[0]).at(10).gap(20).at(30).leave(1, "read", 1);
+    script.at(40).enter(1, "read", &[0]).at(47).leave(1, "read", 1).at(50).switch(1, ASLEEP, 0);
+    let log = Log::of(&script);
+    assert_eq!(log.story(1), "10:running 30:unknown 50:running");
+    let times: Vec<_> = log.calls.iter().map(|call| call.2.elapsed).collect();
+    assert_eq!(times, [Elapsed::Unknown, Elapsed::Exactly(7)]);
+}
+
+#[test]
+fn a_thread_that_execs_keeps_its_call_under_the_leaders_id() {
+    for leader_leaves_as in [1, 2] {
+        let mut script = Script::new();
+        script.thread(1, 1, "leader").thread(2, 1, "other").enter(2, "execve", &[]);
+        script.at(3).add(1, Kind::Exit { status: 0 }).on(1).switch(
+            leader_leaves_as,
+            RunState::Dead,
+            0,
+        );
+        script.at(5).on(0).add(1, Kind::Exec { old_tid: Tid(2), filename: Name::new("/x") });
+        let log = Log::of(script.at(8).leave(1, "execve", 0));
+        let outcome = Outcome { at: Time(8), result: Some(0), elapsed: Elapsed::Exactly(8) };
+        assert_eq!((log.calls, log.ends.len()), (vec![(Tid(1), syscall("execve"), outcome)], 2));
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(2000))]
+    #[test]
+    fn any_events_give_spans_without_hole_or_overlap_and_calls_that_end(events in any_events(120, 50)) {
+        let may_leave = events.iter().any(|event| matches!(&event.kind, Kind::Thread(info) if !info.traced));
+        let log = Log::of(&Script::of(events));
+        let mut reached = HashMap::default();
+        for (peer, span) in &log.spans {
+            prop_assert!(span.from < span.to);
+            let before = reached.insert(peer.serial, span.to).unwrap_or(span.from);
+            prop_assert!(before == span.from || may_leave && before < span.from, "{peer:?} {span:?}");
+        }
+        for (serial, reached) in reached {
+            let (end, traced) = log.ends[&serial];
+            prop_assert!(reached == end || !traced || may_leave);
+        }
+        prop_assert_eq!(log.began, log.calls.len());
+    }
+}

@@ -1,0 +1,169 @@
+//! Whole-system capture, and everything that changes the machine.
+
+use std::{collections::HashMap, fs, os::unix::fs::symlink};
+
+use rustix::process::Signal;
+
+use crate::{harness::*, kmon};
+
+fn next_id_is(id: u32) {
+    fs::write("/proc/sys/kernel/pid_max", "4194304").unwrap();
+    fs::write("/proc/sys/kernel/ns_last_pid", (id - 1).to_string()).unwrap();
+}
+
+fn switches_so_far() -> u64 {
+    let figures = fs::read_to_string("/proc/stat").unwrap();
+    figures.lines().find_map(|line| line.strip_prefix("ctxt ")).unwrap().parse().unwrap()
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn the_whole_system_is_one_unbroken_chain_of_switches() {
+    let lab = Lab::for_whole_system();
+    let earliest = switches_so_far();
+    let agent = lab.start_recording("-a --buffer-size 4M");
+    let (pid, before) = (agent.pid(), switches_so_far());
+    let thread = &lab.run("workload counted 1 300").reports("counted")[0];
+    lab.run("workload futexes 200");
+    let after = switches_so_far();
+    agent.interrupt().ok();
+    let (latest, events) = (switches_so_far(), lab.events());
+    assert_eq!(entries(&events, "getppid").filter(|call| call["tid"] == thread[0]).count(), 300);
+    assert!(
+        (after - before..=latest - earliest).contains(&(of_kind(&events, "switch").count() as u64))
+    );
+    let mut current = HashMap::new();
+    for switch in of_kind(&events, "switch") {
+        assert!(
+            current
+                .insert(&switch["cpu"], &switch["next_tid"])
+                .is_none_or(|tid| *tid == switch["tid"])
+        );
+    }
+    assert!(of_kind(&events, "sys_enter").all(|call| call["pid"] != pid));
+    assert!(
+        of_kind(&events, "thread")
+            .any(|thread| thread["comm"] == "kthreadd" && thread["kernel"] == true)
+    );
+    lab.run("ktrail export trace.ktr --format kmon -o x.kmon");
+    kmon::check(&lab, "x.kmon");
+    assert!(lab.read("pids.dat").starts_with("0       [IDLE]\n"));
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn ids_above_65535_are_whole_in_a_trace_and_aliased_in_a_log() {
+    let lab = Lab::for_whole_system();
+    next_id_is(3_000_000);
+    let tid = lab.record("workload counted 2 30").reports("counted")[0][0];
+    next_id_is(1000);
+    assert!(tid > 3_000_000 && entries(&lab.events(), "getppid").any(|call| call["tid"] == tid));
+    lab.run("ktrail export trace.ktr --format kmon -o x.kmon");
+    let (records, alias) = (kmon::check(&lab, "x.kmon"), kmon::id_of(&lab, tid));
+    assert!(
+        lab.read("pids.dat").contains(&format!("{alias:<8}workload;counted;2;30; #tid={tid}\n"))
+    );
+    assert!(records.iter().any(|record| record.op == "SWC" && record.ids[1] == alias));
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn two_programs_with_one_id_stay_apart() {
+    let lab = Lab::for_whole_system();
+    for name in ["first", "second"] {
+        symlink(built("workload"), lab.path(name)).unwrap();
+    }
+    let reuse = "echo 19999 >/proc/sys/kernel/ns_last_pid";
+    lab.record(&format!("sh -c '{reuse}; ./first loop 3; {reuse}; ./second loop 5; :'"));
+    let info = lab.json("ktrail info --json --tid 20000 trace.ktr");
+    let mut names: Vec<_> =
+        info["busiest"].as_array().unwrap().iter().map(|row| row["comm"].as_str()).collect();
+    names.sort_unstable();
+    assert_eq!(names, [Some("first"), Some("second")]);
+    lab.run("ktrail export trace.ktr --format kmon -o x.kmon");
+    assert!(lab.read("pids.dat").contains("20000   ./first;loop;3;\n20000   ./second;loop;5;\n"));
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn a_cpu_that_comes_online_is_traced() {
+    let lab = Lab::for_whole_system();
+    let online = |state| fs::write("/sys/devices/system/cpu/cpu1/online", state).unwrap();
+    online("0");
+    let agent = lab.start_recording("-a --buffer-size 4M");
+    online("1");
+    lab.run("taskset -c 1 workload loop 100");
+    agent.interrupt().ok();
+    assert_eq!(entries(&lab.events(), "getppid").filter(|call| call["cpu"] == 1).count(), 100);
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn the_tracer_does_not_feed_on_its_own_output() {
+    let lab = Lab::for_whole_system();
+    lab.run("sh -c 'ktrail record -a -d 2s --buffer-size 4M -o - | cat >trace.ktr'");
+    let info = lab.info();
+    assert!(
+        info["complete"] == true && number(&info["events_by_kind"]["sys_enter"]) < 200,
+        "{info}"
+    );
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn a_cgroup_includes_those_below_it_and_nothing_else() {
+    let lab = Lab::for_whole_system();
+    let join = |cgroup: &str, server: &Running| {
+        fs::create_dir_all(format!("/sys/fs/cgroup/{cgroup}")).unwrap();
+        fs::write(format!("/sys/fs/cgroup/{cgroup}/cgroup.procs"), server.pid().to_string())
+            .unwrap();
+    };
+    let (mut member, mut visitor) = (lab.start_server(), lab.start_server());
+    join("service/old", &member);
+    let agent = lab.start_recording("--buffer-size 1M --cgroup /service");
+    member.request(1);
+    visitor.request(10);
+    join("service/new", &visitor);
+    visitor.request(100);
+    join("elsewhere", &visitor);
+    visitor.request(1000);
+    agent.interrupt().ok();
+    let events = lab.events();
+    assert_eq!(entries(&events, "getppid").count(), 101);
+    for (server, cgroup) in [(member, "/service/old"), (visitor, "/service/new")] {
+        assert!(
+            of_kind(&events, "thread")
+                .any(|thread| thread["tid"] == server.pid() && thread["cgroup"] == cgroup)
+        );
+    }
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn kmonlog_takes_the_originals_flags() {
+    let lab = Lab::for_whole_system();
+    symlink(built("ktrail"), lab.path("kmonlog")).unwrap();
+    lab.run("sh -c './kmonlog -d /dev/kmon -b 1048576 -t 500 >x.kmon'");
+    assert!(kmon::check(&lab, "x.kmon").len() > 10);
+    lab.run("ktrail legacy kmonlog -b 65536 -m 1000 -o y.kmon -p names");
+    assert!(
+        (985..=1000).contains(&lab.size("y.kmon")) && !kmon::parse(&lab, "y.kmon").0.is_empty()
+    );
+    assert!(lab.size("names") > 0);
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn nothing_stays_loaded_even_after_a_kill() {
+    let has_programs = || {
+        let mut request = [0u32; 4];
+        // SAFETY: BPF_PROG_GET_NEXT_ID writes one word of the request.
+        unsafe { libc::syscall(libc::SYS_bpf, 11, request.as_mut_ptr(), 12) == 0 }
+    };
+    let lab = Lab::for_whole_system();
+    let agent = lab.start_recording("-a --buffer-size 64K");
+    assert!(has_programs());
+    agent.signal(Signal::KILL);
+    agent.finish();
+    wait_until("no program is loaded", || !has_programs());
+}
