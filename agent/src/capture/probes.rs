@@ -267,7 +267,10 @@ fn rejection(name: &'static str, error: ProgramError) -> Error {
         .find(|line| !line.is_empty() && !statistics.iter().any(|start| line.starts_with(start)))
     {
         // Lockdown hides this helper, and shows itself only where securityfs is mounted.
-        Some(line) if line.contains("bpf_probe_read_kernel") => {
+        Some(line)
+            if line.contains("bpf_probe_read")
+                && (line.contains("unknown func") || line.contains("cannot use helper")) =>
+        {
             Error::Unfit(preflight::locked_down())
         }
         Some(line) => Error::Rejected(name, line.into()),
