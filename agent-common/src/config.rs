@@ -78,7 +78,9 @@ pub struct CpuState {
     pub softirq: u32,
     /// The hard interrupt being handled: see [`crate::record::irq`].
     pub hardirq: u32,
-    pub padding: [u64; 7],
+    /// Entries and exits of the agent's own calls, which are left out.
+    pub own_events: u64,
+    pub padding: [u64; 6],
 }
 
 /// Rules for each ABI. Numbers past the table share its last rule.

@@ -8,9 +8,9 @@ use ktrail_common::{
 
 use crate::{
     arch,
-    kernel::{Task, Typed},
+    kernel::{Task, Typed, this_cpu},
     ring::{emit, emit_if},
-    settings::{config, control, is_open, rule},
+    settings::{atomic_add, config, control, cpu_state, is_open, rule},
     targets::{ARMED, MARKED, UNREAD_SHIFT, fire_if_armed, observe, process_marks, slot},
 };
 
@@ -22,9 +22,14 @@ struct WithValues<const N: usize> {
 
 #[inline(always)]
 fn is_traced(task: Task) -> bool {
-    is_open()
-        && observe(task, flag::ON_CPU)
-        && (config!(trace_self) != 0 || task.pid() != control!(agent_pid))
+    if !is_open() || !observe(task, flag::ON_CPU) {
+        return false;
+    }
+    let left_out = config!(trace_self) == 0 && task.pid() == control!(agent_pid);
+    if left_out && let Some(state) = cpu_state(this_cpu()) {
+        atomic_add(&mut state.own_events, 1);
+    }
+    !left_out
 }
 
 #[btf_tracepoint(function = "sys_enter")]

@@ -9,9 +9,11 @@ mod failure;
 mod harness;
 mod kmon;
 mod lockdown;
+mod syscalls;
 mod terminal;
 mod vm;
 
 mod host {
     mod recording;
+    mod top;
 }

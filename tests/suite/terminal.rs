@@ -12,7 +12,7 @@ use std::{
 
 use rustix::{
     pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
-    termios::{Winsize, tcsetwinsize},
+    termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize},
 };
 
 pub struct Terminal {
@@ -70,6 +70,24 @@ impl Terminal {
             assert!(start.elapsed() < Duration::from_secs(60), "no {text:?} in:\n{contents}");
             thread::sleep(Duration::from_millis(20));
         }
+    }
+
+    pub fn resize(&self, rows: u16, columns: u16) {
+        self.emulator
+            .lock()
+            .unwrap()
+            .screen_mut()
+            .set_size(rows.try_into().unwrap(), columns.try_into().unwrap());
+        tcsetwinsize(
+            &self.master,
+            Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 },
+        )
+        .unwrap();
+    }
+
+    /// Whether it echoes and reads by lines, as a shell expects.
+    pub fn is_cooked(&self) -> bool {
+        tcgetattr(&self.master).unwrap().local_modes.contains(LocalModes::ECHO | LocalModes::ICANON)
     }
 
     pub fn press(&mut self, keys: &str) {

@@ -167,3 +167,18 @@ fn nothing_stays_loaded_even_after_a_kill() {
     agent.finish();
     wait_until("no program is loaded", || !has_programs());
 }
+
+#[test]
+#[ignore = "runs in the VM"]
+fn top_shows_itself_only_when_asked() {
+    let lab = Lab::for_whole_system();
+    for (flag, shown) in [("", false), ("-s", true)] {
+        let text =
+            lab.run(&format!("ktrail top -n 2 --interval 300ms --buffer-size 4M {flag}")).out;
+        assert_eq!(
+            (text.matches("Interval #").count(), text.contains("ktrail-drain")),
+            (2, shown),
+            "{text}"
+        );
+    }
+}

@@ -20,6 +20,7 @@ printf 'nogroup:x:65534:\nextra:x:4242:nobody\n' >/etc/group
 # Lockdown cannot be undone, so its test runs last.
 suite="$(readlink /suite) --include-ignored --test-threads=1 --color=never"
 verdict=passed
+/units --ignored --color=never $only || verdict=failed
 $suite --skip host:: --skip lockdown:: $only || verdict=failed
 case "lockdown::" in *"$only"*) $suite lockdown:: || verdict=failed ;; esac
 echo "verdict: $verdict"

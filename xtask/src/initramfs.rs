@@ -15,7 +15,7 @@ const INIT: &str = include_str!("init.sh");
 /// Tests need these as Debian has them, not as busybox does.
 const TOOLS: [&str; 6] = ["unshare", "setpriv", "strace", "tar", "sort", "dash"];
 
-/// The first of `programs` is the test suite.
+/// The first of `programs` are the integration suite and the unit tests.
 pub fn build(programs: &[PathBuf], archive: &Path) -> Result<()> {
     let root = tempfile::tempdir()?;
     let root = root.path();
@@ -32,6 +32,7 @@ pub fn build(programs: &[PathBuf], archive: &Path) -> Result<()> {
     }
     fs::copy("/bin/busybox", root.join("busybox"))?;
     std::os::unix::fs::symlink(&programs[0], root.join("suite"))?;
+    std::os::unix::fs::symlink(&programs[1], root.join("units"))?;
     fs::write(root.join("init"), INIT)?;
     for path in [root, &root.join("init")] {
         fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;

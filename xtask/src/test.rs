@@ -37,20 +37,22 @@ pub fn run() -> Result<()> {
     in_machines.into_iter().chain([on_host]).collect()
 }
 
-/// Builds the tests. Returns the integration suite, then the programs that it runs.
+/// Builds the tests. Returns the integration suite, the unit tests, and the programs that they run.
 pub fn build() -> Result<Vec<PathBuf>> {
     setup::packages(&["gcc", "libc6-dev", "strace", "util-linux"])?;
     let arguments = ["test", "--locked", "--no-run", "--message-format=json-render-diagnostics"];
     let messages = cargo().args(arguments).read()?;
-    let suite = messages.lines().find_map(|line| {
-        let message: serde_json::Value = serde_json::from_str(line).ok()?;
-        message["executable"]
-            .as_str()
-            .filter(|_| message["target"]["name"] == "suite")
-            .map(PathBuf::from)
-    });
+    let find = |name: &str| {
+        let mut messages = messages.lines().flat_map(serde_json::from_str::<serde_json::Value>);
+        let tests = messages.find(|message| {
+            message["target"]["name"] == name && message["profile"]["test"] == true
+        });
+        tests
+            .and_then(|tests| tests["executable"].as_str().map(PathBuf::from))
+            .context("cargo built no tests")
+    };
     let built = target_dir().join("debug");
-    let mut programs = vec![suite.context("cargo built no suite")?];
+    let mut programs = vec![find("suite")?, find("ktrail")?];
     programs.extend(["ktrail", "workload"].map(|name| built.join(name)));
     if let Some(reference) = env::var_os("KTRAIL_REFERENCE_DIR") {
         programs.push(build_kmonparse(Path::new(&reference), &built)?);

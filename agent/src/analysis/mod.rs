@@ -1,3 +1,8 @@
 //! Folds over events. Nothing here does I/O, so each works alike on a file and on a live system.
 
+pub mod histogram;
+pub mod intervals;
+pub mod ledger;
+pub mod load;
 pub mod overview;
+pub mod syscalls;

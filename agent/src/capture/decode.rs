@@ -8,7 +8,7 @@ use ktrail_common::{
     record::{self, ARGS_LIMIT, Head, PATH_LIMIT, context, flag, irq, kind},
 };
 
-use super::arch;
+use super::{Options, arch};
 use crate::model::{
     Args, CgroupId, Cpu, Event, Kind, Name, PathArg, Program, Quota, RunState, Sleep, Status,
     Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
@@ -20,6 +20,7 @@ const IDS: usize = 1 << 22;
 pub struct Decoder {
     /// The agent's id for each global id, or 0. Empty in the initial pid namespace.
     local_ids: Vec<u32>,
+    options: Options,
 }
 
 /// The start of a record, which the ring has aligned.
@@ -40,8 +41,8 @@ pub fn class(record: &[u8]) -> LossClass {
 }
 
 impl Decoder {
-    pub fn new(in_namespace: bool) -> Self {
-        Self { local_ids: vec![0; if in_namespace { IDS } else { 0 }] }
+    pub fn new(in_namespace: bool, options: Options) -> Self {
+        Self { local_ids: vec![0; if in_namespace { IDS } else { 0 }], options }
     }
 
     #[inline]
@@ -169,7 +170,9 @@ impl Decoder {
             )
             && task.nr >= 0;
         let syscall = Syscall { abi: arch::abi(task.flags), nr: task.nr as i32 };
-        let call = in_call.then(|| (syscall, arguments(syscall, &task.args)));
+        // The end of any other call would never come.
+        let call = (in_call && self.options.records(syscall))
+            .then(|| (syscall, arguments(syscall, &task.args)));
         push(Kind::Status(Box::new(Status { state, cpu: Cpu(task.cpu as u16), call })));
     }
 }

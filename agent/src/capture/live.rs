@@ -38,6 +38,8 @@ pub struct Health {
     pub rounds: u64,
     /// Records that were moved later to keep the order.
     pub late: u64,
+    /// Entries and exits of the agent's own calls that were left out.
+    pub own_events: u64,
     pub rings: usize,
     pub ring_size: u32,
 }
@@ -51,7 +53,7 @@ pub struct Live {
     asides: VecDeque<(Time, Aside)>,
     /// When the latest round began.
     round: Time,
-    rounds: u64,
+    health: Health,
     in_round: bool,
     last_snapshot: Time,
     /// Loss has made the threads' states unknown.
@@ -63,8 +65,10 @@ pub struct Live {
 
 impl Live {
     pub fn start(mut probes: Probes) -> Result<Self, Error> {
-        let decoder = Decoder::new(probes.gate.control()?.ns_level != 0);
-        let meta = describe(&probes);
+        let decoder = Decoder::new(probes.gate.control()?.ns_level != 0, probes.options.clone());
+        let health =
+            Health { rings: probes.rings.len(), ring_size: probes.ring_size, ..Health::default() };
+        let meta = probes.describe();
         probes.gate.set_open(true)?;
         let mut live = Self {
             merge: Merge::new(std::mem::take(&mut probes.rings), meta.start),
@@ -74,7 +78,7 @@ impl Live {
             meta,
             decoder,
             asides: VecDeque::new(),
-            rounds: 0,
+            health,
             in_round: false,
             wants_snapshot: false,
             end: None,
@@ -89,8 +93,7 @@ impl Live {
     }
 
     pub fn health(&self) -> Health {
-        let (rings, ring_size) = (self.merge.streams.len(), self.probes.ring_size);
-        Health { rounds: self.rounds, late: self.merge.late, rings, ring_size }
+        Health { late: self.merge.late, ..self.health }
     }
 
     fn snapshot(&mut self) -> Result<(), Error> {
@@ -131,7 +134,8 @@ impl Live {
         }
         self.merge.begin_round(Time(now.0 - SLACK));
         (self.round, self.in_round) = (now, true);
-        self.rounds += 1;
+        self.health.rounds += 1;
+        self.health.own_events = self.probes.overflows.own_events();
         Ok(())
     }
 
@@ -224,21 +228,24 @@ impl Source for Live {
     }
 }
 
-fn describe(probes: &Probes) -> Meta {
-    let (system, options) = (rustix::system::uname(), &probes.options);
-    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    Meta {
-        recorder: concat!("ktrail ", env!("CARGO_PKG_VERSION")).into(),
-        arch: arch::NAME.into(),
-        kernel: system.release().to_string_lossy().into(),
-        host: system.nodename().to_string_lossy().into(),
-        boot_id: boot_id.trim().into(),
-        cpus: probes.rings.len() as u32,
-        target: options.target.scope(),
-        sched: options.sched,
-        syscalls: options.syscalls,
-        syscall_filter: options.syscall_filter.as_ref().map(|set| set.list.clone()),
-        wall_start_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
-        start: probes.gate.now(),
+impl Probes {
+    /// The description of a trace that would start now.
+    pub fn describe(&self) -> Meta {
+        let (system, options) = (rustix::system::uname(), &self.options);
+        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        Meta {
+            recorder: concat!("ktrail ", env!("CARGO_PKG_VERSION")).into(),
+            arch: arch::NAME.into(),
+            kernel: system.release().to_string_lossy().into(),
+            host: system.nodename().to_string_lossy().into(),
+            boot_id: boot_id.trim().into(),
+            cpus: self.rings.len() as u32,
+            target: options.target.scope(),
+            sched: options.sched,
+            syscalls: options.syscalls,
+            syscall_filter: options.syscall_filter.as_ref().map(|set| set.list.clone()),
+            wall_start_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
+            start: self.gate.now(),
+        }
     }
 }

@@ -34,6 +34,12 @@ impl Overflows {
         Ok(Self { states, declared: vec![ByClass::default(); cpus] })
     }
 
+    /// The agent's own events, which the same counters hold. They are no loss.
+    pub fn own_events(&self) -> u64 {
+        let offset = |cpu| cpu * size_of::<CpuState>() + offset_of!(CpuState, own_events);
+        (0..self.declared.len()).map(|cpu| self.states.word(offset(cpu)).load(SeqCst)).sum()
+    }
+
     /// A probe writes the times before the count, so the times that are read after a count cover it.
     pub fn poll(&mut self, mut declare: impl FnMut(Event)) {
         for (cpu, declared) in self.declared.iter_mut().enumerate() {

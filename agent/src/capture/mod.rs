@@ -23,7 +23,7 @@ pub use live::{Health, Live};
 pub use probes::{Diagnostics, Probes};
 pub use ring::{LARGEST_RING, SMALLEST_RING};
 
-use crate::model::{CgroupId, Scope, SyscallSet, Tid};
+use crate::model::{CgroupId, Scope, Syscall, SyscallSet, Tid};
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -59,6 +59,10 @@ impl Options {
             trace_self: false,
             ring_size: None,
         }
+    }
+
+    fn records(&self, call: Syscall) -> bool {
+        self.syscalls && self.syscall_filter.as_ref().is_none_or(|set| set.contains(call))
     }
 }
 

@@ -22,7 +22,7 @@ use super::{
     preflight,
     ring::{self, Ring},
 };
-use crate::model::{ArgKind, Syscall, Traits};
+use crate::model::{ArgKind, Syscall, Tid, Traits};
 
 /// What the probes log. It is readable when it has something to flush.
 pub type Diagnostics = aya_log::EbpfLogger<&'static dyn log::Log>;
@@ -71,10 +71,10 @@ impl Probes {
         let config = config(&options, &types);
         let btf = aya::Btf::parse(&bytes, Endianness::default()).map_err(|_| Error::BadBtf)?;
         let (possible, present) = (cpu_count("possible")?, cpu_count("present")?);
-        let wanted = match &options.target {
-            Target::Processes(pids) => pids.as_slice(),
-            _ => &[],
-        };
+        let mut wanted = Vec::from_iter(options.trace_self.then(|| Tid(std::process::id())));
+        if let Target::Processes(pids) = &options.target {
+            wanted.extend(pids);
+        }
         let verbose = log::log_enabled!(log::Level::Debug);
         let log_level = if verbose { log::Level::Debug as u8 } else { 0 };
         let mut ebpf = EbpfLoader::new()
@@ -178,13 +178,9 @@ fn config(options: &Options, btf: &Btf) -> Config {
     config.trace_self = options.trace_self.into();
     let mut sigreturns =
         Syscall::all_named().filter(|call| call.signature().has(Traits::ENDS_HANDLER));
-    config.keep_sigreturn = sigreturns.any(|call| is_selected(options, call)).into();
+    config.keep_sigreturn = sigreturns.any(|call| options.records(call)).into();
     arch::locate_preempt_count(btf, &mut config);
     config
-}
-
-fn is_selected(options: &Options, call: Syscall) -> bool {
-    options.syscall_filter.as_ref().is_none_or(|set| set.contains(call))
 }
 
 fn rules(options: &Options) -> Vec<SyscallRule> {
@@ -193,7 +189,7 @@ fn rules(options: &Options) -> Vec<SyscallRule> {
         let signature = call.signature();
         let paths = signature.args.iter().rev();
         SyscallRule {
-            selected: is_selected(options, call).into(),
+            selected: options.records(call).into(),
             args: signature.args.len() as u8,
             paths: paths.fold(0, |mask, &arg| mask << 1 | u8::from(arg == ArgKind::Path)),
             exec: signature.has(Traits::EXECS).into(),

@@ -1,13 +1,14 @@
 //! `ktrail export`.
 
-use std::{path::PathBuf, sync::atomic::Ordering::Relaxed};
+use std::{path::PathBuf, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::{Usage, input, output::Output, recording::create_pids};
+use super::{Usage, input, output::Output, recording::create_pids, values};
 use crate::{
-    formats::kmon,
+    analysis::intervals::Intervals,
+    formats::{kmon, ktop},
     model::Name,
     ui::{overview, say, units::bytes},
 };
@@ -21,6 +22,9 @@ pub struct Args {
     /// Where to write; - is standard output
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    /// The length of an interval in ktop's log
+    #[arg(long, default_value = "1s", value_parser = values::interval)]
+    interval: Duration,
     #[command(flatten)]
     kmon: KmonArgs,
     #[command(flatten)]
@@ -31,6 +35,8 @@ pub struct Args {
 enum Format {
     /// The log that kmonparse reads, with its pid file
     Kmon,
+    /// ktop's log: calls and time for each interval, thread and syscall
+    Ktop,
 }
 
 #[derive(clap::Args)]
@@ -62,20 +68,33 @@ pub fn run(args: Args) -> Result<()> {
             trace.name
         );
     }
-    let output = Output::create_binary(&args.output)?;
+    ensure!(
+        meta.syscalls || args.format != Format::Ktop,
+        "{} was recorded without syscalls",
+        trace.name
+    );
+    let create = if args.format == Format::Ktop { Output::create } else { Output::create_binary };
+    let output = create(&args.output)?;
     let (name, written) = (Name::new(&output.name), output.written.clone());
-    let tracker = match args.format {
+    match args.format {
         Format::Kmon => {
             let pids = create_pids(&output, args.kmon.pids.as_deref())?;
             let mut writer = kmon::Writer::new(output, &meta, args.kmon.kmon_extended)?;
             let replayed = trace.replay(&mut writer);
             let finished = writer.finish(pids);
-            replayed.and_then(|tracker| Ok(finished.map(|()| tracker)?))?
+            replayed.and(finished.map_err(Into::into))?;
         }
-    };
+        Format::Ktop => {
+            let log = ktop::Log { output, interval_ns: args.interval.as_nanos() as u64 };
+            let mut intervals =
+                Intervals::new(trace.selection.from.max(meta.start), log, trace.selection.clone());
+            let tracker = trace.replay(&mut intervals)?;
+            intervals.finish(tracker.now.min(trace.selection.to), &tracker)?;
+        }
+    }
     say!("ktrail: wrote {} to {name}", bytes(written.load(Relaxed)));
-    if tracker.lost.total() > 0 {
-        say!("ktrail: warning: the recording lost {}", overview::loss(tracker.lost));
+    if trace.lost.total() > 0 {
+        say!("ktrail: warning: the recording lost {}", overview::loss(trace.lost));
     }
     Ok(())
 }

@@ -14,11 +14,14 @@ use memmap2::Mmap;
 use super::{Usage, output::is_standard, values};
 use crate::{
     formats::kmon,
-    model::{Cpu, Meta, Name, Observer, Selected, Selection, Source, Tid, Time, Tracker, replay},
+    model::{
+        Cpu, LossCounts, Meta, Name, Observer, Selected, Selection, Source, Tid, Time, Tracker,
+        replay,
+    },
     store::{self, OpenError},
     ui::{
         clock::{Clock, Moment},
-        say,
+        report, say,
     },
 };
 
@@ -27,15 +30,18 @@ use crate::{
 pub struct Args {
     /// A .ktr file or a kmon log; - is standard input
     pub file: PathBuf,
+    /// Only these processes
+    #[arg(long, value_delimiter = ',', value_parser = values::id, help_heading = "Filters")]
+    pub pid: Vec<Tid>,
     #[command(flatten)]
-    pub filters: Filters,
+    filters: Filters,
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
-    /// Only these processes
-    #[arg(long, value_delimiter = ',', value_parser = values::id)]
+    /// `top` shares its flag for this with the target.
+    #[arg(skip)]
     pub pid: Vec<Tid>,
     /// Only these threads
     #[arg(long, value_delimiter = ',', value_parser = values::id)]
@@ -97,11 +103,17 @@ pub struct Trace {
     pub format: &'static str,
     pub version: Option<u16>,
     pub selection: Selection,
+    /// In the selected time, once the trace has been replayed.
+    pub lost: LossCounts,
 }
 
 impl Args {
+    pub fn filters(&self) -> Filters {
+        Filters { pid: self.pid.clone(), ..self.filters.clone() }
+    }
+
     pub fn open(&self) -> Result<Trace> {
-        Trace::open(&self.file, &self.filters)
+        Trace::open(&self.file, &self.filters())
     }
 }
 
@@ -122,7 +134,14 @@ impl Trace {
 
     pub fn read(file: File, name: String, filters: &Filters) -> Result<Self> {
         let (source, format, version) = recognise(file).with_context(|| name.clone())?;
-        Ok(Self { selection: filters.resolve(source.meta())?, name, source, format, version })
+        Ok(Self {
+            selection: filters.resolve(source.meta())?,
+            name,
+            source,
+            format,
+            version,
+            lost: LossCounts::default(),
+        })
     }
 
     pub fn meta(&self) -> &Meta {
@@ -131,12 +150,20 @@ impl Trace {
 
     /// Feeds the selected part to `observer`, and warns if the file is not whole.
     pub fn replay(&mut self, observer: &mut impl Observer) -> Result<Tracker> {
-        let tracker =
-            replay(&mut *self.source, &mut Selected::new(self.selection.clone(), observer))?;
+        let mut selected = Selected::new(self.selection.clone(), (observer, &mut self.lost));
+        let tracker = replay(&mut *self.source, &mut selected)?;
+        self.warn();
+        Ok(tracker)
+    }
+
+    pub fn warn(&self) {
         for fault in self.source.faults() {
             say!("ktrail: warning: {}: {fault}", Name::new(&self.name));
         }
-        Ok(tracker)
+    }
+
+    pub fn loss_line(&self) -> String {
+        report::loss_line(self.lost, self.format != "kmon")
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     io,
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
-    process::ExitStatus,
+    process::{ExitStatus, Stdio},
 };
 
 use tokio::process::{Child, Command};
@@ -39,8 +39,8 @@ pub struct Launch {
     program: PathBuf,
     words: Vec<OsString>,
     caller: Option<Caller>,
-    /// Standard output is taken, so the command's goes to standard error.
-    pub divert_output: bool,
+    /// What replaces its standard input, output and error.
+    pub streams: [Option<Stdio>; 3],
 }
 
 impl Launch {
@@ -61,15 +61,14 @@ impl Launch {
             Err(_) if caller.is_some() => return Err(Unlaunchable::HiddenBySudo(text)),
             Err(_) => return Err(Unlaunchable::NotFound(text)),
         };
-        Ok(Some(Self { program, words: words.to_vec(), caller, divert_output: false }))
+        Ok(Some(Self { program, words: words.to_vec(), caller, streams: Default::default() }))
     }
 
     pub fn spawn(self) -> Result<Child, Unlaunchable> {
         let mut command = Command::new(&self.program);
         command.arg0(&self.words[0]).args(&self.words[1..]);
-        if self.divert_output {
-            command.stdout(io::stderr());
-        }
+        let [input, output, errors] = self.streams.map(|stream| stream.unwrap_or(Stdio::inherit()));
+        command.stdin(input).stdout(output).stderr(errors);
         if let Some(caller) = &self.caller {
             if let Some(user) = &caller.account {
                 command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);

@@ -11,12 +11,20 @@ mod launch;
 mod output;
 mod record;
 mod recording;
+mod report;
 mod session;
 mod signals;
 mod target;
+mod top;
 mod values;
 
-use std::{env, ffi::OsString, io, path::Path, process::ExitCode};
+use std::{
+    env,
+    ffi::OsString,
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+};
 
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
@@ -36,6 +44,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Record(record::Args),
+    Top(top::Args),
+    /// Sum up a trace
+    #[command(subcommand)]
+    Report(report::Report),
     Info(info::Args),
     Dump(dump::Args),
     Export(export::Args),
@@ -56,6 +68,8 @@ impl Command {
         let done = |()| ExitCode::SUCCESS;
         match self {
             Self::Record(args) => record::run(args),
+            Self::Top(args) => top::run(args),
+            Self::Report(args) => report::run(args).map(done),
             Self::Info(args) => info::run(args).map(done),
             Self::Dump(args) => dump::run(args).map(done),
             Self::Export(args) => export::run(args).map(done),
@@ -68,6 +82,7 @@ impl Command {
     fn failure_code(&self) -> u8 {
         match self {
             Self::Record(args) if args.target.has_command() => 125,
+            Self::Top(args) if args.target.has_command() => 125,
             _ => 1,
         }
     }
@@ -133,15 +148,20 @@ fn usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(error.exit_code() as u8)
 }
 
+fn standard_output() -> anyhow::Result<io::BufWriter<output::Output>> {
+    output::Output::create(Path::new("-")).map(io::BufWriter::new)
+}
+
 /// Prints a command's result.
 fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
-    use anyhow::Context;
-    io::Write::write_all(&mut io::stdout(), text.to_string().as_bytes())
-        .context("cannot write the output")
+    let mut output = standard_output()?;
+    Ok(write!(output, "{text}").and_then(|()| output.flush())?)
 }
 
 fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    print(serde_json::to_string_pretty(value)? + "\n")
+    let mut output = standard_output()?;
+    serde_json::to_writer_pretty(&mut output, value).map_err(io::Error::from)?;
+    Ok(writeln!(output).and_then(|()| output.flush())?)
 }
 
 #[cfg(test)]

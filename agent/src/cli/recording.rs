@@ -118,8 +118,9 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
     session.run(consume, |summary| {
         summary.print(&name, written.load(Relaxed));
         if is_file {
+            let next = if summary.tracker.meta.syscalls { "report syscalls" } else { "dump" };
             let quoted = shlex::try_quote(&name).unwrap_or_default();
-            say!("Next: ktrail dump {quoted}");
+            say!("Next: ktrail {next} {quoted}");
         }
         Ok(())
     })

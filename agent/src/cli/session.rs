@@ -3,9 +3,11 @@
 //! The consumer gets a thread of its own, so that however it blocks, signals are still heard.
 
 use std::{
+    fs::File,
     future::pending,
+    io::{self, IsTerminal},
     os::fd::{AsFd, AsRawFd, OwnedFd},
-    process::ExitCode,
+    process::{ExitCode, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -29,6 +31,7 @@ use super::{
 use crate::{
     capture::{Diagnostics, Live, Options, Probes},
     enrich::Enriched,
+    model::Meta,
     ui::status::StatusLine,
 };
 
@@ -58,13 +61,35 @@ impl Session {
         let (target, processes) = target.resolve()?;
         let mut options = Options::new(target);
         adjust(&mut options);
-        Ok(Self { probes: Probes::load(options)?, launch, processes, duration: None, status: None })
+        let probes = Probes::load(options)?;
+        // Parsing the kernel's BTF leaves tens of megabytes of free heap.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it only returns unused memory to the system.
+        unsafe {
+            libc::malloc_trim(0)
+        };
+        Ok(Self { probes, launch, processes, duration: None, status: None })
     }
 
+    pub fn preview(&self) -> Meta {
+        self.probes.describe()
+    }
+
+    /// Sends the command's output to standard error.
     pub fn take_standard_output(&mut self) {
         if let Some(launch) = &mut self.launch {
-            launch.divert_output = true;
+            launch.streams[1] = Some(io::stderr().into());
         }
+    }
+
+    /// The command reads nothing from the terminal, and writes to `file` in its place.
+    pub fn keep_off_the_terminal(&mut self, file: &File) -> io::Result<()> {
+        if let Some(launch) = &mut self.launch {
+            let errors = io::stderr().is_terminal().then(|| file.try_clone()).transpose()?;
+            let input = io::stdin().is_terminal().then(Stdio::null);
+            launch.streams = [input, Some(file.try_clone()?.into()), errors.map(Stdio::from)];
+        }
+        Ok(())
     }
 
     /// Runs until the target ends, the time is up, a signal comes or `consume` returns. Then gives

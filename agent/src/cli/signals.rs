@@ -32,7 +32,7 @@ impl Signals {
         _ = listen(libc::SIGXFSZ)?;
         // Under nohup, a hang-up stays ignored.
         let hang_up = Some(libc::SIGHUP).filter(|&number| !is_ignored(number));
-        let numbers = [libc::SIGINT, libc::SIGTERM].into_iter().chain(hang_up);
+        let numbers = [libc::SIGINT, libc::SIGTERM, libc::SIGQUIT].into_iter().chain(hang_up);
         Ok(Self { streams: numbers.map(listen).collect::<io::Result<_>>()?, first: None })
     }
 

@@ -2,17 +2,17 @@
 
 use std::{ffi::OsString, fs, os::fd::OwnedFd, path::PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::{
     io::Errno,
     process::{Pid, PidfdFlags, pidfd_open},
 };
 
-use super::values;
+use super::{Usage, values};
 use crate::{
-    capture::Target,
+    capture::{Options, Target},
     enrich::cgroups,
-    model::{Name, Tid},
+    model::{Name, SyscallSet, Tid},
 };
 
 #[derive(clap::Args, Default)]
@@ -24,13 +24,55 @@ pub struct Args {
     all: bool,
     /// Trace these processes, and those that they start from now on
     #[arg(short, long, value_delimiter = ',', value_parser = values::id)]
-    pid: Vec<Tid>,
+    pub pid: Vec<Tid>,
     /// Trace this cgroup (v2) and those below it
     #[arg(long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
     /// Run and trace this command, with all its threads and descendants
     #[arg(last = true)]
     pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct ProbeArgs {
+    /// What to record [default: sched,syscalls]
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
+    events: Vec<Events>,
+    /// Record only these syscalls: names, or %file %desc %net %process %signal %memory %ipc
+    #[arg(long, value_name = "LIST")]
+    pub syscalls: Option<SyscallSet>,
+    /// Each CPU's ring, rounded up to a power of two from 64K [default: 32M, and 256M in all]
+    #[arg(long, value_name = "SIZE", value_parser = values::ring_size)]
+    buffer_size: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Events {
+    Sched,
+    Syscalls,
+}
+
+impl ProbeArgs {
+    fn wants(&self, events: Events) -> bool {
+        self.events.is_empty() || self.events.contains(&events)
+    }
+
+    /// Whether scheduler events are wanted, and whether syscalls are.
+    pub fn wanted(&self) -> Result<(bool, bool)> {
+        let syscalls = self.wants(Events::Syscalls);
+        ensure!(
+            syscalls || self.syscalls.is_none(),
+            Usage("--syscalls needs syscalls in the list of -e")
+        );
+        Ok((self.wants(Events::Sched), syscalls))
+    }
+
+    pub fn apply(&self, options: &mut Options) {
+        (options.sched, options.syscalls) =
+            (self.wants(Events::Sched), self.wants(Events::Syscalls));
+        options.syscall_filter.clone_from(&self.syscalls);
+        options.ring_size = self.buffer_size;
+    }
 }
 
 /// The most bytes of a command that a trace's description holds.

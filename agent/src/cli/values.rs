@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::{
     capture::LARGEST_RING,
     model::{Cpu, Tid},
+    ui::top::SHORTEST_INTERVAL,
 };
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -15,6 +16,11 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         Ok(duration) => Ok(duration),
         Err(_) => Err("a duration is a number and a unit, such as 500ms, 10s or 2m"),
     }
+}
+
+pub fn interval(text: &str) -> Result<Duration, &'static str> {
+    let is_long_enough = |interval: &Duration| interval.as_nanos() >= SHORTEST_INTERVAL.into();
+    Some(duration(text)?).filter(is_long_enough).ok_or("an interval is at least 1ms")
 }
 
 pub fn size(text: &str) -> Result<u64, &'static str> {

@@ -22,7 +22,10 @@ impl<S: Source> Enriched<S> {
     pub fn new(inner: S) -> Self {
         Self {
             cgroups: cgroups::Paths::default(),
-            programs: programs::Programs::new(matches!(inner.meta().target, Scope::Command { .. })),
+            programs: programs::Programs::new(match &inner.meta().target {
+                Scope::Pids { pids } => pids,
+                _ => &[],
+            }),
             inner,
             named_irqs: HashSet::default(),
             spare: Vec::new(),

@@ -15,31 +15,39 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use ktrail_common::record::ARGS_LIMIT;
 
 use crate::model::{Event, Kind, Name, Program, Tid};
 
-const PATIENCE: Duration = Duration::from_millis(200);
+const PATIENCE: Duration = Duration::from_millis(300);
 /// After this many readers have hung, /proc is left alone.
 const MOST_READERS: u32 = 8;
 
 pub struct Programs {
     /// Live processes whose program the trace has, or cannot have.
     known: HashSet<Tid>,
+    /// Read ahead, before the events that call for them.
+    early: HashMap<Tid, Program>,
     reader: Option<(Sender<Tid>, Receiver<Option<Program>>)>,
     readers_left: u32,
-    /// The next traced thread is the command, whose exec is about to come.
-    expects_command: bool,
 }
 
 impl Programs {
-    pub fn new(expects_command: bool) -> Self {
+    /// Reads those of `pids` at once, as they may be about to exit.
+    pub fn new(pids: &[Tid]) -> Self {
         // The ids in a /proc of another pid namespace mean other processes.
         let own_id = std::process::id().to_string();
         let ours = fs::read_link("/proc/self").is_ok_and(|id| id.as_os_str() == own_id.as_str());
         let readers_left = if ours { MOST_READERS } else { 0 };
-        Self { known: HashSet::default(), reader: None, readers_left, expects_command }
+        let mut programs = Self {
+            known: HashSet::default(),
+            early: HashMap::default(),
+            reader: None,
+            readers_left,
+        };
+        programs.early = pids.iter().filter_map(|&pid| Some((pid, programs.ask(pid)?))).collect();
+        programs
     }
 
     /// Returns the event that should follow `event`, if any.
@@ -49,9 +57,11 @@ impl Programs {
             Kind::Exit { .. } => _ = self.known.remove(&event.tid),
             Kind::Thread(info) if info.traced && !info.kernel => {
                 let inherits = info.born && self.known.contains(&info.ppid);
-                let is_command = std::mem::take(&mut self.expects_command);
+                // The command's own exec is about to come.
+                let is_command = info.ppid.0 == std::process::id();
                 if self.known.insert(info.pid) && !inherits && !is_command {
-                    let kind = Kind::Program(Arc::new(self.ask(event.tid)?));
+                    let program = self.early.remove(&info.pid).or_else(|| self.ask(event.tid))?;
+                    let kind = Kind::Program(Arc::new(program));
                     return Some(Event { kind, ..*event });
                 }
             }

@@ -1,3 +1,4 @@
 //! Other programs' formats, one module each.
 
 pub mod kmon;
+pub mod ktop;

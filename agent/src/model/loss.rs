@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Time;
+use super::{Event, Kind, Observer, Time, Tracker};
 
 /// A gap. It starts at its event's time.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,5 +72,15 @@ impl LossCounts {
 
     pub fn breaks_calls(self) -> bool {
         self.sys_enter != 0 || self.sys_exit != 0 || self.unknown != 0
+    }
+}
+
+/// Adds up the loss that it is shown.
+impl Observer for LossCounts {
+    #[inline]
+    fn event(&mut self, event: &Event, _: &Tracker) {
+        if let Kind::Loss(loss) = &event.kind {
+            self.add(loss.counts);
+        }
     }
 }

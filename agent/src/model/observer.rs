@@ -7,6 +7,9 @@ use super::{Call, Event, Outcome, Slot, Source, Span, Syscall, Thread, Time, Tra
 /// Receives what the [`Tracker`] makes of the events. Only traced threads have spans and calls.
 #[expect(unused_variables, reason = "the default methods ignore everything")]
 pub trait Observer {
+    /// Called before the tracker applies an event of that time.
+    fn advance(&mut self, now: Time, tracker: &Tracker) {}
+
     /// Called after the tracker has applied `event`, and before a thread that it ends is dropped.
     fn event(&mut self, event: &Event, tracker: &Tracker) {}
 
@@ -35,9 +38,10 @@ pub trait Observer {
 
 impl Observer for () {}
 
-/// Implements every method by calling it on each of some members.
+/// Implements every method by calling it on each of some members. Each is given as an option.
 macro_rules! forward {
     (|$this:ident| $($member:expr),+) => {
+        forward!(@ $this [$($member),+] advance(now: Time, tracker: &Tracker));
         forward!(@ $this [$($member),+] event(event: &Event, tracker: &Tracker));
         forward!(@ $this [$($member),+] span(thread: &Thread, span: &Span));
         forward!(@ $this [$($member),+] waited(thread: &Thread, from: Time, to: Time));
@@ -48,7 +52,7 @@ macro_rules! forward {
 
         fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
             let $this = self;
-            $($member.checkpoint(tracker)?;)+
+            $($member.into_iter().try_for_each(|member| member.checkpoint(tracker))?;)+
             Ok(())
         }
     };
@@ -59,15 +63,21 @@ macro_rules! forward {
             forward!(@call $members $method ($($arg),*));
         }
     };
-    (@call [$($member:expr),+] $method:ident $args:tt) => { $($member.$method $args;)+ };
+    (@call [$($member:expr),+] $method:ident $args:tt) => {
+        $($member.into_iter().for_each(|member| member.$method $args);)+
+    };
 }
 
 impl<A: Observer, B: Observer> Observer for (A, B) {
-    forward!(|pair| pair.0, pair.1);
+    forward!(|pair| Some(&mut pair.0), Some(&mut pair.1));
 }
 
 impl<O: Observer + ?Sized> Observer for &mut O {
-    forward!(|reference| (**reference));
+    forward!(|reference| Some(&mut **reference));
+}
+
+impl<O: Observer> Observer for Option<O> {
+    forward!(|option| option.as_mut());
 }
 
 /// Feeds all of `source` to `observer`. Returns the tracker, for its totals.

@@ -103,6 +103,12 @@ impl<O> Selected<O> {
 
 impl<O: Observer> Observer for Selected<O> {
     #[inline]
+    fn advance(&mut self, now: Time, tracker: &Tracker) {
+        // What happens at the very end of the window is still in it.
+        self.inner.advance(now.min(Time(self.selection.to.0.saturating_sub(1))), tracker);
+    }
+
+    #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) {
         if self.everything || self.selection.event(event, tracker) {
             self.inner.event(event, tracker);

@@ -69,6 +69,12 @@ impl Signature {
         self.traits.0 & traits.0 != 0
     }
 
+    /// Whether its result counts bytes.
+    #[inline]
+    pub fn moves_bytes(&self) -> bool {
+        self.has(Traits::READS) || self.has(Traits::WRITES)
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let (args, letters) = text.split_once(':').unwrap_or((text, ""));
         let args: Vec<_> = args.chars().map(ArgKind::from_letter).collect::<Option<_>>()?;
@@ -185,6 +191,26 @@ mod tests {
             // The probes look no further for paths.
             assert!(!signature.args.iter().skip(4).any(|&arg| arg == ArgKind::Path), "{name:?}");
         }
+    }
+
+    #[test]
+    #[ignore = "needs tracefs, which the VM has"]
+    fn each_call_has_as_many_arguments_as_the_kernel_says() {
+        let mut compared = 0;
+        for call in Syscall::all_named().filter(|call| call.abi == Abi::X86_64) {
+            let path = format!("/sys/kernel/tracing/events/syscalls/sys_enter_{call}/format");
+            if let Ok(format) = std::fs::read_to_string(path) {
+                let fields =
+                    format.lines().skip_while(|line| !line.contains("__syscall_nr")).skip(1);
+                assert_eq!(
+                    call.signature().args.len(),
+                    fields.filter(|line| line.contains("field:")).count(),
+                    "{call}"
+                );
+                compared += 1;
+            }
+        }
+        assert!(compared > 300);
     }
 
     #[test]

@@ -254,3 +254,15 @@ pub fn any_events(most: usize, step: u64) -> impl Strategy<Value = Vec<Event>> {
         parts.into_iter().map(place).collect()
     })
 }
+
+/// A folder of the reference material, or None after saying that the test is skipped.
+pub fn reference(folder: &str) -> Option<std::path::PathBuf> {
+    let root = std::env::var_os("KTRAIL_REFERENCE_DIR");
+    if root.is_none() {
+        crate::ui::say!(
+            "SKIPPED {}: it needs KTRAIL_REFERENCE_DIR",
+            std::thread::current().name()?
+        );
+    }
+    Some(std::path::Path::new(&root?).join(folder))
+}

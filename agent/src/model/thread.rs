@@ -17,6 +17,8 @@ pub struct Slot(pub(super) usize);
 pub struct Thread {
     pub slot: Slot,
     pub serial: Serial,
+    /// The serial of the first thread that was seen in its process.
+    pub process: Serial,
     pub tid: Tid,
     pub info: ThreadInfo,
     pub cgroup: Option<Name>,
@@ -48,6 +50,20 @@ impl Thread {
         ThreadLabel { pid, tid: self.tid, comm: comm.clone(), cgroup: self.cgroup.clone(), ns_tid }
     }
 
+    pub fn identity(&self) -> Identity {
+        let exe =
+            self.program.as_ref().map(|program| program.exe.clone()).filter(|exe| !exe.is_empty());
+        Identity { serial: self.serial, process: self.process, label: self.label(), exe }
+    }
+
+    /// Brings an identity that was taken earlier up to date.
+    pub fn refresh(&self, identity: &mut Arc<Identity>) {
+        let now = self.identity();
+        if **identity != now {
+            *identity = Arc::new(now);
+        }
+    }
+
     /// The syscall that the thread is in.
     pub fn call(&self) -> Option<&Call> {
         match &self.calling {
@@ -71,6 +87,29 @@ pub struct ThreadLabel {
     pub cgroup: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ns_tid: Option<Tid>,
+}
+
+/// Who a thread is, for an analysis to keep after it has gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    pub serial: Serial,
+    pub process: Serial,
+    pub label: ThreadLabel,
+    pub exe: Option<Name>,
+}
+
+impl Identity {
+    /// Stands for the threads whose figures were added up to bound memory.
+    pub fn others() -> Self {
+        let name = Name::new("(other)");
+        let label =
+            ThreadLabel { comm: name.clone(), cgroup: Some(name), ..ThreadLabel::default() };
+        Self { label, ..Self::default() }
+    }
+
+    pub fn is_others(&self) -> bool {
+        self.serial == Serial(0)
+    }
 }
 
 /// Refers to a thread, alive or not.

@@ -24,6 +24,7 @@ pub struct Writer<W> {
     encoder: Encoder,
     compressor: zstd::bulk::Compressor<'static>,
     payload: Vec<u8>,
+    description: Vec<u8>,
     /// The time that the open block covers.
     from: Time,
     to: Time,
@@ -41,6 +42,7 @@ impl<W: Write> Writer<W> {
             encoder: Encoder::new(meta.start),
             compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?,
             payload: serde_json::to_vec(meta)?,
+            description: serde_json::to_vec(meta)?,
             from: meta.start,
             to: meta.start,
             events_written: 0,
@@ -64,7 +66,7 @@ impl<W: Write> Writer<W> {
 
     pub fn write_checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
         self.flush_as(kind::EVENTS)?;
-        self.payload = serde_json::to_vec(&tracker.meta)?;
+        self.payload = self.description.clone();
         self.write_block(kind::META, 0)?;
         let events = tracker.checkpoint();
         for event in &events {

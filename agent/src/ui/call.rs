@@ -9,8 +9,14 @@ fn number(line: &mut String, value: impl itoa::Integer) {
     *line += itoa::Buffer::new().format(value);
 }
 
-/// Appends `name(arguments)`.
-pub fn write(line: &mut String, call: &Call) {
+pub fn text(call: &Call, result: Option<i64>) -> String {
+    let mut line = String::new();
+    write(&mut line, call, result);
+    line
+}
+
+/// Appends `name(arguments) = result`.
+pub fn write(line: &mut String, call: &Call, result: Option<i64>) {
     match call.syscall.known_name() {
         Some(name) => *line += name,
         None => _ = write!(line, "syscall_{}", call.syscall.nr),
@@ -36,7 +42,8 @@ pub fn write(line: &mut String, call: &Call) {
             None => argument(line, call.syscall.abi, kind, value),
         }
     }
-    line.push(')');
+    *line += ") = ";
+    write_result(line, call, result);
 }
 
 /// Open's mode means something only with these flags.
@@ -59,8 +66,7 @@ fn argument(line: &mut String, abi: Abi, kind: ArgKind, value: u64) {
     }
 }
 
-/// Appends what follows ` = `.
-pub fn write_result(line: &mut String, call: &Call, result: Option<i64>) {
+fn write_result(line: &mut String, call: &Call, result: Option<i64>) {
     let Some(result) = result else { return line.push('?') };
     let signature = call.syscall.signature();
     match Errno::of(result) {

@@ -35,6 +35,17 @@ impl Clock {
         Ok(Self { start: meta.start, wall: Some((wall_start(meta)?, TimeZone::system())) })
     }
 
+    /// The same kind of clock, for a capture that has started since this one was made.
+    pub fn starting(self, meta: &Meta) -> Self {
+        self.wall.and_then(|_| Self::wall(meta).ok()).unwrap_or(Self::offsets(meta))
+    }
+
+    pub fn text(&self, at: Time) -> String {
+        let mut text = String::new();
+        self.write(&mut text, at);
+        text.trim_start().to_owned()
+    }
+
     /// Appends `at` to the microsecond, in a fixed width.
     pub fn write(&self, line: &mut String, at: Time) {
         let mut ns = at.since(self.start);

@@ -4,9 +4,13 @@ mod call;
 pub mod clock;
 pub mod dump;
 mod flags;
+pub mod grid;
+mod histogram;
 pub mod overview;
+pub mod report;
 pub mod status;
 pub mod table;
+pub mod top;
 pub mod units;
 
 /// Writes a line to standard error. Unlike `eprintln!` it does not panic if that is closed.

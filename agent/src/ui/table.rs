@@ -21,14 +21,25 @@ impl Table {
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
         self.rows.push(cells.into_iter().collect());
     }
+
+    fn widths(&self) -> Vec<usize> {
+        let width =
+            |column: usize| self.rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
+        (0..self.to_left.len()).map(width).collect()
+    }
+
+    /// With dashes under the headings and over the last row.
+    pub fn ruled(mut self) -> String {
+        let rule: Vec<_> = self.widths().into_iter().map(|width| "-".repeat(width)).collect();
+        self.rows.insert(self.rows.len() - 1, rule.clone());
+        self.rows.insert(1, rule);
+        self.to_string()
+    }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut widths = vec![0; self.to_left.len()];
-        for row in &self.rows {
-            widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.width().max(*width));
-        }
+        let widths = self.widths();
         for row in &self.rows {
             let mut line = String::new();
             for ((cell, width), &to_left) in row.iter().zip(&widths).zip(&self.to_left) {

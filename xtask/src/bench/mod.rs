@@ -4,6 +4,7 @@ mod capture;
 mod ftrace;
 mod limits;
 mod measure;
+mod top;
 
 use std::{
     env,
@@ -38,6 +39,8 @@ enum Part {
     Capture,
     /// Memory over a short and a long run, and the time to stop
     Limits,
+    /// What live top costs, beside bpftrace
+    Top,
 }
 
 /// What every part works with.
@@ -73,6 +76,7 @@ pub fn run(args: &Args) -> Result<()> {
             match part {
                 Part::Capture => capture::run(&bench),
                 Part::Limits => limits::run(&bench),
+                Part::Top => top::run(&bench),
             }?;
         }
     }

@@ -39,6 +39,7 @@ impl Tracker {
         self.threads[slot.0] = Thread {
             slot,
             serial: Serial(self.serials),
+            process: Serial(self.serials),
             tid,
             info: ThreadInfo { pid: tid, traced: true, ..ThreadInfo::default() },
             since: self.meta.start,
@@ -160,9 +161,11 @@ impl Tracker {
     fn join_process(&mut self, slot: Slot, info: &ThreadInfo) {
         let inherited = self.processes.get(&info.ppid).and_then(|parent| parent.program.clone());
         let process = self.processes.entry(info.pid).or_default();
-        if process.threads.is_empty() && info.born {
-            process.program = inherited;
+        if process.threads.is_empty() {
+            process.serial = self.threads[slot.0].serial;
+            process.program = inherited.filter(|_| info.born);
         }
+        self.threads[slot.0].process = process.serial;
         process.threads.insert(slot);
         self.threads[slot.0].program = process.program.clone();
     }

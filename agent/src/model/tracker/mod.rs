@@ -15,8 +15,8 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    CgroupId, Cpu, Event, Kind, Loss, LossCounts, Meta, Name, Observer, Program, RunState, Slot,
-    Thread, Tid, Time, WakeContext, softirq_name,
+    CgroupId, Cpu, Event, Kind, Loss, LossCounts, Meta, Name, Observer, Program, RunState, Serial,
+    Slot, Thread, Tid, Time, WakeContext, softirq_name,
 };
 
 #[derive(Default)]
@@ -47,6 +47,7 @@ pub struct Tracker {
 
 #[derive(Default)]
 struct Process {
+    serial: Serial,
     program: Option<Arc<Program>>,
     threads: HashSet<Slot>,
     leader_gone: bool,
@@ -104,6 +105,7 @@ impl Tracker {
 
     #[inline]
     pub fn apply(&mut self, event: &Event, observer: &mut impl Observer) {
+        observer.advance(event.ts, self);
         self.now = self.now.max(event.ts);
         self.events += 1;
         let mut ended = None;

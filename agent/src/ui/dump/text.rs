@@ -122,9 +122,7 @@ impl<W: Write> Observer for Text<W> {
 
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
         let line = self.begin_line(outcome.at, thread.cpu, thread.tid, &thread.info.comm.text());
-        call::write(line, call);
-        *line += " = ";
-        call::write_result(line, call, outcome.result);
+        call::write(line, call, outcome.result);
         if let Elapsed::Exactly(ns) | Elapsed::AtLeast(ns) = outcome.elapsed {
             *line += if outcome.elapsed == Elapsed::Exactly(ns) { " <" } else { " <at least " };
             pad(line, ns / SECOND, 1, '0');

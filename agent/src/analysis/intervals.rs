@@ -1,0 +1,178 @@
+//! Cuts a trace into intervals, by the events' own times, and makes a frame of each.
+
+use std::io;
+
+use super::{
+    load::{Load, ThreadLoad},
+    syscalls::{Pairs, Row},
+};
+use crate::model::{
+    Call, Event, Kind, LossCounts, Observer, Outcome, Selection, Span, Syscall, Thread, Time,
+    Tracker,
+};
+
+/// Keeps `top` within some 20 MB.
+const MOST_PAIRS: usize = 1 << 14;
+/// A stretch with no event at all that is longer than this many intervals gets no frames.
+const MOST_EMPTY_FRAMES: u64 = 1000;
+
+#[derive(Clone, Debug, Default)]
+pub struct Frame {
+    /// From 1.
+    pub number: u64,
+    pub from: Time,
+    pub to: Time,
+    pub rows: Vec<Row>,
+    pub threads: Vec<ThreadLoad>,
+    /// In this interval.
+    pub lost: LossCounts,
+    pub counters: Counters,
+}
+
+/// Since the start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub events: u64,
+    pub syscall_events: u64,
+    pub lost: LossCounts,
+    pub orphan_exits: u64,
+    pub hand: u64,
+    pub evicted: u64,
+}
+
+impl Frame {
+    pub fn ns(&self) -> u64 {
+        self.to.since(self.from)
+    }
+
+    pub fn calls(&self) -> u64 {
+        self.rows.iter().map(|row| row.interval.calls).sum()
+    }
+}
+
+pub trait Sink {
+    fn frame(&mut self, frame: Frame) -> io::Result<()>;
+
+    /// The length of an interval, which may change at any time.
+    fn interval_ns(&self) -> u64;
+}
+
+pub struct Intervals<S> {
+    pub sink: S,
+    parts: (Pairs, Load),
+    /// The open interval.
+    frame: Frame,
+    failure: Option<io::Error>,
+}
+
+impl<S: Sink> Intervals<S> {
+    pub fn new(start: Time, sink: S, selection: Selection) -> Self {
+        let frame = Frame {
+            number: 1,
+            from: start,
+            to: start.plus(sink.interval_ns()),
+            ..Frame::default()
+        };
+        Self {
+            sink,
+            parts: (Pairs::new(MOST_PAIRS), Load::new(start, selection)),
+            frame,
+            failure: None,
+        }
+    }
+
+    fn close(&mut self, tracker: &Tracker) {
+        let (pairs, load) = &mut self.parts;
+        let Frame { number, to, mut counters, .. } = self.frame;
+        (counters.orphan_exits, counters.hand, counters.evicted) =
+            (tracker.orphan_exits, pairs.hand, pairs.evicted);
+        let next = Frame {
+            number: number + 1,
+            from: to,
+            to: to.plus(self.sink.interval_ns()),
+            counters,
+            ..Frame::default()
+        };
+        let (rows, threads) = (pairs.close(number, to, tracker), load.close(to, tracker));
+        let frame = Frame { rows, threads, counters, ..std::mem::replace(&mut self.frame, next) };
+        if self.failure.is_none() {
+            self.failure = self.sink.frame(frame).err();
+        }
+    }
+
+    fn catch_up(&mut self, now: Time, tracker: &Tracker) {
+        while now >= self.frame.to && self.frame.to != Time::MAX {
+            self.close(tracker);
+            let length = self.frame.ns().max(1);
+            let empty = now.since(self.frame.from) / length;
+            if empty > MOST_EMPTY_FRAMES {
+                self.frame.number += empty;
+                self.frame.from = self.frame.from.plus(empty * length);
+                self.frame.to = self.frame.from.plus(length);
+            }
+        }
+    }
+
+    /// Ends the last interval, which is shorter, at `end`.
+    pub fn finish(mut self, end: Time, tracker: &Tracker) -> io::Result<S> {
+        self.frame.to = end.max(self.frame.from);
+        self.close(tracker);
+        self.failure.map_or(Ok(self.sink), Err)
+    }
+}
+
+impl<S: Sink> Observer for Intervals<S> {
+    #[inline]
+    fn advance(&mut self, now: Time, tracker: &Tracker) {
+        if now >= self.frame.to {
+            self.catch_up(now, tracker);
+        }
+    }
+
+    #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        let counters = &mut self.frame.counters;
+        match &event.kind {
+            Kind::Tick => return,
+            Kind::SysEnter { .. } | Kind::SysExit { .. } => counters.syscall_events += 1,
+            Kind::Loss(loss) => [&mut self.frame.lost, &mut counters.lost]
+                .into_iter()
+                .for_each(|lost| lost.add(loss.counts)),
+            _ => self.parts.1.event(event, tracker),
+        }
+        counters.events += 1;
+    }
+
+    #[inline]
+    fn span(&mut self, thread: &Thread, span: &Span) {
+        self.parts.span(thread, span);
+    }
+
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
+        self.parts.waited(thread, from, to);
+    }
+
+    #[inline]
+    fn call_began(&mut self, thread: &Thread, call: &Call) {
+        self.parts.call_began(thread, call);
+    }
+
+    #[inline]
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        self.parts.call_ended(thread, call, outcome);
+    }
+
+    fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) {
+        self.parts.call_interrupted(thread, syscall, at);
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, at: Time) {
+        self.parts.thread_ended(thread, at);
+    }
+
+    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
+        self.frame.to =
+            self.frame.from.plus(self.sink.interval_ns()).max(tracker.now.min(self.frame.to));
+        self.failure.take().map_or(Ok(()), Err)
+    }
+}

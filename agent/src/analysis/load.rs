@@ -1,0 +1,122 @@
+//! Each thread's use of the CPUs in one interval, for `top`.
+
+use std::sync::Arc;
+
+use super::histogram::Histogram;
+use crate::model::{
+    Activity, Event, Identity, Kind, Observer, PerThread, RunState, Selection, Span, Thread, Time,
+    Tracker,
+};
+
+/// Threads that end beyond this many in an interval share an "other" row.
+const MOST_ENDED: usize = 4096;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Figures {
+    pub running_ns: u64,
+    pub runnable_ns: u64,
+    pub voluntary: u64,
+    pub forced: u64,
+    pub migrations: u64,
+    /// The waits for a CPU that ended.
+    pub waits: Histogram,
+}
+
+impl Figures {
+    pub fn merge(&mut self, other: &Self) {
+        self.running_ns = self.running_ns.saturating_add(other.running_ns);
+        self.runnable_ns = self.runnable_ns.saturating_add(other.runnable_ns);
+        self.voluntary += other.voluntary;
+        self.forced += other.forced;
+        self.migrations += other.migrations;
+        self.waits.merge(&other.waits);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ThreadLoad {
+    pub who: Arc<Identity>,
+    pub figures: Figures,
+}
+
+pub struct Load {
+    /// The start of the interval.
+    from: Time,
+    live: PerThread<Figures>,
+    ended: Vec<ThreadLoad>,
+    /// Applies to the spans that are still open, which no selection has seen yet.
+    selection: Selection,
+}
+
+impl Load {
+    pub fn new(from: Time, selection: Selection) -> Self {
+        Self { from, live: PerThread::default(), ended: Vec::new(), selection }
+    }
+
+    /// Ends the interval at `now`. Gives the threads that used or waited for a CPU.
+    pub fn close(&mut self, now: Time, tracker: &Tracker) -> Vec<ThreadLoad> {
+        let mut rows = std::mem::take(&mut self.ended);
+        for thread in tracker.threads() {
+            let mut figures = self.live.take(thread).unwrap_or_default();
+            let open = now.since(thread.since.max(self.from));
+            match thread
+                .state
+                .filter(|_| self.selection.thread(thread) && self.selection.cpu(thread.cpu))
+            {
+                Some(RunState::Running) => figures.running_ns += open,
+                Some(RunState::Runnable) => figures.runnable_ns += open,
+                _ => {}
+            }
+            if figures != Figures::default() {
+                rows.push(ThreadLoad { who: Arc::new(thread.identity()), figures });
+            }
+        }
+        self.from = now;
+        rows
+    }
+}
+
+impl Observer for Load {
+    #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        if matches!(event.kind, Kind::Switch(_) | Kind::Migrate { .. })
+            && let Some(thread) = tracker.thread(event.tid)
+            && thread.info.traced
+            && self.selection.thread(thread)
+        {
+            let figures = self.live.entry(thread);
+            match event.kind {
+                Kind::Switch(switch) if switch.voluntary => figures.voluntary += 1,
+                Kind::Switch(_) => figures.forced += 1,
+                _ => figures.migrations += 1,
+            }
+        }
+    }
+
+    #[inline]
+    fn span(&mut self, thread: &Thread, span: &Span) {
+        let ns = span.to.since(span.from.max(self.from));
+        match span.activity {
+            Activity::Running => self.live.entry(thread).running_ns += ns,
+            Activity::Runnable(_) => self.live.entry(thread).runnable_ns += ns,
+            _ => {}
+        }
+    }
+
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
+        self.live.entry(thread).waits.add(to.since(from));
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+        let Some(figures) = self.live.take(thread) else { return };
+        match self.ended.len() {
+            ..MOST_ENDED => {
+                self.ended.push(ThreadLoad { who: Arc::new(thread.identity()), figures })
+            }
+            MOST_ENDED => {
+                self.ended.push(ThreadLoad { who: Arc::new(Identity::others()), figures })
+            }
+            _ => self.ended[MOST_ENDED].figures.merge(&figures),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! The slowest single calls.
+
+use crate::model::{Call, Elapsed, Observer, Outcome, SyscallSet, Thread, ThreadLabel};
+
+pub struct SlowCall {
+    pub ns: u64,
+    pub thread: ThreadLabel,
+    pub call: Call,
+    pub outcome: Outcome,
+}
+
+pub struct Slowest {
+    /// Slowest first.
+    pub calls: Vec<SlowCall>,
+    most: usize,
+    only: Option<SyscallSet>,
+}
+
+impl Slowest {
+    pub fn new(most: usize, only: Option<SyscallSet>) -> Self {
+        Self { calls: Vec::new(), most, only }
+    }
+}
+
+impl Observer for Slowest {
+    #[inline]
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        if let Elapsed::Exactly(ns) | Elapsed::AtLeast(ns) = outcome.elapsed
+            && (self.calls.len() < self.most || self.calls.last().is_some_and(|last| ns > last.ns))
+            && self.only.as_ref().is_none_or(|set| set.contains(call.syscall))
+        {
+            let slow =
+                SlowCall { ns, thread: thread.label(), call: call.clone(), outcome: *outcome };
+            self.calls.insert(self.calls.partition_point(|known| known.ns >= ns), slow);
+            self.calls.truncate(self.most);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! `ktrail top`.
+
+mod pipeline;
+mod recorder;
+
+use std::{
+    io::{self, IsTerminal, Seek},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use pipeline::{Display, Pipeline};
+
+use super::{
+    Usage,
+    input::{ClockArgs, Filters, Trace},
+    output::{Output, is_standard},
+    print,
+    session::{Feed, Session},
+    signals::Signals,
+    target, values,
+};
+use crate::{
+    analysis::syscalls::Grouping,
+    model::{Meta, Selection},
+    ui::{
+        say,
+        top::{Controls, Top, Update, View, batch, terminal::Screens},
+    },
+};
+
+/// Show which threads make which syscalls, and which use the CPUs, live or from a file
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print plain text each interval; the default if the output is no terminal
+    #[arg(short, long)]
+    batch: bool,
+    /// Stop after this many intervals
+    #[arg(short = 'n', long, value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// The length of an interval
+    #[arg(long, default_value = "1s", value_parser = values::interval)]
+    interval: Duration,
+    /// Write ktop's log
+    #[arg(short, long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    /// Include ktrail itself
+    #[arg(short = 's', long = "self", conflicts_with_all = ["input", "cgroup"])]
+    trace_self: bool,
+    /// Print each event as it happens, in place of the screens
+    #[arg(short, long)]
+    dump: bool,
+    /// Whose calls share a row
+    #[arg(long, default_value = "thread", ignore_case = true)]
+    by: Grouping,
+    /// Replay a recording
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["all", "cgroup", "command", "events", "syscalls", "buffer_size"])]
+    input: Option<PathBuf>,
+    #[command(flatten)]
+    clock: ClockArgs,
+    #[command(flatten)]
+    probes: target::ProbeArgs,
+    #[command(flatten)]
+    pub target: target::Args,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Args {
+    fn has_screens(&self) -> bool {
+        let logs_to_terminal = self.log.as_deref().is_some_and(is_standard);
+        let capable = io::stdout().is_terminal()
+            && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        capable && !(self.batch || self.dump || logs_to_terminal)
+    }
+
+    fn view(&self) -> View {
+        View { by: self.by, filter: String::new() }
+    }
+
+    fn pipeline(&self, meta: &Meta, selection: Selection) -> Result<(Pipeline, Option<Screens>)> {
+        let controls = Arc::new(Controls::default());
+        controls.interval_ns.store(self.interval.as_nanos() as u64, Relaxed);
+        let (log, clock) =
+            (self.log.as_deref().map(Output::create).transpose()?, self.clock.clock(meta)?);
+        let top = || Top::new(controls.clone(), meta.clone(), self.view());
+        let screens = self.has_screens().then(|| Screens::open(top())).transpose()?;
+        let display = match &screens {
+            Some(screens) => Display::Screens(screens.remote.clone()),
+            None if self.log.as_deref().is_some_and(is_standard) => Display::Nothing,
+            None if self.dump => Display::Dump(Output::create(Path::new("-"))?, clock),
+            None => Display::Batch(Output::create(Path::new("-"))?, self.view(), clock),
+        };
+        Ok((Pipeline { controls, display, log, selection, count: self.count }, screens))
+    }
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.filters.pid.clone_from(&args.target.pid);
+    match &args.input {
+        Some(path) => replay(&args, path).map(|()| ExitCode::SUCCESS),
+        None => live(args),
+    }
+}
+
+fn live(mut args: Args) -> Result<ExitCode> {
+    args.filters.pid.clear();
+    ensure!(args.filters.from.or(args.filters.to).is_none(), Usage("--from and --to need -i FILE"));
+    let (sched, syscalls) = args.probes.wanted()?;
+    let mut session = Session::prepare(&args.target, |options| {
+        args.probes.apply(options);
+        // Plain text shows only syscalls, if there are any.
+        options.sched = sched && (args.has_screens() || args.dump || !syscalls);
+        options.trace_self = args.trace_self;
+    })?;
+    let mut held = args.has_screens().then(tempfile::tempfile).transpose()?;
+    match &held {
+        Some(file) => session.keep_off_the_terminal(file)?,
+        None => session.take_standard_output(),
+    }
+    let meta = session.preview();
+    let (pipeline, screens) = args.pipeline(&meta, args.filters.resolve(&meta)?)?;
+    let (controls, screens) = (pipeline.controls.clone(), Mutex::new(screens));
+    let mut leave_screens = || {
+        let had_screens = screens.lock().is_ok_and(|mut screens| screens.take().is_some());
+        if let Some(mut file) = held.take() {
+            _ = file.rewind().and_then(|()| io::copy(&mut file, &mut io::stderr()));
+        }
+        had_screens
+    };
+    let consume = |feed: &mut Feed| pipeline.run(feed, |feed| Some(feed.inner.health()));
+    let result = session.run(consume, |last: Arc<Update>| {
+        if leave_screens() && syscalls {
+            let width =
+                rustix::termios::tcgetwinsize(io::stdout()).map_or(80, |size| size.ws_col.max(40));
+            print(batch::closing(&last.frame, &args.view(), width.into()))?;
+        }
+        conclude(&args, &controls, &last);
+        Ok(())
+    });
+    leave_screens();
+    result
+}
+
+fn replay(args: &Args, path: &Path) -> Result<()> {
+    let mut trace = Trace::open(path, &args.filters)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let signals =
+        args.has_screens().then(|| runtime.block_on(async { Signals::new() })).transpose()?;
+    let (pipeline, screens) = args.pipeline(trace.meta(), trace.selection.clone())?;
+    let controls = pipeline.controls.clone();
+    if let Some(mut signals) = signals {
+        let controls = controls.clone();
+        thread::spawn(move || {
+            runtime.block_on(signals.next());
+            controls.stop.store(true, Relaxed);
+        });
+    }
+    let last = pipeline.run(&mut *trace.source, |_| None)?;
+    if let Some(screens) = screens {
+        screens.remote.ended();
+        while !controls.stop.load(Relaxed) {
+            thread::sleep(pipeline::POLL);
+        }
+    }
+    trace.warn();
+    conclude(args, &controls, &last);
+    Ok(())
+}
+
+/// Says what the screens would have, or what the log cannot.
+fn conclude(args: &Args, controls: &Controls, last: &Update) {
+    let notice = controls.notice();
+    if !notice.is_empty() {
+        say!("ktrail: {notice}");
+    }
+    let lost = last.frame.counters.lost;
+    if args.log.is_some() && lost.total() > 0 {
+        say!("ktrail: warning: the log lacks {}", crate::ui::overview::loss(lost));
+    }
+}

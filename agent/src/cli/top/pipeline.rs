@@ -1,0 +1,174 @@
+//! Takes `top`'s events to its display, its log and its recording.
+
+use std::{
+    fs,
+    io::{self, Write},
+    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::recorder::Recorder;
+use crate::{
+    analysis::intervals::{Frame, Intervals, Sink},
+    capture::Health,
+    cli::{output::Output, recording::cpu_ns},
+    formats::ktop,
+    model::{Event, Meta, Selected, Selection, Source, replay},
+    ui::{
+        clock::Clock,
+        dump,
+        top::{Controls, Cost, Update, View, batch, terminal::Remote},
+    },
+};
+
+/// How often a replay that is waiting looks at the controls.
+pub const POLL: Duration = Duration::from_millis(20);
+
+pub enum Display {
+    Screens(Remote),
+    Batch(Output, View, Clock),
+    Dump(Output, Clock),
+    Nothing,
+}
+
+pub struct Pipeline {
+    pub controls: Arc<Controls>,
+    pub display: Display,
+    pub log: Option<Output>,
+    pub selection: Selection,
+    pub count: Option<u64>,
+}
+
+impl Pipeline {
+    /// Returns the last frame. `health` gives None unless the source is live.
+    pub fn run<S: Source + ?Sized>(
+        self,
+        source: &mut S,
+        health: fn(&S) -> Option<Health>,
+    ) -> Result<Arc<Update>> {
+        let Self { controls, display, log, selection, count } = self;
+        let meta = source.meta().clone();
+        let (display, dump) = match display {
+            Display::Dump(output, clock) => {
+                (Display::Nothing, Some(dump::Text::new(output, clock.starting(&meta))))
+            }
+            Display::Batch(output, view, clock) => {
+                (Display::Batch(output, view, clock.starting(&meta)), None)
+            }
+            other => (other, None),
+        };
+        let mut recorder = match &display {
+            Display::Screens(remote) => Some(Recorder::new(controls.clone(), remote.clone())),
+            _ => None,
+        };
+        let latest_health = Mutex::new(health(source));
+        let start = selection.from.max(meta.start);
+        let frames = Frames {
+            controls: &controls,
+            health: &latest_health,
+            log: log.map(|output| ktop::Log { output, interval_ns: 0 }),
+            display,
+            meta,
+            left: count.unwrap_or(u64::MAX),
+            last: Arc::default(),
+            cpu_ns: cpu_ns(),
+        };
+        let mut intervals = Intervals::new(start, frames, selection.clone());
+        let mut source =
+            Stoppable { source, controls: &controls, health, latest_health: &latest_health };
+        let mut observers =
+            (Selected::new(selection.clone(), (&mut intervals, dump)), &mut recorder);
+        let replayed = replay(&mut source, &mut observers);
+        recorder.iter_mut().for_each(Recorder::stop);
+        let tracker = replayed?;
+        Ok(intervals.finish(tracker.now.min(selection.to), &tracker)?.last)
+    }
+}
+
+struct Stoppable<'a, S: ?Sized> {
+    source: &'a mut S,
+    controls: &'a Controls,
+    health: fn(&S) -> Option<Health>,
+    latest_health: &'a Mutex<Option<Health>>,
+}
+
+impl<S: Source + ?Sized> Source for Stoppable<'_, S> {
+    fn meta(&self) -> &Meta {
+        self.source.meta()
+    }
+
+    fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool> {
+        if let Ok(mut latest) = self.latest_health.lock() {
+            *latest = (self.health)(self.source);
+        }
+        Ok(!self.controls.stop.load(Relaxed) && self.source.read(batch)?)
+    }
+}
+
+struct Frames<'a> {
+    controls: &'a Controls,
+    health: &'a Mutex<Option<Health>>,
+    log: Option<ktop::Log<Output>>,
+    display: Display,
+    meta: Meta,
+    left: u64,
+    last: Arc<Update>,
+    cpu_ns: u64,
+}
+
+impl Frames<'_> {
+    fn cost(&mut self) -> Option<Cost> {
+        let health = (*self.health.lock().ok()?)?;
+        let before = std::mem::replace(&mut self.cpu_ns, cpu_ns());
+        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let kb = status.lines().find_map(|line| {
+            line.strip_prefix("RssAnon:")?.strip_suffix("kB")?.trim().parse().ok()
+        });
+        Some(Cost { health, cpu_ns: self.cpu_ns - before, memory: kb.unwrap_or(0u64) << 10 })
+    }
+
+    /// Lets a replay take as long as the recording did.
+    fn pace(&self, ns: u64) {
+        let start = Instant::now();
+        let is_due = || start.elapsed() >= Duration::from_nanos(ns.min(self.interval_ns()));
+        while !self.controls.stop.load(Relaxed) && (!is_due() || self.controls.paused.load(Relaxed))
+        {
+            thread::sleep(POLL.min(Duration::from_nanos(ns)));
+        }
+    }
+}
+
+impl Sink for Frames<'_> {
+    fn frame(&mut self, frame: Frame) -> io::Result<()> {
+        let Some(left) = self.left.checked_sub(1) else { return Ok(()) };
+        self.left = left;
+        if let Some(log) = &mut self.log {
+            log.write(&frame)?;
+        }
+        let update = Arc::new(Update { frame, cost: self.cost() });
+        match &mut self.display {
+            Display::Screens(_) if update.cost.is_none() && update.frame.number > 1 => {
+                self.pace(self.last.frame.ns())
+            }
+            Display::Batch(output, view, clock) => {
+                output.write_all(
+                    batch::interval(&update.frame, &self.meta, view, clock).as_bytes(),
+                )?;
+            }
+            _ => {}
+        }
+        if let Display::Screens(remote) = &self.display {
+            remote.update(update.clone());
+        }
+        self.last = update;
+        self.controls.stop.fetch_or(left == 0, Relaxed);
+        Ok(())
+    }
+
+    fn interval_ns(&self) -> u64 {
+        self.controls.interval_ns.load(Relaxed)
+    }
+}

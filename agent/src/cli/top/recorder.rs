@@ -1,0 +1,84 @@
+//! The recording that `top`'s r key starts and stops. Its failure does not end `top`.
+
+use std::{
+    io,
+    path::Path,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use anyhow::Result;
+
+use crate::{
+    cli::output::Output,
+    model::{Event, Meta, Observer, Tracker},
+    store::Writer,
+    ui::top::{Controls, terminal::Remote},
+};
+
+pub struct Recorder {
+    controls: Arc<Controls>,
+    screens: Remote,
+    open: Option<(Writer<Output>, String)>,
+}
+
+impl Recorder {
+    pub fn new(controls: Arc<Controls>, screens: Remote) -> Self {
+        Self { controls, screens, open: None }
+    }
+
+    fn tell(&self, notice: String) {
+        *self.controls.notice() = notice;
+        self.screens.redraw();
+    }
+
+    fn start(&mut self, tracker: &Tracker) -> Result<()> {
+        let stem = jiff::ZonedDateTime::now().strftime("ktrail-%Y%m%d-%H%M%S").to_string();
+        let mut names =
+            std::iter::once(format!("{stem}.ktr")).chain((2..).map(|n| format!("{stem}-{n}.ktr")));
+        let name = names.find(|name| !Path::new(name).exists()).unwrap_or_default();
+        let wall_start_ns = match tracker.meta.wall_start_ns {
+            0 => 0,
+            start => start.saturating_add(tracker.duration_ns()),
+        };
+        let meta = Meta { start: tracker.now, wall_start_ns, ..tracker.meta.clone() };
+        let mut writer = Writer::new(Output::create(Path::new(&name))?, &meta)?;
+        writer.write_checkpoint(tracker)?;
+        self.tell(format!("recording to {name}"));
+        self.open = Some((writer, name));
+        Ok(())
+    }
+
+    pub fn stop(&mut self) {
+        if let Some((writer, name)) = self.open.take() {
+            self.tell(
+                writer.finish().map_or_else(|error| error.to_string(), |_| format!("wrote {name}")),
+            );
+        }
+    }
+}
+
+impl Observer for Recorder {
+    #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        if let Some((writer, _)) = &mut self.open {
+            writer.event(event, tracker);
+        }
+    }
+
+    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
+        let result = match (&mut self.open, self.controls.record.load(Relaxed)) {
+            (Some((writer, _)), true) => writer.checkpoint(tracker).map_err(Into::into),
+            (None, true) => self.start(tracker),
+            (_, false) => {
+                self.stop();
+                Ok(())
+            }
+        };
+        if let Err(error) = result {
+            self.open = None;
+            self.controls.record.store(false, Relaxed);
+            self.tell(format!("{error:#}"));
+        }
+        Ok(())
+    }
+}

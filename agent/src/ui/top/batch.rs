@@ -1,0 +1,71 @@
+//! `top` as plain text.
+
+use super::{View, tables};
+use crate::{
+    analysis::intervals::Frame,
+    model::Meta,
+    ui::{
+        clock::Clock,
+        units::{count, counted, duration},
+    },
+};
+
+/// Of the rows that only have a call in progress, the most that are printed.
+const MOST_WAITING: usize = 10;
+const CLOSING_ROWS: usize = 15;
+
+/// The figures that head every screen.
+pub(super) fn headline(frame: &Frame, meta: &Meta) -> String {
+    let errors: u64 = frame.rows.iter().map(|row| row.interval.failed()).sum();
+    let calls = format!("{}, {}, ", counted(frame.calls(), "call"), counted(errors, "error"));
+    let lost = match (frame.lost.total(), frame.counters.lost.total()) {
+        (_, 0) => "0 lost".into(),
+        (now, all) => format!("{} LOST, {} in all", count(now), count(all)),
+    };
+    format!(
+        "#{}, {}: {}{lost}",
+        frame.number,
+        duration(frame.ns()),
+        if meta.syscalls { &calls } else { "" }
+    )
+}
+
+pub fn interval(frame: &Frame, meta: &Meta, view: &View, clock: &Clock) -> String {
+    let heading = format!("Interval {}; ends at {}\n", headline(frame, meta), clock.text(frame.to));
+    if !meta.syscalls {
+        let mut threads = tables::scheduler(frame, view);
+        threads.sort("CPU %", false);
+        return heading + &threads.plain() + "\n";
+    }
+    let mut pairs = tables::pairs(frame, view);
+    pairs.sort("calls", false);
+    let (all, mut waiting) = (pairs.rows.len(), 0);
+    pairs.rows.retain(|row| {
+        let is_active = row.interval.calls + row.interval.timed.len + row.interval.failed() > 0;
+        waiting += usize::from(!is_active);
+        is_active || waiting <= MOST_WAITING
+    });
+    let more = match all - pairs.rows.len() {
+        0 => String::new(),
+        more => format!("and {more} more with only a call in progress\n"),
+    };
+    heading + &pairs.plain() + &more + "\n"
+}
+
+/// What stays on the terminal when the screens have gone.
+pub fn closing(frame: &Frame, view: &View, width: usize) -> String {
+    let mut summary = tables::summary(frame, view);
+    summary.columns.retain(|column| !column.title.ends_with("/int"));
+    summary.sort("calls", false);
+    let layout = summary.layout(0, CLOSING_ROWS, width, "calls");
+    let calls = counted(summary.rows.iter().map(|row| row.overall.stats.calls).sum(), "call");
+    let lines = [layout.heading]
+        .into_iter()
+        .chain(layout.lines)
+        .map(|line| line.trim_end().to_owned() + "\n");
+    format!(
+        "{calls} in all, {} lost. The most frequent:\n{}",
+        count(frame.counters.lost.total()),
+        lines.collect::<String>()
+    )
+}

@@ -1,0 +1,277 @@
+//! The rows and columns of `top`'s tables.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::{
+    analysis::{
+        intervals::Frame,
+        ledger::{Ledger, Record},
+        load::ThreadLoad,
+        syscalls::{Group, Grouping, Row, Stats, group},
+    },
+    model::{Identity, Name, Serial, Syscall},
+    ui::{
+        grid::{Cell, Column, Grid},
+        units::rate,
+    },
+};
+
+/// Which rows are shown, and how they are added up.
+#[derive(Clone)]
+pub struct View {
+    pub by: Grouping,
+    /// Words that a row must all contain, in any letter case.
+    pub filter: String,
+}
+
+impl View {
+    fn matches(&self, who: Option<&Identity>, syscall: Option<Syscall>) -> bool {
+        if self.filter.is_empty() {
+            return true;
+        }
+        let mut text = syscall.map(|syscall| syscall.to_string()).unwrap_or_default();
+        if let Some(Identity { label, exe, .. }) = who {
+            text += &format!(" {} {} {}", label.pid, label.tid, label.comm);
+            [exe, &label.cgroup].into_iter().flatten().for_each(|path| text += &format!(" {path}"));
+        }
+        let text = text.to_lowercase();
+        self.filter.to_lowercase().split_whitespace().all(|word| text.contains(word))
+    }
+
+    pub fn groups(&self, frame: &Frame, by: Grouping, keep: impl Fn(&Row) -> bool) -> Vec<Group> {
+        group(&frame.rows, by, |row| keep(row) && self.matches(Some(&row.who), Some(row.syscall)))
+    }
+}
+
+fn name(name: Option<&Name>) -> Cell {
+    Cell::Text(name.cloned().unwrap_or_default())
+}
+
+fn who_columns<R: 'static>(by: Grouping, who: fn(&R) -> &Identity) -> Vec<Column<R>> {
+    let comm = |title| Column::text(title, 0, 15, move |row| name(Some(&who(row).label.comm)));
+    match by {
+        Grouping::Thread => {
+            vec![Column::figure("tid", 0, move |row| Cell::Id(who(row).label.tid)), comm("thread")]
+        }
+        Grouping::Process => {
+            vec![Column::figure("pid", 0, move |row| Cell::Id(who(row).label.pid)), comm("process")]
+        }
+        Grouping::Cgroup => {
+            vec![Column::text("cgroup", 0, 24, move |row| name(who(row).label.cgroup.as_ref()))]
+        }
+        Grouping::Syscall => vec![],
+    }
+}
+
+fn exe_column<R: 'static>(by: Grouping, who: fn(&R) -> &Identity) -> Option<Column<R>> {
+    matches!(by, Grouping::Thread | Grouping::Process)
+        .then(|| Column::text("executable", 9, 20, move |row| name(who(row).exe.as_ref())))
+}
+
+fn stats_columns<R: 'static>(stats: fn(&R) -> &Stats) -> [Column<R>; 8] {
+    let bounded = |title, rank, ns: fn(&Stats) -> Option<u64>| {
+        Column::figure(title, rank, move |row| {
+            Cell::ns(ns(stats(row)), stats(row).is_lower_bound())
+        })
+    };
+    let percentile = |title, rank, percent| {
+        Column::figure(title, rank, move |row| {
+            Cell::ns(stats(row).timed.percentile(percent), false)
+        })
+    };
+    [
+        Column::figure("calls", 0, move |row| Cell::Count(stats(row).calls)),
+        Column::figure("errors", 2, move |row| Cell::unless_zero(stats(row).failed(), Cell::Count)),
+        bounded("total", 5, |stats| stats.max_ns().map(|_| stats.total_ns())),
+        bounded("mean", 1, Stats::mean_ns),
+        percentile("p50", 8, 50),
+        percentile("p99", 6, 99),
+        bounded("max", 4, Stats::max_ns),
+        Column::figure("bytes", 7, move |row| Cell::unless_zero(stats(row).bytes, Cell::Bytes)),
+    ]
+}
+
+fn syscall_column() -> Column<Group> {
+    Column::text("syscall", 0, 15, |group: &Group| Cell::Syscall(group.key.2))
+}
+
+fn pair_grid(by: Grouping, rows: Vec<Group>, figures: Vec<Column<Group>>) -> Grid<Group> {
+    let mut columns = who_columns(by, |group: &Group| &group.who);
+    columns.push(syscall_column());
+    columns.extend(figures);
+    columns.extend(exe_column(by, |group: &Group| &group.who));
+    Grid { columns, rows }
+}
+
+/// The pairs that were active in the interval, or are in a call.
+pub fn pairs(frame: &Frame, view: &View) -> Grid<Group> {
+    let mut rows = view.groups(frame, view.by, |row| !row.interval.is_empty() || row.age.is_some());
+    rows.sort_by_key(|group| {
+        (group.age.is_some_and(|age| age.at_least), std::cmp::Reverse(group.age))
+    });
+    let age =
+        |group: &Group| group.age.map_or(Cell::Blank, |age| Cell::ns(Some(age.ns), age.at_least));
+    let figures = stats_columns(|group: &Group| &group.interval)
+        .into_iter()
+        .chain([Column::figure("age", 3, age)]);
+    pair_grid(view.by, rows, figures.collect())
+}
+
+/// All pairs since the start.
+pub fn summary(frame: &Frame, view: &View) -> Grid<Group> {
+    let number = frame.number;
+    let mean = move |group: &Group| {
+        let intervals = number.saturating_sub(group.overall.first_interval) + 1;
+        Cell::Count((group.overall.stats.calls + intervals / 2) / intervals)
+    };
+    let mut figures = vec![Column::figure("avg/int", 1, mean)];
+    // The busiest intervals of several threads need not be the same one.
+    if view.by == Grouping::Thread {
+        figures.push(Column::figure("max/int", 1, |group: &Group| {
+            Cell::Count(group.overall.most_calls)
+        }));
+    }
+    figures.extend(stats_columns(|group: &Group| &group.overall.stats));
+    pair_grid(view.by, view.groups(frame, view.by, |_| true), figures)
+}
+
+pub fn syscalls(frame: &Frame, view: &View) -> Grid<Group> {
+    let calls = Column::figure("calls", 0, |group: &Group| Cell::Count(group.interval.calls));
+    let rows = view.groups(frame, Grouping::Syscall, |row| row.interval.calls > 0);
+    Grid { columns: vec![calls, syscall_column()], rows }
+}
+
+pub fn top_ten(ledger: &Ledger) -> Grid<Record> {
+    let mut columns = vec![
+        Column::figure("calls", 0, |record: &Record| Cell::Count(record.calls)),
+        Column::figure("mean", 2, |record: &Record| Cell::ns(record.mean_ns, false)),
+        Column::figure("when", 1, |record: &Record| Cell::Count(record.interval)),
+    ];
+    columns.extend(who_columns(Grouping::Thread, |record: &Record| &record.who));
+    columns.push(Column::text("syscall", 0, 12, |record: &Record| Cell::Syscall(record.syscall)));
+    columns.extend(exe_column(Grouping::Thread, |record: &Record| &record.who));
+    Grid { columns, rows: ledger.top_ten.clone() }
+}
+
+/// Each line of the file system screen, and the calls that it adds up.
+const OPERATIONS: [(&str, &str); 19] = [
+    ("read", "read readv"),
+    ("write", "write writev"),
+    ("pread", "pread64 preadv preadv2"),
+    ("pwrite", "pwrite64 pwritev pwritev2"),
+    ("sync", "sync syncfs sync_file_range"),
+    ("fsync", "fsync fdatasync"),
+    ("open", "open openat openat2"),
+    ("close", "close close_range"),
+    ("creat", "creat"),
+    ("unlink", "unlink unlinkat rmdir"),
+    ("stat", "stat newfstatat statx stat64 fstatat64"),
+    ("fstat", "fstat fstat64"),
+    ("lstat", "lstat lstat64"),
+    ("access", "access faccessat faccessat2"),
+    ("readdir", "getdents64 getdents"),
+    ("rename", "rename renameat renameat2"),
+    ("mkdir", "mkdir mkdirat"),
+    ("copy", "sendfile copy_file_range splice sendfile64"),
+    ("io_uring", "io_uring_enter"),
+];
+
+pub struct Operation {
+    pub name: &'static str,
+    members: &'static str,
+    pub interval: Stats,
+    pub overall: Stats,
+}
+
+pub fn operations(frame: &Frame, ledger: &Ledger, view: &View) -> Grid<Operation> {
+    let latest = group(&frame.rows, Grouping::Syscall, |row| !row.interval.is_empty());
+    let operation = |(name, members): (&'static str, &'static str)| {
+        let is_member =
+            |call: Syscall| members.split(' ').any(|member| call.known_name() == Some(member));
+        let (mut interval, mut overall) = (Stats::default(), Stats::default());
+        latest
+            .iter()
+            .filter(|group| is_member(group.key.2))
+            .for_each(|group| interval.merge(&group.interval));
+        ledger
+            .by_syscall
+            .iter()
+            .filter(|entry| is_member(*entry.0))
+            .for_each(|entry| overall.merge(entry.1));
+        Operation { name, members, interval, overall }
+    };
+    let filter = view.filter.to_lowercase();
+    let shown = OPERATIONS
+        .into_iter()
+        .filter(|(name, members)| name.contains(&filter) || members.contains(&filter));
+    let ns = frame.ns();
+    let columns = vec![
+        Column::text("operation", 0, 9, |row: &Operation| Cell::Text(Name::new(row.name))),
+        Column::figure("calls", 0, |row: &Operation| Cell::Count(row.overall.calls)),
+        Column::figure("calls/s", 0, move |row: &Operation| {
+            Cell::Count(rate(row.interval.calls, ns))
+        }),
+        Column::figure("errors", 2, |row: &Operation| {
+            Cell::unless_zero(row.overall.failed(), Cell::Count)
+        }),
+        Column::figure("bytes/s", 1, move |row: &Operation| {
+            Cell::unless_zero(rate(row.interval.bytes, ns), Cell::Bytes)
+        }),
+        Column::figure("bytes", 5, |row: &Operation| {
+            Cell::unless_zero(row.overall.bytes, Cell::Bytes)
+        }),
+        Column::figure("mean", 3, |row: &Operation| Cell::ns(row.overall.timed.mean(), false)),
+        Column::figure("p99", 6, |row: &Operation| {
+            Cell::ns(row.overall.timed.percentile(99), false)
+        }),
+        Column::text("syscalls", 4, 26, |row: &Operation| Cell::Text(Name::new(row.members))),
+    ];
+    Grid { columns, rows: shown.map(operation).collect() }
+}
+
+/// The threads, processes or cgroups that used or waited for a CPU in the interval.
+pub fn scheduler(frame: &Frame, view: &View) -> Grid<ThreadLoad> {
+    let by = if view.by == Grouping::Syscall { Grouping::Thread } else { view.by };
+    let mut groups: HashMap<(Serial, Option<&Name>), ThreadLoad> = HashMap::default();
+    for thread in frame.threads.iter().filter(|thread| view.matches(Some(&thread.who), None)) {
+        let key = match by {
+            Grouping::Process => (thread.who.process, None),
+            Grouping::Cgroup => (Serial(0), thread.who.label.cgroup.as_ref()),
+            _ => (thread.who.serial, None),
+        };
+        let merge = |group: &mut ThreadLoad| {
+            group.figures.merge(&thread.figures);
+            if thread.who.serial < group.who.serial {
+                group.who = Arc::clone(&thread.who);
+            }
+        };
+        groups.entry(key).and_modify(merge).or_insert_with(|| thread.clone());
+    }
+    let mut rows: Vec<_> = groups.into_values().collect();
+    rows.sort_by_key(|row| row.who.serial);
+    let ns = frame.ns();
+    let wait = |title, rank, percent| {
+        Column::figure(title, rank, move |row: &ThreadLoad| {
+            Cell::ns(row.figures.waits.percentile(percent), false)
+        })
+    };
+    let mut columns = who_columns(by, |row: &ThreadLoad| &row.who);
+    columns.extend([
+        Column::figure("CPU %", 0, move |row: &ThreadLoad| Cell::share(row.figures.running_ns, ns)),
+        Column::figure("wait %", 1, move |row: &ThreadLoad| {
+            Cell::share(row.figures.runnable_ns, ns)
+        }),
+        wait("wait p50", 6, 50),
+        wait("wait p99", 2, 99),
+        wait("wait max", 3, 100),
+        Column::figure("switches", 1, |row: &ThreadLoad| {
+            Cell::Count(row.figures.voluntary + row.figures.forced)
+        }),
+        Column::figure("forced", 4, |row: &ThreadLoad| Cell::Count(row.figures.forced)),
+        Column::figure("migrations", 7, |row: &ThreadLoad| Cell::Count(row.figures.migrations)),
+    ]);
+    columns.extend(exe_column(by, |row: &ThreadLoad| &row.who));
+    Grid { columns, rows }
+}
