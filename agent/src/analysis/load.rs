@@ -23,6 +23,22 @@ pub struct Figures {
 }
 
 impl Figures {
+    /// The traced thread whose switch or migration `event` is.
+    #[inline]
+    pub fn subject<'a>(event: &Event, tracker: &'a Tracker) -> Option<&'a Thread> {
+        let counts = matches!(event.kind, Kind::Switch(_) | Kind::Migrate { .. });
+        counts.then(|| tracker.thread(event.tid))?.filter(|thread| thread.info.traced)
+    }
+
+    #[inline]
+    pub fn count(&mut self, event: &Event) {
+        match event.kind {
+            Kind::Switch(switch) if switch.voluntary => self.voluntary += 1,
+            Kind::Switch(_) => self.forced += 1,
+            _ => self.migrations += 1,
+        }
+    }
+
     pub fn merge(&mut self, other: &Self) {
         self.running_ns = self.running_ns.saturating_add(other.running_ns);
         self.runnable_ns = self.runnable_ns.saturating_add(other.runnable_ns);
@@ -79,17 +95,10 @@ impl Load {
 impl Observer for Load {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) {
-        if matches!(event.kind, Kind::Switch(_) | Kind::Migrate { .. })
-            && let Some(thread) = tracker.thread(event.tid)
-            && thread.info.traced
-            && self.selection.thread(thread)
+        if let Some(thread) =
+            Figures::subject(event, tracker).filter(|thread| self.selection.thread(thread))
         {
-            let figures = self.live.entry(thread);
-            match event.kind {
-                Kind::Switch(switch) if switch.voluntary => figures.voluntary += 1,
-                Kind::Switch(_) => figures.forced += 1,
-                _ => figures.migrations += 1,
-            }
+            self.live.entry(thread).count(event);
         }
     }
 

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use super::{Usage, input, output::Output, recording::create_pids, values};
 use crate::{
     analysis::intervals::Intervals,
-    formats::{kmon, ktop},
+    formats::{kmon, ktop, perfetto},
     model::Name,
     ui::{overview, say, units::bytes},
 };
@@ -37,6 +37,8 @@ enum Format {
     Kmon,
     /// ktop's log: calls and time for each interval, thread and syscall
     Ktop,
+    /// A timeline for ui.perfetto.dev
+    Perfetto,
 }
 
 #[derive(clap::Args)]
@@ -68,11 +70,9 @@ pub fn run(args: Args) -> Result<()> {
             trace.name
         );
     }
-    ensure!(
-        meta.syscalls || args.format != Format::Ktop,
-        "{} was recorded without syscalls",
-        trace.name
-    );
+    if args.format == Format::Ktop {
+        trace.require_syscalls()?;
+    }
     let create = if args.format == Format::Ktop { Output::create } else { Output::create_binary };
     let output = create(&args.output)?;
     let (name, written) = (Name::new(&output.name), output.written.clone());
@@ -83,6 +83,9 @@ pub fn run(args: Args) -> Result<()> {
             let replayed = trace.replay(&mut writer);
             let finished = writer.finish(pids);
             replayed.and(finished.map_err(Into::into))?;
+        }
+        Format::Perfetto => {
+            trace.replay(&mut perfetto::Writer::new(output, &meta, trace.selection.clone()))?;
         }
         Format::Ktop => {
             let log = ktop::Log { output, interval_ns: args.interval.as_nanos() as u64 };

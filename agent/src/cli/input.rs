@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io::{self, IsTerminal, Read},
+    io::{self, IsTerminal, Read, Seek},
     os::fd::AsFd,
     path::{Path, PathBuf},
 };
@@ -150,10 +150,29 @@ impl Trace {
 
     /// Feeds the selected part to `observer`, and warns if the file is not whole.
     pub fn replay(&mut self, observer: &mut impl Observer) -> Result<Tracker> {
+        self.replay_beside(observer, &mut ())
+    }
+
+    /// As `replay`, and feeds the whole trace to `unfiltered`.
+    pub fn replay_beside(
+        &mut self,
+        observer: &mut impl Observer,
+        unfiltered: &mut impl Observer,
+    ) -> Result<Tracker> {
         let mut selected = Selected::new(self.selection.clone(), (observer, &mut self.lost));
-        let tracker = replay(&mut *self.source, &mut selected)?;
+        let tracker = replay(&mut *self.source, &mut (&mut selected, unfiltered))?;
         self.warn();
         Ok(tracker)
+    }
+
+    pub fn require_sched(&self) -> Result<()> {
+        ensure!(self.meta().sched, "{} has no scheduler events", self.name);
+        Ok(())
+    }
+
+    pub fn require_syscalls(&self) -> Result<()> {
+        ensure!(self.meta().syscalls, "{} has no syscalls", self.name);
+        Ok(())
     }
 
     pub fn warn(&self) {
@@ -178,12 +197,7 @@ fn recognise(mut file: File) -> Result<(Box<dyn Source + Send>, &'static str, Op
     }
     if !file.metadata()?.is_file() {
         // A kmon log has to be sorted, so it cannot be read as a stream.
-        (&mut file).take(kmon::RECOGNISABLE_WITHIN).read_to_end(&mut start)?;
-        ensure!(kmon::recognises(&start), OpenError::NotATrace);
-        let mut copy = tempfile::tempfile().context("cannot create a temporary file")?;
-        io::copy(&mut start.chain(file), &mut copy)
-            .context("cannot copy it to a temporary file")?;
-        file = copy;
+        file = spool(&mut start.chain(file))?;
     }
     // SAFETY: the reader checks every access, so bytes that change give at worst wrong events.
     let Some(reader) = kmon::Reader::open(unsafe { Mmap::map(&file)? }) else {
@@ -191,4 +205,15 @@ fn recognise(mut file: File) -> Result<(Box<dyn Source + Send>, &'static str, Op
     };
     let format = if reader.extended { "kmon-extended" } else { "kmon" };
     Ok((Box::new(reader), format, None))
+}
+
+/// Copies a stream to a temporary file, unless its start shows that it is no trace.
+pub fn spool(input: &mut impl Read) -> Result<File> {
+    let mut start = Vec::new();
+    input.take(kmon::RECOGNISABLE_WITHIN).read_to_end(&mut start)?;
+    ensure!(store::recognises(&start) || kmon::recognises(&start), OpenError::NotATrace);
+    let mut copy = tempfile::tempfile().context("cannot create a temporary file")?;
+    io::copy(&mut start.chain(input), &mut copy).context("cannot copy it to a temporary file")?;
+    copy.rewind()?;
+    Ok(copy)
 }

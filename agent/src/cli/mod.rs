@@ -17,6 +17,7 @@ mod signals;
 mod target;
 mod top;
 mod values;
+mod why;
 
 use std::{
     env,
@@ -45,6 +46,7 @@ struct Cli {
 enum Command {
     Record(record::Args),
     Top(top::Args),
+    Why(why::Args),
     /// Sum up a trace
     #[command(subcommand)]
     Report(report::Report),
@@ -70,6 +72,7 @@ impl Command {
             Self::Record(args) => record::run(args),
             Self::Top(args) => top::run(args),
             Self::Report(args) => report::run(args).map(done),
+            Self::Why(args) => why::run(args).map(done),
             Self::Info(args) => info::run(args).map(done),
             Self::Dump(args) => dump::run(args).map(done),
             Self::Export(args) => export::run(args).map(done),

@@ -118,7 +118,7 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
     session.run(consume, |summary| {
         summary.print(&name, written.load(Relaxed));
         if is_file {
-            let next = if summary.tracker.meta.syscalls { "report syscalls" } else { "dump" };
+            let next = if summary.tracker.meta.sched { "why" } else { "report syscalls" };
             let quoted = shlex::try_quote(&name).unwrap_or_default();
             say!("Next: ktrail {next} {quoted}");
         }

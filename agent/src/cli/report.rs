@@ -1,12 +1,18 @@
 //! `ktrail report`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Subcommand;
 
 use super::{input, print, print_json};
 use crate::{
-    analysis::syscalls::{Grouping, Pairs, Slowest},
-    model::SyscallSet,
+    analysis::{
+        cpus::Cpus,
+        directory::Directory,
+        processes::Processes,
+        sched::Accounts,
+        syscalls::{Grouping, Pairs, Slowest},
+    },
+    model::{Name, Scope, SyscallSet},
     ui::report,
 };
 
@@ -16,6 +22,9 @@ const MOST_PAIRS: usize = 1 << 16;
 #[derive(Subcommand)]
 pub enum Report {
     Syscalls(SyscallsArgs),
+    Sched(SchedArgs),
+    /// Show the process tree, with command lines, times and exit statuses
+    Processes(Common),
 }
 
 #[derive(clap::Args)]
@@ -48,15 +57,27 @@ pub struct SyscallsArgs {
     common: Common,
 }
 
+/// Split each thread's time into running, runnable and blocked, with whom it waited for
+#[derive(clap::Args)]
+pub struct SchedArgs {
+    /// For how many threads to say whom they waited behind and who woke them
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    details: u32,
+    #[command(flatten)]
+    common: Common,
+}
+
 pub fn run(report: Report) -> Result<()> {
     match report {
         Report::Syscalls(args) => syscalls(args),
+        Report::Sched(args) => sched(args),
+        Report::Processes(args) => processes(args),
     }
 }
 
 fn syscalls(args: SyscallsArgs) -> Result<()> {
     let mut trace = args.common.input.open()?;
-    ensure!(trace.meta().syscalls, "{} was recorded without syscalls", trace.name);
+    trace.require_syscalls()?;
     let clock = args.common.clock.clock(trace.meta())?;
     let (mut pairs, mut slowest) =
         (Pairs::new(MOST_PAIRS), Slowest::new(args.slowest.into(), args.syscalls.clone()));
@@ -67,14 +88,50 @@ fn syscalls(args: SyscallsArgs) -> Result<()> {
     if args.common.json {
         return print_json(&report.json());
     }
-    let only = tracker
-        .meta
-        .syscall_filter
-        .map(|list| format!("Only {} were recorded. ", crate::model::Name::new(list)));
+    let only =
+        tracker.meta.syscall_filter.map(|list| format!("Only {} were recorded. ", Name::new(list)));
     print(format!(
         "{}\n{}{}",
         report.text(args.by, args.histograms.into(), &clock),
         only.unwrap_or_default(),
         trace.loss_line()
     ))
+}
+
+fn sched(args: SchedArgs) -> Result<()> {
+    let mut trace = args.common.input.open()?;
+    trace.require_sched()?;
+    let clock = args.common.clock.clock(trace.meta())?;
+    let (mut accounts, mut directory) =
+        (Accounts::new(trace.selection.clone()), Directory::default());
+    let mut cpus = (trace.meta().target == Scope::System)
+        .then(|| Cpus::new(trace.meta(), trace.selection.clone()));
+    let tracker = trace.replay_beside(&mut accounts, &mut (&mut directory, &mut cpus))?;
+    let cpus = cpus.map(|cpus| cpus.finish(tracker.now)).unwrap_or_default();
+    let mut report =
+        report::sched::Report { accounts: accounts.ended, cpus, directory, lost: trace.lost };
+    report.sort();
+    if args.common.json {
+        return print_json(&report.json());
+    }
+    print(report.text(args.details as usize, &clock) + "\n" + &trace.loss_line())
+}
+
+fn processes(args: Common) -> Result<()> {
+    let mut trace = args.input.open()?;
+    let (clock, mut processes) =
+        (args.clock.clock(trace.meta())?, Processes::new(trace.selection.clone()));
+    let meta = trace.replay_beside(&mut (), &mut processes)?.meta;
+    let processes = processes.tree();
+    if args.json {
+        return print_json(&report::processes::json(&processes, &meta, trace.lost));
+    }
+    let text = report::processes::text(&processes, &meta, &clock);
+    // On a terminal, a long command line is cut and not wrapped.
+    let width =
+        rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| usize::from(size.ws_col));
+    let lines = text.lines().map(|line| {
+        crate::ui::grid::cut(line, if width >= 80 { width } else { usize::MAX }) + "\n"
+    });
+    print(lines.collect::<String>() + "\n" + &trace.loss_line())
 }

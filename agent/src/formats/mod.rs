@@ -2,3 +2,5 @@
 
 pub mod kmon;
 pub mod ktop;
+pub mod perfetto;
+mod protobuf;

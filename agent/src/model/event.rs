@@ -193,7 +193,7 @@ impl RunState {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum WakeContext {
     /// The thread on the CPU did it.
     Task,
@@ -268,6 +268,20 @@ impl Program {
     pub fn new(exe: Name, command_line: &[u8], cut: bool) -> Self {
         let arguments = command_line.split_inclusive(|&byte| byte == 0);
         Self { exe, args: arguments.map(Name::terminated).collect(), cut }
+    }
+
+    /// The arguments that tell it from others of its kind: those that are no options.
+    pub fn brief(&self) -> String {
+        let args = self
+            .args
+            .iter()
+            .skip(1)
+            .map(Name::text)
+            .filter(|arg| !arg.starts_with('-') && !arg.is_empty());
+        let last_part = |arg: &str| {
+            arg.rsplit('/').next().filter(|_| !arg.contains(' ')).unwrap_or(arg).to_owned()
+        };
+        args.map(|arg| last_part(&arg)).collect::<Vec<_>>().join(" ")
     }
 
     /// The arguments on one line, as safe text.

@@ -16,6 +16,7 @@ mod syscall;
 pub mod testing;
 mod thread;
 mod tracker;
+mod wake;
 
 pub use event::*;
 pub use ids::*;
@@ -28,3 +29,4 @@ pub use signatures::*;
 pub use syscall::*;
 pub use thread::*;
 pub use tracker::*;
+pub use wake::*;

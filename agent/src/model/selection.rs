@@ -3,8 +3,8 @@
 use std::io;
 
 use super::{
-    Call, Cpu, Event, Kind, Name, Observer, Outcome, PerThread, Span, Syscall, Thread, Tid, Time,
-    Tracker,
+    Call, Cpu, Event, Kind, Name, Observer, Outcome, PerThread, Span, Syscall, Thread, ThreadLabel,
+    Tid, Time, Tracker,
 };
 
 /// An empty list selects everything.
@@ -46,6 +46,12 @@ impl Selection {
         allows(&self.pids, &thread.info.pid)
             && allows(&self.tids, &thread.tid)
             && allows(&self.comms, &thread.info.comm)
+    }
+
+    pub fn label(&self, label: &ThreadLabel) -> bool {
+        allows(&self.pids, &label.pid)
+            && allows(&self.tids, &label.tid)
+            && allows(&self.comms, &label.comm)
     }
 
     pub fn cpu(&self, cpu: Cpu) -> bool {

@@ -37,7 +37,7 @@ pub struct Traits(u16);
 
 impl Traits {
     /// One letter of the table for each bit, from the lowest.
-    const LETTERS: &str = "fdnpsmiRWoaxr";
+    const LETTERS: &str = "fdnpsmiRWoaxrwz";
     pub const FILE: Self = Self(1);
     pub const DESCRIPTOR: Self = Self(1 << 1);
     pub const NETWORK: Self = Self(1 << 2);
@@ -56,6 +56,10 @@ impl Traits {
     pub const EXECS: Self = Self(1 << 11);
     /// It ends a signal handler, and its result belongs to whatever was interrupted.
     pub const ENDS_HANDLER: Self = Self(1 << 12);
+    /// Threads that have nothing to do wait in it.
+    pub const AWAITS_WORK: Self = Self(1 << 13);
+    /// It waits for time to pass.
+    pub const SLEEPS: Self = Self(1 << 14);
 }
 
 #[derive(Clone, Debug)]

@@ -64,6 +64,11 @@ impl Thread {
         }
     }
 
+    /// The wake-up that has begun and has yet to put it on a run queue.
+    pub fn waker(&self) -> Option<Waker> {
+        self.waker
+    }
+
     /// The syscall that the thread is in.
     pub fn call(&self) -> Option<&Call> {
         match &self.calling {
@@ -87,6 +92,18 @@ pub struct ThreadLabel {
     pub cgroup: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ns_tid: Option<Tid>,
+}
+
+/// `name id`.
+impl std::fmt::Display for ThreadLabel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{} {}",
+            if self.comm.is_empty() { "thread".into() } else { self.comm.text() },
+            self.tid
+        )
+    }
 }
 
 /// Who a thread is, for an analysis to keep after it has gone.

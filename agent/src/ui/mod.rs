@@ -12,6 +12,7 @@ pub mod status;
 pub mod table;
 pub mod top;
 pub mod units;
+pub mod why;
 
 /// Writes a line to standard error. Unlike `eprintln!` it does not panic if that is closed.
 macro_rules! say {

@@ -1,9 +1,14 @@
 //! Reports, each as text and as JSON.
 
+pub mod processes;
+pub mod sched;
 pub mod syscalls;
 
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
 use super::overview;
-use crate::model::LossCounts;
+use crate::model::{LossCounts, ThreadLabel};
 
 /// Every report ends with this.
 pub fn loss_line(lost: LossCounts, is_known: bool) -> String {
@@ -15,4 +20,42 @@ pub fn loss_line(lost: LossCounts, is_known: bool) -> String {
             overview::loss(lost)
         ),
     }
+}
+
+/// The members of two objects.
+pub fn merged(mut first: Value, second: Value) -> Value {
+    if let (Some(first), Value::Object(second)) = (first.as_object_mut(), second) {
+        first.extend(second);
+    }
+    first
+}
+
+/// A row about a thread.
+pub fn about(thread: &ThreadLabel, row: Value) -> Value {
+    merged(serde_json::json!(thread), row)
+}
+
+/// A report whose rows are made one at a time, as they are written.
+#[derive(Serialize)]
+#[serde(bound = "F: Fn() -> I, I: Iterator<Item: Serialize>")]
+struct Rows<F: Fn() -> I, I> {
+    lost: u64,
+    lost_by_kind: LossCounts,
+    #[serde(serialize_with = "one_at_a_time")]
+    rows: F,
+    #[serde(flatten)]
+    more: Value,
+}
+
+impl<F: Fn() -> I, I> Rows<F, I> {
+    fn new(lost: LossCounts, more: Value, rows: F) -> Self {
+        Self { lost: lost.total(), lost_by_kind: lost, rows, more }
+    }
+}
+
+fn one_at_a_time<S: Serializer, I: Iterator<Item: Serialize>>(
+    rows: &impl Fn() -> I,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(rows())
 }

@@ -1,15 +1,14 @@
 //! `report syscalls`.
 
-use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap, fmt::Write};
+use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
+use super::{Rows, about};
 use crate::{
-    analysis::{
-        histogram::Octave,
-        syscalls::{Group, Grouping, Row, Slowest, Stats, group},
-    },
-    model::{Elapsed, Errno, LossCounts, Name, SECOND, ThreadLabel, Time},
+    analysis::syscalls::{Group, Grouping, Row, Slowest, Stats, group},
+    model::{Errno, LossCounts, Name, SECOND, ThreadLabel},
     ui::{
         call,
         clock::Clock,
@@ -131,25 +130,46 @@ impl Report {
     }
 
     pub fn json(&self) -> impl Serialize {
-        let rows = by_time(&self.rows, Grouping::Thread);
-        let slowest = self.slowest.calls.iter().map(|slow| JsonCall {
-            thread: &slow.thread,
-            syscall: slow.call.syscall.name(),
-            abi: slow.call.syscall.abi.name(),
-            ts_ns: slow.call.since,
-            duration_ns: slow.ns,
-            lower_bound: matches!(slow.outcome.elapsed, Elapsed::AtLeast(_)),
-            args: &slow.call.args,
-            paths: slow.call.paths.iter().map(|path| &path.path).collect(),
-            ret: slow.outcome.result,
+        let slowest = self.slowest.calls.iter().map(|slow| {
+            let row = json!({
+                "syscall": slow.call.syscall.name(),
+                "abi": slow.call.syscall.abi.name(),
+                "ts_ns": slow.call.since,
+                "duration_ns": slow.ns,
+                "lower_bound": slow.outcome.elapsed.exact().is_none(),
+                "args": &*slow.call.args,
+                "paths": slow.call.paths.iter().map(|path| &path.path).collect::<Vec<_>>(),
+                "ret": slow.outcome.result,
+            });
+            about(&slow.thread, row)
         });
-        Json {
-            lost: self.lost.total(),
-            lost_by_kind: self.lost,
-            rows: JsonRows(rows),
-            slowest: slowest.collect(),
-        }
+        let rows =
+            || by_time(&self.rows, Grouping::Thread).into_iter().map(|group| json_row(&group));
+        Rows::new(self.lost, json!({"slowest": slowest.collect::<Vec<_>>()}), rows)
     }
+}
+
+fn json_row(group: &Group) -> Value {
+    let (syscall, stats) = (group.key.2, &group.overall.stats);
+    let errors: BTreeMap<_, _> =
+        stats.errors.iter().map(|&(errno, calls)| (errno.name(), calls)).collect();
+    let row = json!({
+        "syscall": syscall.name(),
+        "abi": syscall.abi.name(),
+        "calls": stats.calls + stats.earlier,
+        "errors": stats.failed(),
+        "total_ns": stats.total_ns(),
+        "max_ns": stats.max_ns().unwrap_or(0),
+        "mean_ns": stats.mean_ns(),
+        "p50_ns": stats.timed.percentile(50),
+        "p99_ns": stats.timed.percentile(99),
+        "lower_bound": stats.is_lower_bound(),
+        "bytes": stats.bytes,
+        "errors_by_name": errors,
+        "histogram": stats.timed.octaves(),
+        "other": group.who.is_others(),
+    });
+    about(&group.who.label, row)
 }
 
 fn errors(by_syscall: &[Group]) -> Table {
@@ -170,80 +190,4 @@ fn errors(by_syscall: &[Group]) -> Table {
         table.row([sum(&parts).to_string(), errno.name().into(), places.join(", ")]);
     }
     table
-}
-
-#[derive(Serialize)]
-struct Json<'a> {
-    lost: u64,
-    lost_by_kind: LossCounts,
-    rows: JsonRows,
-    slowest: Vec<JsonCall<'a>>,
-}
-
-/// Made one at a time, as they are written.
-struct JsonRows(Vec<Group>);
-
-impl Serialize for JsonRows {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(
-            self.0.iter().map(|group| (&group.key, &group.who, &group.overall.stats)).map(
-                |(key, who, stats)| JsonRow {
-                    thread: &who.label,
-                    other: who.is_others(),
-                    syscall: key.2.name(),
-                    abi: key.2.abi.name(),
-                    calls: stats.calls + stats.earlier,
-                    errors: stats.failed(),
-                    total_ns: stats.total_ns(),
-                    max_ns: stats.max_ns().unwrap_or(0),
-                    mean_ns: stats.mean_ns(),
-                    p50_ns: stats.timed.percentile(50),
-                    p99_ns: stats.timed.percentile(99),
-                    lower_bound: stats.is_lower_bound(),
-                    bytes: stats.bytes,
-                    errors_by_name: stats
-                        .errors
-                        .iter()
-                        .map(|&(errno, calls)| (errno.name(), calls))
-                        .collect(),
-                    histogram: stats.timed.octaves(),
-                },
-            ),
-        )
-    }
-}
-
-#[derive(Serialize)]
-struct JsonRow<'a> {
-    #[serde(flatten)]
-    thread: &'a ThreadLabel,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    other: bool,
-    syscall: Cow<'a, str>,
-    abi: &'a str,
-    calls: u64,
-    errors: u64,
-    total_ns: u64,
-    max_ns: u64,
-    mean_ns: Option<u64>,
-    p50_ns: Option<u64>,
-    p99_ns: Option<u64>,
-    lower_bound: bool,
-    bytes: u64,
-    errors_by_name: BTreeMap<Cow<'a, str>, u64>,
-    histogram: Vec<Octave>,
-}
-
-#[derive(Serialize)]
-struct JsonCall<'a> {
-    #[serde(flatten)]
-    thread: &'a ThreadLabel,
-    syscall: Cow<'a, str>,
-    abi: &'a str,
-    ts_ns: Time,
-    duration_ns: u64,
-    lower_bound: bool,
-    args: &'a [u64],
-    paths: Vec<&'a Name>,
-    ret: Option<i64>,
 }

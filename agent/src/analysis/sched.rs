@@ -1,0 +1,149 @@
+//! Where each thread's time went.
+
+use super::{load::Figures, tally::Tally};
+use crate::model::{
+    Activity, Behind, Event, Identity, Observer, PerThread, Selection, Sleep, Span, Thread, Time,
+    Tracker, WakeSource,
+};
+
+/// How many others are told apart for each thread.
+const MOST_PEERS: usize = 256;
+
+#[derive(Default)]
+pub struct Account {
+    pub who: Identity,
+    pub figures: Figures,
+    /// The part of the runnable time that a quota caused.
+    pub throttled_ns: u64,
+    pub sleeping_ns: u64,
+    pub uninterruptible_ns: u64,
+    /// A part of the uninterruptible time.
+    pub iowait_ns: u64,
+    pub unknown_ns: u64,
+    /// When the longest wait for a CPU began.
+    pub worst_wait_at: Option<Time>,
+    pub behind: Tally<Behind, MOST_PEERS>,
+    /// With the time asleep that each ended.
+    pub woken_by: Tally<WakeSource, MOST_PEERS>,
+}
+
+impl Account {
+    pub fn blocked_ns(&self) -> u64 {
+        self.sleeping_ns + self.uninterruptible_ns
+    }
+
+    pub fn wall_ns(&self) -> u64 {
+        self.figures.running_ns + self.figures.runnable_ns + self.blocked_ns() + self.unknown_ns
+    }
+}
+
+pub struct Accounts {
+    live: PerThread<Account>,
+    pub ended: Vec<Account>,
+    /// An event is passed on if either of its threads is selected.
+    selection: Selection,
+}
+
+impl Accounts {
+    pub fn new(selection: Selection) -> Self {
+        Self { live: PerThread::default(), ended: Vec::new(), selection }
+    }
+}
+
+impl Observer for Accounts {
+    #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        if let Some(thread) =
+            Figures::subject(event, tracker).filter(|thread| self.selection.thread(thread))
+        {
+            self.live.entry(thread).figures.count(event);
+        }
+    }
+
+    #[inline]
+    fn span(&mut self, thread: &Thread, span: &Span) {
+        let (account, ns) = (self.live.entry(thread), span.ns());
+        match span.activity {
+            Activity::Running => account.figures.running_ns += ns,
+            Activity::Runnable(behind) => {
+                account.figures.runnable_ns += ns;
+                account.throttled_ns += if behind == Behind::Quota { ns } else { 0 };
+                account.behind.add(behind, ns);
+            }
+            Activity::Blocked(sleep, waker) => {
+                match sleep {
+                    Sleep::Uninterruptible | Sleep::Io => account.uninterruptible_ns += ns,
+                    _ => account.sleeping_ns += ns,
+                }
+                account.iowait_ns += if sleep == Sleep::Io { ns } else { 0 };
+                if let Some(waker) = waker {
+                    account.woken_by.add(waker.source(), ns);
+                }
+            }
+            Activity::Unknown => account.unknown_ns += ns,
+        }
+    }
+
+    #[inline]
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
+        let account = self.live.entry(thread);
+        if to.since(from) >= account.figures.waits.max {
+            account.worst_wait_at = Some(from);
+        }
+        account.figures.waits.add(to.since(from));
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+        self.ended.extend(
+            self.live.take(thread).map(|account| Account { who: thread.identity(), ..account }),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::{testing::*, *};
+
+    /// When each thread's time begins and ends, told without looking at any span's length.
+    #[derive(Default)]
+    struct Lives(foldhash::HashMap<Serial, (Time, Time)>);
+
+    impl Observer for Lives {
+        fn event(&mut self, event: &Event, tracker: &Tracker) {
+            if let (Kind::Thread(info), Some(thread)) = (&event.kind, tracker.thread(event.tid))
+                && info.born
+            {
+                self.0.entry(thread.serial).or_default().0 = event.ts;
+            }
+        }
+
+        fn thread_ended(&mut self, thread: &Thread, at: Time) {
+            self.0.entry(thread.serial).or_default().1 = at;
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+        #[test]
+        fn states_sum_to_wall_time_for_any_events(mut events in any_events(150, 50), from in 0..2000u64, length in 0..4000u64) {
+            for event in &mut events {
+                if let Kind::Thread(info) = &mut event.kind {
+                    (info.traced, info.start) = (true, Time(0));
+                }
+            }
+            let window = Selection { from: Time(from), to: Time(from + length), ..Selection::default() };
+            for selection in [Selection::default(), window] {
+                let (mut accounts, mut lives) = (Accounts::new(selection.clone()), Lives::default());
+                Script::of(events.clone()).replay(&mut (Selected::new(selection.clone(), &mut accounts), &mut lives));
+                for (serial, (born, ended)) in lives.0 {
+                    let account = accounts.ended.iter().find(|account| account.who.serial == serial);
+                    let life = selection.clip(born, ended).map_or(0, |(from, to)| to.since(from));
+                    prop_assert_eq!(account.map_or(0, Account::wall_ns), life);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! What the chosen thread itself was doing.
+
+use foldhash::HashMap;
+
+use super::{Subject, descriptors::Descriptors};
+use crate::{
+    analysis::tally::Sum,
+    model::{
+        Activity, Behind, Call, Event, Name, Observer, Outcome, RunState, Sleep, Span, Syscall,
+        Thread, Time, Tracker, WakeSource,
+    },
+};
+
+/// Past this many causes, new ones lose their file.
+const MOST_CAUSES: usize = 1 << 16;
+
+/// Where in its code a thread is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Place {
+    Call(Syscall),
+    /// In no syscall.
+    User,
+    Exiting,
+    Unknown,
+}
+
+impl Place {
+    pub fn of(thread: &Thread) -> Self {
+        match thread.call() {
+            Some(call) if !call.broken => Self::Call(call.syscall),
+            _ if thread.exit.is_some() => Self::Exiting,
+            _ if thread.in_user_code() => Self::User,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Cause {
+    Running(Place),
+    Runnable(Behind),
+    Blocked { sleep: Sleep, place: Place, object: Option<Name>, by: Option<WakeSource> },
+    Unknown,
+}
+
+pub struct Causes {
+    subject: Subject,
+    descriptors: Descriptors,
+    sums: HashMap<Cause, Sum>,
+    /// The parts of a running span that has yet to end, and the time that they reach.
+    running: HashMap<Place, u64>,
+    reached: Time,
+}
+
+impl Causes {
+    pub fn new(subject: Subject) -> Self {
+        let (sums, running) = (HashMap::default(), HashMap::default());
+        Self { subject, descriptors: Descriptors::default(), sums, running, reached: Time(0) }
+    }
+
+    /// Largest first.
+    pub fn ranked(self) -> Vec<(Cause, Sum)> {
+        let mut causes: Vec<_> = self.sums.into_iter().collect();
+        causes.sort_by(|a, b| b.1.ns.cmp(&a.1.ns).then_with(|| a.0.cmp(&b.0)));
+        causes
+    }
+
+    fn add(&mut self, mut cause: Cause, ns: u64) {
+        if self.sums.len() >= MOST_CAUSES
+            && !self.sums.contains_key(&cause)
+            && let Cause::Blocked { object, .. } = &mut cause
+        {
+            *object = None;
+        }
+        if ns > 0 {
+            self.sums.entry(cause).or_default().add(Sum { ns, count: 1 });
+        }
+    }
+
+    /// The thread leaves its place at `now`.
+    #[inline]
+    fn ran(&mut self, thread: &Thread, now: Time) {
+        if thread.serial == self.subject.thread && thread.state == Some(RunState::Running) {
+            *self.running.entry(Place::of(thread)).or_default() +=
+                self.subject.overlap(self.reached.max(thread.since), now);
+            self.reached = now;
+        }
+    }
+}
+
+impl Observer for Causes {
+    #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        self.descriptors.event(event, tracker);
+    }
+
+    #[inline]
+    fn span(&mut self, thread: &Thread, span: &Span) {
+        if thread.serial != self.subject.thread {
+            return;
+        }
+        let cause = match span.activity {
+            Activity::Running => {
+                self.ran(thread, span.to);
+                std::mem::take(&mut self.running)
+                    .into_iter()
+                    .for_each(|(place, ns)| self.add(Cause::Running(place), ns));
+                return;
+            }
+            Activity::Runnable(behind) => Cause::Runnable(behind),
+            Activity::Blocked(sleep, waker) => {
+                let (place, object) = (Place::of(thread), self.descriptors.object(thread));
+                Cause::Blocked { sleep, place, object, by: waker.map(|waker| waker.source()) }
+            }
+            Activity::Unknown => Cause::Unknown,
+        };
+        self.running.clear();
+        self.add(cause, self.subject.overlap(span.from, span.to));
+    }
+
+    #[inline]
+    fn call_began(&mut self, thread: &Thread, call: &Call) {
+        self.ran(thread, call.since);
+    }
+
+    #[inline]
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        self.ran(thread, outcome.at);
+        self.descriptors.call_ended(thread, call, outcome);
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, at: Time) {
+        self.descriptors.thread_ended(thread, at);
+    }
+}

@@ -1,0 +1,185 @@
+//! Every thread's spans, written out so that they can be walked backwards without being in memory.
+
+use std::io::{self, Write};
+
+use bytemuck::{Pod, Zeroable};
+use foldhash::HashMap;
+
+use super::{Cause, Place, descriptors::Descriptors};
+use crate::model::{
+    Activity, Behind, Call, Event, Kind, Observer, Outcome, PerThread, Serial, Span, Thread, Time,
+    Tracker, WakeSource,
+};
+
+/// Past this many kinds of sleep, new ones lose their file.
+const MOST_CAUSES: usize = 1 << 16;
+const NONE: u64 = u64::MAX;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Record {
+    from: u64,
+    to: u64,
+    /// The index of the thread's record before this one.
+    previous: u64,
+    /// The serial of the thread that woke it, or 0, and when it did.
+    waker: u64,
+    woken_at: u64,
+    cause: u64,
+}
+
+/// A traced thread's life.
+#[derive(Clone, Copy)]
+pub struct Life {
+    pub from: Time,
+    pub to: Time,
+    pub creator: Option<Serial>,
+    last: u64,
+}
+
+pub struct Journal<W> {
+    output: W,
+    records: u64,
+    /// These name no thread, so there are few of them.
+    causes: HashMap<Cause, u64>,
+    live: PerThread<Life>,
+    creators: PerThread<Serial>,
+    lives: HashMap<Serial, Life>,
+    descriptors: Descriptors,
+    failure: Option<io::Error>,
+}
+
+impl<W: Write> Journal<W> {
+    pub fn new(output: W) -> Self {
+        Self {
+            output,
+            records: 0,
+            causes: HashMap::default(),
+            live: PerThread::default(),
+            creators: PerThread::default(),
+            lives: HashMap::default(),
+            descriptors: Descriptors::default(),
+            failure: None,
+        }
+    }
+
+    /// `load` gives back the bytes that were written.
+    pub fn finish<B>(self, load: impl FnOnce(W) -> io::Result<B>) -> io::Result<Segments<B>> {
+        let mut causes = vec![Cause::Unknown; self.causes.len()];
+        self.causes.into_iter().for_each(|(cause, index)| causes[index as usize] = cause);
+        Ok(Segments { bytes: load(self.output)?, causes, lives: self.lives })
+    }
+}
+
+impl<W: Write> Observer for Journal<W> {
+    #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        self.descriptors.event(event, tracker);
+        if let Kind::Fork { child } = event.kind
+            && let Some((parent, child)) = tracker.thread(event.tid).zip(tracker.thread(child))
+        {
+            *self.creators.entry(child) = parent.serial;
+        }
+    }
+
+    #[inline]
+    fn span(&mut self, thread: &Thread, span: &Span) {
+        let (mut waker, mut woken_at) = (0, span.to);
+        let cause = match span.activity {
+            Activity::Running => Cause::Running(Place::Unknown),
+            Activity::Runnable(Behind::Quota) => Cause::Runnable(Behind::Quota),
+            Activity::Runnable(_) => Cause::Runnable(Behind::Unknown),
+            Activity::Blocked(sleep, woken) => {
+                let mut by = woken.map(|woken| woken.source());
+                if let (Some(WakeSource::Thread(peer)), Some(woken)) = (by, woken) {
+                    (waker, woken_at, by) = (peer.serial.0, woken.at, None);
+                }
+                let object =
+                    self.descriptors.object(thread).filter(|_| self.causes.len() < MOST_CAUSES);
+                Cause::Blocked { sleep, place: Place::of(thread), object, by }
+            }
+            Activity::Unknown => Cause::Unknown,
+        };
+        let known = self.causes.len() as u64;
+        let cause = *self.causes.entry(cause).or_insert(known);
+        let life = self.live.slot(thread.slot).get_or_insert(Life {
+            from: span.from,
+            to: span.to,
+            creator: None,
+            last: NONE,
+        });
+        let record = Record {
+            from: span.from.0,
+            to: span.to.0,
+            previous: life.last,
+            waker,
+            woken_at: woken_at.0,
+            cause,
+        };
+        (life.last, life.to) = (self.records, span.to);
+        self.records += 1;
+        if let Err(error) = self.output.write_all(bytemuck::bytes_of(&record)) {
+            self.failure = Some(error);
+        }
+    }
+
+    #[inline]
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        self.descriptors.call_ended(thread, call, outcome);
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, at: Time) {
+        self.descriptors.thread_ended(thread, at);
+        let creator = self.creators.take(thread);
+        self.lives
+            .extend(self.live.take(thread).map(|life| (thread.serial, Life { creator, ..life })));
+    }
+
+    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
+        let named = |error| {
+            io::Error::other(format!("cannot write a temporary file (see TMPDIR): {error}"))
+        };
+        self.failure.take().map(named).map_or(Ok(()), Err)
+    }
+}
+
+/// A finished journal.
+pub struct Segments<B> {
+    bytes: B,
+    causes: Vec<Cause>,
+    pub lives: HashMap<Serial, Life>,
+}
+
+pub struct Segment<'a> {
+    pub from: Time,
+    pub to: Time,
+    pub cause: &'a Cause,
+    pub waker: Option<(Serial, Time)>,
+}
+
+/// Each thread's place in a walk. They only ever move back.
+pub type Cursors = HashMap<Serial, u64>;
+
+impl<B: AsRef<[u8]>> Segments<B> {
+    /// The thread's last segment that starts before `time`.
+    pub fn before(&self, thread: Serial, time: Time, cursors: &mut Cursors) -> Option<Segment<'_>> {
+        let cursor = cursors.entry(thread).or_insert(self.lives.get(&thread)?.last);
+        loop {
+            let bytes =
+                self.bytes.as_ref().chunks_exact(size_of::<Record>()).nth(*cursor as usize)?;
+            let record: Record = bytemuck::pod_read_unaligned(bytes);
+            if record.from < time.0 {
+                let waker =
+                    (record.waker != 0).then_some((Serial(record.waker), Time(record.woken_at)));
+                let cause = self.causes.get(record.cause as usize)?;
+                return Some(Segment {
+                    from: Time(record.from),
+                    to: Time(record.to),
+                    cause,
+                    waker,
+                });
+            }
+            *cursor = record.previous;
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The worst stalls: stretches in which a thread had work and was off its CPU.
+//!
+//! A wait for a CPU, for the disk or for a lock is always a stall, and a wait for work never is.
+//! A sleep or a blocking read can be either, so it is judged by the rest of the thread's life.
+
+use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Place, Subject};
+use crate::model::{
+    Activity, Call, Entry, Observer, PerThread, Serial, Sleep, Span, Syscall, Thread, Time, Traits,
+};
+
+const MOST_STALLS: usize = 5;
+const MOST_FUTEXES: usize = 1 << 16;
+/// A thread's habitual wait is a stall only if it is this many times as long as its others.
+const OUTLIER: u64 = 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stall {
+    pub subject: Subject,
+    /// Where it was blocked; None if it only waited for a CPU.
+    pub blocked: Option<(Sleep, Place)>,
+}
+
+impl Stall {
+    pub fn ns(&self) -> u64 {
+        self.subject.to.since(self.subject.from)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Wait {
+    Stall,
+    ForWork,
+    Either(Syscall),
+    Unknown,
+}
+
+/// A thread's sleeps or reads in one syscall.
+#[derive(Default)]
+struct Habit {
+    waits: u64,
+    total_ns: u64,
+    longest: Option<Stall>,
+    /// The thread was in it at the start or the end of the trace.
+    rests_here: bool,
+}
+
+#[derive(Default)]
+struct Watch {
+    open: Option<(Stall, Wait)>,
+    worst: Option<Stall>,
+    habits: HashMap<Syscall, Habit>,
+    waits_for_work: bool,
+    life_ns: u64,
+}
+
+impl Watch {
+    fn close(&mut self) {
+        let Some((stall, wait)) = self.open.take() else { return };
+        let best = match wait {
+            Wait::Either(syscall) => {
+                let habit = self.habits.entry(syscall).or_default();
+                habit.waits += 1;
+                habit.total_ns += stall.ns();
+                &mut habit.longest
+            }
+            _ => &mut self.worst,
+        };
+        if best.is_none_or(|best| stall.ns() > best.ns()) {
+            *best = Some(stall);
+        }
+    }
+
+    fn worst(&self, is_main_thread: bool) -> Option<Stall> {
+        let unusual = self.habits.values().filter_map(|habit| {
+            let ns = habit.longest?.ns();
+            let is_usual =
+                habit.waits >= 3 && ns / OUTLIER < (habit.total_ns - ns) / (habit.waits - 1);
+            let is_idle = habit.rests_here || is_main_thread && ns > self.life_ns / 2 || is_usual;
+            habit.longest.filter(|_| !is_idle || self.waits_for_work && !habit.rests_here)
+        });
+        unusual.chain(self.worst).max_by_key(|stall| (stall.ns(), stall.subject.from))
+    }
+}
+
+#[derive(Default)]
+pub struct Stalls {
+    /// Longest first, and one for each thread at most.
+    pub worst: Vec<Stall>,
+    live: PerThread<Watch>,
+    /// Futexes that were waited on with a value that no mutex has.
+    counters: HashSet<(Serial, u64)>,
+}
+
+impl Stalls {
+    /// glibc's and Rust's mutexes wait while their word is 2. A condition variable's word counts,
+    /// and so passes 2 on its way.
+    fn is_lock(&mut self, thread: &Thread, call: &Call) -> bool {
+        const HAS_WAITERS: u32 = 1 << 31;
+        let &[address, operation, value, ..] = &*call.args else { return false };
+        let (operation, value) = (operation as i32 & !libc::FUTEX_PRIVATE_FLAG, value as u32);
+        if value != 2 && self.counters.len() < MOST_FUTEXES {
+            self.counters.insert((thread.process, address));
+        }
+        match operation {
+            libc::FUTEX_LOCK_PI | libc::FUTEX_LOCK_PI2 => true,
+            libc::FUTEX_WAIT => value == 2 || value & HAS_WAITERS != 0 && value != u32::MAX,
+            libc::FUTEX_WAIT_BITSET => {
+                value == 2 && !self.counters.contains(&(thread.process, address))
+            }
+            _ => false,
+        }
+    }
+
+    fn judge(&mut self, thread: &Thread, sleep: Sleep) -> Wait {
+        let call = match sleep {
+            Sleep::Uninterruptible | Sleep::Io => return Wait::Stall,
+            Sleep::Stopped if thread.call().is_none() && !thread.in_user_code() => {
+                return Wait::Unknown;
+            }
+            Sleep::Stopped => return Wait::Stall,
+            Sleep::Idle => return Wait::ForWork,
+            Sleep::Interruptible => thread.call().filter(|call| !call.broken),
+        };
+        let Some(call) = call else { return Wait::Unknown };
+        let signature = call.syscall.signature();
+        match call.syscall.known_name().unwrap_or_default() {
+            "futex" | "futex_time64" if self.is_lock(thread, call) => Wait::Stall,
+            _ if signature.has(Traits::AWAITS_WORK) => Wait::ForWork,
+            _ if signature.has(Traits::READS) || signature.has(Traits::SLEEPS) => {
+                Wait::Either(call.syscall)
+            }
+            _ => Wait::Stall,
+        }
+    }
+}
+
+impl Observer for Stalls {
+    #[inline]
+    fn span(&mut self, thread: &Thread, span: &Span) {
+        let subject = Subject { thread: thread.serial, from: span.from, to: span.to };
+        let wait = match span.activity {
+            Activity::Blocked(sleep, _) => self.judge(thread, sleep),
+            _ => Wait::Unknown,
+        };
+        let watch = self.live.entry(thread);
+        watch.life_ns += span.ns();
+        match (span.activity, &mut watch.open) {
+            (Activity::Runnable(_), Some((stall, Wait::Stall)))
+                if stall.subject.to == span.from =>
+            {
+                stall.subject.to = span.to
+            }
+            (Activity::Runnable(_), _) => {
+                watch.close();
+                watch.open = Some((Stall { subject, blocked: None }, Wait::Stall));
+            }
+            (Activity::Blocked(sleep, waker), _) => {
+                watch.close();
+                watch.waits_for_work |= wait == Wait::ForWork;
+                if let Wait::Either(syscall) = wait {
+                    let began_earlier =
+                        thread.call().is_some_and(|call| call.entry == Entry::BeforeTrace);
+                    watch.habits.entry(syscall).or_default().rests_here |=
+                        began_earlier || waker.is_none();
+                }
+                if matches!(wait, Wait::Stall | Wait::Either(_)) {
+                    watch.open =
+                        Some((Stall { subject, blocked: Some((sleep, Place::of(thread))) }, wait));
+                }
+            }
+            _ => watch.close(),
+        }
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+        let Some(mut watch) = self.live.take(thread) else { return };
+        watch.close();
+        self.worst.extend(watch.worst(thread.tid == thread.info.pid));
+        self.worst.sort_by_key(|stall| Reverse(stall.ns()));
+        self.worst.truncate(MOST_STALLS);
+    }
+}

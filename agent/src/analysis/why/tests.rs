@@ -1,0 +1,135 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    analysis::directory::Directory,
+    model::{testing::*, *},
+};
+
+const RUNNABLE: RunState = RunState::Runnable;
+
+fn survey(script: &Script) -> (Segments<Vec<u8>>, Directory) {
+    let mut observers = (Journal::new(Vec::new()), Directory::default());
+    script.replay(&mut observers);
+    (observers.0.finish(Ok).unwrap(), observers.1)
+}
+
+fn whole_life(segments: &Segments<Vec<u8>>, thread: Serial) -> Subject {
+    Subject { thread, from: segments.lives[&thread].from, to: segments.lives[&thread].to }
+}
+
+/// The path of the first thread, as ids, what each was doing, and for how long.
+fn path(script: &Script) -> Vec<(u32, Doing, u64)> {
+    let (segments, directory) = survey(script);
+    let steps = critical_path(&segments, whole_life(&segments, Serial(1)));
+    steps
+        .into_iter()
+        .map(|step| (directory.threads[&step.thread].who.label.tid.0, step.doing, step.ns))
+        .collect()
+}
+
+fn blocked(name: &str, object: Option<&str>, end: End) -> Doing {
+    Doing::Blocked { place: Place::Call(syscall(name)), object: object.map(Name::new), end }
+}
+
+#[test]
+fn when_make_waits_for_a_compiler_in_io_wait_the_answer_is_the_disk() {
+    let mut script = Script::new();
+    script
+        .thread(1, 1, "make")
+        .thread(2, 2, "cc")
+        .enter(1, "wait4", &[])
+        .at(5)
+        .switch(1, ASLEEP, 2);
+    script
+        .enter(2, "open", &[0, 0])
+        .add(2, Kind::Path(PathArg { arg: 0, cut: false, path: Name::new("a.c") }));
+    script.leave(2, "open", 3).enter(2, "dup2", &[3, 0]).leave(2, "dup2", 0).enter(2, "read", &[0]);
+    script
+        .at(20)
+        .switch(2, RunState::Blocked(Sleep::Io), 0)
+        .at(90)
+        .wake(0, 2)
+        .at(92)
+        .switch(0, RUNNABLE, 2);
+    script.at(100).wake(2, 1).switch(2, RunState::Dead, 1);
+    let disk = blocked("read", Some("a.c"), End::Io);
+    assert_eq!(
+        path(&script),
+        [(2, disk, 70), (2, Doing::Running, 23), (1, Doing::Running, 5), (2, Doing::Runnable, 2)]
+    );
+}
+
+#[test]
+fn a_gap_in_the_wakers_past_ends_the_path() {
+    let mut script = Script::new();
+    script.thread(1, 1, "a").thread(2, 2, "b").enter(1, "pause", &[]).switch(1, ASLEEP, 0);
+    script.at(60).enter(2, "kill", &[]).at(100).wake(2, 1);
+    assert_eq!(path(&script), [(2, Doing::Unknown, 60), (2, Doing::Running, 40)]);
+}
+
+#[test]
+fn a_cycle_ends_the_path() {
+    let mut script = Script::new();
+    script.enter(1, "pause", &[]).switch(1, ASLEEP, 2).enter(2, "pause", &[]).switch(2, ASLEEP, 0);
+    script.at(50).wake(1, 2).wake(2, 1);
+    assert_eq!(path(&script), [(2, blocked("pause", None, End::Cycle(Serial(1))), 50)]);
+}
+
+/// The threads with the worst stalls, when each has these waits: a call, a futex's arguments, ms.
+fn worst(threads: &[&[(&str, [u64; 3], u64)]]) -> Vec<(u64, u64)> {
+    let (mut script, mut now) = (Script::new(), 0);
+    for (tid, waits) in (10..).zip(threads) {
+        script.thread(tid, 1, "t");
+        for (name, args, ms) in *waits {
+            script.enter(tid, name, args).switch(tid, ASLEEP, 0);
+            now += ms * MILLISECOND;
+            script.at(now).wake(0, tid).switch(0, RUNNABLE, tid).leave(tid, name, 0);
+        }
+        script.switch(tid, RunState::Dead, 0);
+    }
+    let mut stalls = Stalls::default();
+    script.replay(&mut stalls);
+    stalls.worst.iter().map(|stall| (stall.subject.thread.0, stall.ns() / MILLISECOND)).collect()
+}
+
+#[test]
+fn waits_for_work_are_no_stalls() {
+    let idle = |name| (name, [0; 3], 900);
+    let condition = |count| ("futex", [0x100, 137, count], 900);
+    let mutexes = [("futex", [0x200, 128, 2], 30), ("futex", [0x300, 137, 2], 20)];
+    let threads: [&[_]; _] = [
+        &[idle("epoll_wait"), idle("accept4"), idle("ppoll"), idle("wait4")],
+        &[condition(1), condition(2), ("futex", [0x400, 393, 0], 900)],
+        &[idle("clock_nanosleep"); 4],
+        &[idle("read"); 4],
+        &mutexes[..1],
+        &mutexes[1..],
+        &[idle("epoll_wait"), ("clock_nanosleep", [0; 3], 50), idle("epoll_wait")],
+        &[("read", [0; 3], 1), ("read", [0; 3], 40), ("read", [0; 3], 1)],
+    ];
+    assert_eq!(worst(&threads), [(7, 50), (8, 40), (5, 30), (6, 20)]);
+}
+
+proptest! {
+    #![proptest_config(seeded(1000))]
+    #[test]
+    fn causes_and_the_path_each_sum_to_the_window(mut events in any_events(150, 50), cut in 0..1000u64) {
+        for event in &mut events {
+            if let Kind::Thread(info) = &mut event.kind {
+                info.traced = true;
+            }
+        }
+        let script = Script::of(events);
+        let (segments, _) = survey(&script);
+        for &thread in segments.lives.keys() {
+            let life = whole_life(&segments, thread);
+            let subject = Subject { from: life.from.plus(cut / 4), to: Time(life.to.0.saturating_sub(cut)), ..life };
+            let mut causes = Causes::new(subject);
+            script.replay(&mut causes);
+            let wall = subject.to.since(subject.from);
+            prop_assert_eq!(causes.ranked().iter().map(|cause| cause.1.ns).sum::<u64>(), wall);
+            prop_assert_eq!(critical_path(&segments, subject).iter().map(|step| step.ns).sum::<u64>(), wall);
+        }
+    }
+}

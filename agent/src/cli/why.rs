@@ -1,0 +1,102 @@
+//! `ktrail why`.
+
+use std::io::{BufWriter, Seek};
+
+use anyhow::{Context, Result, ensure};
+use memmap2::Mmap;
+
+use super::{
+    Usage,
+    input::{self, Filters, Trace},
+    print, print_json,
+    report::Common,
+};
+use crate::{
+    analysis::{
+        directory::Directory,
+        why::{Causes, Journal, Segments, Stalls, Subject, critical_path},
+    },
+    model::{Scope, Selection, replay},
+    ui::why::Explanation,
+};
+
+/// Explain where a thread's time went, and follow its wakers to the cause
+///
+/// By default the thread is the traced command's main one. In a trace with no command, it is the
+/// one with the worst stall.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Explain the worst stall, of any thread or of those that the filters choose
+    #[arg(long)]
+    worst: bool,
+    /// Print every row, not only what fits a screen
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let filters = args.common.input.filters();
+    ensure!(
+        args.worst || filters.tid.len() <= 1,
+        Usage("why explains one thread; give one --tid, or add --worst")
+    );
+    let (file, name) = input::open_file(&args.common.input.file)?;
+    let file = if file.metadata()?.is_file() {
+        file
+    } else {
+        input::spool(&mut &file).with_context(|| name.clone())?
+    };
+    let open = |filters: &Filters| Trace::read(file.try_clone()?, name.clone(), filters);
+
+    let mut trace = open(&filters)?;
+    trace.require_sched()?;
+    let (meta, clock) = (trace.meta().clone(), args.common.clock.clock(trace.meta())?);
+    let spill = BufWriter::with_capacity(
+        1 << 20,
+        tempfile::tempfile().context("cannot create a temporary file")?,
+    );
+    let (mut stalls, mut journal, mut directory) =
+        (Stalls::default(), Journal::new(spill), Directory::default());
+    trace.replay_beside(&mut stalls, &mut (&mut journal, &mut directory))?;
+    // SAFETY: the file has no name, so nothing else can change it.
+    let segments = journal.finish(|spill| unsafe { Mmap::map(&spill.into_inner()?) })?;
+
+    let is_command = matches!(meta.target, Scope::Command { .. });
+    let stalls = (args.worst || filters.tid.is_empty() && !is_command).then_some(stalls.worst);
+    let chosen = choose(&segments, &directory, &trace.selection);
+    let chosen =
+        chosen.with_context(|| format!("{name} has no traced thread that the filters choose"))?;
+    let subject =
+        stalls.as_ref().map_or(Some(chosen), |stalls| stalls.first().map(|stall| stall.subject));
+    let (mut causes, mut path) = (Vec::new(), Vec::new());
+    if let Some(subject) = subject {
+        (&file).rewind()?;
+        let mut observer = Causes::new(subject);
+        replay(&mut *open(&filters)?.source, &mut observer)?;
+        (causes, path) = (observer.ranked(), critical_path(&segments, subject));
+    }
+    let explanation =
+        Explanation { meta, subject, causes, path, stalls, directory, lost: trace.lost };
+    if args.common.json {
+        return print_json(&explanation.json());
+    }
+    print(explanation.text(args.all, &clock) + "\n" + &trace.loss_line())
+}
+
+/// With no filter the first thread, which is the command's. Otherwise the longest-lived of those
+/// that match, and a main thread before any other.
+fn choose(
+    segments: &Segments<Mmap>,
+    directory: &Directory,
+    selection: &Selection,
+) -> Option<Subject> {
+    let candidates = segments.lives.iter().filter_map(|(&thread, life)| {
+        let label = &directory.threads.get(&thread)?.who.label;
+        let (from, to) = selection.clip(life.from, life.to).filter(|_| selection.label(label))?;
+        let merit = (label.tid == label.pid, to.since(from));
+        Some((selection.names_threads().then_some(merit), Subject { thread, from, to }))
+    });
+    Some(candidates.max_by_key(|(merit, subject)| (*merit, std::cmp::Reverse(subject.thread)))?.1)
+}

@@ -1,0 +1,298 @@
+//! A timeline for Perfetto, written as the events come.
+//!
+//! Its importer wants each CPU's switches to form a chain, and a trace has that only for the
+//! threads that it follows. So any other thread is shown as the idle task, and a wait behind one
+//! is a slice on the waiting thread's track.
+
+mod packets;
+
+use std::{
+    io::{self, Write},
+    iter::empty,
+};
+
+use packets::{LOSS_TRACK, Packets, Task, track};
+
+use crate::model::{
+    Activity, Behind, Call, Cpu, Event, Kind, Loss, Meta, Name, Observer, Outcome, Peer, PerThread,
+    RunState, Selection, Sleep, Span, Switch, Thread, Tid, Time, Tracker, WakeContext, WakeSource,
+};
+
+#[derive(Default)]
+struct Shown {
+    described: bool,
+    /// The id that its track was declared with. Exec can change that.
+    track_tid: Option<Tid>,
+    /// The track of its open syscall slice.
+    open: Option<u64>,
+    /// The CPU and thread of the wake-up that has begun, and ftrace's flags for its context.
+    waker: Option<(Cpu, Tid, u8)>,
+    /// Waits behind threads that are not shown, to be named at the next event.
+    waits: Vec<(Span, Peer)>,
+}
+
+pub struct Writer<W> {
+    output: W,
+    packets: Packets,
+    selection: Selection,
+    threads: PerThread<Shown>,
+    /// Who the timeline has on each CPU.
+    on_cpu: Vec<Task>,
+    /// The end of the latest loss slice.
+    loss_until: Option<Time>,
+}
+
+fn idle() -> Task {
+    Task { tid: Tid::IDLE, comm: Name::new("swapper"), prio: Switch::USUAL_PRIO }
+}
+
+fn task(thread: &Thread, prio: i16) -> Task {
+    Task { tid: thread.tid, comm: thread.info.comm.clone(), prio }
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(output: W, meta: &Meta, selection: Selection) -> Self {
+        let mut packets = Packets::default();
+        packets.start(meta);
+        Self {
+            output,
+            packets,
+            selection,
+            threads: PerThread::default(),
+            on_cpu: Vec::new(),
+            loss_until: None,
+        }
+    }
+
+    fn followed<'a>(&self, tid: Tid, tracker: &'a Tracker) -> Option<&'a Thread> {
+        tracker.thread(tid).filter(|thread| thread.info.traced && self.selection.thread(thread))
+    }
+
+    fn describe(&mut self, ts: Time, thread: &Thread) {
+        if !std::mem::replace(&mut self.threads.entry(thread).described, true) {
+            self.packets.describe(ts, thread);
+        }
+    }
+
+    fn track(&mut self, ts: Time, thread: &Thread) -> u64 {
+        self.describe(ts, thread);
+        let track = track(thread) | u64::from(thread.tid == thread.info.pid) << 62;
+        if self.threads.entry(thread).track_tid.replace(thread.tid) != Some(thread.tid) {
+            self.packets.thread_track(ts, thread, track);
+        }
+        track
+    }
+
+    fn on_cpu(&mut self, cpu: Cpu) -> &mut Task {
+        let index = usize::from(cpu.0);
+        if index >= self.on_cpu.len() {
+            self.on_cpu.resize_with(index + 1, idle);
+        }
+        &mut self.on_cpu[index]
+    }
+
+    fn put_on_cpu(&mut self, cpu: Cpu, ts: Time, state: RunState, forced: bool, next: Task) {
+        let prev = std::mem::replace(self.on_cpu(cpu), next.clone());
+        if prev.tid != next.tid {
+            self.packets.switch(
+                cpu,
+                ts,
+                &prev,
+                if prev.tid == Tid::IDLE { RunState::Runnable } else { state },
+                forced,
+                &next,
+            );
+        }
+    }
+
+    /// The thread has been running on `cpu` since `ts`, whether or not a switch said so.
+    fn seen_running(&mut self, cpu: Cpu, ts: Time, thread: &Thread) {
+        if self.on_cpu(cpu).tid != thread.tid {
+            self.describe(ts, thread);
+            self.put_on_cpu(cpu, ts, RunState::Runnable, false, task(thread, Switch::USUAL_PRIO));
+        }
+    }
+
+    fn switch(&mut self, event: &Event, switch: &Switch, tracker: &Tracker) {
+        if let Some(prev) = self.followed(event.tid, tracker) {
+            self.seen_running(event.cpu, event.ts, prev);
+            self.on_cpu(event.cpu).comm = prev.info.comm.clone();
+        }
+        let next =
+            self.followed(switch.next, tracker).inspect(|next| self.describe(event.ts, next));
+        let next = next.map_or_else(idle, |next| task(next, switch.next_prio));
+        let prev = self.on_cpu(event.cpu).tid;
+        self.put_on_cpu(event.cpu, event.ts, switch.state, !switch.voluntary, next);
+        match switch.state {
+            _ if prev != event.tid || prev == Tid::IDLE => {}
+            RunState::Blocked(Sleep::Io) => self.packets.io_wait(event.cpu, event.ts, prev),
+            // Its id stays in use if it was a leader whose place another thread takes by exec.
+            RunState::Dead if tracker.is_last_with_id(prev) => {
+                self.packets.death(event.cpu, event.ts, prev)
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends every slice that the gap would otherwise lie within, and marks it.
+    fn gap(&mut self, ts: Time, loss: &Loss) {
+        if loss.counts.breaks_states() {
+            (0..self.on_cpu.len()).for_each(|cpu| {
+                self.put_on_cpu(
+                    Cpu(cpu as u16),
+                    ts,
+                    RunState::Blocked(Sleep::Interruptible),
+                    false,
+                    idle(),
+                )
+            });
+        }
+        if loss.counts.breaks_calls() {
+            for track in self.threads.values_mut().filter_map(|shown| shown.open.take()) {
+                self.packets.end(
+                    ts,
+                    track,
+                    None,
+                    [("note", &Name::new("cut by loss"))].into_iter(),
+                );
+            }
+        }
+        if self.loss_until.is_none() {
+            self.packets.named_track(ts, LOSS_TRACK, "Lost events");
+        }
+        // Gaps of different CPUs overlap, and slices of one track may not.
+        let from = self.loss_until.map_or(ts, |until| until.max(ts));
+        let (until, lost) = (loss.until.max(from), loss.counts.total());
+        self.packets.begin(from, LOSS_TRACK, &format!("lost {lost} events"));
+        self.packets.end(until, LOSS_TRACK, Some(("lost", lost as i64)), empty());
+        self.loss_until = Some(until);
+    }
+
+    fn wait(&mut self, thread: &Thread, span: &Span, name: &str) {
+        let track = self.track(span.from, thread);
+        self.packets.begin(span.from, track, name);
+        self.packets.end(span.to, track, None, empty());
+    }
+
+    fn name_waits(&mut self, tid: Tid, tracker: &Tracker) {
+        let Some(thread) = tracker.thread(tid) else { return };
+        for (span, other) in std::mem::take(&mut self.threads.entry(thread).waits) {
+            match tracker.thread(other.tid).filter(|thread| thread.serial == other.serial) {
+                Some(other) if self.followed(other.tid, tracker).is_some() => {}
+                Some(other) => {
+                    self.wait(thread, &span, &format!("waiting behind {}", other.label()))
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn sched_event(&mut self, event: &Event, tracker: &Tracker) -> Option<()> {
+        match &event.kind {
+            Kind::Switch(switch) => {
+                self.name_waits(switch.next, tracker);
+                self.switch(event, switch, tracker);
+            }
+            Kind::Waking { target, context } => {
+                let target = self.followed(*target, tracker)?;
+                let flags = match (target.waker()?.source(), context) {
+                    (WakeSource::Thread(_), _) => 0,
+                    (_, WakeContext::SoftIrq(_)) => 0x10,
+                    _ => 0x08,
+                };
+                tracker.thread(event.tid).inspect(|waker| self.describe(event.ts, waker));
+                self.threads.entry(target).waker = Some((event.cpu, event.tid, flags));
+            }
+            // The importer starts the wait at its waking event, so that is written at the wake-up.
+            Kind::Wakeup { queue, .. } => {
+                let thread = self.followed(event.tid, tracker)?;
+                let waker =
+                    self.threads.entry(thread).waker.take().unwrap_or((event.cpu, Tid::IDLE, 0x08));
+                if thread.state == Some(RunState::Runnable) {
+                    self.describe(event.ts, thread);
+                    self.packets.waking(waker, event.ts, &task(thread, Switch::USUAL_PRIO), *queue);
+                }
+            }
+            Kind::Status(_) | Kind::SysEnter { .. } | Kind::SysExit { .. } | Kind::Exec { .. } => {
+                let thread = self
+                    .followed(event.tid, tracker)
+                    .filter(|thread| thread.state == Some(RunState::Running))?;
+                self.seen_running(thread.cpu, event.ts, thread);
+            }
+            _ => {}
+        }
+        None
+    }
+}
+
+impl<W: Write> Observer for Writer<W> {
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        match (&event.kind, tracker.thread(event.tid)) {
+            (Kind::Loss(loss), _) => self.gap(event.ts.max(self.selection.from), loss),
+            (Kind::Fork { child }, Some(parent)) => {
+                if let Some(child) = self.followed(*child, tracker) {
+                    self.describe(event.ts, parent);
+                    self.packets.birth(event.cpu, event.ts, parent.tid, child);
+                }
+            }
+            (Kind::Thread(info), Some(thread)) if info.traced && !info.born => {
+                self.describe(event.ts, thread)
+            }
+            (Kind::Program(_) | Kind::Rename { .. }, Some(thread)) => {
+                self.packets.describe(event.ts, thread)
+            }
+            _ if !tracker.in_state_gap() => _ = self.sched_event(event, tracker),
+            _ => {}
+        }
+    }
+
+    fn span(&mut self, thread: &Thread, span: &Span) {
+        match span.activity {
+            Activity::Runnable(Behind::Quota) => self.wait(thread, span, "throttled by CPU quota"),
+            Activity::Runnable(Behind::Thread(other)) => {
+                self.threads.entry(thread).waits.push((*span, other))
+            }
+            _ => {}
+        }
+    }
+
+    fn call_began(&mut self, thread: &Thread, call: &Call) {
+        let track = self.track(call.since, thread);
+        self.packets.begin_call(call.since, track, call.syscall);
+        if call.broken {
+            self.packets.end(
+                call.since,
+                track,
+                None,
+                [("note", &Name::new("cut by loss"))].into_iter(),
+            );
+        } else {
+            self.threads.entry(thread).open = Some(track);
+        }
+    }
+
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        if let Some(track) = self.threads.entry(thread).open.take() {
+            let errno = outcome.error(call).map(|errno| Name::new(&*errno.name()));
+            let paths = ["path", "path2"].into_iter().zip(call.paths.iter().map(|path| &path.path));
+            let texts = paths.chain(errno.iter().map(|errno| ("errno", errno)));
+            self.packets.end(
+                outcome.at,
+                track,
+                outcome.result.map(|result| ("ret", result)),
+                texts,
+            );
+        }
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+        self.threads.take(thread);
+    }
+
+    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
+        self.packets.flush_bundles();
+        let written = self.output.write_all(&self.packets.output.0);
+        self.packets.output.0.clear();
+        written
+    }
+}

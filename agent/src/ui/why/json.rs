@@ -1,0 +1,118 @@
+//! `why --json`. Members that do not apply are left out.
+
+use serde_json::{Value, json};
+
+use super::Explanation;
+use crate::{
+    analysis::why::{Cause, Doing, End, Place, Step},
+    model::{Behind, Interrupt, RunState, Serial, Sleep, ThreadLabel, WakeSource},
+    ui::report::{about, merged},
+};
+
+fn place(place: Place) -> Value {
+    match place {
+        Place::Call(syscall) => json!({"syscall": syscall.name(), "abi": syscall.abi.name()}),
+        _ => json!({}),
+    }
+}
+
+fn without_nulls(mut object: Value) -> Value {
+    object
+        .as_object_mut()
+        .into_iter()
+        .for_each(|members| members.retain(|_, value| !value.is_null()));
+    object
+}
+
+impl Explanation {
+    fn label(&self, thread: Serial) -> ThreadLabel {
+        self.directory.threads.get(&thread).map(|entry| entry.who.label.clone()).unwrap_or_default()
+    }
+
+    fn by(&self, thread: Serial) -> Value {
+        json!({"by_tid": self.label(thread).tid, "by_comm": self.label(thread).comm})
+    }
+
+    fn json_cause(&self, cause: &Cause) -> Value {
+        match cause {
+            Cause::Running(at) => merged(json!({"state": "running"}), place(*at)),
+            Cause::Runnable(Behind::Thread(peer)) => {
+                merged(json!({"state": "runnable"}), self.by(peer.serial))
+            }
+            Cause::Runnable(Behind::Quota) => json!({"state": "runnable", "throttled": true}),
+            Cause::Runnable(_) => json!({"state": "runnable"}),
+            Cause::Blocked { sleep, place: at, object, by } => {
+                let by = match by {
+                    Some(WakeSource::Thread(peer)) => self.by(peer.serial),
+                    Some(WakeSource::Interrupt(context)) => {
+                        let is_disk = |interrupt: &Interrupt| {
+                            *sleep == Sleep::Io && matches!(interrupt, Interrupt::Other(_))
+                        };
+                        let interrupt = Some(self.directory.interrupt(*context))
+                            .filter(|interrupt| !is_disk(interrupt));
+                        json!({"by_tid": 0, "irq": interrupt.unwrap_or(Interrupt::Disk).name()})
+                    }
+                    None => json!({}),
+                };
+                let state = json!({"state": "blocked", "sleep": RunState::Blocked(*sleep).name(), "file": object});
+                merged(merged(state, place(*at)), by)
+            }
+            Cause::Unknown => json!({"state": "unknown"}),
+        }
+    }
+
+    fn json_step(&self, step: &Step) -> Value {
+        let doing = match &step.doing {
+            Doing::Running => json!({"state": "running"}),
+            Doing::Runnable => json!({"state": "runnable"}),
+            Doing::Throttled => json!({"state": "runnable", "throttled": true}),
+            Doing::Blocked { place: at, object, end } => {
+                let end = match *end {
+                    End::Io => json!({"end": "iowait", "irq": "disk"}),
+                    End::Interrupt(context) => {
+                        json!({"end": "interrupt", "irq": self.directory.interrupt(context).name()})
+                    }
+                    End::Untraced(waker) => merged(json!({"end": "untraced"}), self.by(waker)),
+                    End::Cycle(waker) => merged(json!({"end": "cycle"}), self.by(waker)),
+                    End::Waking => json!({"end": "waking"}),
+                    End::NeverWoken => json!({"end": "not_woken"}),
+                };
+                merged(merged(json!({"state": "blocked", "file": object}), place(*at)), end)
+            }
+            Doing::Unknown => json!({"state": "unknown"}),
+        };
+        let via: Vec<_> = step.via.iter().map(|&thread| self.label(thread).tid).collect();
+        about(
+            &self.label(step.thread),
+            merged(without_nulls(doing), json!({"ns": step.ns, "via": via})),
+        )
+    }
+
+    pub fn json(&self) -> Value {
+        let causes = self.causes.iter().map(|(cause, sum)| {
+            merged(without_nulls(self.json_cause(cause)), json!({"ns": sum.ns}))
+        });
+        let stalls = self.stalls.as_ref().map(|stalls| {
+            let row = |stall: &crate::analysis::why::Stall| {
+                let state = stall.blocked.map_or(json!({"state": "runnable"}), |(_, at)| {
+                    merged(json!({"state": "blocked"}), place(at))
+                });
+                about(
+                    &self.label(stall.subject.thread),
+                    merged(state, json!({"from_ns": stall.subject.from, "ns": stall.ns()})),
+                )
+            };
+            stalls.iter().map(row).collect::<Vec<_>>()
+        });
+        let label = self.subject.map(|subject| self.label(subject.thread)).unwrap_or_default();
+        let members = json!({
+            "lost": self.lost.total(),
+            "from_ns": self.subject.map(|subject| subject.from),
+            "wall_ns": self.wall_ns(),
+            "causes": causes.collect::<Vec<_>>(),
+            "critical_path": self.path.iter().map(|step| self.json_step(step)).collect::<Vec<_>>(),
+            "stalls": stalls,
+        });
+        about(&label, without_nulls(members))
+    }
+}

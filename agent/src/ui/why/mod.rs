@@ -1,0 +1,32 @@
+//! What `why` prints.
+
+mod json;
+mod text;
+mod words;
+
+use crate::{
+    analysis::{
+        directory::Directory,
+        tally::Sum,
+        why::{Cause, Stall, Step, Subject},
+    },
+    model::{LossCounts, Meta},
+};
+
+pub struct Explanation {
+    pub meta: Meta,
+    /// None if stalls were looked for and there are none.
+    pub subject: Option<Subject>,
+    pub causes: Vec<(Cause, Sum)>,
+    pub path: Vec<Step>,
+    /// If the subject is the first of these.
+    pub stalls: Option<Vec<Stall>>,
+    pub directory: Directory,
+    pub lost: LossCounts,
+}
+
+impl Explanation {
+    fn wall_ns(&self) -> u64 {
+        self.causes.iter().map(|cause| cause.1.ns).sum()
+    }
+}
