@@ -139,6 +139,8 @@ fields! {
     TaskExitState Required "task_struct.exit_state",
     TaskMm Required "task_struct.mm",
     TaskIowaitBit Required "task_struct.in_iowait",
+    TaskRuntime Required "task_struct.se.sum_exec_runtime",
+    TaskEarlierRuntime Required "task_struct.se.prev_sum_exec_runtime",
     TaskOnCpu Optional "task_struct.on_cpu",
     TaskCpu Optional "task_struct.thread_info.cpu",
     TaskCgroups Optional "task_struct.cgroups",

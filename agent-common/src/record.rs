@@ -128,6 +128,8 @@ records! {
         /// How long each thread's run queue has been throttled in all.
         prev_throttled_ns: u64,
         next_throttled_ns: u64,
+        /// How long `prev` has had the CPU, by the fair scheduler's account.
+        ran_ns: u64,
     }
     Waking {
         current: u32,

@@ -129,6 +129,12 @@ impl Task {
         self.0.at::<u8>(bit / 8) >> (bit % 8) & 1 != 0
     }
 
+    /// CPU time since the fair scheduler last picked the task.
+    #[inline(always)]
+    pub fn ran_ns(self) -> u64 {
+        self.0.get::<u64>(Field::TaskRuntime).wrapping_sub(self.0.get(Field::TaskEarlierRuntime))
+    }
+
     /// The run queue of the task's CPU.
     #[inline(always)]
     pub fn run_queue(self) -> Option<Typed> {

@@ -25,26 +25,29 @@ pub fn now() -> u64 {
 /// Emits a `T`, which starts with a [`Head`]. Returns whether there was room.
 #[inline(always)]
 pub fn emit<T: 'static>(kind: u8, class: LossClass, id: u32, fill: impl FnOnce(&mut T)) -> bool {
-    emit_if(kind, class, id, |record| {
+    emit_if(kind, Some(class), id, |record| {
         fill(record);
         true
     })
 }
 
-/// As [`emit`], but `fill` may withdraw the record by returning false.
+/// As [`emit`], but `fill` may withdraw the record by returning false. With no `class`, its loss
+/// has been counted before.
 ///
 /// The record is built in the ring itself, so a probe that interrupts this one shares no buffer
 /// with it. The clock is read after the reservation: the agent's merge relies on that order.
 #[inline(always)]
 pub fn emit_if<T: 'static>(
     kind: u8,
-    class: LossClass,
+    class: Option<LossClass>,
     id: u32,
     fill: impl FnOnce(&mut T) -> bool,
 ) -> bool {
     let cpu = this_cpu();
     let Some(mut entry) = RINGS.get(cpu).and_then(|ring| ring.reserve_untyped::<T>(0)) else {
-        count_loss(cpu, class);
+        if let Some(class) = class {
+            count_loss(cpu, class);
+        }
         return false;
     };
     let record = entry.as_mut_ptr();

@@ -77,6 +77,7 @@ fn sched_switch(ctx: BtfTracePointContext) {
         set_waiting(prev, runnable.then(this_cpu));
     }
     let flags = (u32::from(voluntary) * flag::VOLUNTARY)
+        | (u32::from(prev_traced) * flag::TRACED)
         | (u32::from(runnable) * flag::RUNNABLE)
         | (u32::from(prev.in_iowait()) * flag::IOWAIT)
         | (u32::from(prev.is_throttled()) * flag::THROTTLED);
@@ -90,6 +91,7 @@ fn sched_switch(ctx: BtfTracePointContext) {
         record.next_prio = next.prio();
         record.prev_throttled_ns = prev.throttled_ns();
         record.next_throttled_ns = next.throttled_ns();
+        record.ran_ns = prev.ran_ns();
     });
 }
 

@@ -125,7 +125,7 @@ fn emit_paths(tid: u32, regs: Typed, compat: bool, mask: u8) -> u8 {
 fn emit_path(tid: u32, arg: u32, address: u64) -> bool {
     let mut readable = true;
     if address != 0 {
-        emit_if(kind::PATH, LossClass::Path, tid, |record: &mut Path| {
+        emit_if(kind::PATH, Some(LossClass::Path), tid, |record: &mut Path| {
             let (buffer, source) = (record.bytes.as_mut_ptr().cast(), address as *const _);
             // SAFETY: the helper checks the address, and the size is the buffer's.
             let len =

@@ -31,6 +31,8 @@ pub mod told {
     pub const NOTHING: u8 = 0;
     pub const BYSTANDER: u8 = 1;
     pub const TRACED: u8 = 2;
+    /// Nothing, because it found no room. That has been counted as loss.
+    pub const LOST: u8 = 3;
 }
 
 #[repr(C)]
@@ -134,7 +136,7 @@ pub fn introduce(task: Task) {
 
 #[inline(always)]
 pub fn is_known(task: Task) -> bool {
-    slot(task.tid()).is_some_and(|slot| slot.told != told::NOTHING)
+    slot(task.tid()).is_some_and(|slot| matches!(slot.told, told::BYSTANDER | told::TRACED))
 }
 
 /// Starts tracing the agent's child, if `task` is that.

@@ -9,7 +9,7 @@ use ktrail_common::{
 
 use crate::{
     kernel::{Address, Ids, Task, cgroup_id, has, local_id},
-    ring::emit,
+    ring::{emit, emit_if},
     settings::{config, control, is_open, offset},
     targets::{
         ARMED, MARKED, Slot, introduce, is_known, is_target, observe, process_marks, slot, told,
@@ -38,14 +38,16 @@ pub fn describe(task: Task, flags: u32, record: &mut record::Task) {
 /// Tells the agent who `task` is, and notes that it was told.
 #[inline(never)]
 pub fn announce(task: Task, flags: u32) {
-    let sent =
-        emit(kind::TASK, LossClass::Task, task.tid(), |record| describe(task, flags, record));
-    if let Some(slot) = slot(task.tid()) {
-        if sent {
-            slot.told = if flags & flag::TRACED != 0 { told::TRACED } else { told::BYSTANDER };
-        } else if flags & flag::TRACED != 0 {
-            slot.told = told::NOTHING;
-        }
+    let Some(slot) = slot(task.tid()) else { return };
+    let class = (slot.told != told::LOST).then_some(LossClass::Task);
+    let fill = |record: &mut record::Task| {
+        describe(task, flags, record);
+        true
+    };
+    if emit_if(kind::TASK, class, task.tid(), fill) {
+        slot.told = if flags & flag::TRACED != 0 { told::TRACED } else { told::BYSTANDER };
+    } else if flags & flag::TRACED != 0 || slot.told == told::NOTHING {
+        slot.told = told::LOST;
     }
 }
 
@@ -102,7 +104,7 @@ fn task_rename(ctx: BtfTracePointContext) {
         Address(ctx.arg(1)).copy_string(&mut record.comm);
     });
     if !sent && let Some(slot) = slot(task.tid()) {
-        slot.told = told::NOTHING;
+        slot.told = told::LOST;
     }
 }
 

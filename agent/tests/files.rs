@@ -108,3 +108,22 @@ fn a_closed_pipe_ends_quietly() {
         assert!(output.status.success() && output.stderr.is_empty(), "{words}: {output:?}");
     }
 }
+
+#[test]
+fn a_window_has_the_part_of_a_call_that_lies_in_it() {
+    let slowest = &json("report syscalls --json --syscalls clock_nanosleep -")["slowest"][0];
+    let start = json("info --json -")["recording"]["start_ns"].as_u64().unwrap();
+    let from = slowest["ts_ns"].as_u64().unwrap() - start + 1000;
+    let words = format!("report syscalls --json --from {from}ns --to {}ns -", from + 5_000_000);
+    let report = json(&words);
+    let row = report["rows"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|row| row["syscall"] == "clock_nanosleep")
+        .unwrap();
+    assert!(
+        row["total_ns"] == 5_000_000 && row["lower_bound"] == true && row["calls"] == 1,
+        "{row}"
+    );
+}

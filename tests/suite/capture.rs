@@ -59,7 +59,7 @@ fn switches_equal_getrusage_and_a_timer_is_no_bystander() {
             wakings += 1;
         }
     }
-    assert_eq!(wakings, 30);
+    assert_all_there(wakings, 30);
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_migrating_thread_stays_in_order() {
     assert!(entries(&events, "lseek").map(|call| number(&call["args"][1])).eq(0..2000));
     assert!(events.iter().map(|event| number(&event["ts_ns"])).is_sorted());
     if std::thread::available_parallelism().unwrap().get() > 1 {
-        assert!(of_kind(&events, "migrate").count() >= 199);
+        assert_all_there(of_kind(&events, "migrate").count().min(199) as u64, 199);
     }
 }
 
@@ -108,6 +108,25 @@ fn recorded_and_lost_calls_add_up() {
         info["lost"]
     );
     assert!(summary.contains("Lost ") && summary.contains("--buffer-size"), "{summary}");
+}
+
+#[test]
+fn in_an_overload_loss_is_not_inflated_and_what_is_kept_is_timed() {
+    let lab = tracing!();
+    let mut shell = lab.spawn("sh -c 'echo ready; read line; workload loop 5000 >/dev/null; echo done; read line; workload loop 100000'");
+    shell.expect("ready");
+    let agent = lab.start_recording(&format!("--buffer-size 64K -p {}", shell.pid()));
+    agent.signal(Signal::STOP);
+    agent.wait_for_state('T');
+    shell.request(0);
+    agent.signal(Signal::CONT);
+    shell.send("");
+    shell.finish();
+    agent.finish().ok();
+    assert!(number(&lab.info()["lost_by_kind"]["task"]) < 100);
+    let events = lab.events();
+    let exits: Vec<_> = of_kind(&events, "sys_exit").collect();
+    assert!(exits.iter().filter(|exit| exit["duration_ns"].is_u64()).count() > exits.len() / 2);
 }
 
 #[test]

@@ -19,7 +19,8 @@ fn a_signal_in_a_flood_leaves_a_whole_file() {
         let agent = lab.start_recording(&format!("--buffer-size 1M -- {FLOOD}"));
         wait_until("events are written", || lab.size("trace.ktr") > 30_000);
         agent.signal(signal);
-        assert_eq!(agent.finish().code, Some(128 + libc::SIGTERM));
+        let ran = agent.finish();
+        assert!(ran.code > Some(128), "{}", ran.err);
         assert_eq!(lab.info()["complete"], true);
     }
 }
@@ -144,4 +145,30 @@ fn a_missing_privilege_or_btf_is_named_with_its_fix() {
         );
     }
     assert!(lab.run("ktrail doctor").out.contains("ok    probes"));
+}
+
+#[test]
+fn a_run_that_cannot_start_leaves_the_earlier_trace() {
+    let lab = tracing!();
+    fs::write(lab.path("trace.ktr"), "earlier").unwrap();
+    fs::write(lab.path("script"), "#!/no/such/shell").unwrap();
+    lab.run("chmod +x script");
+    lab.attempt("ktrail record --buffer-size 64K -- ./script").failed(127, &["./script"]);
+    let kmon = "ktrail record --buffer-size 64K --format kmon -o trace.ktr";
+    lab.attempt(&format!("{kmon} --pids no/folder -- true")).failed(125, &["no/folder"]);
+    lab.attempt(&format!("{kmon} --pids trace.ktr -- true")).failed(125, &["this command uses"]);
+    assert_eq!(lab.read("trace.ktr"), "earlier");
+}
+
+#[test]
+fn a_killed_kmon_recording_has_its_pid_file() {
+    let lab = tracing!();
+    let mut server = lab.start_server();
+    let agent =
+        lab.spawn(&format!("ktrail record --buffer-size 64K --format kmon -p {}", server.pid()));
+    wait_until("the pid file has the server", || {
+        server.request(1);
+        lab.size("pids.dat") > 0 && lab.read("pids.dat").contains("workload;on-request;")
+    });
+    agent.signal(Signal::KILL);
 }

@@ -282,3 +282,11 @@ pub fn entries<'a>(events: &'a [Value], syscall: &'a str) -> impl Iterator<Item 
 pub fn assert_no_control_characters(text: &str) {
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
 }
+
+/// For what is recorded in another task's context. Some hosts' kernels hide the events of their
+/// own tasks from every tracer, so only in a VM must all of them be there.
+#[track_caller]
+pub fn assert_all_there(found: u64, truth: u64) {
+    let least = if in_vm() { truth } else { truth - truth / 5 };
+    assert!((least..=truth).contains(&found), "{found} of {truth}");
+}

@@ -97,9 +97,9 @@ fn a_live_log_has_every_sleep_and_no_bystander_as_a_timers_waker() {
     let count = |op, ids: &[u16]| {
         records.iter().filter(|record| record.op == op && record.ids == ids).count()
     };
-    assert!(count("WAK", &[0, sleeper]) >= 20);
+    assert_all_there(count("WAK", &[0, sleeper]).min(20) as u64, 20);
     assert!(count("DEQ", &[sleeper]) >= 20);
-    assert_eq!(count("QUE", &[sleeper]), count("DEQ", &[sleeper]));
+    assert_all_there(count("QUE", &[sleeper]) as u64, count("DEQ", &[sleeper]) as u64);
     assert!(lab.read("pids.dat").contains(&format!("\n{sleeper:<8}workload;one-cpu;200;")));
 }
 

@@ -9,11 +9,14 @@ mod failure;
 mod harness;
 mod kmon;
 mod lockdown;
+mod sched;
 mod syscalls;
 mod terminal;
 mod vm;
 
 mod host {
+    mod accuracy;
+    mod perfetto;
     mod recording;
     mod top;
 }

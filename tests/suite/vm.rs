@@ -4,7 +4,7 @@ use std::{collections::HashMap, fs, os::unix::fs::symlink};
 
 use rustix::process::Signal;
 
-use crate::{harness::*, kmon};
+use crate::{harness::*, kmon, sched};
 
 fn next_id_is(id: u32) {
     fs::write("/proc/sys/kernel/pid_max", "4194304").unwrap();
@@ -181,4 +181,53 @@ fn top_shows_itself_only_when_asked() {
             "{text}"
         );
     }
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn an_idle_system_has_idle_cpus_and_no_wait_for_the_idle_task() {
+    let lab = Lab::for_whole_system();
+    lab.run("ktrail record -a -d 2s --buffer-size 4M");
+    let (length, rows) = (number(&lab.info()["duration_ns"]), sched::rows(&lab, "trace.ktr"));
+    assert!(rows.iter().all(|row| row["tid"] != 0 && number(&row["wall_ns"]) <= length));
+    assert!(rows.iter().any(|row| row["comm"] == "kthreadd" && row["wall_ns"] == length));
+    let report = lab.json("ktrail report sched --json trace.ktr");
+    let cpus = report["cpus"].as_array().unwrap();
+    let sum = |list: &[serde_json::Value], field: &str| {
+        list.iter().map(|entry| number(&entry[field])).sum::<u64>()
+    };
+    assert_eq!((cpus.len(), sum(cpus, "busy_ns") + sum(cpus, "idle_ns")), (4, 4 * length));
+    assert!(
+        sum(cpus, "idle_ns") > sum(cpus, "busy_ns")
+            && sum(cpus, "busy_ns") >= sum(&rows, "running_ns")
+    );
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn a_throttled_cgroup_is_named() {
+    let lab = Lab::for_whole_system();
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpu").unwrap();
+    fs::create_dir("/sys/fs/cgroup/tight").unwrap();
+    fs::write("/sys/fs/cgroup/tight/cpu.max", "20000 100000").unwrap();
+    lab.record(
+        "sh -c 'echo $$ >/sys/fs/cgroup/tight/cgroup.procs; exec taskset -c 2 workload spin 3000'",
+    );
+    let figures = fs::read_to_string("/sys/fs/cgroup/tight/cpu.stat").unwrap();
+    let truth = figures
+        .lines()
+        .find_map(|line| line.strip_prefix("throttled_usec "))
+        .unwrap()
+        .parse::<u64>()
+        .unwrap();
+    let throttled = number(&sched::rows(&lab, "trace.ktr")[0]["throttled_ns"]);
+    assert!(
+        (throttled / 1000).abs_diff(truth) < truth / 10,
+        "{throttled} ns, and the kernel has {truth} us"
+    );
+    assert_eq!(sched::why(&lab, "trace.ktr")["causes"][0]["throttled"], true);
+    assert!(
+        lab.run("ktrail why trace.ktr").out.contains("throttled by the CPU quota of cgroup /tight")
+    );
+    assert!(lab.run("ktrail report sched trace.ktr").out.contains("by the quota of cgroup /tight"));
 }

@@ -29,6 +29,7 @@ fn main() {
         "futexes" => scheduling::futexes(number(1)),
         "tcp" => scheduling::tcp(),
         "pipeline" => scheduling::pipeline(),
+        "stalling-server" => scheduling::stalling_server(),
         "spin" => support::spin(number(1)),
         other => panic!("no workload is called {other}"),
     }

@@ -5,7 +5,11 @@ use std::{
     fs,
     io::{Read, Write, pipe},
     net::{TcpListener, TcpStream},
-    sync::atomic::{AtomicU32, Ordering::SeqCst},
+    sync::{
+        Mutex,
+        atomic::{AtomicU32, Ordering::SeqCst},
+        mpsc::channel,
+    },
     thread,
     time::Duration,
 };
@@ -117,4 +121,34 @@ pub fn pipeline() {
         stage(c"sink", &mut |item| done_items.read_exact(item)),
     ];
     stages.into_iter().rev().for_each(wait);
+}
+
+/// Most threads wait for work. A line of input makes one hold a lock that another needs.
+pub fn stalling_server() {
+    static LOCK: Mutex<()> = Mutex::new(());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    named("acceptor", move || _ = listener.accept());
+    named("poller", || _ = raw(libc::SYS_poll, [0, 0, -1]));
+    named("janitor", || {
+        loop {
+            thread::sleep(Duration::from_millis(900))
+        }
+    });
+    let ((to_holder, requests), (to_victim, turns)) = (channel(), channel());
+    named("holder", move || {
+        for () in requests {
+            let _held = LOCK.lock();
+            to_victim.send(()).unwrap();
+            spin(600);
+        }
+    });
+    named("victim", move || {
+        for () in turns {
+            drop(LOCK.lock());
+            thread::sleep(Duration::from_millis(1));
+            println!("done");
+        }
+    });
+    println!("ready");
+    std::io::stdin().lines().for_each(|_| to_holder.send(()).unwrap());
 }

@@ -47,7 +47,9 @@ fn show(ktrail: &Path, workload: &Path) -> Result<()> {
         command.args(words).current_dir(&folder).run()
     };
     run(privileged(ktrail)?, "record -- workload pipeline")?;
-    for words in ["export trace.ktr --format kmon -o trace.kmon", "info trace.kmon"] {
+    for words in
+        ["export trace.ktr --format kmon -o trace.kmon", "info trace.kmon", "why trace.ktr"]
+    {
         run(Command::new(ktrail), words)?;
     }
     println!("\nThe trace, the kmon log and its pids.dat are in {}.", folder.display());

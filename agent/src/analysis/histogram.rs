@@ -14,6 +14,8 @@ pub struct Histogram {
     pub len: u64,
     pub total: u64,
     pub max: u64,
+    /// Inverted, so that the default is no bound.
+    not_min: u64,
 }
 
 /// The values from `from_ns` to below twice that; the first also holds 0.
@@ -42,6 +44,7 @@ impl Histogram {
         self.len += 1;
         self.total = self.total.saturating_add(value);
         self.max = self.max.max(value);
+        self.not_min = self.not_min.max(!value);
     }
 
     #[inline]
@@ -73,6 +76,7 @@ impl Histogram {
             self.len += other.len;
             self.total = self.total.saturating_add(other.total);
             self.max = self.max.max(other.max);
+            self.not_min = self.not_min.max(other.not_min);
         }
     }
 
@@ -89,7 +93,11 @@ impl Histogram {
             seen >= rank
         })?;
         let (least, width) = bounds(bucket);
-        Some(if rank == self.len { self.max } else { self.max.min(least + width / 2) })
+        Some(if rank == self.len {
+            self.max
+        } else {
+            (least + width / 2).clamp(!self.not_min, self.max)
+        })
     }
 
     /// By powers of two, from the least to the greatest that occurs.

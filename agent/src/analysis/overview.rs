@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::{
     model::{
-        Activity, Call, Event, Kind, LossCounts, Observer, PerThread, Span, Thread, ThreadLabel,
-        Time, Tracker,
+        Activity, Call, Event, Kind, LossCause, LossCounts, Observer, PerThread, Span, Thread,
+        ThreadLabel, Time, Tracker,
     },
     store::record::{TAGS, tag},
 };
@@ -34,6 +34,7 @@ pub struct Overview {
     kinds: [(&'static str, u64); TAGS],
     pub lost: LossCounts,
     pub gaps: u64,
+    pub rings_overflowed: bool,
     pub threads: u64,
     pub processes: u64,
     /// Of the threads that have ended, most CPU time first.
@@ -70,6 +71,7 @@ impl Observer for Overview {
             Kind::Loss(loss) => {
                 self.lost.add(loss.counts);
                 self.gaps += 1;
+                self.rings_overflowed |= loss.cause == LossCause::RingFull;
             }
             _ => {}
         }

@@ -8,7 +8,7 @@ use ktrail_common::{
     record::{self, ARGS_LIMIT, Head, PATH_LIMIT, context, flag, irq, kind},
 };
 
-use super::{Options, arch};
+use super::{Options, Target, arch};
 use crate::model::{
     Args, CgroupId, Cpu, Event, Kind, Name, PathArg, Program, Quota, RunState, Sleep, Status,
     Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
@@ -21,6 +21,10 @@ pub struct Decoder {
     /// The agent's id for each global id, or 0. Empty in the initial pid namespace.
     local_ids: Vec<u32>,
     options: Options,
+    /// Whom each CPU's last switch put on it.
+    on_cpu: Vec<Option<u32>>,
+    /// A process has been moved into the target cgroup.
+    pub saw_arrival: bool,
 }
 
 /// The start of a record, which the ring has aligned.
@@ -41,8 +45,13 @@ pub fn class(record: &[u8]) -> LossClass {
 }
 
 impl Decoder {
-    pub fn new(in_namespace: bool, options: Options) -> Self {
-        Self { local_ids: vec![0; if in_namespace { IDS } else { 0 }], options }
+    pub fn new(in_namespace: bool, cpus: usize, options: Options) -> Self {
+        Self {
+            local_ids: vec![0; if in_namespace { IDS } else { 0 }],
+            options,
+            on_cpu: vec![None; cpus],
+            saw_arrival: false,
+        }
     }
 
     #[inline]
@@ -66,7 +75,21 @@ impl Decoder {
                 let (syscall, values) = call(record);
                 (head.id, Kind::SysExit { syscall, result: arch::result(syscall.abi, values[0]) })
             }
-            kind::SWITCH => self.switch(view(record)),
+            kind::SWITCH => {
+                let switch: &record::Switch = view(record);
+                let expected = self.on_cpu[usize::from(cpu.0)].replace(switch.next);
+                if u32::from(switch.flags) & flag::TRACED != 0
+                    && expected.is_some_and(|id| id != switch.prev)
+                {
+                    events.push(Event {
+                        ts,
+                        cpu,
+                        tid: self.tid(switch.prev),
+                        kind: Kind::Ran { ns: switch.ran_ns },
+                    });
+                }
+                self.switch(switch)
+            }
             kind::WAKING => {
                 let waking: &record::Waking = view(record);
                 let (target, context) = (self.tid(waking.target), wake_context(waking));
@@ -143,6 +166,9 @@ impl Decoder {
             }
         }
         let has = |flag| task.flags & flag != 0;
+        self.saw_arrival |= has(flag::PROCESS_MOVED)
+            && has(flag::TRACED)
+            && matches!(self.options.target, Target::Cgroup { .. });
         let mut push = |kind| events.push(Event { ts, cpu, tid: self.tid(task.head.id), kind });
         push(Kind::Thread(Box::new(ThreadInfo {
             pid: self.tid(task.pid),

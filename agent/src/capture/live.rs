@@ -56,7 +56,7 @@ pub struct Live {
     health: Health,
     in_round: bool,
     last_snapshot: Time,
-    /// Loss has made the threads' states unknown.
+    /// Loss, or their arrival in the target, has left some threads' states unknown.
     wants_snapshot: bool,
     /// When the gate closed, once the last round has begun.
     end: Option<Time>,
@@ -65,7 +65,11 @@ pub struct Live {
 
 impl Live {
     pub fn start(mut probes: Probes) -> Result<Self, Error> {
-        let decoder = Decoder::new(probes.gate.control()?.ns_level != 0, probes.options.clone());
+        let decoder = Decoder::new(
+            probes.gate.control()?.ns_level != 0,
+            probes.rings.len(),
+            probes.options.clone(),
+        );
         let health =
             Health { rings: probes.rings.len(), ring_size: probes.ring_size, ..Health::default() };
         let meta = probes.describe();
@@ -109,6 +113,10 @@ impl Live {
         u64::from(self.probes.ring_size).clamp(MILLISECOND, 50 * MILLISECOND)
     }
 
+    fn poll_overflows(&mut self) {
+        self.probes.overflows.poll(|loss| set_aside(&mut self.asides, loss.ts, Aside::Loss(loss)));
+    }
+
     fn begin_round(&mut self) -> io::Result<()> {
         let gate = self.gate();
         let wait = self.round.plus(self.period()).since(gate.now());
@@ -119,14 +127,12 @@ impl Live {
         }
         let (before, now) = (self.round, gate.now());
         self.merge.streams.iter_mut().for_each(Ring::refresh);
-        let pending = self.asides.len();
-        self.probes.overflows.poll(|loss| set_aside(&mut self.asides, loss.ts, Aside::Loss(loss)));
+        self.poll_overflows();
         if let Some(loss) = self.probes.skips.poll(before, now)? {
             set_aside(&mut self.asides, loss.ts, Aside::Loss(loss));
         }
-        if self.asides.len() > pending {
-            self.wants_snapshot = true;
-        } else if self.wants_snapshot
+        if self.wants_snapshot
+            && self.asides.is_empty()
             && self.end.is_none()
             && now.since(self.last_snapshot) >= SNAPSHOT_INTERVAL
         {
@@ -163,7 +169,10 @@ impl Live {
         let ts = self.merge.now;
         match aside {
             Aside::Task(task) => self.decoder.task(Cpu(task.cpu as u16), ts, &task, batch),
-            Aside::Loss(loss) => batch.push(Event { ts, ..loss }),
+            Aside::Loss(loss) => {
+                self.wants_snapshot = true;
+                batch.push(Event { ts, ..loss });
+            }
         }
     }
 
@@ -179,7 +188,7 @@ impl Live {
         if left != ByClass::default() {
             batch.push(losses::event(LossCause::Stopped, None, self.merge.now, end, left));
         }
-        self.probes.overflows.poll(|loss| set_aside(&mut self.asides, loss.ts, Aside::Loss(loss)));
+        self.poll_overflows();
         while let Some((ts, aside)) = self.asides.pop_front() {
             self.hand_on(ts, aside, batch);
         }
@@ -211,9 +220,14 @@ impl Source for Live {
         if !self.in_round {
             self.begin_round()?;
         }
-        if self.fill(batch) {
+        let complete = self.fill(batch);
+        self.merge.streams.iter_mut().for_each(|ring| ring.release(complete));
+        // A gap ends when there is room again. Polled later, it would take in the next one, and all
+        // that was recorded between them.
+        self.poll_overflows();
+        self.wants_snapshot |= std::mem::take(&mut self.decoder.saw_arrival);
+        if complete {
             self.in_round = false;
-            self.merge.streams.iter_mut().for_each(Ring::release);
             let drained = |ring: &mut Ring| matches!(ring.front(), Front::Empty);
             match self.end {
                 Some(end) if self.merge.streams.iter_mut().all(drained) => self.finish(end, batch),

@@ -73,9 +73,10 @@ impl Ring {
         self.end = self.producer.word(0).load(Acquire);
     }
 
-    /// Gives the space that has been read back to the probes.
-    pub fn release(&mut self) {
-        if self.released != self.position {
+    /// Gives the space that has been read back to the probes: `all` of it, or only a large piece.
+    /// In an overload the trace then has long whole stretches, and not a gap every few records.
+    pub fn release(&mut self, all: bool) {
+        if self.position - self.released > if all { 0 } else { self.size / 8 } {
             self.released = self.position;
             self.consumer.word(0).store(self.position, Release);
         }
@@ -124,16 +125,11 @@ impl Stream for Ring {
         }
     }
 
-    /// Space goes back in large pieces. In an overload the trace then has long whole stretches
-    /// between its gaps, and not a gap after every few records.
     #[inline]
     fn pop(&mut self, take: impl FnOnce(&[u8])) {
         if let Entry::Record(record, next) = self.entry(self.position) {
             take(record);
             self.position = next;
-            if self.position - self.released >= self.size / 8 {
-                self.release();
-            }
         }
     }
 }

@@ -5,7 +5,10 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::{input, output::Output};
-use crate::ui::dump::{Json, Text};
+use crate::{
+    model::SyscallSet,
+    ui::dump::{Json, Text},
+};
 
 /// Print every event; syscalls read as in strace
 #[derive(clap::Args)]
@@ -13,6 +16,9 @@ pub struct Args {
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
+    /// Of the syscalls, only these: names, or classes such as %file
+    #[arg(long, value_name = "LIST")]
+    syscalls: Option<SyscallSet>,
     #[command(flatten)]
     clock: input::ClockArgs,
     #[command(flatten)]
@@ -21,6 +27,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let mut trace = args.input.open()?;
+    trace.selection.syscalls = args.syscalls;
     let (output, clock) = (Output::create(Path::new("-"))?, args.clock.clock(trace.meta())?);
     if args.json {
         trace.replay(&mut Json::new(output))?;

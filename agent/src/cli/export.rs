@@ -5,10 +5,15 @@ use std::{path::PathBuf, sync::atomic::Ordering::Relaxed, time::Duration};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::{Usage, input, output::Output, recording::create_pids, values};
+use super::{
+    Usage, input,
+    kmon_files::{KmonFiles, create_pids},
+    output::Output,
+    values,
+};
 use crate::{
     analysis::intervals::Intervals,
-    formats::{kmon, ktop, perfetto},
+    formats::{ktop, perfetto},
     model::Name,
     ui::{overview, say, units::bytes},
 };
@@ -74,14 +79,14 @@ pub fn run(args: Args) -> Result<()> {
         trace.require_syscalls()?;
     }
     let create = if args.format == Format::Ktop { Output::create } else { Output::create_binary };
-    let output = create(&args.output)?;
+    let mut output = create(&args.output)?;
     let (name, written) = (Name::new(&output.name), output.written.clone());
     match args.format {
         Format::Kmon => {
-            let pids = create_pids(&output, args.kmon.pids.as_deref())?;
-            let mut writer = kmon::Writer::new(output, &meta, args.kmon.kmon_extended)?;
-            let replayed = trace.replay(&mut writer);
-            let finished = writer.finish(pids);
+            let pids = create_pids(&mut output, args.kmon.pids.as_deref())?;
+            let mut files = KmonFiles::new(output, pids, &meta, args.kmon.kmon_extended, None)?;
+            let replayed = trace.replay(&mut files);
+            let finished = files.finish();
             replayed.and(finished.map_err(Into::into))?;
         }
         Format::Perfetto => {

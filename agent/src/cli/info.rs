@@ -43,6 +43,7 @@ pub fn run(args: Args) -> Result<()> {
             "events_by_kind": kinds,
             "lost": overview.lost.total(),
             "lost_by_kind": overview.lost,
+            "unreported_switches": tracker.unreported_switches,
             "threads": overview.threads,
             "processes": overview.processes,
             "recording": meta,

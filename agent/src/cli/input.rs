@@ -11,7 +11,11 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use memmap2::Mmap;
 
-use super::{Usage, output::is_standard, values};
+use super::{
+    Usage,
+    output::{is_standard, protect},
+    values,
+};
 use crate::{
     formats::kmon,
     model::{
@@ -22,6 +26,7 @@ use crate::{
     ui::{
         clock::{Clock, Moment},
         report, say,
+        units::counted,
     },
 };
 
@@ -93,7 +98,7 @@ impl Filters {
             .iter()
             .map(|name| Name::new(&name.as_encoded_bytes()[..name.len().min(COMM_LEN)]));
         let (pids, tids, cpus) = (self.pid.clone(), self.tid.clone(), self.cpu.clone());
-        Ok(Selection { pids, tids, comms: comms.collect(), cpus, from, to })
+        Ok(Selection { pids, tids, comms: comms.collect(), cpus, from, to, syscalls: None })
     }
 }
 
@@ -105,6 +110,7 @@ pub struct Trace {
     pub selection: Selection,
     /// In the selected time, once the trace has been replayed.
     pub lost: LossCounts,
+    unreported_switches: u64,
 }
 
 impl Args {
@@ -123,7 +129,9 @@ pub fn open_file(path: &Path) -> Result<(File, String)> {
         return Ok((io::stdin().as_fd().try_clone_to_owned()?.into(), "standard input".into()));
     }
     let name = path.display().to_string();
-    Ok((File::open(path).with_context(|| format!("cannot open {name}"))?, name))
+    let file = File::open(path).with_context(|| format!("cannot open {name}"))?;
+    protect(&file)?;
+    Ok((file, name))
 }
 
 impl Trace {
@@ -141,6 +149,7 @@ impl Trace {
             format,
             version,
             lost: LossCounts::default(),
+            unreported_switches: 0,
         })
     }
 
@@ -161,6 +170,10 @@ impl Trace {
     ) -> Result<Tracker> {
         let mut selected = Selected::new(self.selection.clone(), (observer, &mut self.lost));
         let tracker = replay(&mut *self.source, &mut (&mut selected, unfiltered))?;
+        if !selected.matched() {
+            say!("ktrail: warning: nothing in {} passes the filters", Name::new(&self.name));
+        }
+        self.unreported_switches = tracker.unreported_switches;
         self.warn();
         Ok(tracker)
     }
@@ -178,6 +191,18 @@ impl Trace {
     pub fn warn(&self) {
         for fault in self.source.faults() {
             say!("ktrail: warning: {}: {fault}", Name::new(&self.name));
+        }
+    }
+
+    /// As `loss_line`, for a report that rests on the switches.
+    pub fn sched_loss_line(&self) -> String {
+        match self.unreported_switches {
+            0 => self.loss_line(),
+            missing => format!(
+                "{} The kernel did not report {}.\n",
+                self.loss_line().trim_end(),
+                counted(missing, "switch")
+            ),
         }
     }
 

@@ -10,7 +10,7 @@ use std::{
 
 use tokio::process::{Child, Command};
 
-use super::caller::Caller;
+use super::{caller::Caller, signals::is_ignored};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unlaunchable {
@@ -39,6 +39,8 @@ pub struct Launch {
     program: PathBuf,
     words: Vec<OsString>,
     caller: Option<Caller>,
+    /// The signals that ktrail was started ignoring. It handles some, which exec would reset.
+    ignored: Vec<i32>,
     /// What replaces its standard input, output and error.
     pub streams: [Option<Stdio>; 3],
 }
@@ -61,7 +63,17 @@ impl Launch {
             Err(_) if caller.is_some() => return Err(Unlaunchable::HiddenBySudo(text)),
             Err(_) => return Err(Unlaunchable::NotFound(text)),
         };
-        Ok(Some(Self { program, words: words.to_vec(), caller, streams: Default::default() }))
+        let ignored = [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGXFSZ]
+            .into_iter()
+            .filter(|&signal| is_ignored(signal))
+            .collect();
+        Ok(Some(Self {
+            program,
+            ignored,
+            words: words.to_vec(),
+            caller,
+            streams: Default::default(),
+        }))
     }
 
     pub fn spawn(self) -> Result<Child, Unlaunchable> {
@@ -78,10 +90,13 @@ impl Launch {
                 command.env_remove(name);
             }
         }
-        let caller = self.caller;
-        // SAFETY: the hook makes only raw syscalls.
+        let (caller, ignored) = (self.caller, self.ignored);
+        // SAFETY: the hook makes only calls that are safe between fork and exec.
         unsafe {
-            command.pre_exec(move || caller.as_ref().map_or(Ok(()), Caller::become_on_this_thread))
+            command.pre_exec(move || {
+                ignored.iter().for_each(|&signal| _ = libc::signal(signal, libc::SIG_IGN));
+                caller.as_ref().map_or(Ok(()), Caller::become_on_this_thread)
+            })
         };
         command
             .spawn()

@@ -6,6 +6,7 @@ mod dump;
 mod export;
 mod info;
 mod input;
+mod kmon_files;
 mod kmonlog;
 mod launch;
 mod output;

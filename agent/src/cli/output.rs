@@ -1,13 +1,13 @@
 //! Creates output files: private, the caller's own, and never through a symlink.
 
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs::File,
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal, Seek, Write},
     os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -24,24 +24,81 @@ pub struct Output {
     /// The folder that it is in, if it is a file.
     pub folder: Option<PathBuf>,
     pub written: Arc<AtomicU64>,
+    pub placed: Option<Placed>,
 }
 
+/// The files that this command reads or writes, by device and inode.
+static IN_USE: Mutex<Vec<(u64, u64)>> = Mutex::new(Vec::new());
+
+/// Keeps any output from taking the file's place.
+pub fn protect(file: &File) -> io::Result<()> {
+    let found = fs::fstat(file)?;
+    IN_USE.lock().unwrap_or_else(PoisonError::into_inner).push((found.st_dev, found.st_ino));
+    Ok(())
+}
+
+/// Where a file was created.
+pub struct Placed {
+    folder: OwnedFd,
+    name: OsString,
+    displaced: bool,
+}
+
+fn old(name: &OsStr) -> OsString {
+    [name, OsStr::new(".old")].join(OsStr::new(""))
+}
+
+impl Placed {
+    /// Takes the file away, and puts back the one that it displaced.
+    pub fn undo(self) {
+        let Self { folder, name, displaced } = &self;
+        _ = if *displaced {
+            fs::renameat(folder, old(name), folder, name)
+        } else {
+            fs::unlinkat(folder, name, AtFlags::empty())
+        };
+    }
+}
+
+type Opened = io::Result<(OwnedFd, Option<Placed>)>;
+
 pub fn is_standard(path: &Path) -> bool {
-    path.as_os_str() == "-"
+    ["-", "/dev/stdout"].iter().any(|name| path.as_os_str() == *name)
 }
 
 impl Output {
     /// `-` is standard output. A file that is in the way becomes `NAME.old`.
     pub fn create(path: &Path) -> Result<Self> {
         let (file, name) = if is_standard(path) {
-            (Ok(io::stdout().as_fd().try_clone_to_owned()?), "standard output".into())
+            (Ok((io::stdout().as_fd().try_clone_to_owned()?, None)), "standard output".into())
         } else {
             (open(path), path.display().to_string())
         };
-        let file = File::from(file.with_context(|| format!("cannot create {name}"))?);
-        let is_file = !is_standard(path) && file.metadata()?.is_file();
-        let folder = path.parent().filter(|_| is_file).map(Path::to_owned);
-        Ok(Self { file, name, folder, written: Arc::default() })
+        let (file, placed) = file.with_context(|| format!("cannot create {name}"))?;
+        let (file, folder) =
+            (File::from(file), placed.as_ref().and(path.parent()).map(Path::to_owned));
+        protect(&file)?;
+        Ok(Self { file, name, folder, written: Arc::default(), placed })
+    }
+
+    /// Replaces all that a file holds, or on a full disk none of it. Anything else gets `bytes` added.
+    pub fn rewrite(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.folder.is_none() {
+            return self.write_all(bytes);
+        }
+        let len = bytes.len() as u64;
+        if fs::fallocate(&self.file, fs::FallocateFlags::KEEP_SIZE, 0, len)
+            == Err(rustix::io::Errno::NOSPC)
+        {
+            return Err(io::Error::other(format!(
+                "{} lacks the last names: no space is left",
+                self.name
+            )));
+        }
+        self.file
+            .rewind()
+            .and_then(|()| self.write_all(bytes))
+            .and_then(|()| self.file.set_len(len))
     }
 
     pub fn create_binary(path: &Path) -> Result<Self> {
@@ -69,7 +126,7 @@ impl Write for Output {
     }
 }
 
-fn open(path: &Path) -> io::Result<OwnedFd> {
+fn open(path: &Path) -> Opened {
     let Some(caller) = Caller::find() else { return open_plainly(path) };
     match caller.act(|| open_plainly(path)) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => open_for(&caller, path),
@@ -78,22 +135,21 @@ fn open(path: &Path) -> io::Result<OwnedFd> {
 }
 
 /// With no more rights than the user has.
-fn open_plainly(path: &Path) -> io::Result<OwnedFd> {
+fn open_plainly(path: &Path) -> Opened {
     let kind = fs::stat(path).map(|found| FileType::from_raw_mode(found.st_mode));
     if matches!(kind, Ok(FileType::Fifo | FileType::CharacterDevice)) {
-        return Ok(fs::open(
-            path,
-            OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?);
+        return Ok((
+            fs::open(path, OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?,
+            None,
+        ));
     }
     let (folder, name) = split(path)?;
-    replace(&fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, name, |_| true)
+    replace(fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, name, |_| true)
 }
 
 /// As root, where the caller may not write. So no symlink is followed on the way, and no file is
 /// moved that is not the caller's.
-fn open_for(caller: &Caller, path: &Path) -> io::Result<OwnedFd> {
+fn open_for(caller: &Caller, path: &Path) -> Opened {
     let (folder, name) = split(path)?;
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let folder = match fs::openat2(fs::CWD, folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
@@ -101,9 +157,9 @@ fn open_for(caller: &Caller, path: &Path) -> io::Result<OwnedFd> {
         Err(rustix::io::Errno::LOOP) => return Err(symlink()),
         folder => folder?,
     };
-    let file = replace(&folder, name, |owner| owner == caller.uid.as_raw())?;
+    let (file, placed) = replace(folder, name, |owner| owner == caller.uid.as_raw())?;
     fs::fchown(&file, Some(caller.uid), Some(caller.gid))?;
-    Ok(file)
+    Ok((file, placed))
 }
 
 fn symlink() -> io::Error {
@@ -117,21 +173,25 @@ fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
     Ok((folder.unwrap_or(Path::new(".")), name))
 }
 
-fn replace(folder: &OwnedFd, name: &OsStr, may_move: impl Fn(u32) -> bool) -> io::Result<OwnedFd> {
-    let find = |name| fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).ok();
-    if let Some(found) = find(name) {
-        let old = [name, OsStr::new(".old")].join(OsStr::new(""));
+fn replace(folder: OwnedFd, name: &OsStr, may_move: impl Fn(u32) -> bool) -> Opened {
+    let find = |name: &OsStr| fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok();
+    let (found, older) = (find(name), find(&old(name)));
+    if let Some(found) = found {
+        let in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        let displaced = || std::iter::once(found).chain(older);
         match FileType::from_raw_mode(found.st_mode) {
             FileType::Symlink => return Err(symlink()),
             FileType::Directory => return Err(io::ErrorKind::IsADirectory.into()),
-            FileType::RegularFile
-                if may_move(found.st_uid) && find(&old).is_none_or(|old| may_move(old.st_uid)) =>
-            {
-                fs::renameat(folder, name, folder, &old)?;
+            _ if displaced().any(|file| in_use.contains(&(file.st_dev, file.st_ino))) => {
+                return Err(io::Error::other("that would displace a file which this command uses"));
+            }
+            FileType::RegularFile if displaced().all(|file| may_move(file.st_uid)) => {
+                fs::renameat(&folder, name, &folder, old(name))?;
             }
             _ => return Err(io::Error::other("something that is not your file is in the way")),
         }
     }
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    Ok(fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?)
+    let file = fs::openat(&folder, name, flags, Mode::RUSR | Mode::WUSR)?;
+    Ok((file, Some(Placed { folder, name: name.into(), displaced: found.is_some() })))
 }

@@ -8,21 +8,22 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{
-    output::{Output, is_standard},
+    kmon_files::{KmonFiles, create_pids},
+    launch::Unlaunchable,
+    output::{Output, Placed, is_standard},
     session::{Feed, Session},
 };
 use crate::{
     analysis::overview::Overview,
-    capture::{Gate, Health},
-    formats::kmon,
-    model::{Observer, Source, Tracker, replay},
+    capture::Health,
+    model::{Name, Observer, Source, Tracker, replay},
     store,
     ui::{
         overview, say,
@@ -33,12 +34,6 @@ use crate::{
 pub enum Format<'a> {
     Ktr,
     Kmon { extended: bool, pids: Option<&'a Path>, limit: Option<u64> },
-}
-
-/// The pid file of a kmon log: where it was asked for, or else beside the log.
-pub fn create_pids(log: &Output, path: Option<&Path>) -> Result<Output> {
-    let beside = log.folder.clone().unwrap_or_default().join("pids.dat");
-    Output::create(path.unwrap_or(&beside))
 }
 
 #[derive(Default)]
@@ -55,67 +50,53 @@ impl Observer for Arc<Progress> {
     }
 }
 
-/// Ends the recording when the log has reached its limit.
-struct Limited(kmon::Writer<Output>, Arc<Gate>);
-
-impl Observer for Limited {
-    fn event(&mut self, event: &crate::model::Event, tracker: &Tracker) {
-        self.0.event(event, tracker);
-    }
-
-    fn thread_ended(&mut self, thread: &crate::model::Thread, at: crate::model::Time) {
-        self.0.thread_ended(thread, at);
-    }
-
-    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
-        if self.0.is_full() {
-            self.1.close()?;
-        }
-        self.0.checkpoint(tracker)
-    }
-}
-
 struct Summary {
     overview: Overview,
     tracker: Tracker,
     health: Health,
     cpu_ns: u64,
+    /// The time in which that was used.
+    wall_ns: u64,
 }
 
 pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode> {
-    let output = Output::create_binary(path)?;
-    let kmon = match format {
+    let mut output = Output::create_binary(path)?;
+    let mut kmon = match format {
         Format::Ktr => None,
         Format::Kmon { extended, pids, limit } => {
-            Some((create_pids(&output, pids)?, extended, limit))
+            Some((create_pids(&mut output, pids)?, extended, limit))
         }
     };
+    let placed = [output.placed.take(), kmon.as_mut().and_then(|kmon| kmon.0.placed.take())];
     if is_standard(path) {
         session.take_standard_output();
     }
-    let (name, is_file, written) =
-        (output.name.clone(), output.folder.is_some(), output.written.clone());
+    let (name, is_file, written) = (
+        Name::new(&output.name).escaping(char::is_control).into_owned(),
+        output.folder.is_some(),
+        output.written.clone(),
+    );
     let progress = Arc::<Progress>::default();
     session.status = Some(Box::new(status(progress.clone(), written.clone())));
     let consume = move |feed: &mut Feed| {
-        let cpu_before = cpu_ns();
+        let (cpu_before, started) = (cpu_ns(), Instant::now());
         let mut watchers = (Overview::default(), progress);
         let tracker = if let Some((pids, extended, limit)) = kmon {
-            let mut log =
-                Limited(kmon::Writer::new(output, feed.meta(), extended)?, feed.inner.gate());
-            log.0.limit(limit.unwrap_or(u64::MAX));
-            let replayed = replay(feed, &mut (&mut log, &mut watchers));
-            log.0.finish(pids).and(replayed)?
+            let mut files =
+                KmonFiles::new(output, pids, feed.meta(), extended, Some(feed.inner.gate()))?;
+            files.log.limit(limit.unwrap_or(u64::MAX));
+            let replayed = replay(feed, &mut (&mut files, &mut watchers));
+            files.finish().and(replayed)?
         } else {
             let mut writer = store::Writer::new(output, feed.meta())?;
             let tracker = replay(feed, &mut (&mut writer, &mut watchers))?;
             writer.finish()?;
             tracker
         };
-        let cpu_ns = cpu_ns() - cpu_before;
-        Ok(Summary { overview: watchers.0, tracker, health: feed.inner.health(), cpu_ns })
+        let (cpu_ns, wall_ns) = (cpu_ns() - cpu_before, started.elapsed().as_nanos() as u64);
+        Ok(Summary { overview: watchers.0, tracker, health: feed.inner.health(), cpu_ns, wall_ns })
     };
-    session.run(consume, |summary| {
+    let result = session.run(consume, |summary| {
         summary.print(&name, written.load(Relaxed));
         if is_file {
             let next = if summary.tracker.meta.sched { "why" } else { "report syscalls" };
@@ -123,7 +104,11 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
             say!("Next: ktrail {next} {quoted}");
         }
         Ok(())
-    })
+    });
+    if result.as_ref().is_err_and(anyhow::Error::is::<Unlaunchable>) {
+        placed.into_iter().flatten().for_each(Placed::undo);
+    }
+    result
 }
 
 /// The CPU time of all the agent's threads.
@@ -149,7 +134,7 @@ fn status(progress: Arc<Progress>, written: Arc<AtomicU64>) -> impl FnMut(Durati
 
 impl Summary {
     fn print(&self, name: &str, size: u64) {
-        let Self { overview, tracker, health, cpu_ns } = self;
+        let Self { overview, tracker, health, cpu_ns, wall_ns } = self;
         let (events, ns) = (counted(tracker.events, "event"), tracker.duration_ns());
         let threads = counted(overview.threads, "thread");
         let lost = count(tracker.lost.total());
@@ -164,7 +149,12 @@ impl Summary {
         if tracker.lost.total() > 0 {
             let ring = bytes(health.ring_size.into());
             say!("Lost {}.", overview::loss(tracker.lost));
-            say!("Try a --buffer-size above {ring}, a faster output or a narrower target.");
+            let larger = if overview.rings_overflowed {
+                format!("a --buffer-size above {ring}, ")
+            } else {
+                String::new()
+            };
+            say!("Try {larger}a faster output or a narrower target.");
         }
         if health.late > 0 {
             say!(
@@ -175,7 +165,7 @@ impl Summary {
         say!(
             "ktrail itself used {} of CPU time, {} of one CPU.",
             duration(*cpu_ns),
-            percent(*cpu_ns, ns)
+            percent(*cpu_ns, *wall_ns)
         );
     }
 }

@@ -78,18 +78,19 @@ pub fn run(report: Report) -> Result<()> {
 fn syscalls(args: SyscallsArgs) -> Result<()> {
     let mut trace = args.common.input.open()?;
     trace.require_syscalls()?;
+    trace.selection.syscalls = args.syscalls;
     let clock = args.common.clock.clock(trace.meta())?;
-    let (mut pairs, mut slowest) =
-        (Pairs::new(MOST_PAIRS), Slowest::new(args.slowest.into(), args.syscalls.clone()));
+    let (mut pairs, mut slowest) = (Pairs::new(MOST_PAIRS), Slowest::new(args.slowest.into()));
     let tracker = trace.replay(&mut (&mut pairs, &mut slowest))?;
-    let mut rows = pairs.into_rows();
-    rows.retain(|row| args.syscalls.as_ref().is_none_or(|set| set.contains(row.syscall)));
+    let rows = pairs.into_rows();
     let report = report::syscalls::Report { rows, slowest, lost: trace.lost };
     if args.common.json {
         return print_json(&report.json());
     }
-    let only =
-        tracker.meta.syscall_filter.map(|list| format!("Only {} were recorded. ", Name::new(list)));
+    let only = tracker
+        .meta
+        .syscall_filter
+        .map(|list| format!("The recording has only these syscalls: {}.\n", Name::new(list)));
     print(format!(
         "{}\n{}{}",
         report.text(args.by, args.histograms.into(), &clock),
@@ -114,7 +115,7 @@ fn sched(args: SchedArgs) -> Result<()> {
     if args.common.json {
         return print_json(&report.json());
     }
-    print(report.text(args.details as usize, &clock) + "\n" + &trace.loss_line())
+    print(report.text(args.details as usize, &clock) + "\n" + &trace.sched_loss_line())
 }
 
 fn processes(args: Common) -> Result<()> {

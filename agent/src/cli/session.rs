@@ -18,8 +18,9 @@ use tokio::{
     io::{Interest, unix::AsyncFd},
     process::Child,
     select,
+    signal::unix::{SignalKind, signal},
     sync::oneshot,
-    time::{interval, sleep, timeout},
+    time::{interval, sleep},
 };
 
 use super::{
@@ -38,10 +39,10 @@ use crate::{
 /// How long the backlog may take after a signal.
 const BACKLOG_PATIENCE: Duration = Duration::from_millis(900);
 /// Ctrl-C reaches the command too. It gets this long to end in its own way.
-const COMMAND_GRACE: Duration = Duration::from_millis(200);
+const COMMAND_GRACE: Duration = Duration::from_millis(1400);
 const STATUS_INTERVAL: Duration = Duration::from_millis(200);
-/// Lets the consumer keep up on a machine whose CPUs are all taken.
-const CONSUMER_NICE: i32 = -10;
+/// Lets the agent keep up, and stop, on a machine whose CPUs are all taken.
+const NICE: i32 = -10;
 
 pub type Feed = Enriched<Live>;
 
@@ -114,7 +115,7 @@ impl Session {
         let (gate, started) = (live.gate(), Instant::now());
         let (sender, mut consumed) = oneshot::channel();
         let consumer = thread::Builder::new().name("ktrail-drain".into()).spawn(move || {
-            _ = setpriority_process(Some(rustix::thread::gettid()), CONSUMER_NICE);
+            raise_priority();
             let mut feed = Enriched::new(live);
             _ = sender.send(consume(&mut feed));
         })?;
@@ -124,6 +125,8 @@ impl Session {
             Err(error) => (None, Some(error)),
         };
 
+        // Only now, or the command would inherit it.
+        raise_priority();
         let mut result = None;
         if unlaunched.is_none() {
             select! {
@@ -138,14 +141,11 @@ impl Session {
         gate.close()?;
         if signals.number().is_some() {
             gate.hurry(BACKLOG_PATIENCE);
-            if let Some(child) = &mut child {
-                _ = timeout(COMMAND_GRACE, child.wait()).await;
-            }
         }
-        if let Some(pid) =
-            child.as_ref().and_then(Child::id).and_then(|id| Pid::from_raw(id as i32))
-        {
-            _ = kill_process(pid, Signal::TERM);
+        let interrupted = signals.number() == Some(libc::SIGINT as u8);
+        let grace = sleep(if interrupted { COMMAND_GRACE } else { Duration::ZERO });
+        if !interrupted {
+            terminate(child.as_ref());
         }
 
         let result = match result {
@@ -162,7 +162,14 @@ impl Session {
         if let Some(error) = unlaunched {
             return Err(error.into());
         }
-        match result.and_then(conclude) {
+        let concluded = result.and_then(conclude);
+        if interrupted && let Some(command) = &mut child {
+            select! {
+                _ = command.wait() => {}
+                () = grace => terminate(Some(command)),
+            }
+        }
+        match concluded {
             Err(error) if !is_closed_pipe(&error) => return Err(error),
             _ => {}
         }
@@ -173,6 +180,16 @@ impl Session {
         }
         .into())
     }
+}
+
+fn terminate(command: Option<&Child>) {
+    if let Some(pid) = command.and_then(Child::id).and_then(|id| Pid::from_raw(id as i32)) {
+        _ = kill_process(pid, Signal::TERM);
+    }
+}
+
+fn raise_priority() {
+    _ = setpriority_process(Some(rustix::thread::gettid()), NICE);
 }
 
 fn watch<T: AsRawFd + AsFd>(owner: T) -> Option<AsyncFd<T>> {
@@ -212,9 +229,17 @@ async fn show_status(
     let mut ticks = interval(STATUS_INTERVAL);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     ticks.tick().await;
+    let Ok(mut suspensions) = signal(SignalKind::from_raw(libc::SIGTSTP)) else {
+        return pending().await;
+    };
     loop {
-        ticks.tick().await;
-        line.draw(&text(started.elapsed()));
+        select! {
+            _ = ticks.tick() => line.draw(&text(started.elapsed())),
+            _ = suspensions.recv() => {
+                line.erase();
+                _ = signal_hook::low_level::emulate_default_handler(libc::SIGTSTP);
+            }
+        }
     }
 }
 

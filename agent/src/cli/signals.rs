@@ -16,7 +16,7 @@ pub struct Signals {
     first: Option<(i32, Instant)>,
 }
 
-fn is_ignored(number: i32) -> bool {
+pub fn is_ignored(number: i32) -> bool {
     // SAFETY: the struct is plain integers, and a null action only asks for the present one.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

@@ -91,7 +91,7 @@ impl Args {
                 let bytes = word.as_encoded_bytes();
                 let kept = &bytes[..bytes.len().min(room.checked_sub(1)?)];
                 room -= kept.len() + 1;
-                Some(Name::new(kept).unicode().into_owned())
+                Some(Name::new(kept).unicode().into_owned() + if room == 0 { "..." } else { "" })
             });
             Target::Command(words.collect())
         } else if let Some(path) = &self.cgroup {

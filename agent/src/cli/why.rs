@@ -82,7 +82,7 @@ pub fn run(args: Args) -> Result<()> {
     if args.common.json {
         return print_json(&explanation.json());
     }
-    print(explanation.text(args.all, &clock) + "\n" + &trace.loss_line())
+    print(explanation.text(args.all, &clock) + "\n" + &trace.sched_loss_line())
 }
 
 /// With no filter the first thread, which is the command's. Otherwise the longest-lived of those

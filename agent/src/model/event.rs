@@ -92,6 +92,10 @@ pub enum Kind {
         name: Name,
     },
     Loss(Box<Loss>),
+    /// The switch that put `tid` on its CPU is missing. By the kernel's account it has run for `ns`.
+    Ran {
+        ns: u64,
+    },
     /// No event before this time is still to come. It lets intervals end on an idle system.
     Tick,
 }
@@ -116,6 +120,7 @@ impl Kind {
             Self::Cgroup { .. } => "cgroup",
             Self::Irq { .. } => "irq",
             Self::Loss(_) => "loss",
+            Self::Ran { .. } => "ran",
             Self::Tick => "tick",
         }
     }
@@ -277,7 +282,7 @@ impl Program {
             .iter()
             .skip(1)
             .map(Name::text)
-            .filter(|arg| !arg.starts_with('-') && !arg.is_empty());
+            .filter(|arg| !arg.starts_with('-') && !arg.is_empty() && !arg.contains('='));
         let last_part = |arg: &str| {
             arg.rsplit('/').next().filter(|_| !arg.contains(' ')).unwrap_or(arg).to_owned()
         };

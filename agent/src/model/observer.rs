@@ -126,6 +126,10 @@ impl<T> PerThread<T> {
         self.slot(thread.slot).get_or_insert_default()
     }
 
+    pub fn get(&self, thread: &Thread) -> Option<&T> {
+        self.0.get(thread.slot.0)?.as_ref()
+    }
+
     /// Call this from [`Observer::thread_ended`].
     pub fn take(&mut self, thread: &Thread) -> Option<T> {
         self.0.get_mut(thread.slot.0)?.take()

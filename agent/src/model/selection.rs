@@ -3,8 +3,8 @@
 use std::io;
 
 use super::{
-    Call, Cpu, Event, Kind, Name, Observer, Outcome, PerThread, Span, Syscall, Thread, ThreadLabel,
-    Tid, Time, Tracker,
+    Call, Cpu, Elapsed, Entry, Event, Kind, Name, Observer, Outcome, PerThread, Span, Syscall,
+    SyscallSet, Thread, ThreadLabel, Tid, Time, Tracker,
 };
 
 /// An empty list selects everything.
@@ -16,12 +16,13 @@ pub struct Selection {
     pub cpus: Vec<Cpu>,
     pub from: Time,
     pub to: Time,
+    pub syscalls: Option<SyscallSet>,
 }
 
 impl Default for Selection {
     fn default() -> Self {
         let (from, to) = (Time(0), Time::MAX);
-        Self { pids: vec![], tids: vec![], comms: vec![], cpus: vec![], from, to }
+        Self { pids: vec![], tids: vec![], comms: vec![], cpus: vec![], from, to, syscalls: None }
     }
 }
 
@@ -37,6 +38,7 @@ impl Selection {
     fn is_everything(&self) -> bool {
         !self.names_threads()
             && self.cpus.is_empty()
+            && self.syscalls.is_none()
             && self.from == Time(0)
             && self.to == Time::MAX
     }
@@ -56,6 +58,10 @@ impl Selection {
 
     pub fn cpu(&self, cpu: Cpu) -> bool {
         allows(&self.cpus, &cpu)
+    }
+
+    fn syscall(&self, syscall: Syscall) -> bool {
+        self.syscalls.as_ref().is_none_or(|set| set.contains(syscall))
     }
 
     fn moment(&self, thread: &Thread, at: Time) -> bool {
@@ -79,6 +85,19 @@ impl Selection {
             Kind::Tick => in_window,
             // Any gap may have held events of the chosen threads.
             Kind::Loss(loss) => event.ts <= self.to && loss.until >= self.from,
+            Kind::SysEnter { syscall, .. } | Kind::SysExit { syscall, .. }
+                if !self.syscall(*syscall) =>
+            {
+                false
+            }
+            Kind::Path(_)
+                if !tracker
+                    .thread(event.tid)
+                    .and_then(Thread::call)
+                    .is_none_or(|call| self.syscall(call.syscall)) =>
+            {
+                false
+            }
             _ => {
                 let chosen = |tid| tracker.thread(tid).is_some_and(|thread| self.thread(thread));
                 in_window
@@ -91,25 +110,65 @@ impl Selection {
     }
 }
 
-/// Passes on what is selected. Spans are clipped to the window; a call belongs to the moment at
-/// which it began. The end of every thread is passed on.
+/// Passes on what is selected, as if the trace began and ended with the window: spans are clipped
+/// to it, and so are calls. The end of every thread is passed on.
 pub struct Selected<O> {
-    pub inner: O,
+    inner: O,
     selection: Selection,
     everything: bool,
-    call_chosen: PerThread<bool>,
+    /// The next edge of the window that time has yet to pass, and whether that is its start.
+    edge: Option<(Time, bool)>,
+    /// The calls that were passed on and are open. One that began earlier is kept as it was passed.
+    open: PerThread<Option<Box<Call>>>,
+    matched: bool,
 }
 
-impl<O> Selected<O> {
+impl<O: Observer> Selected<O> {
     pub fn new(selection: Selection, inner: O) -> Self {
-        let everything = selection.is_everything();
-        Self { inner, selection, everything, call_chosen: PerThread::default() }
+        let (everything, edge) = (selection.is_everything(), Some((selection.from, true)));
+        Self { inner, selection, everything, edge, open: PerThread::default(), matched: everything }
+    }
+
+    /// Whether anything at all was selected.
+    pub fn matched(&self) -> bool {
+        self.matched
+    }
+
+    fn pass_edges(&mut self, now: Time, tracker: &Tracker) {
+        let Selection { from, to, .. } = self.selection;
+        let mut calls: Vec<_> =
+            tracker.threads().filter_map(|thread| Some((thread, thread.call()?))).collect();
+        calls.sort_by_key(|call| call.0.serial);
+        if self.edge.take().is_some_and(|(_, is_start)| is_start) {
+            for &(thread, call) in &calls {
+                if self.selection.moment(thread, from) && self.selection.syscall(call.syscall) {
+                    let call = Call { since: from, entry: Entry::BeforeTrace, ..call.clone() };
+                    self.inner.call_began(thread, &call);
+                    *self.open.slot(thread.slot) = Some(Some(Box::new(call)));
+                }
+            }
+            if now <= to {
+                self.edge = to.0.checked_add(1).map(|after| (Time(after), false));
+                return;
+            }
+        }
+        self.inner.advance(Time(to.0.saturating_sub(1)), tracker);
+        for (thread, call) in calls {
+            self.call_ended(
+                thread,
+                call,
+                &Outcome { at: to, result: None, elapsed: call.elapsed(to, false) },
+            );
+        }
     }
 }
 
 impl<O: Observer> Observer for Selected<O> {
     #[inline]
     fn advance(&mut self, now: Time, tracker: &Tracker) {
+        if self.edge.is_some_and(|(edge, _)| now >= edge) {
+            self.pass_edges(now, tracker);
+        }
         // What happens at the very end of the window is still in it.
         self.inner.advance(now.min(Time(self.selection.to.0.saturating_sub(1))), tracker);
     }
@@ -117,6 +176,7 @@ impl<O: Observer> Observer for Selected<O> {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) {
         if self.everything || self.selection.event(event, tracker) {
+            self.matched |= !matches!(event.kind, Kind::Tick | Kind::Loss(_));
             self.inner.event(event, tracker);
         }
     }
@@ -129,6 +189,7 @@ impl<O: Observer> Observer for Selected<O> {
             && self.selection.cpu(span.cpu)
             && let Some((from, to)) = self.selection.clip(span.from, span.to)
         {
+            self.matched = true;
             self.inner.span(thread, &Span { from, to, ..*span });
         }
     }
@@ -143,21 +204,30 @@ impl<O: Observer> Observer for Selected<O> {
     fn call_began(&mut self, thread: &Thread, call: &Call) {
         if self.everything {
             self.inner.call_began(thread, call);
-        } else if self.selection.moment(thread, call.since) {
-            *self.call_chosen.entry(thread) = true;
+        } else if self.selection.moment(thread, call.since) && self.selection.syscall(call.syscall)
+        {
+            *self.open.slot(thread.slot) = Some(None);
             self.inner.call_began(thread, call);
         }
     }
 
     #[inline]
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
-        if self.everything || self.call_chosen.take(thread).is_some() {
-            self.inner.call_ended(thread, call, outcome);
+        match if self.everything { Some(None) } else { self.open.take(thread) } {
+            Some(None) => self.inner.call_ended(thread, call, outcome),
+            Some(Some(early)) => {
+                let early = Call { broken: call.broken, paths: call.paths.clone(), ..*early };
+                let known = outcome.elapsed != Elapsed::Unknown;
+                let elapsed =
+                    if known { early.elapsed(outcome.at, false) } else { Elapsed::Unknown };
+                self.inner.call_ended(thread, &early, &Outcome { elapsed, ..*outcome });
+            }
+            None => {}
         }
     }
 
     fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) {
-        if self.selection.moment(thread, at) {
+        if self.selection.moment(thread, at) && self.selection.syscall(syscall) {
             self.inner.call_interrupted(thread, syscall, at);
         }
     }

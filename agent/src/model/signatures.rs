@@ -28,7 +28,8 @@ arg_kinds! {
     'O' OpenFlags, 'M' CreateMode, 'A' AtFlags, 'a' Access, 'w' Whence, 'c' Fcntl, 'X' FdFlags,
     'P' Protection, 'm' MapFlags, 'V' Advice, 'F' FutexOp, 'S' Signal, 'h' MaskHow, 'k' Clock,
     'C' CloneFlags, 'W' WaitFlags, 'D' Domain, 'T' SocketType, 'g' MessageFlags, 'e' EpollOp,
-    'U' UnlinkFlags, 'E' AccessFlags,
+    'U' UnlinkFlags, 'E' AccessFlags, 'Y' SocketFlags, 'I' Ioctl, 'L' Flock, 'B' TimerFlags,
+    'r' Resource, 'v' SocketLevel,
 }
 
 /// What a syscall does, as a set.

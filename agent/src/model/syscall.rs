@@ -1,6 +1,6 @@
 //! Syscall numbers, names and results.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, sync::LazyLock};
 
 /// The calling convention of one call. A program can use more than one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -100,7 +100,13 @@ impl Errno {
         name.map_or_else(|| format!("errno {}", self.0).into(), Cow::from)
     }
 
+    /// In the C library's words.
     pub fn description(self) -> Option<&'static str> {
-        syscalls::Errno::new(self.0.into()).description()
+        static TEXTS: LazyLock<Vec<String>> = LazyLock::new(|| {
+            (0..=libc::EHWPOISON)
+                .map(|errno| std::io::Error::from_raw_os_error(errno).to_string())
+                .collect()
+        });
+        Some(TEXTS.get(usize::from(self.0))?.rsplit_once(" (")?.0)
     }
 }

@@ -220,6 +220,7 @@ fn any_task() -> impl Strategy<Value = Kind> {
             .prop_map(|(state, cpu, call)| Kind::Status(Box::new(Status { state, cpu, call }))),
         1 => (any_name(), prop::collection::vec(any_name(), 0..4), any::<bool>())
             .prop_map(|(exe, args, cut)| Kind::Program(Arc::new(Program { exe, args, cut }))),
+        2 => (0..200u64).prop_map(|ns| Kind::Ran { ns }),
         1 => any_tid().prop_map(|child| Kind::Fork { child }),
         1 => (any_tid(), any_name()).prop_map(|(old_tid, filename)| Kind::Exec { old_tid, filename }),
         1 => any_name().prop_map(|comm| Kind::Rename { comm }),

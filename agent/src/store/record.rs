@@ -11,7 +11,7 @@ use crate::model::{
 };
 
 /// One more than the highest tag.
-pub const TAGS: usize = 18;
+pub const TAGS: usize = 19;
 
 /// An enum's code is its place in these lists.
 const STATES: [RunState; 8] = [
@@ -49,6 +49,7 @@ pub fn tag(kind: &Kind) -> u8 {
         Kind::Cgroup { .. } => 15,
         Kind::Irq { .. } => 16,
         Kind::Loss(_) => 17,
+        Kind::Ran { .. } => 18,
     }
 }
 
@@ -162,6 +163,7 @@ impl Output<'_> {
                     .uint(loss.until.since(event.ts));
                 loss.counts.to_array().into_iter().fold(self, |out, count| out.uint(count))
             }
+            Kind::Ran { ns } => self.uint(*ns),
             Kind::Tick => self,
         }
     }
@@ -328,6 +330,7 @@ impl<'a> Input<'a> {
                 let counts = LossCounts::from_array(counts);
                 Kind::Loss(Box::new(Loss { cause, until, all_cpus, counts }))
             }
+            18 => Kind::Ran { ns: self.uint()? },
             _ => return Err(Malformed),
         })
     }

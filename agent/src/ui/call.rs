@@ -25,8 +25,8 @@ pub fn write(line: &mut String, call: &Call, result: Option<i64>) {
         line.extend(["[", call.syscall.abi.name(), "]"]);
     }
     *line += if call.entry == Entry::Refused { "(..." } else { "(" };
-    let kinds = &call.syscall.signature().args;
-    for (index, (&kind, &value)) in kinds.iter().zip(call.args.iter()).enumerate() {
+    let kinds = call.syscall.signature().args.iter().take(used_arguments(call));
+    for (index, (&kind, &value)) in kinds.zip(call.args.iter()).enumerate() {
         if kind == ArgKind::CreateMode && !creates(call.args[index - 1]) {
             continue;
         }
@@ -44,6 +44,20 @@ pub fn write(line: &mut String, call: &Call, result: Option<i64>) {
     }
     *line += ") = ";
     write_result(line, call, result);
+}
+
+/// Some calls use fewer arguments for some operations, and the rest are left over from earlier.
+fn used_arguments(call: &Call) -> usize {
+    let operation = call.args.get(1).map(|&arg| arg as i32);
+    match (call.syscall.signature().args.get(1), operation) {
+        (Some(ArgKind::FutexOp), Some(operation)) => match operation & libc::FUTEX_CMD_MASK {
+            libc::FUTEX_WAKE => 3,
+            libc::FUTEX_WAIT => 4,
+            _ => 6,
+        },
+        (Some(ArgKind::Fcntl), Some(libc::F_GETFD | libc::F_GETFL)) => 2,
+        _ => 6,
+    }
 }
 
 /// Open's mode means something only with these flags.
@@ -67,7 +81,9 @@ fn argument(line: &mut String, abi: Abi, kind: ArgKind, value: u64) {
 }
 
 fn write_result(line: &mut String, call: &Call, result: Option<i64>) {
-    let Some(result) = result else { return line.push('?') };
+    let Some(result) = result else {
+        return line.push_str(if call.broken { "? (lost)" } else { "?" });
+    };
     let signature = call.syscall.signature();
     match Errno::of(result) {
         Some(errno) if errno.is_restart() => line.extend(["? ", &errno.name(), " (interrupted)"]),
@@ -76,6 +92,7 @@ fn write_result(line: &mut String, call: &Call, result: Option<i64>) {
             line.extend(errno.description().into_iter().flat_map(|text| [" (", text, ")"]));
         }
         None if signature.has(Traits::MAPS) => _ = write!(line, "{result:#x}"),
+        None if signature.args == [ArgKind::Mode] => _ = write!(line, "0{result:02o}"),
         None => number(line, result),
     }
 }

@@ -102,6 +102,17 @@ fn meaning(kind: ArgKind) -> Option<Meaning> {
             MSG_OOB MSG_PEEK MSG_TRUNC MSG_DONTWAIT MSG_WAITALL MSG_NOSIGNAL MSG_MORE MSG_CMSG_CLOEXEC
         )),
         ArgKind::EpollOp => one_of(names!(EPOLL_CTL_ADD EPOLL_CTL_DEL EPOLL_CTL_MOD)),
+        ArgKind::SocketFlags => any_of(names!(SOCK_CLOEXEC SOCK_NONBLOCK)),
+        ArgKind::SocketLevel => one_of(names!(SOL_IP SOL_SOCKET SOL_TCP SOL_UDP SOL_IPV6)),
+        ArgKind::Ioctl => one_of(names!(
+            TCGETS TCSETS TCSETSW TIOCGPGRP TIOCSPGRP TIOCGWINSZ FIONREAD FIONBIO FIOCLEX FICLONE
+        )),
+        ArgKind::Flock => any_of(names!(LOCK_SH LOCK_EX LOCK_NB LOCK_UN)),
+        ArgKind::TimerFlags => any_of(names!(TIMER_ABSTIME)),
+        ArgKind::Resource => one_of(names!(
+            RLIMIT_CPU RLIMIT_FSIZE RLIMIT_DATA RLIMIT_STACK RLIMIT_CORE RLIMIT_RSS RLIMIT_NPROC
+            RLIMIT_NOFILE RLIMIT_MEMLOCK RLIMIT_AS
+        )),
         _ => return None,
     })
 }
@@ -131,7 +142,9 @@ pub fn write(line: &mut String, kind: ArgKind, value: u64) -> bool {
     }
     match rest {
         0 => _ = line.pop(),
-        _ if bits.is_empty() && line.len() == start => _ = write!(line, "{}", rest as i32),
+        _ if bits.is_empty() && line.len() == start && kind != ArgKind::Ioctl => {
+            _ = write!(line, "{}", rest as i32)
+        }
         _ => _ = write!(line, "{rest:#x}"),
     }
     true

@@ -44,15 +44,19 @@ impl StatusLine {
         self.drawn = true;
         _ = stderr().write_all(codes.as_bytes());
     }
+
+    pub fn erase(&mut self) {
+        let codes = match (self.reserved.take(), std::mem::take(&mut self.drawn)) {
+            (Some(rows), _) => format!("\x1b7\x1b[r\x1b[{rows};1H\x1b[K\x1b8"),
+            (None, true) => "\r\x1b[K".into(),
+            (None, false) => return,
+        };
+        _ = stderr().write_all(codes.as_bytes());
+    }
 }
 
 impl Drop for StatusLine {
     fn drop(&mut self) {
-        let codes = match self.reserved {
-            Some(rows) => format!("\x1b7\x1b[r\x1b[{rows};1H\x1b[K\x1b8"),
-            None if self.drawn => "\r\x1b[K".into(),
-            None => return,
-        };
-        _ = stderr().write_all(codes.as_bytes());
+        self.erase();
     }
 }

@@ -3,6 +3,18 @@
 use crate::{harness::*, terminal::Terminal};
 
 #[test]
+fn ctrl_c_leaves_the_command_to_clean_up() {
+    let lab = tracing!();
+    let script = "trap 'sleep 0.3; echo cleaned; exit 7' INT; echo ready; read line";
+    let mut terminal =
+        Terminal::start(lab.command(&format!("ktrail record -- sh -c \"{script}\"")), 24, 80);
+    terminal.wait_for("ready");
+    terminal.press("\x03");
+    assert_eq!(terminal.finish(), Some(7));
+    assert!(terminal.screen().contents().contains("cleaned"));
+}
+
+#[test]
 fn the_live_line_keeps_clear_of_the_commands_output_and_gives_way_to_a_summary() {
     let lab = tracing!();
     let script = "seq 40; read line; seq 100 130; printf 'prompt> '; read line";

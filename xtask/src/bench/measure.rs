@@ -79,6 +79,10 @@ pub fn at_most(what: &str, value: f64, target: f64) {
     verdict(what, value, &format!("at most {target}"), value <= target);
 }
 
+pub fn at_least(what: &str, value: f64, target: f64) {
+    verdict(what, value, &format!("at least {target}"), value >= target);
+}
+
 fn verdict(what: &str, value: f64, target: &str, met: bool) {
     println!("  {what:<52}{value:>9.2}   {target}: {}", if met { "met" } else { "MISSED" });
 }

@@ -4,6 +4,7 @@ mod capture;
 mod ftrace;
 mod limits;
 mod measure;
+mod reports;
 mod top;
 
 use std::{
@@ -41,6 +42,8 @@ enum Part {
     Limits,
     /// What live top costs, beside bpftrace
     Top,
+    /// How fast traces are read, beside perf
+    Reports,
 }
 
 /// What every part works with.
@@ -77,6 +80,7 @@ pub fn run(args: &Args) -> Result<()> {
                 Part::Capture => capture::run(&bench),
                 Part::Limits => limits::run(&bench),
                 Part::Top => top::run(&bench),
+                Part::Reports => reports::run(&bench),
             }?;
         }
     }

@@ -17,7 +17,7 @@ pub enum Grouping {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct GroupKey(Serial, Option<Name>, pub Syscall);
+pub struct GroupKey([Serial; 2], Option<Name>, pub Syscall);
 
 pub struct Group {
     pub key: GroupKey,
@@ -35,10 +35,10 @@ pub fn group(rows: &[Row], by: Grouping, keep: impl Fn(&Row) -> bool) -> Vec<Gro
         rows.iter().filter(|row| by == Grouping::Process && row.who.label.tid == row.who.label.pid);
     let leaders: HashMap<_, _> = leaders.map(|row| (row.who.process, &row.who)).collect();
     let key = |row: &Row| match by {
-        Grouping::Thread => GroupKey(row.who.serial, None, row.syscall),
-        Grouping::Process => GroupKey(row.who.process, None, row.syscall),
-        Grouping::Cgroup => GroupKey(Serial(0), row.who.label.cgroup.clone(), row.syscall),
-        Grouping::Syscall => GroupKey(Serial(0), None, row.syscall),
+        Grouping::Thread => GroupKey([row.who.serial, row.who.process], None, row.syscall),
+        Grouping::Process => GroupKey([row.who.process; 2], None, row.syscall),
+        Grouping::Cgroup => GroupKey([Serial(0); 2], row.who.label.cgroup.clone(), row.syscall),
+        Grouping::Syscall => GroupKey([Serial(0); 2], None, row.syscall),
     };
     let mut kept: Vec<_> = rows.iter().filter(|row| keep(row)).map(|row| (key(row), row)).collect();
     kept.sort_by(|a, b| a.0.cmp(&b.0));

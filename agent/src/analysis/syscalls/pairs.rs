@@ -12,8 +12,8 @@ use crate::model::{
     Time, Tracker,
 };
 
-/// A program can make up any number. Past this many "other" rows, they share one.
-const MOST_OTHER_ROWS: usize = 2048;
+/// Past this many "other" rows, processes share them, and so do syscalls that have no name.
+const MOST_OTHER_ROWS: usize = 4096;
 
 struct Pair {
     serial: Serial,
@@ -74,7 +74,8 @@ pub struct Pairs {
     owners: HashMap<Serial, (Arc<Identity>, usize)>,
     /// Where each thread's latest pair was.
     latest: PerThread<usize>,
-    others: HashMap<Syscall, Pair>,
+    /// By process and syscall. Those of no one process have serial 0.
+    others: HashMap<(Serial, Syscall), (Arc<Identity>, Pair)>,
     open: usize,
     interval: u64,
     /// Pairs that the hand has passed over.
@@ -138,19 +139,27 @@ impl Pairs {
     fn evict(&mut self, cold: &Pair) {
         self.evicted += 1;
         self.index.remove(&(cold.serial, cold.syscall));
-        if let Some((_, pairs)) = self.owners.get_mut(&cold.serial) {
+        let mut who = Identity::others();
+        let has_room = self.others.len() < MOST_OTHER_ROWS;
+        if let Some((owner, pairs)) = self.owners.get_mut(&cold.serial) {
+            // A server with a thread for each request keeps its own totals.
+            if owner.label.tid != owner.label.pid
+                && (has_room || self.others.contains_key(&(owner.process, cold.syscall)))
+            {
+                (who.process, who.label.pid, who.label.cgroup) =
+                    (owner.process, owner.label.pid, owner.label.cgroup.clone());
+            }
             *pairs -= 1;
             if *pairs == 0 {
                 self.owners.remove(&cold.serial);
             }
         }
         let has_own_row =
-            self.others.len() < MOST_OTHER_ROWS || cold.syscall.known_name().is_some();
+            has_room || who.process != Serial(0) || cold.syscall.known_name().is_some();
         let syscall = if has_own_row { cold.syscall } else { Syscall { nr: -1, ..cold.syscall } };
-        let other = self
-            .others
-            .entry(syscall)
-            .or_insert_with(|| Pair::new(Serial(0), syscall, self.interval));
+        let entry = self.others.entry((who.process, syscall));
+        let (_, other) =
+            entry.or_insert_with(|| (Arc::new(who), Pair::new(Serial(0), syscall, self.interval)));
         other.interval.merge(&cold.interval);
         other.carried_ns = other.carried_ns.saturating_add(cold.carried_ns);
         Arc::make_mut(&mut other.overall).merge(&cold.overall);
@@ -164,12 +173,10 @@ impl Pairs {
 
     /// Gives a row for every pair, with only its overall figures, once the trace has ended.
     pub fn into_rows(self) -> Vec<Row> {
-        let other = Arc::new(Identity::others());
-        let close = |mut pair: Pair| {
-            let who = self.owners.get(&pair.serial).map_or(&other, |owner| &owner.0);
-            Row { interval: Stats::default(), ..pair.close(who.clone()) }
-        };
-        self.pairs.into_iter().chain(self.others.into_values()).map(close).collect()
+        let owned = self.pairs.into_iter().map(|pair| (self.owners[&pair.serial].0.clone(), pair));
+        let close =
+            |(who, mut pair): (_, Pair)| Row { interval: Stats::default(), ..pair.close(who) };
+        owned.chain(self.others.into_values()).map(close).collect()
     }
 
     /// Ends interval `number` at `now`, and gives a row for every pair.
@@ -184,11 +191,9 @@ impl Pairs {
             }
         }
         self.interval = number + 1;
-        let other = Arc::new(Identity::others());
-        let who =
-            |pair: &Pair| self.owners.get(&pair.serial).map_or(&other, |owner| &owner.0).clone();
-        let pairs = self.pairs.iter_mut().chain(self.others.values_mut());
-        pairs.map(|pair| pair.close(who(pair))).collect()
+        let owned =
+            self.pairs.iter_mut().map(|pair| pair.close(self.owners[&pair.serial].0.clone()));
+        owned.chain(self.others.values_mut().map(|(who, pair)| pair.close(who.clone()))).collect()
     }
 }
 

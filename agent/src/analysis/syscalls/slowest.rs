@@ -1,6 +1,6 @@
 //! The slowest single calls.
 
-use crate::model::{Call, Elapsed, Observer, Outcome, SyscallSet, Thread, ThreadLabel};
+use crate::model::{Call, Elapsed, Observer, Outcome, Thread, ThreadLabel};
 
 pub struct SlowCall {
     pub ns: u64,
@@ -13,12 +13,11 @@ pub struct Slowest {
     /// Slowest first.
     pub calls: Vec<SlowCall>,
     most: usize,
-    only: Option<SyscallSet>,
 }
 
 impl Slowest {
-    pub fn new(most: usize, only: Option<SyscallSet>) -> Self {
-        Self { calls: Vec::new(), most, only }
+    pub fn new(most: usize) -> Self {
+        Self { calls: Vec::new(), most }
     }
 }
 
@@ -27,7 +26,6 @@ impl Observer for Slowest {
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
         if let Elapsed::Exactly(ns) | Elapsed::AtLeast(ns) = outcome.elapsed
             && (self.calls.len() < self.most || self.calls.last().is_some_and(|last| ns > last.ns))
-            && self.only.as_ref().is_none_or(|set| set.contains(call.syscall))
         {
             let slow =
                 SlowCall { ns, thread: thread.label(), call: call.clone(), outcome: *outcome };

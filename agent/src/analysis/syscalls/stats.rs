@@ -20,6 +20,8 @@ pub struct Stats {
     pub partial: u64,
     pub partial_ns: u64,
     longest_partial_ns: u64,
+    /// The calls that a gap left with no time.
+    pub untimed: u64,
 }
 
 impl Stats {
@@ -37,7 +39,7 @@ impl Stats {
         match outcome.elapsed {
             Elapsed::Exactly(ns) => self.timed.add(ns),
             Elapsed::AtLeast(ns) => self.add_partial(1, ns, ns),
-            Elapsed::Unknown => {}
+            Elapsed::Unknown => self.untimed += u64::from(call.broken),
         }
         match outcome.result {
             Some(bytes @ 1..) if call.syscall.signature().moves_bytes() => {
@@ -64,6 +66,7 @@ impl Stats {
     pub fn merge(&mut self, other: &Self) {
         self.calls += other.calls;
         self.earlier += other.earlier;
+        self.untimed += other.untimed;
         other.errors.iter().for_each(|&(errno, calls)| self.fail(errno, calls));
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.timed.merge(&other.timed);
@@ -71,7 +74,8 @@ impl Stats {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.calls + self.earlier + self.timed.len + self.partial + self.bytes == 0
+        self.calls + self.earlier + self.timed.len + self.partial + self.untimed == 0
+            && self.bytes == 0
             && self.errors.is_empty()
     }
 
@@ -91,8 +95,8 @@ impl Stats {
         (self.timed.len + self.partial > 0).then_some(self.timed.max.max(self.longest_partial_ns))
     }
 
-    /// Whether the total, the mean and the maximum are lower bounds.
+    /// Whether the total and the maximum are lower bounds.
     pub fn is_lower_bound(&self) -> bool {
-        self.partial > 0
+        self.partial + self.untimed > 0
     }
 }

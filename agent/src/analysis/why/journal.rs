@@ -157,13 +157,17 @@ pub struct Segment<'a> {
     pub waker: Option<(Serial, Time)>,
 }
 
-/// Each thread's place in a walk. They only ever move back.
-pub type Cursors = HashMap<Serial, u64>;
+/// A place in one thread's segments, which only ever moves back.
+#[derive(Clone, Copy)]
+pub struct Cursor(u64);
 
 impl<B: AsRef<[u8]>> Segments<B> {
-    /// The thread's last segment that starts before `time`.
-    pub fn before(&self, thread: Serial, time: Time, cursors: &mut Cursors) -> Option<Segment<'_>> {
-        let cursor = cursors.entry(thread).or_insert(self.lives.get(&thread)?.last);
+    pub fn end_of(&self, thread: Serial) -> Cursor {
+        Cursor(self.lives.get(&thread).map_or(NONE, |life| life.last))
+    }
+
+    /// The last segment that starts before `time`.
+    pub fn before(&self, time: Time, Cursor(cursor): &mut Cursor) -> Option<Segment<'_>> {
         loop {
             let bytes =
                 self.bytes.as_ref().chunks_exact(size_of::<Record>()).nth(*cursor as usize)?;

@@ -3,8 +3,8 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Cause, Place, Segments, Subject, journal::Cursors};
-use crate::model::{Behind, Name, Serial, Sleep, Time, WakeContext, WakeSource};
+use super::{Cause, Place, Segments, Subject, journal::Cursor};
+use crate::model::{Behind, Interrupt, Name, Serial, Sleep, Time, Traits, WakeContext, WakeSource};
 
 /// Why the path stops at a blocked thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -45,19 +45,29 @@ const LONGEST_VIA: usize = 16;
 
 struct Walk<'a, B> {
     segments: &'a Segments<B>,
-    cursors: Cursors,
+    cursors: HashMap<Serial, Cursor>,
     /// Each thread that is being explained, and the time back to which it is.
     stack: Vec<(Serial, Time)>,
     on_stack: HashSet<Serial>,
     /// All later time has been explained.
     now: Time,
+    /// When the walk last went back to a thread on the stack.
+    resumed_at: Option<Time>,
     steps: HashMap<(Serial, Doing), Step>,
 }
 
 /// Largest first. They add up to the subject's window.
 pub fn critical_path<B: AsRef<[u8]>>(segments: &Segments<B>, subject: Subject) -> Vec<Step> {
     let (cursors, on_stack, steps) = Default::default();
-    let mut walk = Walk { segments, cursors, stack: Vec::new(), on_stack, now: subject.to, steps };
+    let mut walk = Walk {
+        segments,
+        cursors,
+        stack: Vec::new(),
+        on_stack,
+        now: subject.to,
+        resumed_at: None,
+        steps,
+    };
     walk.enter(subject.thread, subject.from);
     while let Some(&(thread, floor)) = walk.stack.last() {
         if walk.now <= floor {
@@ -91,16 +101,53 @@ impl<B: AsRef<[u8]>> Walk<'_, B> {
         self.now = from;
     }
 
+    /// Goes on with a thread that is being explained already, unless that would go round in a circle.
+    fn resume(&mut self, thread: Serial) -> bool {
+        let is_progress = self.resumed_at.replace(self.now) != Some(self.now);
+        while is_progress && let Some((above, _)) = self.stack.pop_if(|entry| entry.0 != thread) {
+            self.on_stack.remove(&above);
+        }
+        is_progress
+    }
+
+    /// When the wait at `cursor`, which began at `from`, really began. Programs often wait with a
+    /// timeout and try again; the timer is then not what they were waiting for.
+    fn first_try(&self, mut cursor: Cursor, place: Place, mut from: Time, floor: Time) -> Time {
+        /// The wait is this many times as long as the pause before the next try.
+        const MOSTLY: u64 = 20;
+        let mut at = from;
+        while matches!(place, Place::Call(call) if call.signature().has(Traits::AWAITS_WORK))
+            && at > floor
+            && let Some(segment) = self.segments.before(at, &mut cursor)
+        {
+            at = segment.from;
+            match segment.cause {
+                Cause::Blocked {
+                    place: earlier, by: Some(WakeSource::Interrupt(context)), ..
+                } if *earlier == place
+                    && Interrupt::of(*context, |_| None) == Interrupt::Timer
+                    && from.since(segment.to) <= segment.to.since(segment.from) / MOSTLY =>
+                {
+                    from = at;
+                }
+                Cause::Blocked { .. } | Cause::Unknown => break,
+                Cause::Running(_) | Cause::Runnable(_) => {}
+            }
+        }
+        from.max(floor)
+    }
+
     fn step(&mut self, thread: Serial, floor: Time) {
         let segments = self.segments;
-        let Some(segment) = segments.before(thread, self.now, &mut self.cursors) else {
+        let cursor = self.cursors.entry(thread).or_insert_with(|| segments.end_of(thread));
+        let (segment, cursor) = (segments.before(self.now, cursor), *cursor);
+        let Some(segment) = segment else {
             // Before a thread's birth, the path is its creator's.
             let creator = segments.lives.get(&thread).and_then(|life| life.creator);
-            return match creator.filter(|creator| {
-                segments.lives.contains_key(creator) && !self.on_stack.contains(creator)
-            }) {
-                Some(creator) => self.enter(creator, floor),
-                None => self.charge(thread, Doing::Unknown, floor),
+            return match creator.filter(|creator| segments.lives.contains_key(creator)) {
+                Some(creator) if !self.on_stack.contains(&creator) => self.enter(creator, floor),
+                Some(creator) if self.resume(creator) => {}
+                _ => self.charge(thread, Doing::Unknown, floor),
             };
         };
         if segment.to < self.now {
@@ -124,8 +171,16 @@ impl<B: AsRef<[u8]>> Walk<'_, B> {
                         from = from.max(at);
                         End::Waking
                     }
-                    (Some((waker, _)), _) if self.on_stack.contains(&waker) => End::Cycle(waker),
-                    (Some((waker, _)), _) => return self.enter(waker, from),
+                    (Some((waker, _)), _) if self.on_stack.contains(&waker) => {
+                        if self.resume(waker) {
+                            return;
+                        }
+                        End::Cycle(waker)
+                    }
+                    (Some((waker, _)), _) => {
+                        return self
+                            .enter(waker, self.first_try(cursor, *place, segment.from, floor));
+                    }
                 };
                 let (place, object) = if end == End::Waking {
                     (Place::Unknown, None)

@@ -61,6 +61,21 @@ fn when_make_waits_for_a_compiler_in_io_wait_the_answer_is_the_disk() {
 }
 
 #[test]
+fn a_wait_that_times_out_and_is_tried_again_is_for_whoever_ends_it() {
+    let mut script = Script::new();
+    script
+        .thread(1, 1, "cargo")
+        .on(1)
+        .switch(0, RUNNABLE, 2)
+        .on(0)
+        .enter(1, "futex", &[])
+        .switch(1, ASLEEP, 0);
+    script.at(500).wake(0, 1).switch(0, RUNNABLE, 1).leave(1, "futex", -110);
+    script.at(501).enter(1, "futex", &[]).switch(1, ASLEEP, 0).at(600).wake(2, 1);
+    assert_eq!(path(&script), [(2, Doing::Running, 600)]);
+}
+
+#[test]
 fn a_gap_in_the_wakers_past_ends_the_path() {
     let mut script = Script::new();
     script.thread(1, 1, "a").thread(2, 2, "b").enter(1, "pause", &[]).switch(1, ASLEEP, 0);

@@ -7,7 +7,7 @@ use std::{
     io::{self, IsTerminal, Seek},
     path::{Path, PathBuf},
     process::ExitCode,
-    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
     thread,
     time::Duration,
 };
@@ -28,7 +28,7 @@ use crate::{
     analysis::syscalls::Grouping,
     model::{Meta, Selection},
     ui::{
-        say,
+        overview, say,
         top::{Controls, Top, Update, View, batch, terminal::Screens},
     },
 };
@@ -58,7 +58,7 @@ pub struct Args {
     #[arg(long, default_value = "thread", ignore_case = true)]
     by: Grouping,
     /// Replay a recording
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["all", "cgroup", "command", "events", "syscalls", "buffer_size"])]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["all", "cgroup", "command", "events", "buffer_size"])]
     input: Option<PathBuf>,
     #[command(flatten)]
     clock: ClockArgs,
@@ -123,24 +123,18 @@ fn live(mut args: Args) -> Result<ExitCode> {
         None => session.take_standard_output(),
     }
     let meta = session.preview();
-    let (pipeline, screens) = args.pipeline(&meta, args.filters.resolve(&meta)?)?;
-    let (controls, screens) = (pipeline.controls.clone(), Mutex::new(screens));
+    let (pipeline, mut screens) = args.pipeline(&meta, args.filters.resolve(&meta)?)?;
+    let controls = pipeline.controls.clone();
     let mut leave_screens = || {
-        let had_screens = screens.lock().is_ok_and(|mut screens| screens.take().is_some());
+        drop(screens.take());
         if let Some(mut file) = held.take() {
             _ = file.rewind().and_then(|()| io::copy(&mut file, &mut io::stderr()));
         }
-        had_screens
     };
     let consume = |feed: &mut Feed| pipeline.run(feed, |feed| Some(feed.inner.health()));
     let result = session.run(consume, |last: Arc<Update>| {
-        if leave_screens() && syscalls {
-            let width =
-                rustix::termios::tcgetwinsize(io::stdout()).map_or(80, |size| size.ws_col.max(40));
-            print(batch::closing(&last.frame, &args.view(), width.into()))?;
-        }
-        conclude(&args, &controls, &last);
-        Ok(())
+        leave_screens();
+        conclude(&args, &meta, &controls, &last)
     });
     leave_screens();
     result
@@ -148,6 +142,7 @@ fn live(mut args: Args) -> Result<ExitCode> {
 
 fn replay(args: &Args, path: &Path) -> Result<()> {
     let mut trace = Trace::open(path, &args.filters)?;
+    trace.selection.syscalls.clone_from(&args.probes.syscalls);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let signals =
         args.has_screens().then(|| runtime.block_on(async { Signals::new() })).transpose()?;
@@ -168,18 +163,23 @@ fn replay(args: &Args, path: &Path) -> Result<()> {
         }
     }
     trace.warn();
-    conclude(args, &controls, &last);
-    Ok(())
+    conclude(args, trace.meta(), &controls, &last)
 }
 
-/// Says what the screens would have, or what the log cannot.
-fn conclude(args: &Args, controls: &Controls, last: &Update) {
+/// Leaves on the terminal what the screens showed, and says what the log cannot.
+fn conclude(args: &Args, meta: &Meta, controls: &Controls, last: &Update) -> Result<()> {
+    if args.has_screens() && meta.syscalls {
+        let width =
+            rustix::termios::tcgetwinsize(io::stdout()).map_or(80, |size| size.ws_col.max(40));
+        print(batch::closing(&last.frame, &args.view(), width.into()))?;
+    }
     let notice = controls.notice();
     if !notice.is_empty() {
         say!("ktrail: {notice}");
     }
     let lost = last.frame.counters.lost;
     if args.log.is_some() && lost.total() > 0 {
-        say!("ktrail: warning: the log lacks {}", crate::ui::overview::loss(lost));
+        say!("ktrail: warning: the log lacks {}", overview::loss(lost));
     }
+    Ok(())
 }

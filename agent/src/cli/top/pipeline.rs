@@ -49,7 +49,7 @@ impl Pipeline {
         source: &mut S,
         health: fn(&S) -> Option<Health>,
     ) -> Result<Arc<Update>> {
-        let Self { controls, display, log, selection, count } = self;
+        let Self { controls, display, log, mut selection, count } = self;
         let meta = source.meta().clone();
         let (display, dump) = match display {
             Display::Dump(output, clock) => {
@@ -61,11 +61,17 @@ impl Pipeline {
             other => (other, None),
         };
         let mut recorder = match &display {
-            Display::Screens(remote) => Some(Recorder::new(controls.clone(), remote.clone())),
+            Display::Screens(remote) if health(source).is_some() => {
+                Some(Recorder::new(controls.clone(), remote.clone()))
+            }
             _ => None,
         };
         let latest_health = Mutex::new(health(source));
         let start = selection.from.max(meta.start);
+        if let (Some(count), Some(_)) = (count, &dump) {
+            let length = count.saturating_mul(controls.interval_ns.load(Relaxed));
+            selection.to = selection.to.min(start.plus(length).plus(1));
+        }
         let frames = Frames {
             controls: &controls,
             health: &latest_health,

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    io::{self, Write},
+    io,
 };
 
 use crate::model::{Thread, Tid};
@@ -59,31 +59,42 @@ impl Ids {
         oldest_first.find(|&id| self.uses[usize::from(id)] != Use::Live)
     }
 
-    /// Writes the thread's line, now that its last name is known.
+    /// Keeps the thread's line, now that its last name is known.
     pub fn release(&mut self, id: u16, thread: &Thread) {
-        let args = thread.program.as_ref().map_or(&[][..], |program| &program.args);
-        // A process that retitles itself leaves a tail of empty arguments.
-        let args = &args[..args.iter().rposition(|arg| !arg.is_empty()).map_or(0, |last| last + 1)];
-        let comm = thread.info.comm.text_without(';');
-        let mut line = match args {
-            [] if thread.info.kernel => format!("[{comm}]"),
-            [] => format!("{comm};"),
-            _ => args.iter().map(|arg| arg.text_without(';') + ";").collect(),
-        };
+        self.lines.entry(id).or_default().push(line(id, thread));
         let is_alias = u32::from(id) != thread.tid.0;
-        if is_alias {
-            line += &format!(" #tid={}", thread.tid);
-        }
-        self.lines.entry(id).or_default().push(line);
         self.uses[usize::from(id)] = if is_alias { Use::AliasExited } else { Use::OwnExited };
         self.exited.push_back(id);
     }
 
-    pub fn write(&self, output: impl Write) -> io::Result<()> {
-        let mut output = io::BufWriter::new(output);
-        for (id, lines) in &self.lines {
-            lines.iter().try_for_each(|line| writeln!(output, "{id:<8}{line}"))?;
-        }
-        output.flush()
+    /// The pid file, with a line for each of `live` as it is now.
+    pub fn file<'a>(&self, live: impl Iterator<Item = (u16, &'a Thread)>) -> String {
+        let ended = self
+            .lines
+            .iter()
+            .flat_map(|(&id, lines)| lines.iter().map(move |line| (id, line.clone())));
+        let mut lines: Vec<_> =
+            ended.chain(live.map(|(id, thread)| (id, line(id, thread)))).collect();
+        lines.sort_by_key(|line| line.0);
+        lines.into_iter().map(|(id, line)| format!("{id:<8}{line}\n")).collect()
     }
+}
+
+fn line(id: u16, thread: &Thread) -> String {
+    let args = thread.program.as_ref().map_or(&[][..], |program| &program.args);
+    // A process that retitles itself leaves a tail of empty arguments.
+    let args = &args[..args.iter().rposition(|arg| !arg.is_empty()).map_or(0, |last| last + 1)];
+    let comm = thread.info.comm.text_without(';');
+    let mut line = match args {
+        [] if thread.info.kernel => format!("[{comm}]"),
+        [] => format!("{comm};"),
+        _ => args.iter().map(|arg| arg.text_without(';') + ";").collect(),
+    };
+    if thread.program.as_ref().is_some_and(|program| program.cut) {
+        line += "...;";
+    }
+    if u32::from(id) != thread.tid.0 {
+        line += &format!(" #tid={}", thread.tid);
+    }
+    line
 }

@@ -8,8 +8,8 @@ use std::{cmp::Reverse, collections::BinaryHeap, io};
 use super::{Record, kind, records};
 use crate::{
     model::{
-        Cpu, Event, Kind, Meta, Quota, RunState, Scope, Sleep, Source, Switch, Tid, Time,
-        WakeContext,
+        Cpu, Event, Kind, Meta, Quota, RunState, Scope, Sleep, Source, Switch, ThreadInfo, Tid,
+        Time, WakeContext,
     },
     store::{
         Malformed,
@@ -37,6 +37,17 @@ struct Task {
     /// The run queue that it has left while it was on no CPU, or is yet to leave its CPU.
     left: Option<Cpu>,
     running: bool,
+    has_queue_records: bool,
+    /// It is woken, or its switches do not follow on from each other.
+    should_have_them: bool,
+    introduced: bool,
+}
+
+impl Task {
+    /// A log of some threads has other threads' switches only where they touch one of those.
+    fn is_bystander(&self) -> bool {
+        self.should_have_them && !self.has_queue_records
+    }
 }
 
 fn description(log: &[u8]) -> Option<Meta> {
@@ -44,6 +55,12 @@ fn description(log: &[u8]) -> Option<Meta> {
         [kind::META, json @ ..] => serde_json::from_slice(json).ok(),
         _ => None,
     }
+}
+
+/// Its second record tells even if its description is damaged.
+fn is_extended(log: &[u8]) -> bool {
+    let kinds = records(log).take(2).map(|record| record.blob.first().copied());
+    description(log).is_some() || kinds.eq([Some(kind::META), Some(kind::EVENT)])
 }
 
 pub const RECOGNISABLE_WITHIN: u64 = 1 << 17;
@@ -55,7 +72,7 @@ pub fn recognises(log: &[u8]) -> bool {
         all += 1;
         known += usize::from(record.blob.len() <= 128 && record.original().is_some());
     }
-    known > 0 && known * 4 >= all || description(log).is_some()
+    known > 0 && known * 4 >= all || is_extended(log)
 }
 
 impl<B: AsRef<[u8]>> Reader<B> {
@@ -66,7 +83,7 @@ impl<B: AsRef<[u8]>> Reader<B> {
             return None;
         }
         let mut reader = Self {
-            extended: described.is_some(),
+            extended: is_extended(log.as_ref()),
             meta: Meta { sched: true, start: Time::MAX, ..Meta::default() },
             log,
             runs: BinaryHeap::new(),
@@ -76,6 +93,8 @@ impl<B: AsRef<[u8]>> Reader<B> {
             malformed: 0,
         };
         reader.survey();
+        reader.malformed += u64::from(reader.extended && described.is_none());
+        reader.meta.syscalls = reader.extended;
         reader.meta = described.unwrap_or(reader.meta);
         Some(reader)
     }
@@ -91,9 +110,22 @@ impl<B: AsRef<[u8]>> Reader<B> {
             {
                 self.runs.push(Reverse((ts, start, self.whole)));
             }
-            if let Some((kind::SWITCH, [prev, next], _)) = record.original() {
-                chained &=
-                    current[usize::from(record.cpu)].replace(next).is_none_or(|id| id == prev);
+            match record.original() {
+                Some((kind::SWITCH, [prev, next], _)) => {
+                    if let Some(expected) =
+                        current[usize::from(record.cpu)].replace(next).filter(|&id| id != prev)
+                    {
+                        chained = false;
+                        [expected, prev]
+                            .into_iter()
+                            .for_each(|id| self.tasks[usize::from(id)].should_have_them = id != 0);
+                    }
+                }
+                Some((kind::WAKEUP, [_, id], _)) => {
+                    self.tasks[usize::from(id)].should_have_them = id != 0
+                }
+                Some((_, [id, _], _)) => self.tasks[usize::from(id)].has_queue_records = true,
+                None => {}
             }
             last = record.ts;
             self.whole += record.size();
@@ -101,7 +133,11 @@ impl<B: AsRef<[u8]>> Reader<B> {
             self.meta.cpus = self.meta.cpus.max(u32::from(record.cpu) + 1);
         }
         self.runs.extend(run.map(|(ts, start)| Reverse((ts, start, self.whole))));
-        self.meta.target = if chained { Scope::System } else { Scope::Unknown };
+        self.meta.target = if chained && !self.tasks.iter().any(Task::is_bystander) {
+            Scope::System
+        } else {
+            Scope::Unknown
+        };
     }
 }
 
@@ -117,6 +153,16 @@ fn extended_event(record: &Record) -> Result<Option<Event>, Malformed> {
         return Ok(None);
     }
     Ok(Some(Event { ts: record.ts, cpu, tid, kind: input.body(tag, record.ts)? }))
+}
+
+fn introduce_bystanders(record: &Record, tasks: &mut [Task], batch: &mut Vec<Event>) {
+    for id in record.original().into_iter().flat_map(|original| original.1) {
+        let (task, tid) = (&mut tasks[usize::from(id)], Tid(id.into()));
+        if task.is_bystander() && !std::mem::replace(&mut task.introduced, true) {
+            let info = ThreadInfo { pid: tid, traced: false, ..ThreadInfo::default() };
+            batch.push(Event { tid, ..Event::global(record.ts, Kind::Thread(Box::new(info))) });
+        }
+    }
 }
 
 fn plain_event(record: &Record, tasks: &mut [Task]) -> Option<Event> {
@@ -136,8 +182,10 @@ fn plain_event(record: &Record, tasks: &mut [Task]) -> Option<Event> {
         },
         kind::SWITCH if first == second => return None,
         kind::SWITCH => {
-            let voluntary = std::mem::take(task).left.is_some();
-            tasks[usize::from(second)] = Task { left: None, running: true };
+            let voluntary = task.left.take().is_some();
+            task.running = false;
+            let next = &mut tasks[usize::from(second)];
+            (next.left, next.running) = (None, true);
             Kind::Switch(Switch {
                 next: other,
                 state: if voluntary {
@@ -171,7 +219,7 @@ impl<B: AsRef<[u8]>> Source for Reader<B> {
         {
             let rival = self.runs.peek().map_or((Time::MAX, usize::MAX), |run| (run.0.0, run.0.1));
             for record in records(&self.log.as_ref()[at..end]) {
-                if (record.ts, at) > rival || batch.len() == BATCH {
+                if (record.ts, at) > rival || batch.len() >= BATCH {
                     self.runs.push(Reverse((record.ts, at, end)));
                     break;
                 }
@@ -181,6 +229,7 @@ impl<B: AsRef<[u8]>> Source for Reader<B> {
                     let event = extended_event(&record).inspect_err(|_| self.malformed += 1);
                     batch.extend(event.ok().flatten());
                 } else {
+                    introduce_bystanders(&record, &mut self.tasks, batch);
                     batch.extend(plain_event(&record, &mut self.tasks));
                 }
             }

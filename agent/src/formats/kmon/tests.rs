@@ -4,11 +4,12 @@ use super::*;
 use crate::model::{testing::*, *};
 
 fn write(script: &Script, extended: bool) -> std::io::Result<(Vec<u8>, String)> {
-    let (mut log, mut pids) = (Vec::new(), Vec::new());
+    let mut log = Vec::new();
     let mut writer = Writer::new(&mut log, &script.meta, extended)?;
     replay(&mut script.clone(), &mut writer)?;
-    writer.finish(&mut pids)?;
-    Ok((log, String::from_utf8(pids).unwrap()))
+    let pids = writer.pids(None);
+    writer.finish()?;
+    Ok((log, pids))
 }
 
 fn record(cpu: u8, ns: u64, blob: &[u8]) -> Vec<u8> {
@@ -83,6 +84,19 @@ fn batches_from_each_cpu_are_read_in_time_order() {
     expected.events[2].ts = Time(30);
     assert_eq!(drain(&mut reader), expected.events);
     assert_eq!(reader.faults(), ["the log is cut short at offset 89"]);
+}
+
+#[test]
+fn a_thread_that_is_woken_and_never_queued_is_a_bystander() {
+    let log = [
+        record(0, 1, &[4, 5, 0, 18, 0]),
+        record(0, 2, &[2, 5, 0]),
+        record(0, 2, &[3, 5, 0, 18, 0]),
+    ];
+    let mut reader = Reader::open(log.concat()).unwrap();
+    assert_eq!(reader.meta().target, Scope::Unknown);
+    let first = drain(&mut reader).remove(0);
+    assert!(first.tid == Tid(18) && matches!(first.kind, Kind::Thread(info) if !info.traced));
 }
 
 proptest! {

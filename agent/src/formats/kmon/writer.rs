@@ -66,13 +66,17 @@ impl<W: Write> Writer<W> {
         self.room == 0
     }
 
-    /// Writes the pid file even if the log has failed, since what it holds is still of use.
-    pub fn finish(mut self, pids: impl Write) -> io::Result<()> {
+    /// The pid file for the log so far. `tracker` has the threads that have not ended.
+    pub fn pids(&self, tracker: Option<&Tracker>) -> String {
+        let live = tracker.into_iter().flat_map(Tracker::threads);
+        self.ids.file(live.filter_map(|thread| Some((self.threads.get(thread)?.id?, thread))))
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
         if self.extended {
             self.record(Cpu(0), kind::END, &[])?;
         }
-        let log = self.failure.take().map_or_else(|| self.flush(), Err);
-        log.and(self.ids.write(pids))
+        self.failure.take().map_or_else(|| self.flush(), Err)
     }
 
     fn flush(&mut self) -> io::Result<()> {

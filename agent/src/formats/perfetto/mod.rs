@@ -123,14 +123,8 @@ impl<W: Write> Writer<W> {
         let next = next.map_or_else(idle, |next| task(next, switch.next_prio));
         let prev = self.on_cpu(event.cpu).tid;
         self.put_on_cpu(event.cpu, event.ts, switch.state, !switch.voluntary, next);
-        match switch.state {
-            _ if prev != event.tid || prev == Tid::IDLE => {}
-            RunState::Blocked(Sleep::Io) => self.packets.io_wait(event.cpu, event.ts, prev),
-            // Its id stays in use if it was a leader whose place another thread takes by exec.
-            RunState::Dead if tracker.is_last_with_id(prev) => {
-                self.packets.death(event.cpu, event.ts, prev)
-            }
-            _ => {}
+        if prev == event.tid && switch.state == RunState::Blocked(Sleep::Io) {
+            self.packets.io_wait(event.cpu, event.ts, prev);
         }
     }
 
@@ -212,6 +206,12 @@ impl<W: Write> Writer<W> {
                     self.describe(event.ts, thread);
                     self.packets.waking(waker, event.ts, &task(thread, Switch::USUAL_PRIO), *queue);
                 }
+            }
+            Kind::Ran { .. } => {
+                let thread = self
+                    .followed(event.tid, tracker)
+                    .filter(|thread| thread.state == Some(RunState::Running))?;
+                self.seen_running(event.cpu, thread.since, thread);
             }
             Kind::Status(_) | Kind::SysEnter { .. } | Kind::SysExit { .. } | Kind::Exec { .. } => {
                 let thread = self

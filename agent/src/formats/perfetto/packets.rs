@@ -146,12 +146,6 @@ impl Packets {
         });
     }
 
-    pub fn death(&mut self, cpu: Cpu, ts: Time, tid: Tid) {
-        self.ftrace(cpu, ts, Tid::IDLE, |event| {
-            _ = event.message(240, |free| _ = free.uint(2, tid.0))
-        });
-    }
-
     /// Names the thread and its process.
     pub fn describe(&mut self, ts: Time, thread: &Thread) {
         let info = &thread.info;

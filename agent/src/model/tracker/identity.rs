@@ -63,11 +63,6 @@ impl Tracker {
         Some(slot)
     }
 
-    /// Whether the id is free once its present thread has gone. A leader's stays with its process.
-    pub fn is_last_with_id(&self, tid: Tid) -> bool {
-        self.processes.get(&tid).is_none_or(|process| process.threads.len() <= 1)
-    }
-
     fn set_tid(&mut self, slot: Slot, tid: Tid) {
         self.threads[slot.0].tid = tid;
         self.by_tid.insert(tid, slot);

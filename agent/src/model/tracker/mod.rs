@@ -29,6 +29,8 @@ pub struct Tracker {
     pub lost: LossCounts,
     /// Syscall exits whose entry the trace does not have.
     pub orphan_exits: u64,
+    /// Times that a thread was found on or off a CPU with no switch and no loss to explain it.
+    pub unreported_switches: u64,
     threads: Vec<Thread>,
     free: Vec<Slot>,
     by_tid: HashMap<Tid, Slot>,
@@ -158,6 +160,7 @@ impl Tracker {
             }
             Kind::Cgroup { id, path } => _ = self.cgroups.insert(*id, path.clone()),
             Kind::Irq { line, name } => _ = self.irqs.insert(*line, name.clone()),
+            Kind::Ran { ns } => self.ran(event, *ns, observer),
             Kind::Loss(loss) => self.gap(loss, observer),
             _ => {}
         }

@@ -24,7 +24,19 @@ impl Tracker {
         if self.in_state_gap() {
             return prev;
         }
-        self.queue(event.cpu).current = Some(switch.next);
+        // If another thread was thought to have this CPU, its leaving is not in the trace.
+        if let Some(slot) = self
+            .queue(event.cpu)
+            .current
+            .replace(switch.next)
+            .filter(|&tid| tid != event.tid)
+            .and_then(|tid| self.find(tid))
+            && Some(slot) != prev
+            && (self.threads[slot.0].state, self.threads[slot.0].cpu)
+                == (Some(RunState::Running), event.cpu)
+        {
+            self.disbelieve(slot);
+        }
         for index in (0..self.queue(event.cpu).waiters.len()).rev() {
             let waiter = self.queues[usize::from(event.cpu.0)].waiters[index];
             self.add_stretch(waiter, Some(prev), observer);
@@ -54,6 +66,28 @@ impl Tracker {
             self.threads[slot.0].waker = None;
         }
         prev
+    }
+
+    /// Some kernels hide the switches away from certain tasks. The thread's own account of its CPU
+    /// time then tells when it got the CPU, unless that contradicts what the trace has.
+    pub(super) fn ran(&mut self, event: &Event, ns: u64, observer: &mut impl Observer) {
+        let Some(slot) = self.find(event.tid).filter(|&slot| self.is_followed(slot)) else {
+            return;
+        };
+        let (thread, began) = (&self.threads[slot.0], Time(self.now.0.saturating_sub(ns)));
+        let known_until = thread.wait.stretches.last().map_or(thread.since, |stretch| stretch.0);
+        if began < known_until || matches!(thread.state, None | Some(RunState::Running)) {
+            return;
+        }
+        let now = std::mem::replace(&mut self.now, began);
+        if self.threads[slot.0].state == Some(RunState::Runnable) {
+            self.unreported_switches += 1;
+        } else {
+            self.disbelieve(slot);
+        }
+        self.end_state(slot, observer);
+        self.begin(slot, RunState::Running, event.cpu, None);
+        self.now = now;
     }
 
     /// The waker is kept for the sleep that it will end: the target may not have left its CPU yet.
@@ -163,6 +197,7 @@ impl Tracker {
     fn disbelieve(&mut self, slot: Slot) {
         self.leave_queue(slot);
         let thread = &mut self.threads[slot.0];
+        self.unreported_switches += u64::from(thread.state.is_some());
         thread.state = None;
         thread.wait.stretches.clear();
     }

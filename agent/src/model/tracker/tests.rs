@@ -78,6 +78,15 @@ fn a_wake_up_that_starts_before_the_sleep_still_ends_it() {
 }
 
 #[test]
+fn a_missing_switch_is_placed_by_the_threads_own_account_or_left_unknown() {
+    let mut script = Script::new();
+    script.switch(0, RunState::Runnable, 1).at(10).switch(1, RunState::Runnable, 2);
+    script.at(50).add(1, Kind::Ran { ns: 30 }).switch(1, RunState::Runnable, 2);
+    script.at(90).add(1, Kind::Ran { ns: 70 }).switch(1, RunState::Dead, 0);
+    assert_eq!(Log::of(&script).story(1), "10:running 20:behind-2 50:running 90:unknown");
+}
+
+#[test]
 fn nothing_is_measured_across_a_gap() {
     let mut script = Script::new();
     script.enter(1, "read", &[0]).at(10).gap(20).at(30).leave(1, "read", 1);

@@ -115,6 +115,7 @@ impl<W: Write> Json<W> {
                 .put("until_ns", loss.until)?
                 .put("all_cpus", loss.all_cpus)?
                 .put("cause", loss.cause.name())?,
+            Kind::Ran { ns } => object.put("ns", ns)?,
             Kind::Rename { .. } | Kind::Tick => object,
         };
         self.output.write_all(b"}\n")

@@ -38,7 +38,8 @@ impl<W: Write> Text<W> {
         *line += "] ";
         *line += &"               "[name.width().min(15)..];
         *line += name;
-        pad(line, tid.0.into(), 8, ' ');
+        line.push(' ');
+        pad(line, tid.0.into(), 7, ' ');
         *line += "  ";
         line
     }
@@ -92,6 +93,11 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
         Kind::Program(program) => {
             write!(line, "program {}: {}", program.exe, program.command_line())
         }
+        Kind::Ran { ns } => write!(
+            line,
+            "has run for {}, since a switch that the trace lacks",
+            crate::ui::units::duration(*ns)
+        ),
         Kind::Fork { child } => write!(line, "fork {child}"),
         Kind::Exec { old_tid, filename } if *old_tid == event.tid => {
             write!(line, "exec {filename}")

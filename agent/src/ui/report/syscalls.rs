@@ -39,7 +39,10 @@ fn figures(stats: &Stats, all_ns: u64) -> [String; 9] {
     [
         format!("{:.2}", ns as f64 * 100.0 / all_ns.max(1) as f64),
         format!("{mark}{}.{:06}", ns / SECOND, ns % SECOND / 1000),
-        stats.mean_ns().map(|ns| format!("{mark}{:.1}", ns as f64 / 1e3)).unwrap_or_default(),
+        stats
+            .mean_ns()
+            .map(|ns| format!("{}{:.1}", if stats.partial > 0 { ">" } else { "" }, ns as f64 / 1e3))
+            .unwrap_or_default(),
         (stats.calls + stats.earlier).to_string(),
         Cell::unless_zero(stats.failed(), Cell::Count).text(),
         Cell::ns(stats.timed.percentile(50), false).text(),
@@ -56,10 +59,10 @@ impl Report {
         by_syscall.iter().for_each(|group| all.merge(&group.overall.stats));
         let mut text = self.table(by, &all).ruled();
         if all.is_lower_bound() {
-            let calls = counted(all.partial, "call");
+            let calls = counted(all.partial + all.untimed, "call");
             _ = writeln!(
                 text,
-                "> is a lower bound: the trace lacks the start or the end of {calls}."
+                "> is a lower bound: the trace has only a part of {calls}, or a gap within them."
             );
         }
         if by != Grouping::Syscall && self.rows.iter().any(|row| row.who.is_others()) {

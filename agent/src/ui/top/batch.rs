@@ -16,11 +16,15 @@ const CLOSING_ROWS: usize = 15;
 
 /// The figures that head every screen.
 pub(super) fn headline(frame: &Frame, meta: &Meta) -> String {
+    if frame.number == 0 {
+        return String::new();
+    }
     let errors: u64 = frame.rows.iter().map(|row| row.interval.failed()).sum();
     let calls = format!("{}, {}, ", counted(frame.calls(), "call"), counted(errors, "error"));
     let lost = match (frame.lost.total(), frame.counters.lost.total()) {
         (_, 0) => "0 lost".into(),
-        (now, all) => format!("{} LOST, {} in all", count(now), count(all)),
+        (0, all) => format!("{} events LOST earlier", count(all)),
+        (now, _) => format!("{} events LOST", count(now)),
     };
     format!(
         "#{}, {}: {}{lost}",
@@ -64,7 +68,7 @@ pub fn closing(frame: &Frame, view: &View, width: usize) -> String {
         .chain(layout.lines)
         .map(|line| line.trim_end().to_owned() + "\n");
     format!(
-        "{calls} in all, {} lost. The most frequent:\n{}",
+        "{calls} in all; {} events lost. The most frequent:\n{}",
         count(frame.counters.lost.total()),
         lines.collect::<String>()
     )

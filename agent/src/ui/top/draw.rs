@@ -79,12 +79,12 @@ fn legend(top: &Top, width: usize) -> String {
         &filter,
         "? help",
         "q quit",
+        &interval,
         "k kernel",
         "g plot",
         "f files",
         "s summary",
         "t sched",
-        &interval,
         "i internal",
         "p pause",
         "c clear",
@@ -160,7 +160,10 @@ fn kernel(top: &Top, frame: &mut Frame, area: Rect) {
     );
     let right = titled(frame, right, "All-time top ten".into());
     frame.render_widget(
-        Text::from(lines(tables::top_ten(ledger).layout(0, 10, right.width.into(), ""), None)),
+        Text::from(lines(
+            tables::top_ten(ledger, &top.view).layout(0, 10, right.width.into(), ""),
+            None,
+        )),
         right,
     );
     table(top, frame, lower);

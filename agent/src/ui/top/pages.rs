@@ -5,7 +5,7 @@ use crate::{
     analysis::{ledger::PLOT_LENGTH, syscalls::Stats},
     ui::{
         grid::Cell,
-        histogram, overview,
+        histogram,
         table::Table,
         units::{bytes, count, counted, percent},
     },
@@ -65,7 +65,7 @@ fn figures(label: &str, stats: &Stats) -> [String; 9] {
         stats.calls.to_string(),
         stats.failed().to_string(),
         bounded(Some(stats.total_ns())),
-        bounded(stats.mean_ns()),
+        Cell::ns(stats.mean_ns(), stats.partial > 0).text(),
         percentile(50),
         percentile(99),
         bounded(stats.max_ns()),
@@ -116,13 +116,12 @@ pub fn internal(top: &Top, (columns, rows): (u16, u16)) -> Vec<String> {
     let mut table = Table::new(["<counter", "value", "<meaning"]);
     let mut add =
         |name: &str, value: String, meaning: &str| table.row([name.into(), value, meaning.into()]);
-    let lost = if counters.lost.total() > 0 {
-        overview::loss(counters.lost)
-    } else {
-        "events that found no room".into()
-    };
     add("Events", count(counters.events), "events read");
-    add("Lost", count(counters.lost.total()), &lost);
+    add(
+        "Lost",
+        count(counters.lost.total()),
+        &format!("events, of which {} are calls' entries", count(counters.lost.sys_enter)),
+    );
     if let Some(cost) = update.cost {
         let (health, cleared) = (cost.health, top.cleared);
         add("CPU", percent(cost.cpu_ns, frame.ns()), "of one CPU, used by ktrail in this interval");
@@ -147,9 +146,9 @@ pub fn internal(top: &Top, (columns, rows): (u16, u16)) -> Vec<String> {
     add("No_enter", count(counters.orphan_exits), "exits whose entry is not in the trace");
     add("No_start", sum(|stats| stats.earlier), "calls that were in progress at the start");
     add(
-        "Bad type",
+        "Other",
         count(counters.events - counters.syscall_events),
-        "events that are no entry or exit",
+        "scheduler, path and task events",
     );
     add("Pairs", count(frame.rows.len() as u64), "rows of thread and syscall");
     add("Evicted", count(counters.evicted), "cold pairs folded into (other)");

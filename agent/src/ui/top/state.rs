@@ -211,6 +211,9 @@ impl Top {
             self.type_filter(key.code);
             return true;
         }
+        if !self.controls.record.load(Relaxed) && key.code != KeyCode::Char('q') {
+            self.controls.notice().clear();
+        }
         let showed_help = std::mem::take(&mut self.shows_help);
         match key.code {
             KeyCode::Char('q') => return false,
@@ -227,6 +230,11 @@ impl Top {
             KeyCode::Char('>') => self.scale_interval(|ns| {
                 if (SECOND / 2 - 1000..SECOND).contains(&ns) { SECOND } else { ns * 2 }
             }),
+            KeyCode::Char('r')
+                if self.latest.0.cost.is_none() && self.latest.0.frame.number > 0 =>
+            {
+                *self.controls.notice() = "only a live capture can be recorded".into();
+            }
             KeyCode::Char('r') => _ = self.controls.record.fetch_not(Relaxed),
             KeyCode::Char('/') => (self.is_typing, self.shows_detail) = (true, false),
             KeyCode::Char('b') => self.regroup(),

@@ -85,7 +85,9 @@ fn stats_columns<R: 'static>(stats: fn(&R) -> &Stats) -> [Column<R>; 8] {
         Column::figure("calls", 0, move |row| Cell::Count(stats(row).calls)),
         Column::figure("errors", 2, move |row| Cell::unless_zero(stats(row).failed(), Cell::Count)),
         bounded("total", 5, |stats| stats.max_ns().map(|_| stats.total_ns())),
-        bounded("mean", 1, Stats::mean_ns),
+        Column::figure("mean", 1, move |row| {
+            Cell::ns(stats(row).mean_ns(), stats(row).partial > 0)
+        }),
         percentile("p50", 8, 50),
         percentile("p99", 6, 99),
         bounded("max", 4, Stats::max_ns),
@@ -143,7 +145,7 @@ pub fn syscalls(frame: &Frame, view: &View) -> Grid<Group> {
     Grid { columns: vec![calls, syscall_column()], rows }
 }
 
-pub fn top_ten(ledger: &Ledger) -> Grid<Record> {
+pub fn top_ten(ledger: &Ledger, view: &View) -> Grid<Record> {
     let mut columns = vec![
         Column::figure("calls", 0, |record: &Record| Cell::Count(record.calls)),
         Column::figure("mean", 2, |record: &Record| Cell::ns(record.mean_ns, false)),
@@ -152,7 +154,11 @@ pub fn top_ten(ledger: &Ledger) -> Grid<Record> {
     columns.extend(who_columns(Grouping::Thread, |record: &Record| &record.who));
     columns.push(Column::text("syscall", 0, 12, |record: &Record| Cell::Syscall(record.syscall)));
     columns.extend(exe_column(Grouping::Thread, |record: &Record| &record.who));
-    Grid { columns, rows: ledger.top_ten.clone() }
+    let rows = ledger
+        .top_ten
+        .iter()
+        .filter(|record| view.matches(Some(&record.who), Some(record.syscall)));
+    Grid { columns, rows: rows.cloned().collect() }
 }
 
 /// Each line of the file system screen, and the calls that it adds up.
@@ -210,14 +216,8 @@ pub fn operations(frame: &Frame, ledger: &Ledger, view: &View) -> Grid<Operation
     let columns = vec![
         Column::text("operation", 0, 9, |row: &Operation| Cell::Text(Name::new(row.name))),
         Column::figure("calls", 0, |row: &Operation| Cell::Count(row.overall.calls)),
-        Column::figure("calls/s", 0, move |row: &Operation| {
-            Cell::Count(rate(row.interval.calls, ns))
-        }),
         Column::figure("errors", 2, |row: &Operation| {
             Cell::unless_zero(row.overall.failed(), Cell::Count)
-        }),
-        Column::figure("bytes/s", 1, move |row: &Operation| {
-            Cell::unless_zero(rate(row.interval.bytes, ns), Cell::Bytes)
         }),
         Column::figure("bytes", 5, |row: &Operation| {
             Cell::unless_zero(row.overall.bytes, Cell::Bytes)
@@ -225,6 +225,12 @@ pub fn operations(frame: &Frame, ledger: &Ledger, view: &View) -> Grid<Operation
         Column::figure("mean", 3, |row: &Operation| Cell::ns(row.overall.timed.mean(), false)),
         Column::figure("p99", 6, |row: &Operation| {
             Cell::ns(row.overall.timed.percentile(99), false)
+        }),
+        Column::figure("calls/s", 0, move |row: &Operation| {
+            Cell::Count(rate(row.interval.calls, ns))
+        }),
+        Column::figure("bytes/s", 1, move |row: &Operation| {
+            Cell::unless_zero(rate(row.interval.bytes, ns), Cell::Bytes)
         }),
         Column::text("syscalls", 4, 26, |row: &Operation| Cell::Text(Name::new(row.members))),
     ];

@@ -15,7 +15,6 @@ use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
 };
-use rustix::process::{Signal, getpid, kill_process};
 
 use super::{Top, Update, draw::draw};
 
@@ -23,6 +22,7 @@ enum Message {
     Update(Arc<Update>),
     Input(Event),
     Redraw,
+    Suspend,
     /// A replay has reached the end of its trace.
     Ended,
     Close,
@@ -57,6 +57,11 @@ impl Screens {
         let mut terminal = ratatui::try_init().inspect_err(|_| _ = ratatui::try_restore())?;
         let (sender, messages) = sync_channel(4);
         let (keys, listening) = (sender.clone(), Arc::new(AtomicBool::new(true)));
+        let (mut suspensions, suspend) =
+            (signal_hook::iterator::Signals::new([libc::SIGTSTP])?, sender.clone());
+        thread::spawn(move || {
+            suspensions.forever().try_for_each(|_| suspend.send(Message::Suspend)).ok()
+        });
         let still_listening = listening.clone();
         thread::spawn(move || read_input(&keys, &still_listening));
         let thread = thread::spawn(move || {
@@ -115,9 +120,10 @@ fn run(
                     code: KeyCode::Char('z'),
                     modifiers: KeyModifiers::CONTROL,
                     ..
-                })) => {
+                }))
+                | Message::Suspend => {
                     terminal.show_cursor().and(ratatui::try_restore())?;
-                    kill_process(getpid(), Signal::TSTP)?;
+                    signal_hook::low_level::emulate_default_handler(libc::SIGTSTP)?;
                     *terminal = ratatui::try_init()?;
                 }
                 Message::Input(Event::Key(key)) if !top.press(key) => return Ok(()),

@@ -16,8 +16,14 @@ use crate::{
 /// Room for a row's phrase, in 80 columns.
 const PHRASE_WIDTH: usize = 61;
 
+/// How many of a program's processes are named.
+const LARGEST: usize = 3;
+
+/// A key, its items with their times, and their total.
+type Ranked<K, T> = (K, Vec<(T, u64)>, u64);
+
 /// The groups of `items`, each with its time, largest first.
-fn ranked<T, K: Ord>(items: impl IntoIterator<Item = (K, T, u64)>) -> Vec<(K, Vec<(T, u64)>, u64)> {
+fn ranked<T, K: Ord>(items: impl IntoIterator<Item = (K, T, u64)>) -> Vec<Ranked<K, T>> {
     let mut groups: BTreeMap<K, Vec<(T, u64)>> = BTreeMap::new();
     items.into_iter().for_each(|(key, item, ns)| groups.entry(key).or_default().push((item, ns)));
     let total = |(key, items): (K, Vec<(T, u64)>)| {
@@ -68,7 +74,7 @@ fn others(others: Vec<(Option<Other>, u64)>, ns: u64) -> String {
             .into_iter()
             .filter_map(|(other, ns)| other.map(|other| (other.kind, other.name, ns))),
     );
-    let describe = |(kind, members, _): &(String, Vec<(String, u64)>, u64)| match &ranked(
+    let describe = |(kind, members, _): &Ranked<String, String>| match &ranked(
         members.iter().map(|(name, ns)| (name, (), *ns)),
     )[..]
     {
@@ -132,11 +138,11 @@ impl Explanation {
         let causes = ranked(causes)
             .into_iter()
             .map(|(phrase, members, ns)| (phrase + &others(members, ns), ns));
-        write_rows(&mut text, causes.collect(), room(6));
+        write_rows(&mut text, causes.collect(), room(5));
 
         if self.path.iter().any(|step| step.thread != subject.thread) {
             text += "\nCritical path: who was holding it up, and how\n";
-            write_rows(&mut text, self.path_rows(subject, all), room(8));
+            write_rows(&mut text, self.path_rows(subject, all), room(6));
         }
         if let Some(stalls) = &self.stalls {
             self.write_stalls(&mut text, &stalls[1..], clock);
@@ -160,8 +166,14 @@ impl Explanation {
         let (who, doing, ns) = if largest.ns / 3 > ns - largest.ns {
             (self.directory.name(largest.thread), &largest.doing, largest.ns)
         } else {
+            let process = |step: &Step| {
+                self.directory.threads.get(&step.thread).map(|entry| entry.who.process)
+            };
+            let processes = ranked(steps.iter().map(|(step, ns)| (process(step), (), *ns))).len();
             let threads = ranked(steps.iter().map(|(step, ns)| (step.thread, (), *ns))).len();
-            let who = if threads > 1 {
+            let who = if processes > 1 {
+                format!("{program} ({processes} processes)")
+            } else if threads > 1 {
                 format!("{program} ({threads} threads)")
             } else {
                 self.directory.name(largest.thread)
@@ -190,31 +202,57 @@ impl Explanation {
         text
     }
 
-    /// The subject's own process is shown thread by thread, and any other as a whole.
+    /// A row for each thread of the subject's own process, and for each other program. The largest
+    /// program's row is followed by its largest processes.
     fn path_rows(&self, subject: Subject, all: bool) -> Vec<(String, u64)> {
         let entry = |thread| self.directory.threads.get(&thread);
         let process = |thread| entry(thread).map_or(thread, |entry| entry.who.process);
-        let owner = |thread| {
-            if process(thread) == process(subject.thread) { thread } else { process(thread) }
-        };
+        let own =
+            |thread| Some(thread).filter(|&thread| process(thread) == process(subject.thread));
         let command = |thread| entry(thread)?.program.as_ref().map(|program| program.brief());
-        let row = |((owner, doing), steps, ns): ((Serial, &Doing), Vec<(Serial, u64)>, u64)| {
-            let who = if steps.len() == 1 { steps[0].0 } else { owner };
-            let phrase = format!("{}: {}", self.directory.name(who), self.doing(who, doing));
+        let with_command = |phrase: String, thread| {
             let room = if all { usize::MAX } else { PHRASE_WIDTH.saturating_sub(phrase.len() + 3) };
-            match command(owner).filter(|line| {
+            match command(thread).filter(|line| {
                 room >= 12 && !line.is_empty() && Some(line) != command(subject.thread).as_ref()
             }) {
-                Some(line) => (format!("{phrase} [{}]", cut(&line, room)), ns),
-                None => (phrase, ns),
+                Some(line) => format!("{phrase} [{}]", cut(&line, room)),
+                None => phrase,
             }
         };
-        ranked(
-            self.path.iter().map(|step| ((owner(step.thread), &step.doing), step.thread, step.ns)),
-        )
-        .into_iter()
-        .map(row)
-        .collect()
+        let key = |step: &Step| {
+            (own(step.thread), self.program(step.thread), self.doing(step.thread, &step.doing))
+        };
+        let programs = ranked(self.path.iter().map(|step| (key(step), step.thread, step.ns)));
+        let row = |(rank, ((_, program, doing), threads, ns)): (
+            usize,
+            Ranked<(_, String, String), Serial>,
+        )| {
+            let processes =
+                ranked(threads.iter().map(|&(thread, ns)| (process(thread), thread, ns)));
+            let name = |(process, threads, _): &Ranked<Serial, Serial>| {
+                let is_one = threads.iter().all(|thread| thread.0 == threads[0].0);
+                self.directory.name(if is_one { threads[0].0 } else { *process })
+            };
+            if let [only] = &processes[..] {
+                return (with_command(format!("{}: {doing}", name(only)), only.0), ns);
+            }
+            let mut text = format!("{program} ({} processes): {doing}", processes.len());
+            for part in processes.iter().take(if all {
+                usize::MAX
+            } else if rank == 0 {
+                LARGEST
+            } else {
+                0
+            }) {
+                text += &format!(
+                    "\n{:18}{}",
+                    "",
+                    with_command(format!("{:>8}  {}", duration(part.2), name(part)), part.0)
+                );
+            }
+            (text, ns)
+        };
+        programs.into_iter().enumerate().map(row).collect()
     }
 
     fn write_stalls(&self, text: &mut String, stalls: &[Stall], clock: &Clock) {

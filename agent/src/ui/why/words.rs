@@ -91,7 +91,7 @@ impl Explanation {
         if self.lost.total() > 0 {
             "unknown: a gap in the trace"
         } else {
-            "unknown: before it was first seen"
+            "unknown: the trace does not show"
         }
     }
 

@@ -1,0 +1,101 @@
+//! Exports, read by Perfetto's own importer.
+
+use std::{env, fs, path::Path};
+
+use serde_json::Value;
+
+use crate::{harness::*, sched};
+
+/// Each traced thread's rows in Perfetto's tables, and whatever the importer complained of.
+const QUERY: &str = "\
+    select tid, name, \
+      (select count(*) from sched s where s.utid = t.utid and dur >= 0) as slices, \
+      (select ifnull(sum(dur), 0) from sched s where s.utid = t.utid and dur >= 0) as running, \
+      (select count(*) from thread_state s where s.utid = t.utid and waker_utid is not null) as wakeups, \
+      (select count(*) from slice s join thread_track k on s.track_id = k.id \
+        where k.utid = t.utid and s.name not like '% %') as calls, \
+      (select name from process p where p.upid = t.upid) as process, \
+      (select group_concat(name) from stats where value > 0 and severity != 'info') as complaints, \
+      (select ifnull(sum(extract_arg(arg_set_id, 'debug.lost')), 0) from slice) as lost \
+    from thread t";
+
+fn import(lab: &Lab, filters: &str) -> Option<Vec<Value>> {
+    let Some(reference) = env::var_os("KTRAIL_REFERENCE_DIR") else {
+        skipped("it needs KTRAIL_REFERENCE_DIR");
+        return None;
+    };
+    lab.run(&format!("ktrail export trace.ktr --format perfetto -o timeline {filters}"));
+    let tool = Path::new(&reference).join("tools/perfetto-sql");
+    let threads = lab.json(&format!("node {} --json timeline \"{QUERY}\"", tool.display()));
+    assert_eq!(threads[0]["complaints"], Value::Null);
+    threads.as_array().cloned()
+}
+
+/// Compares each thread's rows with ktrail's reports. Returns the threads.
+fn compare(lab: &Lab) -> Option<Vec<Value>> {
+    let threads = import(lab, "")?;
+    let (rows, calls, events) =
+        (sched::rows(lab, "trace.ktr"), crate::syscalls::rows(lab), lab.events());
+    assert!(rows.len() > 3);
+    for row in &rows {
+        let imported: Vec<_> =
+            threads.iter().filter(|thread| thread["tid"] == row["tid"]).collect();
+        let [thread] = imported[..] else { panic!("{row} is imported as {imported:?}") };
+        let own_calls = calls
+            .iter()
+            .filter(|call| call["tid"] == row["tid"])
+            .map(|call| number(&call["calls"]));
+        assert_eq!(
+            (number(&thread["calls"]), &thread["slices"]),
+            (own_calls.sum(), &row["switches"]),
+            "{thread}"
+        );
+        if events.iter().all(|event| event["kind"] != "status" || event["tid"] != row["tid"]) {
+            assert_all_there(number(&thread["running"]), number(&row["running_ns"]));
+            let wakeups =
+                of_kind(&events, "wakeup").filter(|wakeup| wakeup["tid"] == row["tid"]).count();
+            assert!(
+                (row["woken_by"].as_array().unwrap().len()..=wakeups)
+                    .contains(&(number(&thread["wakeups"]) as usize)),
+                "{thread}"
+            );
+        }
+    }
+    Some(threads)
+}
+
+#[test]
+fn a_commands_timeline_has_every_slice_and_call() {
+    let lab = tracing!();
+    lab.record("sh -c 'workload pipeline; workload one-cpu 100; workload names; :'");
+    let Some(threads) = compare(&lab) else { return };
+    let slow = threads.iter().find(|thread| thread["name"] == "slow-filter").unwrap();
+    assert_eq!(slow["process"], "workload");
+    assert_eq!(
+        slow["running"],
+        sched::row_of(&sched::rows(&lab, "trace.ktr"), number(&slow["tid"]))["running_ns"]
+    );
+    let part = import(&lab, "--comm sink --from 100ms --to 300ms").unwrap();
+    assert!(
+        part.iter()
+            .all(|thread| thread["tid"] == 0
+                || (thread["name"] == "sink") == (thread["slices"] != 0))
+    );
+}
+
+#[test]
+fn a_whole_systems_timeline_has_every_slice_and_call() {
+    let lab = Lab::new();
+    fs::write(lab.path("trace.ktr"), include_bytes!("../../fixtures/whole-system.ktr")).unwrap();
+    compare(&lab);
+}
+
+#[test]
+fn an_exec_from_a_thread_and_loss_import_cleanly() {
+    let lab = tracing!();
+    let script = "workload exec-from-thread; kill -STOP $PPID; workload ping-pong 20000; kill -CONT $PPID; sleep 0.1; workload tcp";
+    lab.run(&format!("ktrail record --buffer-size 2M -- sh -c '{script}'"));
+    let Some(threads) = import(&lab, "") else { return };
+    assert!(threads[0]["lost"] == lab.info()["lost"] && threads[0]["lost"] != 0);
+    assert!(threads.iter().any(|thread| thread["name"] == "server" && thread["slices"] != 0));
+}
