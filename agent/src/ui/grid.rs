@@ -191,7 +191,7 @@ pub fn cut(text: &str, width: usize) -> String {
     let mut left = width.saturating_sub(1);
     let fits =
         |c: &char| left.checked_sub(c.width().unwrap_or(0)).map(|rest| left = rest).is_some();
-    if text.starts_with('/') && !text.contains(' ') {
+    if text.contains('/') && !text.contains(' ') {
         let end: Vec<_> = text.chars().rev().take_while(fits).chain(['~']).collect();
         end.into_iter().rev().collect()
     } else {

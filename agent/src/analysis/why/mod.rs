@@ -15,7 +15,7 @@ mod tests;
 pub use causes::{Cause, Causes, Place};
 pub use journal::{Journal, Segments};
 pub use path::{Doing, End, Step, critical_path};
-pub use stalls::{Stall, Stalls};
+pub use stalls::{Stall, StallKind, Stalls};
 
 use crate::model::{Serial, Time};
 

@@ -1,4 +1,5 @@
-//! The worst stalls: stretches in which a thread had work and was off its CPU.
+//! The worst stalls: stretches in which a thread had work and was off its CPU, and long turns of
+//! an event loop.
 //!
 //! A wait for a CPU, for the disk or for a lock is always a stall, and a wait for work never is.
 //! A sleep or a blocking read can be either, so it is judged by the rest of the thread's life.
@@ -9,7 +10,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::{Place, Subject};
 use crate::model::{
-    Activity, Call, Entry, Observer, PerThread, Serial, Sleep, Span, Syscall, Thread, Time, Traits,
+    Activity, Call, Entry, Observer, Outcome, PerThread, Serial, Sleep, Span, Syscall, Thread,
+    Time, Traits,
 };
 
 const MOST_STALLS: usize = 5;
@@ -20,8 +22,16 @@ const OUTLIER: u64 = 10;
 #[derive(Clone, Copy, Debug)]
 pub struct Stall {
     pub subject: Subject,
-    /// Where it was blocked; None if it only waited for a CPU.
-    pub blocked: Option<(Sleep, Place)>,
+    pub kind: StallKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StallKind {
+    /// It only waited for a CPU.
+    Runnable,
+    Blocked(Sleep, Place),
+    /// One turn of an event loop, in which all else that the thread serves had to wait.
+    Turn,
 }
 
 impl Stall {
@@ -55,6 +65,8 @@ struct Watch {
     habits: HashMap<Syscall, Habit>,
     waits_for_work: bool,
     life_ns: u64,
+    /// When it last came back from waiting for events.
+    turn_began: Option<Time>,
 }
 
 impl Watch {
@@ -138,6 +150,12 @@ impl Stalls {
     }
 }
 
+#[inline]
+fn is_event_wait(call: &Call) -> bool {
+    call.syscall.signature().has(Traits::AWAITS_WORK)
+        && call.syscall.known_name().is_some_and(|name| name.starts_with("epoll"))
+}
+
 impl Observer for Stalls {
     #[inline]
     fn span(&mut self, thread: &Thread, span: &Span) {
@@ -156,7 +174,7 @@ impl Observer for Stalls {
             }
             (Activity::Runnable(_), _) => {
                 watch.close();
-                watch.open = Some((Stall { subject, blocked: None }, Wait::Stall));
+                watch.open = Some((Stall { subject, kind: StallKind::Runnable }, Wait::Stall));
             }
             (Activity::Blocked(sleep, waker), _) => {
                 watch.close();
@@ -168,11 +186,39 @@ impl Observer for Stalls {
                         began_earlier || waker.is_none();
                 }
                 if matches!(wait, Wait::Stall | Wait::Either(_)) {
-                    watch.open =
-                        Some((Stall { subject, blocked: Some((sleep, Place::of(thread))) }, wait));
+                    watch.open = Some((
+                        Stall { subject, kind: StallKind::Blocked(sleep, Place::of(thread)) },
+                        wait,
+                    ));
                 }
             }
-            _ => watch.close(),
+            (Activity::Running, _) => watch.close(),
+            (Activity::Unknown, _) => {
+                watch.close();
+                watch.turn_began = None;
+            }
+        }
+    }
+
+    #[inline]
+    fn call_began(&mut self, thread: &Thread, call: &Call) {
+        if is_event_wait(call)
+            && let watch = self.live.entry(thread)
+            && let Some(from) = watch.turn_began.take()
+            && watch.worst.is_none_or(|worst| call.since.since(from) > worst.ns())
+        {
+            let subject = Subject { thread: thread.serial, from, to: call.since };
+            watch.worst = Some(Stall { subject, kind: StallKind::Turn });
+        }
+    }
+
+    #[inline]
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        if is_event_wait(call) {
+            self.live.entry(thread).turn_began = Some(outcome.at);
+        } else if call.broken || call.syscall.signature().has(Traits::AWAITS_WORK) {
+            // A thread that waits for work in another way has handed the loop to someone else.
+            self.live.entry(thread).turn_began = None;
         }
     }
 

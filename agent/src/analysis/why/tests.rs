@@ -126,6 +126,20 @@ fn waits_for_work_are_no_stalls() {
     assert_eq!(worst(&threads), [(7, 50), (8, 40), (5, 30), (6, 20)]);
 }
 
+#[test]
+fn a_long_turn_of_an_event_loop_is_a_stall_even_on_a_cpu() {
+    let mut script = Script::new();
+    for (returns, waits_again) in [(500, 501), (900, 940), (950, 955)] {
+        script.enter(1, "epoll_wait", &[]).at(returns).leave(1, "epoll_wait", 1).at(waits_again);
+    }
+    let mut stalls = Stalls::default();
+    script.replay(&mut stalls);
+    assert_eq!(
+        (stalls.worst[0].kind, stalls.worst[0].subject.from, stalls.worst[0].ns()),
+        (StallKind::Turn, Time(900), 40)
+    );
+}
+
 proptest! {
     #![proptest_config(seeded(1000))]
     #[test]

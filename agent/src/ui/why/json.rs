@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Explanation;
 use crate::{
-    analysis::why::{Cause, Doing, End, Place, Step},
+    analysis::why::{Cause, Doing, End, Place, Stall, StallKind, Step},
     model::{Behind, Interrupt, RunState, Serial, Sleep, ThreadLabel, WakeSource},
     ui::report::{about, merged},
 };
@@ -93,10 +93,12 @@ impl Explanation {
             merged(without_nulls(self.json_cause(cause)), json!({"ns": sum.ns}))
         });
         let stalls = self.stalls.as_ref().map(|stalls| {
-            let row = |stall: &crate::analysis::why::Stall| {
-                let state = stall.blocked.map_or(json!({"state": "runnable"}), |(_, at)| {
-                    merged(json!({"state": "blocked"}), place(at))
-                });
+            let row = |stall: &Stall| {
+                let state = match stall.kind {
+                    StallKind::Runnable => json!({"kind": "runnable"}),
+                    StallKind::Blocked(_, at) => merged(json!({"kind": "blocked"}), place(at)),
+                    StallKind::Turn => json!({"kind": "event_loop"}),
+                };
                 about(
                     &self.label(stall.subject.thread),
                     merged(state, json!({"from_ns": stall.subject.from, "ns": stall.ns()})),

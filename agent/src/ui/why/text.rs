@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt::Write};
 
 use super::{Explanation, words::Other};
 use crate::{
-    analysis::why::{Doing, Stall, Step, Subject},
+    analysis::why::{Doing, Stall, StallKind, Step, Subject},
     model::Serial,
     ui::{
         clock::Clock,
@@ -119,6 +119,9 @@ impl Explanation {
             clock.text(subject.from),
             clock.text(subject.to)
         );
+        if self.stalls.as_ref().is_some_and(|stalls| stalls[0].kind == StallKind::Turn) {
+            text += "That was one turn of its event loop, for which all else had to wait.\n";
+        }
         text += &self.verdict();
         let room = |rows| {
             if all {
@@ -140,7 +143,9 @@ impl Explanation {
             .map(|(phrase, members, ns)| (phrase + &others(members, ns), ns));
         write_rows(&mut text, causes.collect(), room(5));
 
-        if self.path.iter().any(|step| step.thread != subject.thread) {
+        let elsewhere =
+            self.path.iter().filter(|step| step.thread != subject.thread).map(|step| step.ns);
+        if elsewhere.sum::<u64>() > if all { 0 } else { self.wall_ns() / 100 } {
             text += "\nCritical path: who was holding it up, and how\n";
             write_rows(&mut text, self.path_rows(subject, all), room(6));
         }
@@ -260,9 +265,11 @@ impl Explanation {
             *text += "\nOther threads' worst stalls (--worst --tid ID explains one)\n";
         }
         for stall in stalls {
-            let doing = stall.blocked.map_or("waiting for a CPU".into(), |(sleep, place)| {
-                self.blocked(sleep, place, None)
-            });
+            let doing = match stall.kind {
+                StallKind::Runnable => "waiting for a CPU".into(),
+                StallKind::Blocked(sleep, place) => self.blocked(sleep, place, None),
+                StallKind::Turn => "one turn of its event loop".into(),
+            };
             let (who, at) =
                 (self.directory.name(stall.subject.thread), clock.text(stall.subject.from));
             _ = writeln!(text, "{:>16}  {who} at {at}: {doing}", duration(stall.ns()));
