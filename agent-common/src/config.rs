@@ -59,9 +59,10 @@ pub enum LossClass {
     Path,
     Sched,
     Task,
+    Stack,
 }
 
-pub const LOSS_CLASSES: usize = 5;
+pub const LOSS_CLASSES: usize = 6;
 
 /// One CPU's counters, on cache lines of their own. The agent maps them into its memory.
 #[repr(C)]
@@ -80,7 +81,7 @@ pub struct CpuState {
     pub hardirq: u32,
     /// Entries and exits of the agent's own calls, which are left out.
     pub own_events: u64,
-    pub padding: [u64; 6],
+    pub padding: [u64; 5],
 }
 
 /// Rules for each ABI. Numbers past the table share its last rule.
@@ -161,6 +162,7 @@ fields! {
     KernfsId Required "kernfs_node.id",
     MmArgStart Required "mm_struct.arg_start",
     MmArgEnd Required "mm_struct.arg_end",
+    MmStackStart Required "mm_struct.start_stack",
     MmExeFile Required "mm_struct.exe_file",
     BinprmFilename Required "linux_binprm.filename",
     FileDentry Required "file.f_path.dentry",
@@ -174,4 +176,4 @@ fields! {
 }
 
 /// Offsets for the probes' architecture module, which gives them their meaning.
-pub const ARCH_FIELDS: usize = 16;
+pub const ARCH_FIELDS: usize = 18;

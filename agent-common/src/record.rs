@@ -20,6 +20,8 @@ pub mod kind {
     pub const EXIT: u8 = 12;
     pub const RENAME: u8 = 13;
     pub const CGROUP: u8 = 14;
+    pub const SAMPLE: u8 = 15;
+    pub const OFF_CPU: u8 = 16;
 }
 
 /// kmon's 11-byte header and the type, held in aligned words: byte stores would nearly triple the
@@ -103,6 +105,11 @@ pub const PATH_ROOM: usize = PATH_LIMIT + 8;
 pub const ARGS_LIMIT: usize = 4096;
 /// No further component of an executable's path is read once this many bytes are used.
 pub const EXE_LIMIT: usize = 1024;
+
+/// The most kernel frames in a stack.
+pub const KERNEL_FRAMES: usize = 48;
+/// The most bytes of a user stack that are copied.
+pub const STACK_LIMIT: usize = 32 << 10;
 
 macro_rules! records {
     ($($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $field:ident: $type:ty,)* })+) => {$(
@@ -197,6 +204,20 @@ records! {
         /// Terminated components, the last one first.
         exe: [u8; EXE_LIMIT + 256],
         args: [u8; ARGS_LIMIT],
+    }
+    /// Followed by a copy of the user stack.
+    Stack {
+        pid: u32,
+        /// Bytes of `kernel` that are used, or a negative error.
+        kernel_len: i32,
+        /// The user registers, or 0 if the thread has no user memory.
+        ip: u64,
+        sp: u64,
+        fp: u64,
+        /// The address and length of the copy.
+        base: u64,
+        len: u64,
+        kernel: [u64; KERNEL_FRAMES],
     }
     Rename {
         comm: [u8; 16],

@@ -13,6 +13,8 @@ const STATUS: usize = 0;
 const NUMBER: usize = 1;
 const NATIVE_ARGS: usize = 2;
 const COMPAT_ARGS: usize = 8;
+const POINTERS: usize = 14;
+const THREAD_POINTER: usize = 17;
 
 /// Whether the call that `task` is in uses the i386 ABI. `int 0x80` does so from any program.
 #[inline(always)]
@@ -62,4 +64,20 @@ pub fn interrupt_context(current: Task) -> u32 {
     } else {
         context::TASK
     }
+}
+
+/// The instruction, stack and frame pointers.
+#[inline(always)]
+pub fn pointers(regs: Typed) -> [u64; 3] {
+    [
+        regs.at(arch_offset(POINTERS)),
+        regs.at(arch_offset(POINTERS + 1)),
+        regs.at(arch_offset(POINTERS + 2)),
+    ]
+}
+
+/// The address of the thread's own storage, which C libraries put just above its stack.
+#[inline(always)]
+pub fn thread_pointer(task: Task) -> u64 {
+    task.0.at(arch_offset(THREAD_POINTER))
 }

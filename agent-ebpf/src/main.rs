@@ -12,6 +12,7 @@ mod ring;
 mod sched;
 mod settings;
 mod snapshot;
+mod stacks;
 mod syscalls;
 mod targets;
 mod tasks;

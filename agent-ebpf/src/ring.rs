@@ -1,9 +1,9 @@
 //! Writing a record into the current CPU's ring, or counting it as lost.
 
 use aya_ebpf::{
-    bindings::BPF_RB_NO_WAKEUP,
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
     btf_maps::{ArrayOfMaps, RingBuf},
-    helpers::bpf_ktime_get_ns,
+    helpers::{bpf_ktime_get_ns, bpf_ringbuf_query},
     macros::btf_map,
 };
 use ktrail_common::{config::LossClass, record::Head};
@@ -64,8 +64,19 @@ pub fn emit_if<T: 'static>(
     true
 }
 
+/// Whether this CPU's ring is over half full.
 #[inline(always)]
-fn count_loss(cpu: u32, class: LossClass) {
+pub fn is_crowded() -> bool {
+    RINGS.get(this_cpu()).is_none_or(|ring| {
+        let ring = core::ptr::from_ref(ring).cast_mut().cast();
+        // SAFETY: the pointer is the map's.
+        let query = |figure: u32| unsafe { bpf_ringbuf_query(ring, figure.into()) };
+        query(BPF_RB_AVAIL_DATA) > query(BPF_RB_RING_SIZE) / 2
+    })
+}
+
+#[inline(always)]
+pub fn count_loss(cpu: u32, class: LossClass) {
     let Some(state) = cpu_state(cpu) else { return };
     let ns = now();
     if state.first_loss == 0 {

@@ -17,7 +17,7 @@ use crate::{
     targets::{introduce, is_known, is_target, observe, slot},
 };
 
-const TASK_DEAD: u32 = 0x80;
+pub const TASK_DEAD: u32 = 0x80;
 
 /// kmon's two 16-bit id fields.
 #[inline(always)]

@@ -7,6 +7,7 @@ mod enrich;
 mod formats;
 mod model;
 mod store;
+mod symbols;
 mod ui;
 
 pub use cli::main;

@@ -8,6 +8,7 @@ pub mod ledger;
 pub mod load;
 pub mod overview;
 pub mod processes;
+pub mod profile;
 pub mod sched;
 pub mod syscalls;
 pub mod tally;

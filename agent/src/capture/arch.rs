@@ -12,7 +12,7 @@ pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/ktrail.bpf.o")
 pub const ABIS: [Abi; 2] = [Abi::X86_64, Abi::I386];
 
 /// The members that the probes' `arch` module reads, in its order.
-pub const FIELDS: [&str; 14] = [
+pub const FIELDS: [&str; 18] = [
     "task_struct.thread_info.status",
     "pt_regs.orig_ax",
     "pt_regs.di",
@@ -27,6 +27,10 @@ pub const FIELDS: [&str; 14] = [
     "pt_regs.si",
     "pt_regs.di",
     "pt_regs.bp",
+    "pt_regs.ip",
+    "pt_regs.sp",
+    "pt_regs.bp",
+    "task_struct.thread.fsbase",
 ];
 
 #[inline]

@@ -8,10 +8,10 @@ use ktrail_common::{
     record::{self, ARGS_LIMIT, Head, PATH_LIMIT, context, flag, irq, kind},
 };
 
-use super::{Options, Target, arch};
+use super::{Options, Raw, RawStack, Target, arch};
 use crate::model::{
-    Args, CgroupId, Cpu, Event, Kind, Name, PathArg, Program, Quota, RunState, Sleep, Status,
-    Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
+    Args, CgroupId, Cpu, Event, Kind, Name, PathArg, Program, Quota, RunState, Sleep, StackId,
+    Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
 };
 
 /// The kernel's `PID_MAX_LIMIT`.
@@ -25,6 +25,9 @@ pub struct Decoder {
     on_cpu: Vec<Option<u32>>,
     /// A process has been moved into the target cgroup.
     pub saw_arrival: bool,
+    /// What goes with the events so far, and the bytes of stack in it.
+    pub raw: Vec<Raw>,
+    pub raw_bytes: usize,
 }
 
 /// The start of a record, which the ring has aligned.
@@ -40,6 +43,7 @@ pub fn class(record: &[u8]) -> LossClass {
         kind::SYS_EXIT => LossClass::SysExit,
         kind::PATH => LossClass::Path,
         kind::SWITCH | kind::WAKING | kind::WAKEUP | kind::MIGRATE => LossClass::Sched,
+        kind::SAMPLE | kind::OFF_CPU => LossClass::Stack,
         _ => LossClass::Task,
     }
 }
@@ -51,6 +55,8 @@ impl Decoder {
             options,
             on_cpu: vec![None; cpus],
             saw_arrival: false,
+            raw: Vec::new(),
+            raw_bytes: 0,
         }
     }
 
@@ -127,6 +133,9 @@ impl Decoder {
         if head.kind() == kind::TASK {
             return self.task(cpu, ts, view(record), events);
         }
+        if matches!(head.kind(), kind::SAMPLE | kind::OFF_CPU) {
+            return events.push(self.stack(cpu, ts, record));
+        }
         let mut push = |kind| events.push(Event { ts, cpu, tid: self.tid(head.id), kind });
         match head.kind() {
             kind::MIGRATE => {
@@ -156,6 +165,38 @@ impl Decoder {
                 push(Kind::Cgroup { id: CgroupId(*id), path: Name::terminated(path) });
             }
             _ => {}
+        }
+    }
+
+    /// The event's stack is filled in when the raw one has been unwound.
+    fn stack(&mut self, cpu: Cpu, ts: Time, record: &[u8]) -> Event {
+        let header: &record::Stack = view(record);
+        let &record::Stack { head, pid, kernel_len, ip, sp, fp, base, len, ref kernel } = header;
+        let (pid, tid, kernel) =
+            (self.tid(pid), self.tid(head.id), kernel[..kernel_len.max(0) as usize / 8].to_vec());
+        let memory = record[size_of_val(header)..][..len as usize].to_vec();
+        self.raw_bytes += memory.len();
+        self.raw.push(Raw::Stack(RawStack {
+            pid,
+            tid,
+            at_switch: head.kind() == kind::OFF_CPU,
+            kernel,
+            ip,
+            sp,
+            fp,
+            base,
+            memory,
+        }));
+        let stack = StackId(0);
+        Event {
+            ts,
+            cpu,
+            tid,
+            kind: if head.kind() == kind::SAMPLE {
+                Kind::Sample { stack }
+            } else {
+                Kind::OffCpu { stack }
+            },
         }
     }
 

@@ -10,7 +10,7 @@ use aya::maps::{Array, MapData};
 use ktrail_common::config::Control;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::Error;
+use super::{Error, Health};
 use crate::model::{SECOND, Time};
 
 pub(super) type ControlMap = Array<MapData, [u8; size_of::<Control>()]>;
@@ -26,11 +26,17 @@ struct State {
     control: ControlMap,
     closed_at: Option<Time>,
     deadline: Time,
+    health: Health,
 }
 
 impl Gate {
     pub(super) fn new(control: ControlMap) -> Self {
-        let state = Mutex::new(State { control, closed_at: None, deadline: Time::MAX });
+        let state = Mutex::new(State {
+            control,
+            closed_at: None,
+            deadline: Time::MAX,
+            health: Health::default(),
+        });
         Self { state, closed: Condvar::new(), clock_offset: clock_offset().unwrap_or(0) }
     }
 
@@ -71,7 +77,15 @@ impl Gate {
         state.deadline = state.deadline.min(deadline);
     }
 
-    pub(super) fn is_overdue(&self) -> bool {
+    pub fn health(&self) -> Health {
+        self.state().health
+    }
+
+    pub(super) fn report(&self, health: Health) {
+        self.state().health = health;
+    }
+
+    pub fn is_overdue(&self) -> bool {
         self.now() > self.state().deadline
     }
 

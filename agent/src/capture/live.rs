@@ -11,7 +11,7 @@ use std::{
 use ktrail_common::record;
 
 use super::{
-    Error, Gate, Probes, arch,
+    Error, Gate, Probes, Raw, arch,
     decode::{self, Decoder},
     losses::{self, ByClass},
     merge::{Front, Merge, Stream},
@@ -21,6 +21,8 @@ use crate::model::{Cpu, Event, Kind, LossCause, MILLISECOND, Meta, SECOND, Sourc
 
 /// Few enough events to stay in the cache until their consumer has seen them.
 const BATCH: usize = 1024;
+/// At most 8 MB of stacks.
+const BATCH_WITH_STACKS: usize = 256;
 /// Allows for CPUs whose clocks or stores trail a little.
 const SLACK: u64 = MILLISECOND;
 /// The least time between two listings of the threads.
@@ -30,6 +32,7 @@ const SNAPSHOT_INTERVAL: u64 = SECOND;
 enum Aside {
     Task(Box<record::Task>),
     Loss(Event),
+    Raw(Raw),
 }
 
 /// How the capture itself is doing.
@@ -73,6 +76,7 @@ impl Live {
         let health =
             Health { rings: probes.rings.len(), ring_size: probes.ring_size, ..Health::default() };
         let meta = probes.describe();
+        probes.gate.report(health);
         probes.gate.set_open(true)?;
         let mut live = Self {
             merge: Merge::new(std::mem::take(&mut probes.rings), meta.start),
@@ -96,8 +100,9 @@ impl Live {
         self.probes.gate.clone()
     }
 
-    pub fn health(&self) -> Health {
-        Health { late: self.merge.late, ..self.health }
+    /// What goes with the latest batch, and the bytes of stack in it.
+    pub fn take_raw(&mut self) -> (Vec<Raw>, usize) {
+        (std::mem::take(&mut self.decoder.raw), std::mem::take(&mut self.decoder.raw_bytes))
     }
 
     fn snapshot(&mut self) -> Result<(), Error> {
@@ -110,7 +115,9 @@ impl Live {
 
     /// A ring is drained before a CPU that writes a byte a nanosecond could fill it.
     fn period(&self) -> u64 {
-        u64::from(self.probes.ring_size).clamp(MILLISECOND, 50 * MILLISECOND)
+        // A brief process's files must be opened while it lives.
+        let longest = if self.probes.options.unwinds() { 10 } else { 50 };
+        u64::from(self.probes.ring_size).clamp(MILLISECOND, longest * MILLISECOND)
     }
 
     fn poll_overflows(&mut self) {
@@ -138,6 +145,9 @@ impl Live {
         {
             self.snapshot()?;
         }
+        for event in &mut self.probes.perf_events {
+            event.drain(|ts, raw| set_aside(&mut self.asides, ts, Aside::Raw(raw)));
+        }
         self.merge.begin_round(Time(now.0 - SLACK));
         (self.round, self.in_round) = (now, true);
         self.health.rounds += 1;
@@ -147,9 +157,10 @@ impl Live {
 
     /// Returns whether the round is complete.
     fn fill(&mut self, batch: &mut Vec<Event>) -> bool {
-        while batch.len() < BATCH {
+        let most = if self.probes.options.unwinds() { BATCH_WITH_STACKS } else { BATCH };
+        while batch.len() < most {
             let until = self.asides.front().map_or(Time::MAX, |aside| aside.0);
-            let room = BATCH - batch.len();
+            let room = most - batch.len();
             let decode =
                 |cpu, ts, record: &[u8]| self.decoder.decode(Cpu(cpu as u16), ts, record, batch);
             if !self.merge.run(until, room, decode) {
@@ -169,6 +180,7 @@ impl Live {
         let ts = self.merge.now;
         match aside {
             Aside::Task(task) => self.decoder.task(Cpu(task.cpu as u16), ts, &task, batch),
+            Aside::Raw(raw) => self.decoder.raw.push(raw),
             Aside::Loss(loss) => {
                 self.wants_snapshot = true;
                 batch.push(Event { ts, ..loss });
@@ -228,6 +240,7 @@ impl Source for Live {
         self.wants_snapshot |= std::mem::take(&mut self.decoder.saw_arrival);
         if complete {
             self.in_round = false;
+            self.probes.gate.report(Health { late: self.merge.late, ..self.health });
             let drained = |ring: &mut Ring| matches!(ring.front(), Front::Empty);
             match self.end {
                 Some(end) if self.merge.streams.iter_mut().all(drained) => self.finish(end, batch),
@@ -257,6 +270,9 @@ impl Probes {
             target: options.target.scope(),
             sched: options.sched,
             syscalls: options.syscalls,
+            frequency: options.frequency,
+            stacks: options.stacks,
+            wall: options.wall,
             syscall_filter: options.syscall_filter.as_ref().map(|set| set.list.clone()),
             wall_start_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
             start: self.gate.now(),

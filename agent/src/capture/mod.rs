@@ -12,8 +12,10 @@ mod live;
 mod losses;
 mod mapping;
 mod merge;
+mod perf;
 pub mod preflight;
 mod probes;
+mod raw;
 mod ring;
 
 use std::{io, path::PathBuf};
@@ -21,6 +23,7 @@ use std::{io, path::PathBuf};
 pub use gate::Gate;
 pub use live::{Health, Live};
 pub use probes::{Diagnostics, Probes};
+pub use raw::{Mapping, Raw, RawStack};
 pub use ring::{LARGEST_RING, SMALLEST_RING};
 
 use crate::model::{CgroupId, Scope, Syscall, SyscallSet, Tid};
@@ -43,6 +46,12 @@ pub struct Options {
     pub sched: bool,
     pub syscalls: bool,
     pub syscall_filter: Option<SyscallSet>,
+    /// Samples a second on each CPU; 0 for none.
+    pub frequency: u32,
+    /// Take a stack wherever a thread leaves its CPU.
+    pub stacks: bool,
+    /// Only for the record: the profile is meant to weigh waiting too.
+    pub wall: bool,
     /// Record the agent's own syscalls too.
     pub trace_self: bool,
     /// Bytes in each CPU's ring, at least.
@@ -56,9 +65,16 @@ impl Options {
             sched: true,
             syscalls: true,
             syscall_filter: None,
+            frequency: 0,
+            stacks: false,
+            wall: false,
             trace_self: false,
             ring_size: None,
         }
+    }
+
+    pub fn unwinds(&self) -> bool {
+        self.frequency > 0 || self.stacks
     }
 
     fn records(&self, call: Syscall) -> bool {

@@ -19,6 +19,7 @@ use super::{
     btf::Btf,
     layout::Layout,
     losses::{Overflows, Skips},
+    perf::PerfEvent,
     preflight,
     ring::{self, Ring},
 };
@@ -26,6 +27,8 @@ use crate::model::{ArgKind, Syscall, Tid, Traits};
 
 /// What the probes log. It is readable when it has something to flush.
 pub type Diagnostics = aya_log::EbpfLogger<&'static dyn log::Log>;
+
+const SMALLEST_RING_WITH_STACKS: u32 = 256 << 10;
 
 const TASK_PROBES: [&str; 5] = [
     "task_newtask",
@@ -57,6 +60,7 @@ pub struct Probes {
     pub(super) ring_size: u32,
     pub(super) overflows: Overflows,
     pub(super) skips: Skips,
+    pub(super) perf_events: Vec<PerfEvent>,
     /// Set if messages are being logged.
     pub diagnostics: Option<Diagnostics>,
 }
@@ -95,7 +99,9 @@ impl Probes {
         let mut skips = Skips::default();
         for (name, class) in selected(&options, &layout) {
             let program: &mut BtfTracePoint = program(&mut ebpf, name)?;
-            program.load(name, &btf).map_err(|error| rejection(name, error))?;
+            program
+                .load(if name == "off_cpu" { "sched_switch" } else { name }, &btf)
+                .map_err(|error| rejection(name, error))?;
             program.attach().map_err(Error::doing(format!("attach to {name}")))?;
             if let (Some(class), Ok(fd)) = (class, program.fd()) {
                 let fd = fd.as_fd().try_clone_to_owned();
@@ -105,12 +111,22 @@ impl Probes {
         let snapshot: &mut Iter = program(&mut ebpf, "snapshot")?;
         snapshot.load("task", &btf).map_err(|error| rejection("snapshot", error))?;
 
+        let perf_events = if options.unwinds() {
+            open_perf_events(&mut ebpf, present, options.frequency)?
+        } else {
+            Vec::new()
+        };
+
         let mut map = |name| ebpf.take_map(name).ok_or_else(|| lacking(name));
         let mut targets: HashMap<_, u32, u8> = typed(map("WANTED")?)?;
         for pid in wanted {
             targets.insert(pid.0, 1, 0).map_err(Error::doing("list the targets"))?;
         }
-        let ring_size = ring::size(options.ring_size, present);
+        let ring_size = ring::size(options.ring_size, present).max(if options.unwinds() {
+            SMALLEST_RING_WITH_STACKS
+        } else {
+            0
+        });
         let (Map::ArrayOfMaps(outer), Map::Array(cpus)) = (map("RINGS")?, map("CPUS")?) else {
             return Err(lacking("CPUS"));
         };
@@ -121,6 +137,7 @@ impl Probes {
             overflows: Overflows::new(cpus.fd(), possible)
                 .map_err(Error::doing("map the counters"))?,
             skips,
+            perf_events,
             diagnostics,
             options,
             ebpf,
@@ -153,11 +170,39 @@ impl Probes {
     }
 }
 
+fn open_perf_events(ebpf: &mut Ebpf, cpus: usize, frequency: u32) -> Result<Vec<PerfEvent>, Error> {
+    let limit =
+        fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap_or_default();
+    if let Ok(limit) = limit.trim().parse::<u32>()
+        && frequency > limit
+    {
+        return Err(Error::Kernel(
+            format!("sample at {frequency} Hz"),
+            format!("kernel.perf_event_max_sample_rate is {limit}"),
+        ));
+    }
+    let mut sampler = None;
+    if frequency > 0 {
+        let probe: &mut aya::programs::PerfEvent = program(ebpf, "sample")?;
+        probe.load().map_err(|error| rejection("sample", error))?;
+        sampler =
+            Some((probe.fd().map_err(Error::doing("use the sampling probe"))?.as_fd(), frequency));
+    }
+    let open = |cpu| {
+        PerfEvent::open(cpu, sampler)
+            .map_err(Error::doing(format!("open a perf event on CPU {cpu}")))
+            .transpose()
+    };
+    (0..cpus).filter_map(open).collect()
+}
+
 /// Each probe to attach, with what is lost if the kernel skips it.
 fn selected(options: &Options, layout: &Layout) -> Vec<(&'static str, Option<LossClass>)> {
     let groups: [(bool, &[&str], _); _] = [
         (true, &TASK_PROBES, Some(LossClass::Task)),
         (layout.has(Field::TaskCgroups), &CGROUP_PROBES, Some(LossClass::Task)),
+        // Probes run in the order of attachment, and a stack comes before its switch.
+        (options.stacks, &["off_cpu"], Some(LossClass::Stack)),
         (options.sched, &SCHED_PROBES, Some(LossClass::Sched)),
         (options.sched, &INTERRUPT_PROBES, None),
         (options.syscalls, &["sys_enter"], Some(LossClass::SysEnter)),

@@ -8,14 +8,15 @@ use clap::ValueEnum;
 use super::{
     Usage, input,
     kmon_files::{KmonFiles, create_pids},
-    output::Output,
+    output::{Output, Placed},
+    profile_files::{self, HistogramArgs, WeightArgs},
     values,
 };
 use crate::{
     analysis::intervals::Intervals,
     formats::{ktop, perfetto},
     model::Name,
-    ui::{overview, say, units::bytes},
+    ui::{overview, report::profile::Report, say, units::bytes},
 };
 
 /// Write a trace in another program's format
@@ -33,6 +34,10 @@ pub struct Args {
     #[command(flatten)]
     kmon: KmonArgs,
     #[command(flatten)]
+    weight: WeightArgs,
+    #[command(flatten)]
+    histogram: HistogramArgs,
+    #[command(flatten)]
     input: input::Args,
 }
 
@@ -44,6 +49,29 @@ enum Format {
     Ktop,
     /// A timeline for ui.perfetto.dev
     Perfetto,
+    /// The histogram of OZONE's profiler
+    Ozone,
+    /// A histogram for gprof
+    Gmon,
+    /// A profile for pprof
+    Pprof,
+    /// A line for each stack, for flame graph tools
+    Folded,
+    /// An interactive SVG
+    Flamegraph,
+}
+
+impl Format {
+    fn of_profile(self) -> Option<profile_files::Format> {
+        Some(match self {
+            Self::Kmon | Self::Ktop | Self::Perfetto => return None,
+            Self::Ozone => profile_files::Format::Ozone,
+            Self::Gmon => profile_files::Format::Gmon,
+            Self::Pprof => profile_files::Format::Pprof,
+            Self::Folded => profile_files::Format::Folded,
+            Self::Flamegraph => profile_files::Format::Flamegraph,
+        })
+    }
 }
 
 #[derive(clap::Args)]
@@ -66,6 +94,8 @@ impl KmonArgs {
 
 pub fn run(args: Args) -> Result<()> {
     args.kmon.require(args.format == Format::Kmon)?;
+    let profile_format = args.format.of_profile();
+    args.histogram.require(profile_format)?;
     let mut trace = args.input.open()?;
     let meta = trace.meta().clone();
     if args.format == Format::Kmon && !args.kmon.kmon_extended {
@@ -78,7 +108,10 @@ pub fn run(args: Args) -> Result<()> {
     if args.format == Format::Ktop {
         trace.require_syscalls()?;
     }
-    let create = if args.format == Format::Ktop { Output::create } else { Output::create_binary };
+    let profile = profile_format.map(|_| args.weight.profile(&meta)).transpose()?;
+    let is_text =
+        args.format == Format::Ktop || profile_format.is_some_and(profile_files::Format::is_text);
+    let create = if is_text { Output::create } else { Output::create_binary };
     let mut output = create(&args.output)?;
     let (name, written) = (Name::new(&output.name), output.written.clone());
     match args.format {
@@ -91,6 +124,16 @@ pub fn run(args: Args) -> Result<()> {
         }
         Format::Perfetto => {
             trace.replay(&mut perfetto::Writer::new(output, &meta, trace.selection.clone()))?;
+        }
+        Format::Ozone | Format::Gmon | Format::Pprof | Format::Folded | Format::Flamegraph => {
+            if let Some((format, mut profile)) = profile_format.zip(profile) {
+                let (placed, tracker) = (output.placed.take(), trace.replay(&mut profile)?);
+                let report =
+                    Report { profile: &profile, symbols: &tracker.symbols, lost: trace.lost };
+                profile_files::write(output, format, &args.histogram, &report, &tracker)
+                    .inspect_err(|_| _ = placed.map(Placed::undo))?;
+                say!("ktrail: {}", report.heading());
+            }
         }
         Format::Ktop => {
             let log = ktop::Log { output, interval_ns: args.interval.as_nanos() as u64 };

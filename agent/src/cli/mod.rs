@@ -10,6 +10,8 @@ mod kmon_files;
 mod kmonlog;
 mod launch;
 mod output;
+mod profile;
+mod profile_files;
 mod record;
 mod recording;
 mod report;
@@ -47,6 +49,7 @@ struct Cli {
 enum Command {
     Record(record::Args),
     Top(top::Args),
+    Profile(profile::Args),
     Why(why::Args),
     /// Sum up a trace
     #[command(subcommand)]
@@ -73,6 +76,7 @@ impl Command {
             Self::Record(args) => record::run(args),
             Self::Top(args) => top::run(args),
             Self::Report(args) => report::run(args).map(done),
+            Self::Profile(args) => profile::run(args),
             Self::Why(args) => why::run(args).map(done),
             Self::Info(args) => info::run(args).map(done),
             Self::Dump(args) => dump::run(args).map(done),
@@ -87,6 +91,7 @@ impl Command {
         match self {
             Self::Record(args) if args.target.has_command() => 125,
             Self::Top(args) if args.target.has_command() => 125,
+            Self::Profile(args) if args.target.has_command() => 125,
             _ => 1,
         }
     }
@@ -113,7 +118,9 @@ pub fn main() -> ExitCode {
         // Messages quote paths and names, which must not reach a terminal raw.
         say!("ktrail: {}", Name::new(format!("{error:#}")).escaping(char::is_control));
         let code = error.downcast_ref().map(launch::Unlaunchable::code);
-        code.or(error.is::<Usage>().then_some(2)).unwrap_or(failure).into()
+        code.or((error.is::<Usage>() || error.is::<profile::BadSetting>()).then_some(2))
+            .unwrap_or(failure)
+            .into()
     })
 }
 

@@ -48,11 +48,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let needs_syscalls = !sched || args.probes.syscalls.is_some();
     ensure!(
         holds_syscalls || !needs_syscalls,
-        Usage("a kmon log holds syscalls only with --kmon-extended")
+        Usage("a kmon log holds more than the scheduler's events only with --kmon-extended")
     );
     let mut session = Session::prepare(&args.target, |options| {
         args.probes.apply(options);
-        options.syscalls &= holds_syscalls;
+        if !holds_syscalls {
+            (options.syscalls, options.frequency, options.stacks) = (false, 0, false);
+        }
     })?;
     session.duration = args.duration;
     recording::run(session, &args.output.unwrap_or(default_name.into()), format)

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     analysis::overview::Overview,
     capture::Health,
-    model::{Name, Observer, Source, Tracker, replay},
+    model::{Name, Observer, Tracker, replay},
     store,
     ui::{
         overview, say,
@@ -37,7 +37,7 @@ pub enum Format<'a> {
 }
 
 #[derive(Default)]
-struct Progress {
+pub struct Progress {
     events: AtomicU64,
     lost: AtomicU64,
 }
@@ -82,24 +82,33 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
         let (cpu_before, started) = (cpu_ns(), Instant::now());
         let mut watchers = (Overview::default(), progress);
         let tracker = if let Some((pids, extended, limit)) = kmon {
-            let mut files =
-                KmonFiles::new(output, pids, feed.meta(), extended, Some(feed.inner.gate()))?;
+            let mut files = KmonFiles::new(
+                output,
+                pids,
+                feed.source.meta(),
+                extended,
+                Some(feed.gate.clone()),
+            )?;
             files.log.limit(limit.unwrap_or(u64::MAX));
-            let replayed = replay(feed, &mut (&mut files, &mut watchers));
+            let replayed = replay(&mut *feed.source, &mut (&mut files, &mut watchers));
             files.finish().and(replayed)?
         } else {
-            let mut writer = store::Writer::new(output, feed.meta())?;
-            let tracker = replay(feed, &mut (&mut writer, &mut watchers))?;
+            let mut writer = store::Writer::new(output, feed.source.meta())?;
+            let tracker = replay(&mut *feed.source, &mut (&mut writer, &mut watchers))?;
             writer.finish()?;
             tracker
         };
         let (cpu_ns, wall_ns) = (cpu_ns() - cpu_before, started.elapsed().as_nanos() as u64);
-        Ok(Summary { overview: watchers.0, tracker, health: feed.inner.health(), cpu_ns, wall_ns })
+        Ok(Summary { overview: watchers.0, tracker, health: feed.gate.health(), cpu_ns, wall_ns })
     };
     let result = session.run(consume, |summary| {
         summary.print(&name, written.load(Relaxed));
         if is_file {
-            let next = if summary.tracker.meta.sched { "why" } else { "report syscalls" };
+            let next = match &summary.tracker.meta {
+                meta if meta.frequency > 0 => "report profile",
+                meta if meta.sched => "why",
+                _ => "report syscalls",
+            };
             let quoted = shlex::try_quote(&name).unwrap_or_default();
             say!("Next: ktrail {next} {quoted}");
         }
@@ -116,7 +125,7 @@ pub fn cpu_ns() -> u64 {
     Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default().as_nanos() as u64
 }
 
-fn status(progress: Arc<Progress>, written: Arc<AtomicU64>) -> impl FnMut(Duration) -> String {
+pub fn status(progress: Arc<Progress>, written: Arc<AtomicU64>) -> impl FnMut(Duration) -> String {
     let mut before = (Duration::ZERO, 0);
     move |elapsed| {
         let events = progress.events.load(Relaxed);

@@ -3,12 +3,13 @@
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::{input, print, print_json};
+use super::{input, print, print_json, profile_files::WeightArgs};
 use crate::{
     analysis::{
         cpus::Cpus,
         directory::Directory,
         processes::Processes,
+        profile::By,
         sched::Accounts,
         syscalls::{Grouping, Pairs, Slowest},
     },
@@ -25,6 +26,7 @@ pub enum Report {
     Sched(SchedArgs),
     /// Show the process tree, with command lines, times and exit statuses
     Processes(Common),
+    Profile(ProfileArgs),
 }
 
 #[derive(clap::Args)]
@@ -67,11 +69,36 @@ pub struct SchedArgs {
     common: Common,
 }
 
+/// Show where sampled time went
+#[derive(clap::Args)]
+pub struct ProfileArgs {
+    #[command(flatten)]
+    view: ProfileView,
+    #[command(flatten)]
+    weight: WeightArgs,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct ProfileView {
+    /// What has a row
+    #[arg(long, default_value = "function", ignore_case = true)]
+    by: By,
+    /// How many rows with the most own time to print; JSON has all
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    top: usize,
+    /// Print each function's callers as a tree
+    #[arg(long, conflicts_with_all = ["json", "by", "top"])]
+    tree: bool,
+}
+
 pub fn run(report: Report) -> Result<()> {
     match report {
         Report::Syscalls(args) => syscalls(args),
         Report::Sched(args) => sched(args),
         Report::Processes(args) => processes(args),
+        Report::Profile(args) => profile(args),
     }
 }
 
@@ -135,4 +162,25 @@ fn processes(args: Common) -> Result<()> {
         crate::ui::grid::cut(line, if width >= 80 { width } else { usize::MAX }) + "\n"
     });
     print(lines.collect::<String>() + "\n" + &trace.loss_line())
+}
+
+fn profile(args: ProfileArgs) -> Result<()> {
+    let mut trace = args.common.input.open()?;
+    let mut profile = args.weight.profile(trace.meta())?;
+    let tracker = trace.replay(&mut profile)?;
+    let report =
+        report::profile::Report { profile: &profile, symbols: &tracker.symbols, lost: trace.lost };
+    print_profile(&report, &args.view, args.common.json, &trace.loss_line())
+}
+
+pub fn print_profile(
+    report: &report::profile::Report,
+    view: &ProfileView,
+    json: bool,
+    loss: &str,
+) -> Result<()> {
+    if json {
+        return print_json(&report.json(view.by));
+    }
+    print(if view.tree { report.tree() } else { report.text(view.by, view.top) } + "\n" + loss)
 }

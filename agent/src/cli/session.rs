@@ -8,6 +8,7 @@ use std::{
     io::{self, IsTerminal},
     os::fd::{AsFd, AsRawFd, OwnedFd},
     process::{ExitCode, Stdio},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -30,9 +31,10 @@ use super::{
     target,
 };
 use crate::{
-    capture::{Diagnostics, Live, Options, Probes},
+    capture::{Diagnostics, Gate, Live, Options, Probes},
     enrich::Enriched,
-    model::Meta,
+    model::{Meta, Source},
+    symbols::Unwound,
     ui::status::StatusLine,
 };
 
@@ -44,7 +46,21 @@ const STATUS_INTERVAL: Duration = Duration::from_millis(200);
 /// Lets the agent keep up, and stop, on a machine whose CPUs are all taken.
 const NICE: i32 = -10;
 
-pub type Feed = Enriched<Live>;
+pub struct Feed {
+    pub source: Box<dyn Source>,
+    pub gate: Arc<Gate>,
+}
+
+impl Feed {
+    fn new(live: Live) -> io::Result<Self> {
+        let (gate, source) = (live.gate(), Enriched::new(live));
+        let unwinds = source.meta().frequency > 0 || source.meta().stacks;
+        Ok(Self {
+            source: if unwinds { Box::new(Unwound::start(source)?) } else { Box::new(source) },
+            gate,
+        })
+    }
+}
 
 pub struct Session {
     probes: Probes,
@@ -116,8 +132,8 @@ impl Session {
         let (sender, mut consumed) = oneshot::channel();
         let consumer = thread::Builder::new().name("ktrail-drain".into()).spawn(move || {
             raise_priority();
-            let mut feed = Enriched::new(live);
-            _ = sender.send(consume(&mut feed));
+            let feed = Feed::new(live).map_err(Into::into);
+            _ = sender.send(feed.and_then(|mut feed| consume(&mut feed)));
         })?;
         let has_command = self.launch.is_some();
         let (mut child, unlaunched) = match self.launch.map(Launch::spawn).transpose() {

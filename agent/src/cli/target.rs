@@ -38,6 +38,9 @@ pub struct ProbeArgs {
     /// What to record [default: sched,syscalls]
     #[arg(short, long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
     events: Vec<Events>,
+    /// Samples a second on each CPU; implies samples [default: 99]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = values::frequency)]
+    frequency: Option<u32>,
     /// Record only these syscalls: names, or %file %desc %net %process %signal %memory %ipc
     #[arg(long, value_name = "LIST")]
     pub syscalls: Option<SyscallSet>,
@@ -50,11 +53,21 @@ pub struct ProbeArgs {
 enum Events {
     Sched,
     Syscalls,
+    /// Stacks on a timer
+    Samples,
+    /// The stack wherever a thread leaves its CPU; implies sched
+    Stacks,
 }
 
 impl ProbeArgs {
     fn wants(&self, events: Events) -> bool {
-        self.events.is_empty() || self.events.contains(&events)
+        let is_implied = match events {
+            Events::Sched => self.events.is_empty() || self.events.contains(&Events::Stacks),
+            Events::Syscalls => self.events.is_empty(),
+            Events::Samples => self.frequency.is_some(),
+            Events::Stacks => false,
+        };
+        is_implied || self.events.contains(&events)
     }
 
     /// Whether scheduler events are wanted, and whether syscalls are.
@@ -71,9 +84,15 @@ impl ProbeArgs {
         (options.sched, options.syscalls) =
             (self.wants(Events::Sched), self.wants(Events::Syscalls));
         options.syscall_filter.clone_from(&self.syscalls);
+        options.frequency =
+            if self.wants(Events::Samples) { self.frequency.unwrap_or(USUAL_FREQUENCY) } else { 0 };
+        options.stacks = self.wants(Events::Stacks);
         options.ring_size = self.buffer_size;
     }
 }
+
+/// Not 100, which would keep step with other timers.
+pub const USUAL_FREQUENCY: u32 = 99;
 
 /// The most bytes of a command that a trace's description holds.
 const DESCRIPTION_LIMIT: usize = 4096;

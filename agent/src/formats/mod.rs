@@ -1,6 +1,10 @@
 //! Other programs' formats, one module each.
 
+pub mod folded;
+pub mod gmon;
 pub mod kmon;
 pub mod ktop;
+pub mod ozone;
 pub mod perfetto;
+pub mod pprof;
 mod protobuf;

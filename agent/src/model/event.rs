@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Args, CgroupId, Cpu, Loss, Name, Syscall, Tid, Time};
+use super::{
+    Args, CgroupId, Cpu, Location, LocationId, Loss, Name, Object, ObjectId, Stack, StackId,
+    Syscall, Tid, Time,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -96,6 +99,26 @@ pub enum Kind {
     Ran {
         ns: u64,
     },
+    Object {
+        id: ObjectId,
+        object: Arc<Object>,
+    },
+    Location {
+        id: LocationId,
+        location: Arc<Location>,
+    },
+    Stack {
+        id: StackId,
+        stack: Arc<Stack>,
+    },
+    /// The timer found `tid` running here.
+    Sample {
+        stack: StackId,
+    },
+    /// `tid` is about to leave its CPU here.
+    OffCpu {
+        stack: StackId,
+    },
     /// No event before this time is still to come. It lets intervals end on an idle system.
     Tick,
 }
@@ -121,6 +144,11 @@ impl Kind {
             Self::Irq { .. } => "irq",
             Self::Loss(_) => "loss",
             Self::Ran { .. } => "ran",
+            Self::Object { .. } => "object",
+            Self::Location { .. } => "location",
+            Self::Stack { .. } => "stack",
+            Self::Sample { .. } => "sample",
+            Self::OffCpu { .. } => "off_cpu",
             Self::Tick => "tick",
         }
     }

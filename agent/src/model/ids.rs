@@ -25,6 +25,9 @@ number! {
     /// A thread's identity within one trace. Unlike its id, it is never reused and never changes.
     Serial(u64);
     Cpu(u16);
+    ObjectId(u32);
+    LocationId(u32);
+    StackId(u32);
     /// A cgroup in the unified hierarchy; 0 if unknown.
     CgroupId(u64);
     /// Nanoseconds on the traced kernel's monotonic clock.

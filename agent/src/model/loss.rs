@@ -46,15 +46,16 @@ pub struct LossCounts {
     pub task: u64,
     /// Events that could have been of any kind.
     pub unknown: u64,
+    pub stack: u64,
 }
 
 impl LossCounts {
-    pub fn from_array([sys_enter, sys_exit, path, sched, task, unknown]: [u64; 6]) -> Self {
-        Self { sys_enter, sys_exit, path, sched, task, unknown }
+    pub fn from_array([sys_enter, sys_exit, path, sched, task, unknown, stack]: [u64; 7]) -> Self {
+        Self { sys_enter, sys_exit, path, sched, task, unknown, stack }
     }
 
-    pub fn to_array(self) -> [u64; 6] {
-        [self.sys_enter, self.sys_exit, self.path, self.sched, self.task, self.unknown]
+    pub fn to_array(self) -> [u64; 7] {
+        [self.sys_enter, self.sys_exit, self.path, self.sched, self.task, self.unknown, self.stack]
     }
 
     pub fn total(self) -> u64 {

@@ -25,6 +25,12 @@ pub struct Meta {
     pub sched: bool,
     /// Syscalls were recorded.
     pub syscalls: bool,
+    /// Samples a second on each CPU; 0 if there are none.
+    pub frequency: u32,
+    /// A stack was taken wherever a thread left its CPU.
+    pub stacks: bool,
+    /// The profile is meant to weigh waiting too.
+    pub wall: bool,
     /// The `--syscalls` list, if one was given.
     pub syscall_filter: Option<String>,
 }

@@ -11,6 +11,7 @@ mod name;
 mod observer;
 mod selection;
 mod signatures;
+mod symbols;
 mod syscall;
 #[cfg(test)]
 pub mod testing;
@@ -26,6 +27,7 @@ pub use name::*;
 pub use observer::*;
 pub use selection::*;
 pub use signatures::*;
+pub use symbols::*;
 pub use syscall::*;
 pub use thread::*;
 pub use tracker::*;

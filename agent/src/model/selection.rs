@@ -83,6 +83,8 @@ impl Selection {
         let in_window = (self.from..=self.to).contains(&event.ts);
         match &event.kind {
             Kind::Tick => in_window,
+            // Any chosen stack may need these.
+            Kind::Object { .. } | Kind::Location { .. } | Kind::Stack { .. } => event.ts <= self.to,
             // Any gap may have held events of the chosen threads.
             Kind::Loss(loss) => event.ts <= self.to && loss.until >= self.from,
             Kind::SysEnter { syscall, .. } | Kind::SysExit { syscall, .. }
@@ -176,7 +178,7 @@ impl<O: Observer> Observer for Selected<O> {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) {
         if self.everything || self.selection.event(event, tracker) {
-            self.matched |= !matches!(event.kind, Kind::Tick | Kind::Loss(_));
+            self.matched |= event.tid != Tid::IDLE || event.other_tid().is_some();
             self.inner.event(event, tracker);
         }
     }

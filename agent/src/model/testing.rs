@@ -220,6 +220,18 @@ fn any_task() -> impl Strategy<Value = Kind> {
             .prop_map(|(state, cpu, call)| Kind::Status(Box::new(Status { state, cpu, call }))),
         1 => (any_name(), prop::collection::vec(any_name(), 0..4), any::<bool>())
             .prop_map(|(exe, args, cut)| Kind::Program(Arc::new(Program { exe, args, cut }))),
+        1 => (any_name(), any_name(), any::<(u32, u64, u64)>()).prop_map(|(path, build_id, (id, low, high))| {
+            Kind::Object { id: ObjectId(id), object: Arc::new(Object { path, build_id, text: low..high }) }
+        }),
+        1 => (prop::option::of((any_name(), any_name())), any::<(u32, u64)>()).prop_map(|(names, (id, address))| {
+            let frames = Vec::from_iter(names.map(|(function, file)| Frame { function, file, line: id }));
+            Kind::Location { id: LocationId(id), location: Arc::new(Location { object: ObjectId(id), address, frames }) }
+        }),
+        1 => any::<(u32, bool, [u32; 3])>().prop_map(|(id, cut, locations)| {
+            Kind::Stack { id: StackId(id), stack: Arc::new(Stack { locations: locations.map(LocationId).into(), cut }) }
+        }),
+        1 => any::<u32>().prop_map(|id| Kind::Sample { stack: StackId(id) }),
+        1 => any::<u32>().prop_map(|id| Kind::OffCpu { stack: StackId(id) }),
         2 => (0..200u64).prop_map(|ns| Kind::Ran { ns }),
         1 => any_tid().prop_map(|child| Kind::Fork { child }),
         1 => (any_tid(), any_name()).prop_map(|(old_tid, filename)| Kind::Exec { old_tid, filename }),
@@ -238,7 +250,7 @@ pub fn any_events(most: usize, step: u64) -> impl Strategy<Value = Vec<Event>> {
         1 => (0..6u8, any::<bool>(), any_name()).prop_map(|(arg, cut, path)| Kind::Path(PathArg { arg, cut, path })),
         20 => any_sched(),
         6 => any_task(),
-        1 => (0..step, any::<bool>(), prop::array::uniform6(0..2u64)).prop_map(|(length, all_cpus, counts)| {
+        1 => (0..step, any::<bool>(), prop::array::uniform7(0..2u64)).prop_map(|(length, all_cpus, counts)| {
             let counts = LossCounts::from_array(counts);
             Kind::Loss(Box::new(Loss { cause: LossCause::RingFull, until: Time(length), all_cpus, counts }))
         }),

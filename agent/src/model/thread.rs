@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{
-    Args, Cpu, Errno, Name, PathArg, Program, Quota, RunState, Serial, Sleep, Syscall, ThreadInfo,
-    Tid, Time, Traits, WakeContext,
+    Args, Cpu, Errno, Name, PathArg, Program, Quota, RunState, Serial, Sleep, StackId, Syscall,
+    ThreadInfo, Tid, Time, Traits, WakeContext,
 };
 
 /// A live thread's place in the tracker. Slots are small numbers, and are reused.
@@ -31,6 +31,8 @@ pub struct Thread {
     pub since: Time,
     /// The CPU that it is on, waits for, or ran on last.
     pub cpu: Cpu,
+    /// Where it left its CPU, until it has one again.
+    pub stack: Option<StackId>,
     pub(super) calling: Calling,
     /// The call that last returned a restart code, until its fate is known.
     pub(super) interrupted: Option<Syscall>,

@@ -6,12 +6,13 @@ use prost::encoding::{decode_varint, encode_varint};
 
 use super::Malformed;
 use crate::model::{
-    Abi, Args, CgroupId, Cpu, Event, Kind, Loss, LossCause, LossCounts, Name, PathArg, Program,
-    Quota, RunState, Sleep, Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
+    Abi, Args, CgroupId, Cpu, Event, Frame, Kind, Location, LocationId, Loss, LossCause,
+    LossCounts, Name, Object, ObjectId, PathArg, Program, Quota, RunState, Sleep, Stack, StackId,
+    Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
 };
 
 /// One more than the highest tag.
-pub const TAGS: usize = 19;
+pub const TAGS: usize = 24;
 
 /// An enum's code is its place in these lists.
 const STATES: [RunState; 8] = [
@@ -50,6 +51,11 @@ pub fn tag(kind: &Kind) -> u8 {
         Kind::Irq { .. } => 16,
         Kind::Loss(_) => 17,
         Kind::Ran { .. } => 18,
+        Kind::Object { .. } => 19,
+        Kind::Location { .. } => 20,
+        Kind::Stack { .. } => 21,
+        Kind::Sample { .. } => 22,
+        Kind::OffCpu { .. } => 23,
     }
 }
 
@@ -164,6 +170,26 @@ impl Output<'_> {
                 loss.counts.to_array().into_iter().fold(self, |out, count| out.uint(count))
             }
             Kind::Ran { ns } => self.uint(*ns),
+            Kind::Object { id, object } => self
+                .uint(id.0)
+                .name(&object.path)
+                .name(&object.build_id)
+                .uint(object.text.start)
+                .uint(object.text.end),
+            Kind::Location { id, location } => {
+                self.uint(id.0)
+                    .uint(location.object.0)
+                    .uint(location.address)
+                    .uint(location.frames.len() as u64);
+                location.frames.iter().fold(self, |out, frame| {
+                    out.name(&frame.function).name(&frame.file).uint(frame.line)
+                })
+            }
+            Kind::Stack { id, stack } => {
+                self.uint(id.0).flags([stack.cut]).uint(stack.locations.len() as u64);
+                stack.locations.iter().fold(self, |out, location| out.uint(location.0))
+            }
+            Kind::Sample { stack } | Kind::OffCpu { stack } => self.uint(stack.0),
             Kind::Tick => self,
         }
     }
@@ -173,8 +199,8 @@ impl Output<'_> {
 pub struct Input<'a>(pub &'a [u8]);
 
 impl<'a> Input<'a> {
-    /// No command line that fits the capture limit has more arguments.
-    const MOST_ARGUMENTS: usize = 4096;
+    /// No command line that fits the capture limit has more arguments, and no stack more frames.
+    const LONGEST_LIST: usize = 4096;
 
     #[inline]
     pub fn uint<T: TryFrom<u64>>(&mut self) -> Result<T, Malformed> {
@@ -198,6 +224,16 @@ impl<'a> Input<'a> {
     pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
         let len: usize = self.uint()?;
         self.0.split_off(..len).ok_or(Malformed)
+    }
+
+    fn list<T>(
+        &mut self,
+        item: impl Fn(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<Vec<T>, Malformed> {
+        let count = Some(self.uint()?)
+            .filter(|&count: &usize| count <= Self::LONGEST_LIST)
+            .ok_or(Malformed)?;
+        (0..count).map(|_| item(self)).collect()
     }
 
     fn name(&mut self) -> Result<Name, Malformed> {
@@ -307,11 +343,7 @@ impl<'a> Input<'a> {
                 Kind::Status(Box::new(Status { state, cpu, call }))
             }
             10 => {
-                let ([cut], exe, count) = (self.flags()?, self.name()?, self.uint()?);
-                if count > Self::MOST_ARGUMENTS {
-                    return Err(Malformed);
-                }
-                let args = (0..count).map(|_| self.name()).collect::<Result<_, _>>()?;
+                let ([cut], exe, args) = (self.flags()?, self.name()?, self.list(Self::name)?);
                 Kind::Program(Arc::new(Program { exe, args, cut }))
             }
             11 => Kind::Fork { child: Tid(self.uint()?) },
@@ -323,7 +355,7 @@ impl<'a> Input<'a> {
             17 => {
                 let (cause, [all_cpus]) = (self.code(&CAUSES)?, self.flags()?);
                 let until = ts.plus(self.uint()?);
-                let mut counts = [0; 6];
+                let mut counts = [0; 7];
                 for count in &mut counts {
                     *count = self.uint()?;
                 }
@@ -331,6 +363,28 @@ impl<'a> Input<'a> {
                 Kind::Loss(Box::new(Loss { cause, until, all_cpus, counts }))
             }
             18 => Kind::Ran { ns: self.uint()? },
+            19 => {
+                let (id, path, build_id) = (ObjectId(self.uint()?), self.name()?, self.name()?);
+                Kind::Object {
+                    id,
+                    object: Arc::new(Object { path, build_id, text: self.uint()?..self.uint()? }),
+                }
+            }
+            20 => {
+                let (id, object, address) =
+                    (LocationId(self.uint()?), ObjectId(self.uint()?), self.uint()?);
+                let frames = self.list(|input| {
+                    Ok(Frame { function: input.name()?, file: input.name()?, line: input.uint()? })
+                })?;
+                Kind::Location { id, location: Arc::new(Location { object, address, frames }) }
+            }
+            21 => {
+                let (id, [cut]) = (StackId(self.uint()?), self.flags()?);
+                let locations = self.list(|input| input.uint().map(LocationId))?;
+                Kind::Stack { id, stack: Arc::new(Stack { locations, cut }) }
+            }
+            22 => Kind::Sample { stack: StackId(self.uint()?) },
+            23 => Kind::OffCpu { stack: StackId(self.uint()?) },
             _ => return Err(Malformed),
         })
     }

@@ -58,7 +58,7 @@ pub struct Args {
     #[arg(long, default_value = "thread", ignore_case = true)]
     by: Grouping,
     /// Replay a recording
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["all", "cgroup", "command", "events", "buffer_size"])]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["all", "cgroup", "command", "events", "frequency", "buffer_size"])]
     input: Option<PathBuf>,
     #[command(flatten)]
     clock: ClockArgs,
@@ -114,7 +114,7 @@ fn live(mut args: Args) -> Result<ExitCode> {
     let mut session = Session::prepare(&args.target, |options| {
         args.probes.apply(options);
         // Plain text shows only syscalls, if there are any.
-        options.sched = sched && (args.has_screens() || args.dump || !syscalls);
+        options.sched = sched && (args.has_screens() || args.dump || !syscalls || options.stacks);
         options.trace_self = args.trace_self;
     })?;
     let mut held = args.has_screens().then(tempfile::tempfile).transpose()?;
@@ -131,7 +131,7 @@ fn live(mut args: Args) -> Result<ExitCode> {
             _ = file.rewind().and_then(|()| io::copy(&mut file, &mut io::stderr()));
         }
     };
-    let consume = |feed: &mut Feed| pipeline.run(feed, |feed| Some(feed.inner.health()));
+    let consume = |feed: &mut Feed| pipeline.run(&mut *feed.source, Some(&feed.gate));
     let result = session.run(consume, |last: Arc<Update>| {
         leave_screens();
         conclude(&args, &meta, &controls, &last)
@@ -155,7 +155,7 @@ fn replay(args: &Args, path: &Path) -> Result<()> {
             controls.stop.store(true, Relaxed);
         });
     }
-    let last = pipeline.run(&mut *trace.source, |_| None)?;
+    let last = pipeline.run(&mut *trace.source, None)?;
     if let Some(screens) = screens {
         screens.remote.ended();
         while !controls.stop.load(Relaxed) {

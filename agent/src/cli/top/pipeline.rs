@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{self, Write},
-    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
@@ -13,7 +13,7 @@ use anyhow::Result;
 use super::recorder::Recorder;
 use crate::{
     analysis::intervals::{Frame, Intervals, Sink},
-    capture::Health,
+    capture::Gate,
     cli::{output::Output, recording::cpu_ns},
     formats::ktop,
     model::{Event, Meta, Selected, Selection, Source, replay},
@@ -43,12 +43,8 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// Returns the last frame. `health` gives None unless the source is live.
-    pub fn run<S: Source + ?Sized>(
-        self,
-        source: &mut S,
-        health: fn(&S) -> Option<Health>,
-    ) -> Result<Arc<Update>> {
+    /// Returns the last frame. Only a live source has a `gate`.
+    pub fn run(self, source: &mut dyn Source, gate: Option<&Gate>) -> Result<Arc<Update>> {
         let Self { controls, display, log, mut selection, count } = self;
         let meta = source.meta().clone();
         let (display, dump) = match display {
@@ -61,12 +57,12 @@ impl Pipeline {
             other => (other, None),
         };
         let mut recorder = match &display {
-            Display::Screens(remote) if health(source).is_some() => {
+            Display::Screens(remote) if gate.is_some() => {
                 Some(Recorder::new(controls.clone(), remote.clone()))
             }
             _ => None,
         };
-        let latest_health = Mutex::new(health(source));
+
         let start = selection.from.max(meta.start);
         if let (Some(count), Some(_)) = (count, &dump) {
             let length = count.saturating_mul(controls.interval_ns.load(Relaxed));
@@ -74,7 +70,7 @@ impl Pipeline {
         }
         let frames = Frames {
             controls: &controls,
-            health: &latest_health,
+            gate,
             log: log.map(|output| ktop::Log { output, interval_ns: 0 }),
             display,
             meta,
@@ -83,8 +79,7 @@ impl Pipeline {
             cpu_ns: cpu_ns(),
         };
         let mut intervals = Intervals::new(start, frames, selection.clone());
-        let mut source =
-            Stoppable { source, controls: &controls, health, latest_health: &latest_health };
+        let mut source = Stoppable { source, controls: &controls };
         let mut observers =
             (Selected::new(selection.clone(), (&mut intervals, dump)), &mut recorder);
         let replayed = replay(&mut source, &mut observers);
@@ -94,29 +89,24 @@ impl Pipeline {
     }
 }
 
-struct Stoppable<'a, S: ?Sized> {
-    source: &'a mut S,
+struct Stoppable<'a> {
+    source: &'a mut dyn Source,
     controls: &'a Controls,
-    health: fn(&S) -> Option<Health>,
-    latest_health: &'a Mutex<Option<Health>>,
 }
 
-impl<S: Source + ?Sized> Source for Stoppable<'_, S> {
+impl Source for Stoppable<'_> {
     fn meta(&self) -> &Meta {
         self.source.meta()
     }
 
     fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool> {
-        if let Ok(mut latest) = self.latest_health.lock() {
-            *latest = (self.health)(self.source);
-        }
         Ok(!self.controls.stop.load(Relaxed) && self.source.read(batch)?)
     }
 }
 
 struct Frames<'a> {
     controls: &'a Controls,
-    health: &'a Mutex<Option<Health>>,
+    gate: Option<&'a Gate>,
     log: Option<ktop::Log<Output>>,
     display: Display,
     meta: Meta,
@@ -127,7 +117,7 @@ struct Frames<'a> {
 
 impl Frames<'_> {
     fn cost(&mut self) -> Option<Cost> {
-        let health = (*self.health.lock().ok()?)?;
+        let health = self.gate?.health();
         let before = std::mem::replace(&mut self.cpu_ns, cpu_ns());
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         let kb = status.lines().find_map(|line| {

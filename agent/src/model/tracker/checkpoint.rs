@@ -22,7 +22,8 @@ impl Tracker {
         let irqs = self.irqs.iter().map(|(&line, name)| Kind::Irq { line, name: name.clone() });
         let cgroups =
             self.cgroups.iter().map(|(&id, path)| Kind::Cgroup { id, path: path.clone() });
-        let mut events: Vec<_> = irqs.chain(cgroups).map(global).collect();
+        let mut events: Vec<_> =
+            irqs.chain(cgroups).chain(self.symbols.definitions()).map(global).collect();
         let mut programs = HashSet::default();
         for slot in self.live_slots() {
             let thread = &self.threads[slot.0];

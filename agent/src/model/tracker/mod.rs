@@ -16,7 +16,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     CgroupId, Cpu, Event, Kind, Loss, LossCounts, Meta, Name, Observer, Program, RunState, Serial,
-    Slot, Thread, Tid, Time, WakeContext, softirq_name,
+    Slot, Symbols, Thread, Tid, Time, WakeContext, softirq_name,
 };
 
 #[derive(Default)]
@@ -31,6 +31,7 @@ pub struct Tracker {
     pub orphan_exits: u64,
     /// Times that a thread was found on or off a CPU with no switch and no loss to explain it.
     pub unreported_switches: u64,
+    pub symbols: Symbols,
     threads: Vec<Thread>,
     free: Vec<Slot>,
     by_tid: HashMap<Tid, Slot>,
@@ -162,7 +163,11 @@ impl Tracker {
             Kind::Irq { line, name } => _ = self.irqs.insert(*line, name.clone()),
             Kind::Ran { ns } => self.ran(event, *ns, observer),
             Kind::Loss(loss) => self.gap(loss, observer),
-            _ => {}
+            Kind::OffCpu { stack } => {
+                let slot = self.resolve(event.tid)?;
+                self.threads[slot.0].stack = Some(*stack);
+            }
+            kind => self.symbols.define(kind),
         }
         None
     }

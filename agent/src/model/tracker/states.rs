@@ -181,6 +181,7 @@ impl Tracker {
         for &slot in &slots {
             self.threads[slot.0].waker = None;
             self.end_state(slot, observer);
+            self.threads[slot.0].stack = None;
         }
         for slot in slots {
             // Its last switch may be in the gap.
@@ -223,7 +224,9 @@ impl Tracker {
         let thread = &mut self.threads[slot.0];
         thread.state = Some(state);
         thread.cpu = cpu;
-        if state == RunState::Runnable {
+        if state == RunState::Running {
+            thread.stack = None;
+        } else if state == RunState::Runnable {
             thread.wait.began = Some(self.now);
             thread.wait.quota = quota;
             self.queue(cpu).waiters.push(slot);

@@ -115,6 +115,28 @@ impl<W: Write> Json<W> {
                 .put("until_ns", loss.until)?
                 .put("all_cpus", loss.all_cpus)?
                 .put("cause", loss.cause.name())?,
+            Kind::Object { id, object: file } => {
+                object.put("id", id)?.put("path", &file.path)?.put("build_id", &file.build_id)?
+            }
+            Kind::Location { id, location } => {
+                let frames = location.frames.iter().map(|frame| serde_json::json!({"function": frame.function, "file": frame.file, "line": frame.line}));
+                object
+                    .put("id", id)?
+                    .put("object", location.object)?
+                    .put("address", location.address)?
+                    .put("frames", frames.collect::<Vec<_>>())?
+            }
+            Kind::Stack { id, stack } => {
+                object.put("id", id)?.put("locations", &stack.locations)?.put("cut", stack.cut)?
+            }
+            Kind::Sample { stack } | Kind::OffCpu { stack } => {
+                let functions: Vec<_> =
+                    tracker.symbols.levels(*stack).map(|level| level.frame.function).collect();
+                object
+                    .put("stack", stack)?
+                    .put("functions", functions)?
+                    .put("cut", tracker.symbols.is_cut(*stack))?
+            }
             Kind::Ran { ns } => object.put("ns", ns)?,
             Kind::Rename { .. } | Kind::Tick => object,
         };

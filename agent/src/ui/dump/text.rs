@@ -98,6 +98,15 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
             "has run for {}, since a switch that the trace lacks",
             crate::ui::units::duration(*ns)
         ),
+        Kind::Sample { stack } | Kind::OffCpu { stack } => {
+            let functions: Vec<_> = tracker
+                .symbols
+                .levels(*stack)
+                .map(|level| level.frame.function.to_string())
+                .collect();
+            let cut = if tracker.symbols.is_cut(*stack) { " < [cut]" } else { "" };
+            write!(line, "{} in {}{cut}", event.kind.name(), functions.join(" < "))
+        }
         Kind::Fork { child } => write!(line, "fork {child}"),
         Kind::Exec { old_tid, filename } if *old_tid == event.tid => {
             write!(line, "exec {filename}")
@@ -119,6 +128,7 @@ impl<W: Write> Observer for Text<W> {
         let name = match event.kind {
             Kind::SysEnter { .. } | Kind::SysExit { .. } | Kind::Path(_) => return,
             Kind::Cgroup { .. } | Kind::Irq { .. } | Kind::Tick => return,
+            Kind::Object { .. } | Kind::Location { .. } | Kind::Stack { .. } => return,
             Kind::Loss(_) => "".into(),
             _ => name(tracker, event.tid),
         };

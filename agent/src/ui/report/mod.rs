@@ -1,6 +1,7 @@
 //! Reports, each as text and as JSON.
 
 pub mod processes;
+pub mod profile;
 pub mod sched;
 pub mod syscalls;
 

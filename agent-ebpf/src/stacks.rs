@@ -1,0 +1,105 @@
+//! Stacks: on a timer, and where a thread leaves its CPU. The agent unwinds the user part from a
+//! copy, since most programs have no frame pointers.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    EbpfContext,
+    helpers::{bpf_task_pt_regs, generated},
+    macros::{btf_tracepoint, perf_event},
+    programs::{BtfTracePointContext, PerfEventContext},
+};
+use ktrail_common::{
+    config::{Field, LossClass},
+    record::{STACK_LIMIT, Stack, flag, kind},
+};
+
+use crate::{
+    arch,
+    kernel::{Address, Task, Typed, this_cpu},
+    ring::{count_loss, emit, is_crowded},
+    sched::TASK_DEAD,
+    settings::{config, control, is_open},
+    targets::observe,
+};
+
+/// A read is all or nothing, so each stays within one page.
+const CHUNK: usize = 1024;
+
+#[repr(C)]
+struct WithCopy<const CHUNKS: usize> {
+    stack: Stack,
+    chunks: [[u8; CHUNK]; CHUNKS],
+}
+
+/// Returning 0 keeps the sample out of the perf event's own buffer.
+#[perf_event]
+fn sample(ctx: PerfEventContext) -> u32 {
+    take(ctx.as_ptr(), kind::SAMPLE, flag::ON_CPU);
+    0
+}
+
+#[btf_tracepoint(function = "sched_switch")]
+fn off_cpu(ctx: BtfTracePointContext) {
+    let task = Task::current();
+    let is_agent = config!(trace_self) == 0 && task.pid() == control!(agent_pid);
+    if ctx.arg::<u32>(3) != TASK_DEAD && !is_agent {
+        take(ctx.as_ptr(), kind::OFF_CPU, 0);
+    }
+}
+
+#[inline(always)]
+fn take(ctx: *mut c_void, kind: u8, flags: u32) {
+    let task = Task::current();
+    if !is_open() || !observe(task, flags) {
+        return;
+    }
+    // Stacks are large, and must not crowd out the scheduler's events.
+    if is_crowded() {
+        return count_loss(this_cpu(), LossClass::Stack);
+    }
+    let memory: Address = task.0.address().get(Field::TaskMm);
+    // SAFETY: the task is the current one.
+    let regs = Typed(unsafe { bpf_task_pt_regs(task.0.0 as *mut _) } as *const u8);
+    let pointers = if memory.0 == 0 || task.is_kernel() { [0; 3] } else { arch::pointers(regs) };
+    let base = pointers[1] & !(CHUNK as u64 - 1);
+    // The stack ends at whichever lies nearer above: the main thread's start, or a thread's storage.
+    let to_start = memory.get::<u64>(Field::MmStackStart).wrapping_sub(base);
+    let depth =
+        to_start.min(arch::thread_pointer(task).wrapping_sub(base)).min(STACK_LIMIT as u64 - 1);
+    let chunks = if base == 0 { 0 } else { depth / CHUNK as u64 + 1 };
+    // A reservation's size must be a constant.
+    match chunks {
+        ..=2 => copy::<2>(ctx, kind, task, pointers, chunks),
+        3..=8 => copy::<8>(ctx, kind, task, pointers, chunks),
+        _ => copy::<{ STACK_LIMIT / CHUNK }>(ctx, kind, task, pointers, chunks),
+    }
+}
+
+#[inline(always)]
+fn copy<const CHUNKS: usize>(
+    ctx: *mut c_void,
+    kind: u8,
+    task: Task,
+    [ip, sp, fp]: [u64; 3],
+    chunks: u64,
+) {
+    emit(kind, LossClass::Stack, task.tid(), |record: &mut WithCopy<CHUNKS>| {
+        let (stack, base) = (&mut record.stack, sp & !(CHUNK as u64 - 1));
+        (stack.pid, stack.ip, stack.sp, stack.fp) = (task.pid(), ip, sp, fp);
+        (stack.base, stack.len) = (base, chunks * CHUNK as u64);
+        let (frames, size) = (stack.kernel.as_mut_ptr().cast(), size_of_val(&stack.kernel) as u32);
+        // SAFETY: the helpers check the addresses, and the sizes are the buffers'. A page that was
+        // never touched fails to read, and the chunk is then zeroed, as the page would be.
+        unsafe {
+            stack.kernel_len = generated::bpf_get_stack(ctx, frames, size, 0) as i32;
+            for (index, chunk) in record.chunks.iter_mut().enumerate() {
+                if index as u64 >= chunks {
+                    break;
+                }
+                let source = (base + (index * CHUNK) as u64) as *const _;
+                generated::bpf_probe_read_user(chunk.as_mut_ptr().cast(), CHUNK as u32, source);
+            }
+        }
+    });
+}

@@ -1,0 +1,192 @@
+//! `ktrail profile`.
+
+use std::{
+    env,
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
+    process::ExitCode,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+
+use super::{
+    launch::Unlaunchable,
+    output::{Output, is_standard},
+    profile_files::{self, HistogramArgs},
+    recording::{self, Progress},
+    report::{ProfileView, print_profile},
+    session::{Feed, Session},
+    target::{self, USUAL_FREQUENCY},
+    values,
+};
+use crate::{
+    analysis::profile::Profile,
+    model::{Name, Tracker, replay},
+    store,
+    ui::{report, say, units::bytes},
+};
+
+/// OZONE took a sample every 100 ms.
+const OZONE_FREQUENCY: u32 = 10;
+
+/// Sample stacks, and print where the time went
+///
+/// OZ_PROFILE=file,low,high,step in the environment writes OZONE's wall-clock profile to that
+/// file, unless -o or --format is given.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also write this file: a trace, unless --format or an ending of .svg, .folded or .pb.gz says otherwise
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The format of that file; without -o it goes to standard output
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// Stop after this long, such as 10s; a command then gets SIGTERM
+    #[arg(short, long, value_parser = values::duration, allow_hyphen_values = true)]
+    duration: Option<Duration>,
+    /// Samples a second on each CPU [default: 99]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = values::frequency)]
+    frequency: Option<u32>,
+    /// Weigh waiting too, not only time on a CPU
+    #[arg(long)]
+    wall: bool,
+    /// Each CPU's ring [default: 32M, and 256M in all]
+    #[arg(long, value_name = "SIZE", value_parser = values::ring_size)]
+    buffer_size: Option<u32>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    view: ProfileView,
+    #[command(flatten)]
+    histogram: HistogramArgs,
+    #[command(flatten)]
+    pub target: target::Args,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Ktr,
+    Ozone,
+    Gmon,
+    Pprof,
+    Folded,
+    Flamegraph,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("OZ_PROFILE: {0}")]
+pub struct BadSetting(&'static str);
+
+impl Args {
+    fn apply_ozone_setting(&mut self, setting: &OsStr) -> Result<(), BadSetting> {
+        let mut fields = setting
+            .as_bytes()
+            .rsplitn(4, |&byte| byte == b',')
+            .map(|field| OsStr::from_bytes(field.trim_ascii()));
+        let (Some(step), Some(high), Some(low), Some(file)) =
+            (fields.next(), fields.next(), fields.next(), fields.next())
+        else {
+            return Err(BadSetting("it takes four values: file,low,high,step"));
+        };
+        self.histogram.range = Some(
+            values::range(&format!("{}:{}", low.display(), high.display())).map_err(BadSetting)?,
+        );
+        self.histogram.step = Some(values::step(&step.to_string_lossy()).map_err(BadSetting)?);
+        (self.output, self.format, self.wall) = (Some(file.into()), Some(Format::Ozone), true);
+        self.frequency.get_or_insert(OZONE_FREQUENCY);
+        Ok(())
+    }
+
+    /// None for a trace.
+    fn file_format(&self) -> Option<profile_files::Format> {
+        let endings =
+            [(".svg", Format::Flamegraph), (".folded", Format::Folded), (".pb.gz", Format::Pprof)];
+        let by_ending = endings.into_iter().find(|ending| {
+            self.output.as_ref().is_some_and(|path| path.to_string_lossy().ends_with(ending.0))
+        });
+        Some(match self.format.or(by_ending.map(|ending| ending.1))? {
+            Format::Ktr => return None,
+            Format::Ozone => profile_files::Format::Ozone,
+            Format::Gmon => profile_files::Format::Gmon,
+            Format::Pprof => profile_files::Format::Pprof,
+            Format::Folded => profile_files::Format::Folded,
+            Format::Flamegraph => profile_files::Format::Flamegraph,
+        })
+    }
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    if let Some(setting) = env::var_os("OZ_PROFILE")
+        .filter(|setting| !setting.is_empty() && args.output.is_none() && args.format.is_none())
+    {
+        args.apply_ozone_setting(&setting)?;
+    }
+    let format = args.file_format();
+    args.histogram.require(format)?;
+    let path = args.output.clone().or(args.format.map(|_| "-".into()));
+    let takes_stdout = path.as_deref().is_some_and(is_standard);
+    ensure!(
+        !(takes_stdout && args.json),
+        super::Usage("--json and the file cannot both go to standard output")
+    );
+    let mut session = Session::prepare(&args.target, |options| {
+        (options.sched, options.syscalls, options.stacks, options.wall) =
+            (args.wall, false, args.wall, args.wall);
+        (options.frequency, options.ring_size) =
+            (args.frequency.unwrap_or(USUAL_FREQUENCY), args.buffer_size);
+    })?;
+    session.duration = args.duration;
+    if takes_stdout || args.json {
+        session.take_standard_output();
+    }
+    let create = if format.is_some_and(profile_files::Format::is_text) {
+        Output::create
+    } else {
+        Output::create_binary
+    };
+    let mut output = path.as_deref().map(create).transpose()?;
+    let placed = output.as_mut().and_then(|output| output.placed.take());
+    let written = output.as_ref().map(|output| (Name::new(&output.name), output.written.clone()));
+    let (trace, progress) = (output.take_if(|_| format.is_none()), Arc::<Progress>::default());
+    session.status =
+        Some(Box::new(recording::status(progress.clone(), written.clone().unwrap_or_default().1)));
+
+    let wall = args.wall;
+    let consume = move |feed: &mut Feed| {
+        let mut profile = Profile::new(feed.source.meta(), wall);
+        let mut writer =
+            trace.map(|trace| store::Writer::new(trace, feed.source.meta())).transpose()?;
+        let tracker = replay(&mut *feed.source, &mut ((&mut profile, &mut writer), progress))?;
+        writer.map(store::Writer::finish).transpose()?;
+        Ok((profile, tracker))
+    };
+    let result = session.run(consume, |(profile, tracker): (Profile, Tracker)| {
+        let report = report::profile::Report {
+            profile: &profile,
+            symbols: &tracker.symbols,
+            lost: tracker.lost,
+        };
+        if let Some((output, format)) = output.zip(format) {
+            profile_files::write(output, format, &args.histogram, &report, &tracker)?;
+        }
+        let loss = report::loss_line(tracker.lost, true);
+        if takes_stdout {
+            say!("ktrail: {} {}", report.heading(), loss.trim_end());
+        } else {
+            print_profile(&report, &args.view, args.json, &loss)?;
+        }
+        written
+            .iter()
+            .for_each(|(name, size)| say!("ktrail: wrote {} to {name}", bytes(size.load(Relaxed))));
+        Ok(())
+    });
+    placed
+        .filter(|_| result.as_ref().is_err_and(anyhow::Error::is::<Unlaunchable>))
+        .into_iter()
+        .for_each(|placed| placed.undo());
+    result
+}

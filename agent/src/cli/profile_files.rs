@@ -1,0 +1,180 @@
+//! The files that a profile can be written as, by `profile` or `export`.
+
+use std::{
+    ffi::OsString,
+    io::{BufWriter, Write},
+    ops::Range,
+    os::unix::ffi::OsStrExt,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Usage, output::Output, values};
+use crate::{
+    analysis::profile::Profile,
+    formats::{folded, gmon, ozone, pprof},
+    model::{Meta, Name, Object, ObjectId, SECOND, Tracker},
+    ui::{grid::cut, overview, report::profile::Report},
+};
+
+const USUAL_STEP: u64 = 0x10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Ozone,
+    Gmon,
+    Pprof,
+    Folded,
+    Flamegraph,
+}
+
+impl Format {
+    pub fn is_text(self) -> bool {
+        !matches!(self, Self::Gmon | Self::Pprof)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct WeightArgs {
+    /// Weigh waiting too, not only time on a CPU
+    #[arg(long)]
+    pub wall: bool,
+    /// Weigh only time on a CPU, though the trace was made with --wall
+    #[arg(long, conflicts_with = "wall")]
+    on_cpu: bool,
+}
+
+impl WeightArgs {
+    pub fn profile(&self, meta: &Meta) -> Result<Profile> {
+        let wall = self.wall || !self.on_cpu && (meta.wall || meta.stacks && meta.frequency == 0);
+        ensure!(
+            wall || meta.frequency > 0,
+            "the trace has no samples; make it with `ktrail profile` or -e samples"
+        );
+        ensure!(
+            !wall || meta.stacks,
+            "the trace has no stacks of waiting threads; make it with `ktrail profile --wall` or -e samples,stacks"
+        );
+        Ok(Profile::new(meta, wall))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "For ozone and gmon")]
+pub struct HistogramArgs {
+    /// The executable or library, by its path or file name [default: the main executable]
+    #[arg(long, value_name = "FILE")]
+    object: Option<OsString>,
+    /// Link-time addresses, in hex [default: the object's code]
+    #[arg(long, value_name = "LOW:HIGH", value_parser = values::range)]
+    pub range: Option<Range<u64>>,
+    /// Bytes in each of ozone's buckets, in hex [default: 10]
+    #[arg(long, value_name = "N", value_parser = values::step)]
+    pub step: Option<u64>,
+}
+
+impl HistogramArgs {
+    pub fn require(&self, format: Option<Format>) -> Result<()> {
+        let is_histogram = matches!(format, Some(Format::Ozone | Format::Gmon));
+        ensure!(
+            is_histogram || self.object.is_none() && self.range.is_none(),
+            Usage("--object and --range need --format ozone or gmon")
+        );
+        ensure!(
+            format == Some(Format::Ozone) || self.step.is_none(),
+            Usage("--step needs --format ozone")
+        );
+        Ok(())
+    }
+
+    /// The latest object of that name.
+    fn object<'a>(&self, report: &Report<'a>) -> Result<(ObjectId, &'a Object)> {
+        let main = report.profile.main.as_ref().map(|main| main.1.exe.clone());
+        let given = self.object.as_ref().map(|path| Name::new(path.as_bytes()));
+        let real = self
+            .object
+            .as_ref()
+            .and_then(|path| std::fs::canonicalize(path).ok())
+            .map(|path| Name::new(path.as_os_str().as_bytes()));
+        let wanted =
+            given.or(main).context("the trace has no main executable; choose one with --object")?;
+        let objects = report.symbols.objects.iter().map(|(&id, object)| (id, &**object));
+        let matches = |object: &Object| {
+            object.path == wanted
+                || object.file_name() == wanted
+                || Some(&object.path) == real.as_ref()
+        };
+        let found = objects
+            .filter(|entry| matches(entry.1))
+            .max_by_key(|entry| (!entry.1.text.is_empty(), entry.0));
+        found.with_context(|| {
+            format!("the trace has no object {wanted}; `report profile --by module` lists them")
+        })
+    }
+}
+
+pub fn write(
+    output: Output,
+    format: Format,
+    args: &HistogramArgs,
+    report: &Report,
+    tracker: &Tracker,
+) -> Result<()> {
+    let (Report { profile, symbols, lost }, mut output) = (*report, BufWriter::new(output));
+    let note = format!("{} {} events were lost.", report.heading(), lost.total());
+    match format {
+        Format::Folded => folded::write(&mut output, profile, symbols)?,
+        Format::Flamegraph => folded::write_flame_graph(
+            &mut output,
+            profile,
+            symbols,
+            cut(&overview::target(&tracker.meta), 100),
+            note,
+        )?,
+        Format::Pprof => {
+            let (main, time) = (
+                args.object(report).ok().map(|object| object.0),
+                (tracker.meta.wall_start_ns, tracker.duration_ns()),
+            );
+            pprof::write(&mut output, profile, symbols, main, time, &note)?;
+        }
+        Format::Ozone | Format::Gmon => {
+            let (_, object) = args.object(report)?;
+            let range = args.range.clone().unwrap_or(object.text.clone());
+            ensure!(
+                !range.is_empty(),
+                "{} could not be read, so its range is empty; give --range",
+                object.path
+            );
+            let entries = profile.entries();
+            let address = |(_, location, home): (_, &crate::model::Location, &Object)| {
+                (home == object).then_some(location.address)
+            };
+            if format == Format::Gmon {
+                // gprof has no kernel, so time there counts for the instruction that entered it.
+                let innermost = |stack| {
+                    symbols.places(stack).find(|place| !place.2.is_kernel()).and_then(address)
+                };
+                let hits = entries
+                    .iter()
+                    .filter_map(|entry| Some((innermost(entry.stack)?, entry.samples)));
+                gmon::write(&mut output, &range, (SECOND / profile.period_ns) as u32, hits)?;
+            } else {
+                let mut histogram = ozone::Histogram::new(range, args.step.unwrap_or(USUAL_STEP));
+                entries.iter().for_each(|entry| {
+                    histogram.add(entry.samples, symbols.places(entry.stack).filter_map(address))
+                });
+                let (argv, status) = profile
+                    .main
+                    .as_ref()
+                    .map_or((&[][..], 0), |main| (&main.1.args, main.2.unwrap_or(0)));
+                histogram.write(
+                    &mut output,
+                    argv,
+                    if status & 0x7f == 0 { status >> 8 & 0xff } else { 128 + (status & 0x7f) },
+                )?;
+            }
+        }
+    }
+    Ok(output.flush()?)
+}

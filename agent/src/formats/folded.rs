@@ -1,0 +1,61 @@
+//! Folded stacks, and the flame graph that inferno draws from them.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use inferno::flamegraph::{self, Options, color};
+
+use crate::{analysis::profile::Profile, model::Symbols};
+
+/// `thread;outer;inner count`. A kernel frame ends with `_[k]`, as flame graph tools expect.
+fn lines(profile: &Profile, symbols: &Symbols) -> Vec<String> {
+    let mut counts = BTreeMap::<_, u64>::new();
+    for entry in profile.entries().into_iter().filter(|entry| entry.samples > 0) {
+        let name = |level: crate::model::Level| {
+            level.frame.function.text_without(';').into_owned()
+                + if level.object.is_kernel() { "_[k]" } else { "" }
+        };
+        let mut frames: Vec<_> = symbols.levels(entry.stack).map(name).collect();
+        let missing = if frames.is_empty() { "[no stack]" } else { "[cut]" };
+        frames.extend(symbols.is_cut(entry.stack).then(|| missing.into()));
+        // A line that starts with a space or `#` would be taken for a comment or trimmed.
+        let thread = entry.comm.escaping(|c| matches!(c, ';' | '#' | '\\') || c.is_control());
+        frames.push(if thread.trim().is_empty() {
+            "[thread]".into()
+        } else {
+            thread.trim().into()
+        });
+        frames.reverse();
+        *counts.entry(frames.join(";")).or_default() += entry.samples;
+    }
+    counts.into_iter().map(|(stack, count)| format!("{stack} {count}")).collect()
+}
+
+pub fn write(mut output: impl Write, profile: &Profile, symbols: &Symbols) -> io::Result<()> {
+    lines(profile, symbols).iter().try_for_each(|line| writeln!(output, "{line}"))
+}
+
+pub fn write_flame_graph(
+    output: impl Write,
+    profile: &Profile,
+    symbols: &Symbols,
+    title: String,
+    subtitle: String,
+) -> io::Result<()> {
+    let mut options = Options::default();
+    (options.title, options.subtitle, options.deterministic) = (title, Some(subtitle), true);
+    options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
+    options.colors =
+        if profile.wall { color::Palette::Basic(color::BasicPalette::Io) } else { options.colors };
+    // XML has no way to write these two.
+    let mut lines: Vec<_> = lines(profile, symbols)
+        .iter()
+        .map(|line| line.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"))
+        .collect();
+    if lines.is_empty() {
+        lines.push("[no samples] 1".into());
+    }
+    flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), output)
+}

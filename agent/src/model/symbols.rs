@@ -1,0 +1,153 @@
+//! Stacks and their names. Each object, location and stack is defined once, before its first use.
+
+use std::{ops::Range, sync::Arc};
+
+use foldhash::HashMap;
+
+use super::{Kind, LocationId, Name, ObjectId, StackId};
+
+/// An executable, a library, or some other home of code, whose name is then in brackets.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Object {
+    pub path: Name,
+    /// In hex; empty if it has none.
+    pub build_id: Name,
+    /// The link-time addresses of its code.
+    pub text: Range<u64>,
+}
+
+impl Object {
+    pub const KERNEL: &str = "[kernel]";
+
+    pub fn is_kernel(&self) -> bool {
+        self.path.bytes() == Self::KERNEL.as_bytes()
+    }
+
+    pub fn file_name(&self) -> Name {
+        Name::new(self.path.bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Frame {
+    pub function: Name,
+    /// Empty, and line 0, without debug information.
+    pub file: Name,
+    pub line: u32,
+}
+
+/// An instruction, or the return address of a call.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Location {
+    pub object: ObjectId,
+    /// As linked. In the kernel it is the offset in the function, which gives no layout away.
+    pub address: u64,
+    /// The inlined functions, innermost first, then the one that holds them. Empty if unnamed.
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stack {
+    /// Innermost first.
+    pub locations: Vec<LocationId>,
+    /// Its outer frames are missing.
+    pub cut: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Symbols {
+    pub objects: HashMap<ObjectId, Arc<Object>>,
+    pub locations: HashMap<LocationId, Arc<Location>>,
+    pub stacks: HashMap<StackId, Arc<Stack>>,
+}
+
+/// A frame with where it is. An unnamed one has its object's name, in brackets.
+#[derive(Clone)]
+pub struct Level<'a> {
+    pub frame: Frame,
+    pub object: &'a Object,
+    pub is_named: bool,
+    pub is_inlined: bool,
+}
+
+impl Symbols {
+    pub(super) fn define(&mut self, kind: &Kind) {
+        match kind {
+            Kind::Object { id, object } => _ = self.objects.insert(*id, object.clone()),
+            Kind::Location { id, location } => _ = self.locations.insert(*id, location.clone()),
+            Kind::Stack { id, stack } => _ = self.stacks.insert(*id, stack.clone()),
+            _ => {}
+        }
+    }
+
+    pub(super) fn definitions(&self) -> impl Iterator<Item = Kind> {
+        let objects =
+            self.objects.iter().map(|(&id, object)| Kind::Object { id, object: object.clone() });
+        let locations = self
+            .locations
+            .iter()
+            .map(|(&id, location)| Kind::Location { id, location: location.clone() });
+        objects
+            .chain(locations)
+            .chain(self.stacks.iter().map(|(&id, stack)| Kind::Stack { id, stack: stack.clone() }))
+    }
+
+    /// Also true if damage has taken its definition.
+    pub fn is_cut(&self, id: StackId) -> bool {
+        self.stacks.get(&id).is_none_or(|stack| stack.cut)
+    }
+
+    /// Innermost first.
+    pub fn places(&self, id: StackId) -> impl Iterator<Item = (LocationId, &Location, &Object)> {
+        self.stacks.get(&id).into_iter().flat_map(|stack| &stack.locations).filter_map(|&id| {
+            let location = self.locations.get(&id)?;
+            Some((id, &**location, &**self.objects.get(&location.object)?))
+        })
+    }
+
+    /// Innermost first, with inlined functions.
+    pub fn levels(&self, id: StackId) -> impl Iterator<Item = Level<'_>> {
+        self.places(id).flat_map(|(_, location, object)| location.levels(object))
+    }
+
+    /// The innermost `most` functions of the user part, or of the kernel's if there is no other.
+    pub fn outline(&self, id: StackId, most: usize) -> Vec<Name> {
+        let has_user_part = self.places(id).any(|place| !place.2.is_kernel());
+        let levels = self.levels(id).filter(|level| level.object.is_kernel() != has_user_part);
+        let mut names: Vec<_> = levels.map(|level| level.frame.function).collect();
+        names.dedup();
+        names.truncate(
+            names
+                .iter()
+                .position(|name| name.bytes() == b"main")
+                .map_or(most, |main| most.min(main + 1)),
+        );
+        names
+    }
+}
+
+impl Location {
+    pub fn levels<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = Level<'a>> {
+        let unnamed = self.frames.is_empty().then(|| {
+            let name = object.file_name();
+            let function = if name.bytes().starts_with(b"[") {
+                name
+            } else {
+                Name::new([b"[", name.bytes(), b"]"].concat())
+            };
+            Level {
+                frame: Frame { function, ..Frame::default() },
+                object,
+                is_named: false,
+                is_inlined: false,
+            }
+        });
+        let level = move |(at, frame): (usize, &Frame)| Level {
+            frame: frame.clone(),
+            object,
+            is_named: true,
+            is_inlined: at + 1 < self.frames.len(),
+        };
+        self.frames.iter().enumerate().map(level).chain(unnamed)
+    }
+}

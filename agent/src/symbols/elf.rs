@@ -1,0 +1,86 @@
+//! What unwinding needs of an ELF file. It is read and not mapped, and any part may be missing.
+
+use std::{fs::File, ops::Range};
+
+use object::{Object, ObjectSection, ObjectSegment, ReadCache};
+
+use crate::model::Name;
+
+/// Larger unwind tables are taken for corrupt.
+const LARGEST_TABLE: u64 = 96 << 20;
+
+#[derive(Default)]
+pub struct Layout {
+    /// Each executable segment's place in the file, and its link-time address.
+    segments: Vec<(Range<u64>, u64)>,
+    pub build_id: Name,
+    pub debug_bytes: u64,
+}
+
+impl Layout {
+    pub fn read(file: &File) -> Option<Self> {
+        let cache = ReadCache::new(file);
+        let elf = object::File::parse(&cache).ok()?;
+        let segments =
+            elf.segments().filter(|segment| segment.permissions().executable()).map(|segment| {
+                let (offset, size) = segment.file_range();
+                (offset..offset.saturating_add(size), segment.address())
+            });
+        let build_id = elf.build_id().ok().flatten().unwrap_or_default().iter().take(64);
+        let debug = elf
+            .sections()
+            .filter(|section| section.name().is_ok_and(|name| name.starts_with(".debug_")));
+        Some(Self {
+            segments: segments.collect(),
+            build_id: Name::new(build_id.map(|byte| format!("{byte:02x}")).collect::<String>()),
+            debug_bytes: debug
+                .flat_map(|section| section.compressed_file_range())
+                .fold(0, |sum, range| range.uncompressed_size.saturating_add(sum)),
+        })
+    }
+
+    /// The link-time address of the code at `offset` in the file.
+    pub fn address(&self, offset: u64) -> Option<u64> {
+        let (range, address) = self.segments.iter().find(|segment| segment.0.contains(&offset))?;
+        address.checked_add(offset - range.start)
+    }
+
+    pub fn text(&self) -> Range<u64> {
+        let ranges = self
+            .segments
+            .iter()
+            .map(|(range, address)| *address..address.saturating_add(range.end - range.start));
+        ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+    }
+}
+
+pub fn unwind_tables(file: &File) -> Option<framehop::ExplicitModuleSectionInfo<Vec<u8>>> {
+    let cache = ReadCache::new(file);
+    let elf = object::File::parse(&cache)
+        .ok()
+        .filter(|elf| elf.architecture() == object::Architecture::X86_64)?;
+    let section = |name| elf.section_by_name(name);
+    let range = |name| {
+        section(name)
+            .map(|section| section.address()..section.address().saturating_add(section.size()))
+    };
+    let data = |name| {
+        let section = section(name)?;
+        section
+            .compressed_file_range()
+            .ok()
+            .filter(|range| range.uncompressed_size <= LARGEST_TABLE)?;
+        Some(section.uncompressed_data().ok()?.into_owned())
+    };
+    let eh_frame = data(".eh_frame");
+    Some(framehop::ExplicitModuleSectionInfo {
+        text_svma: range(".text"),
+        got_svma: range(".got"),
+        eh_frame_svma: range(".eh_frame"),
+        eh_frame_hdr_svma: range(".eh_frame_hdr"),
+        eh_frame_hdr: data(".eh_frame_hdr"),
+        debug_frame: eh_frame.is_none().then(|| data(".debug_frame")).flatten(),
+        eh_frame,
+        ..Default::default()
+    })
+}

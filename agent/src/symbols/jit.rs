@@ -1,0 +1,73 @@
+//! The names that a JIT compiler lists in /tmp/perf-PID.map: start and length in hex, then a name.
+
+use std::{
+    collections::BTreeMap,
+    io::{Read, Seek, SeekFrom},
+    path::PathBuf,
+};
+
+use super::files::open_regular;
+use crate::model::{Name, Tid};
+
+const LARGEST_FILE: u64 = 64 << 20;
+
+#[derive(Default)]
+pub struct JitMap {
+    /// By start: the end, and the name.
+    functions: BTreeMap<u64, (u64, Name)>,
+    /// The file only grows, and has been read to here.
+    read: u64,
+}
+
+impl JitMap {
+    /// `own_pid` is the process's id in its own namespace.
+    pub fn name(&mut self, pid: Tid, own_pid: Tid, address: u64) -> Option<Name> {
+        let paths =
+            [format!("/proc/{pid}/root/tmp/perf-{own_pid}.map"), format!("/tmp/perf-{pid}.map")];
+        if let Some(mut file) =
+            paths.into_iter().find_map(|path| open_regular(&PathBuf::from(path), libc::O_NOFOLLOW))
+        {
+            let mut text = Vec::new();
+            _ = file
+                .seek(SeekFrom::Start(self.read))
+                .and_then(|_| file.take(LARGEST_FILE - self.read).read_to_end(&mut text));
+            self.add(&text);
+        }
+        let (end, name) = self.functions.range(..=address).next_back()?.1;
+        (address < *end).then(|| name.clone())
+    }
+
+    /// A last line without its end may be half written, so it is read again next time.
+    fn add(&mut self, text: &[u8]) {
+        self.read += text.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last as u64 + 1);
+        for line in text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).split(|&byte| byte == b'\n')
+        {
+            let mut rest = line.trim_ascii();
+            let mut hex = || {
+                let word = rest.split_off(..rest.iter().position(u8::is_ascii_whitespace)?)?;
+                rest = rest.trim_ascii_start();
+                u64::from_str_radix(str::from_utf8(word).ok()?.trim_start_matches("0x"), 16).ok()
+            };
+            if let (Some(start), Some(len)) = (hex(), hex()) {
+                self.functions.insert(start, (start.saturating_add(len), Name::new(rest)));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_read_however_they_were_saved() {
+        let mut map = JitMap::default();
+        map.add(b"\xef\xbb\xbf1000 10 first one\r\nnonsense\n0x2000\t0x20  LazyCompile:*f a.js:1");
+        let mut name =
+            |address| map.name(Tid(u32::MAX), Tid(0), address).map(|name| name.to_string());
+        assert_eq!(
+            [0x100f, 0x1010, 0x2000].map(&mut name),
+            [Some("first one".into()), None, Some("LazyCompile:*f a.js:1".into())]
+        );
+    }
+}

@@ -1,0 +1,131 @@
+//! Turns raw stacks into named frames while recording, so that a trace needs no binaries.
+//!
+//! One thread drains the rings, follows mappings and opens files at once. Another unwinds and
+//! names, which can take long, behind a bounded queue.
+
+mod elf;
+mod files;
+mod jit;
+mod names;
+mod spaces;
+mod stacks;
+mod unwind;
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc::{Receiver, SyncSender, sync_channel},
+    },
+    thread,
+    time::Duration,
+};
+
+use spaces::{Spaces, Work};
+use stacks::Stacks;
+
+use crate::{
+    capture::{Gate, Live},
+    enrich::Enriched,
+    model::{Event, Kind, Loss, LossCause, LossCounts, Meta, Source},
+};
+
+const MOST_BATCHES: usize = 512;
+const MOST_QUEUED_BYTES: usize = 48 << 20;
+
+struct Batch {
+    events: Vec<Event>,
+    work: Vec<Work>,
+    bytes: usize,
+}
+
+pub struct Unwound {
+    meta: Meta,
+    gate: Arc<Gate>,
+    batches: Receiver<io::Result<Batch>>,
+    queued_bytes: Arc<AtomicUsize>,
+    stacks: Stacks,
+    /// Definitions that go before the next event.
+    defined: Vec<Kind>,
+}
+
+impl Unwound {
+    pub fn start(source: Enriched<Live>) -> io::Result<Self> {
+        let (meta, gate) = (source.meta().clone(), source.inner.gate());
+        let ((sender, batches), queued_bytes) =
+            (sync_channel(MOST_BATCHES), Arc::<AtomicUsize>::default());
+        let queued = queued_bytes.clone();
+        thread::Builder::new()
+            .name("ktrail-rings".into())
+            .spawn(move || drain(source, &sender, &queued))?;
+        Ok(Self { meta, gate, batches, queued_bytes, stacks: Stacks::new(), defined: Vec::new() })
+    }
+}
+
+fn drain(
+    mut source: Enriched<Live>,
+    batches: &SyncSender<io::Result<Batch>>,
+    queued: &Arc<AtomicUsize>,
+) {
+    let mut spaces = Spaces::default();
+    loop {
+        while queued.load(Relaxed) > MOST_QUEUED_BYTES && Arc::strong_count(queued) > 1 {
+            thread::sleep(Duration::from_millis(1));
+        }
+        let mut events = Vec::new();
+        let batch = match source.read(&mut events) {
+            Ok(false) => return,
+            Ok(true) => {
+                let (raw, bytes) = source.inner.take_raw();
+                queued.fetch_add(bytes, Relaxed);
+                Ok(Batch { work: spaces.follow(&events, raw), events, bytes })
+            }
+            Err(error) => Err(error),
+        };
+        if batches.send(batch).is_err() {
+            return;
+        }
+    }
+}
+
+impl Source for Unwound {
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool> {
+        batch.clear();
+        let Ok(next) = self.batches.recv() else { return Ok(false) };
+        let Batch { events, work, bytes } = next?;
+        let (mut stacks, defined) = (Vec::new(), &mut self.defined);
+        for item in work {
+            match item {
+                Work::Opened(file) => _ = self.stacks.object(&file, defined),
+                Work::Stack(stack, space) => stacks.push((stack, space)),
+            }
+        }
+        let mut stacks = stacks.into_iter();
+        for mut event in events {
+            if let Kind::Sample { stack } | Kind::OffCpu { stack } = &mut event.kind
+                && let Some((raw, space)) = stacks.next()
+            {
+                if self.gate.is_overdue() {
+                    let counts = LossCounts { stack: 1, ..LossCounts::default() };
+                    event.kind = Kind::Loss(Box::new(Loss {
+                        cause: LossCause::Stopped,
+                        until: event.ts,
+                        all_cpus: false,
+                        counts,
+                    }));
+                } else {
+                    *stack = self.stacks.resolve(&raw, &space, defined);
+                }
+            }
+            batch.extend(defined.drain(..).map(|kind| Event::global(event.ts, kind)));
+            batch.push(event);
+        }
+        self.queued_bytes.fetch_sub(bytes, Relaxed);
+        Ok(true)
+    }
+}

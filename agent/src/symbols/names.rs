@@ -1,0 +1,129 @@
+//! Functions, lines and inlining for an address, from blazesym.
+
+use std::{
+    os::{fd::AsRawFd, unix::ffi::OsStrExt},
+    panic::{self, AssertUnwindSafe},
+    path::PathBuf,
+};
+
+use blazesym::{
+    MaybeDefault,
+    symbolize::{
+        CodeInfo, Input, Sym, Symbolizer,
+        source::{Elf, Kernel, Source},
+    },
+};
+
+use super::{
+    elf::Layout,
+    files::{MappedFile, open_regular},
+};
+use crate::model::{Frame, Name};
+
+/// With more DWARF than this, a file gives only its symbols. Parsing takes several times its size.
+const MOST_DEBUG_BYTES: u64 = 256 << 20;
+const LONGEST_NAME: usize = 1024;
+const MOST_INLINED: usize = 24;
+
+/// The names of one object. Dropping it frees what was parsed.
+pub struct Names {
+    symbolizer: Symbolizer,
+    /// Each is tried in turn. One that fails is dropped, so that it costs its time once.
+    sources: Vec<Source<'static>>,
+    _debug_file: Option<std::fs::File>,
+}
+
+fn elf(file: &std::fs::File, debug_syms: bool) -> Source<'static> {
+    Source::Elf(Elf { debug_syms, ..Elf::new(format!("/proc/self/fd/{}", file.as_raw_fd())) })
+}
+
+impl Names {
+    fn new(sources: Vec<Source<'static>>, debug_file: Option<std::fs::File>) -> Self {
+        Self {
+            symbolizer: Symbolizer::builder().enable_auto_reload(false).build(),
+            sources,
+            _debug_file: debug_file,
+        }
+    }
+
+    pub fn kernel() -> Self {
+        let kernel = Kernel {
+            vmlinux: MaybeDefault::None,
+            kaslr_offset: Some(0),
+            debug_syms: false,
+            ..Kernel::default()
+        };
+        Self::new(vec![Source::Kernel(kernel)], None)
+    }
+
+    /// blazesym follows a debug link by itself. A build id is looked up here, under the process's root too.
+    pub fn of(mapped: &MappedFile, layout: &Layout) -> Self {
+        let id = layout.build_id.text();
+        let debug_file = id.split_at_checked(2).and_then(|(folder, name)| {
+            let path = format!("usr/lib/debug/.build-id/{folder}/{name}.debug");
+            [mapped.root.clone(), PathBuf::from("/")]
+                .iter()
+                .find_map(|root| open_regular(&root.join(&path), 0))
+        });
+        let is_small = |layout: &Layout| layout.debug_bytes <= MOST_DEBUG_BYTES;
+        let separate = debug_file
+            .iter()
+            .map(|file| elf(file, Layout::read(file).as_ref().is_some_and(is_small)));
+        let with_dwarf = mapped
+            .file
+            .iter()
+            .filter(|_| debug_file.is_none() && is_small(layout))
+            .map(|file| elf(file, true));
+        let sources = separate
+            .chain(with_dwarf)
+            .chain(mapped.file.iter().map(|file| elf(file, false)))
+            .collect();
+        Self::new(sources, debug_file)
+    }
+
+    /// The frames, innermost first, and the offset in the function.
+    pub fn look_up(&mut self, address: u64) -> Option<(Vec<Frame>, u64)> {
+        let mut found = None;
+        self.sources.retain(|source| {
+            if found.is_some() {
+                return true;
+            }
+            let input = if matches!(source, Source::Kernel(_)) {
+                Input::AbsAddr(address)
+            } else {
+                Input::VirtOffset(address)
+            };
+            let result = guarded(|| {
+                self.symbolizer
+                    .symbolize_single(source, input)
+                    .map(|symbolized| symbolized.as_sym().map(frames))
+            });
+            result.and_then(Result::ok).map(|frames| found = frames).is_some()
+        });
+        found
+    }
+}
+
+/// The parsers were not written for hostile files, and may panic on one.
+pub fn guarded<T>(parse: impl FnOnce() -> T) -> Option<T> {
+    panic::catch_unwind(AssertUnwindSafe(parse)).ok()
+}
+
+fn frames(symbol: &Sym) -> (Vec<Frame>, u64) {
+    let short = |bytes: &[u8]| Name::new(&bytes[..bytes.len().min(LONGEST_NAME)]);
+    let frame = |function: &str, code: Option<&CodeInfo>| Frame {
+        function: short(function.as_bytes()),
+        file: code.map(|code| short(code.to_path().as_os_str().as_bytes())).unwrap_or_default(),
+        line: code.and_then(|code| code.line).unwrap_or(0),
+    };
+    let inlined = symbol
+        .inlined
+        .iter()
+        .rev()
+        .take(MOST_INLINED)
+        .map(|inlined| frame(&inlined.name, inlined.code_info.as_ref()));
+    (
+        inlined.chain([frame(&symbol.name, symbol.code_info.as_deref())]).collect(),
+        symbol.offset as u64,
+    )
+}

@@ -1,0 +1,232 @@
+//! Each process's executable mappings, followed through exec, fork and dlopen.
+
+use std::{collections::BTreeMap, fs, sync::Arc};
+
+use foldhash::HashMap;
+
+use super::files::{Files, MappedFile};
+use crate::{
+    capture::{Mapping, Raw, RawStack},
+    model::{Event, Kind, Name, Tid},
+};
+
+#[derive(Clone)]
+pub struct Region {
+    pub mapping: Mapping,
+    /// None for anonymous memory, and until the process is known to be traced.
+    pub file: Option<Arc<MappedFile>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Space {
+    /// By start address. None overlap.
+    regions: BTreeMap<u64, Region>,
+    /// Differs for each program that a process runs.
+    pub serial: u64,
+    /// The process's id in its own namespace.
+    pub own_pid: Tid,
+}
+
+impl Space {
+    pub fn region(&self, address: u64) -> Option<&Region> {
+        Some(self.regions.range(..=address).next_back()?.1)
+            .filter(|region| address < region.mapping.end)
+    }
+
+    /// What it covers of earlier mappings has gone, which is the only sign of an unmapping.
+    fn map(&mut self, mapping: Mapping) {
+        let (start, end) = (mapping.start, mapping.end);
+        let covered =
+            self.regions.range(..end).rev().take_while(|(_, old)| old.mapping.end > start);
+        for key in covered.map(|(&key, _)| key).collect::<Vec<_>>() {
+            let Some(old) = self.regions.remove(&key) else { continue };
+            if old.mapping.end > end {
+                let rest = Mapping {
+                    start: end,
+                    offset: old.mapping.offset.wrapping_add(end - key),
+                    ..old.mapping.clone()
+                };
+                self.regions.insert(end, Region { mapping: rest, ..old.clone() });
+            }
+            if key < start {
+                self.regions
+                    .insert(key, Region { mapping: Mapping { end: start, ..old.mapping }, ..old });
+            }
+        }
+        self.regions.insert(start, Region { mapping, file: None });
+    }
+}
+
+pub fn parse_maps(text: &[u8]) -> impl Iterator<Item = Mapping> {
+    text.split(|&byte| byte == b'\n').filter_map(|line| {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut next = || str::from_utf8(fields.next()?).ok();
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let ((start, end), access, offset) = (next()?.split_once('-')?, next()?, hex(next()?)?);
+        let ((major, minor), inode) = (next()?.split_once(':')?, next()?.parse().ok()?);
+        let (device, path) = (
+            (hex(major)? as u32, hex(minor)? as u32),
+            Name::new(fields.next().unwrap_or_default().trim_ascii_start()),
+        );
+        access.contains('x').then_some(Mapping {
+            start: hex(start)?,
+            end: hex(end)?,
+            offset,
+            device,
+            inode,
+            path,
+        })
+    })
+}
+
+#[derive(Clone, Default)]
+struct Process {
+    space: Arc<Space>,
+    parent: Tid,
+    /// Its mappings have been followed since its exec, or read from /proc.
+    is_whole: bool,
+    has_unopened: bool,
+}
+
+pub enum Work {
+    Opened(Arc<MappedFile>),
+    Stack(RawStack, Arc<Space>),
+}
+
+/// A command maps its files just before it becomes a target, so every new process is followed.
+/// Files are opened only for those that are traced.
+#[derive(Default)]
+pub struct Spaces {
+    processes: HashMap<Tid, Process>,
+    /// Traced processes, and their ids in their own namespaces.
+    traced: HashMap<Tid, Tid>,
+    files: Files,
+    serials: u64,
+}
+
+impl Spaces {
+    pub fn follow(&mut self, events: &[Event], raw: Vec<Raw>) -> Vec<Work> {
+        let (mut work, mut changed) = (Vec::new(), Vec::new());
+        for event in events {
+            if let Kind::Thread(info) = &event.kind
+                && info.traced
+                && event.tid == info.pid
+            {
+                self.traced.insert(info.pid, info.ns_tid.unwrap_or(info.pid));
+                changed.push(info.pid);
+            }
+        }
+        for item in raw {
+            match item {
+                Raw::Stack(stack) => {
+                    let space = if stack.ip == 0 {
+                        Arc::default()
+                    } else {
+                        self.space_of(&stack, &mut work)
+                    };
+                    work.push(Work::Stack(stack, space));
+                }
+                Raw::Mapped(pid, mapping) => {
+                    if let Some(process) = self.processes.get_mut(&pid) {
+                        Arc::make_mut(&mut process.space).map(mapping);
+                        process.has_unopened = true;
+                        changed.push(pid);
+                    }
+                }
+                Raw::Forked { parent, child } => {
+                    let copy = self.processes.get(&parent).cloned().unwrap_or_default();
+                    self.processes.insert(child, Process { parent, ..copy });
+                }
+                Raw::Execed(pid) => {
+                    let (space, process) =
+                        (self.new_space(), self.processes.entry(pid).or_default());
+                    (process.space, process.is_whole) = (Arc::new(space), true);
+                }
+                Raw::Exited(pid) => {
+                    self.open_if_traced(pid, &mut work);
+                    self.traced.remove(&pid);
+                    self.processes.remove(&pid);
+                }
+                Raw::Gap => self.processes.clear(),
+            }
+        }
+        changed.into_iter().for_each(|pid| self.open_if_traced(pid, &mut work));
+        work
+    }
+
+    fn new_space(&mut self) -> Space {
+        self.serials += 1;
+        Space { serial: self.serials, ..Space::default() }
+    }
+
+    fn space_of(&mut self, stack: &RawStack, work: &mut Vec<Work>) -> Arc<Space> {
+        if self.processes.get(&stack.pid).is_none_or(|process| !process.is_whole) {
+            let mut space = self.new_space();
+            let text = fs::read(format!("/proc/{}/maps", stack.tid)).unwrap_or_default();
+            parse_maps(&text).for_each(|mapping| space.map(mapping));
+            if space.regions.is_empty() {
+                return self
+                    .processes
+                    .get(&stack.pid)
+                    .map(|process| process.space.clone())
+                    .unwrap_or_default();
+            }
+            let process = self.processes.entry(stack.pid).or_default();
+            (process.space, process.is_whole, process.has_unopened) = (Arc::new(space), true, true);
+        }
+        self.open(stack.pid, work);
+        self.processes[&stack.pid].space.clone()
+    }
+
+    fn open_if_traced(&mut self, pid: Tid, work: &mut Vec<Work>) {
+        if self.traced.contains_key(&pid) {
+            self.open(pid, work);
+        }
+    }
+
+    fn open(&mut self, pid: Tid, work: &mut Vec<Work>) {
+        const GENERATIONS: usize = 4;
+        if self.processes.get(&pid).is_none_or(|process| !process.has_unopened) {
+            return;
+        }
+        let line = std::iter::successors(Some(pid), |pid| Some(self.processes.get(pid)?.parent));
+        let relatives: Vec<_> = line.take(GENERATIONS).collect();
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.has_unopened = false;
+        let space = Arc::make_mut(&mut process.space);
+        space.own_pid = self.traced.get(&pid).copied().unwrap_or(pid);
+        for region in space.regions.values_mut().filter(|region| region.file.is_none()) {
+            if region.mapping.inode != 0 || region.mapping.path.bytes() == b"[vdso]" {
+                let (file, is_new) = self.files.get(&region.mapping, &relatives);
+                work.extend(is_new.then(|| Work::Opened(file.clone())));
+                region.file = Some(file);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_takes_the_place_of_what_it_covers() {
+        let maps = b"1000-9000 r-xp 00002000 fe:01 77     /a b\n3000-4000 rwxp 00000000 00:00 0 \n9000-a000 rw-p 00000000 00:00 0 \n";
+        let mut space = Space::default();
+        parse_maps(maps).for_each(|mapping| space.map(mapping));
+        let at = |address| {
+            space.region(address).map(|region| {
+                (
+                    region.mapping.path.to_string(),
+                    address - region.mapping.start + region.mapping.offset,
+                )
+            })
+        };
+        assert_eq!(
+            [0x2fff, 0x3000, 0x4000].map(at),
+            [("/a b", 0x3fff), ("", 0), ("/a b", 0x5000)]
+                .map(|(path, offset)| Some((path.into(), offset)))
+        );
+        assert_eq!([0xfff, 0x9000].map(at), [None, None]);
+    }
+}

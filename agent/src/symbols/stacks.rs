@@ -1,0 +1,234 @@
+//! Gives each distinct object, location and stack an id, and does the work for each only once.
+
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+
+use super::{
+    elf::Layout,
+    files::MappedFile,
+    jit::JitMap,
+    names::{Names, guarded},
+    spaces::Space,
+    unwind::Unwinder,
+};
+use crate::{
+    capture::RawStack,
+    model::{Frame, Kind, Location, LocationId, Name, Object, ObjectId, Stack, StackId},
+};
+
+/// Beyond this many files with parsed symbols and tables, the longest unused is forgotten.
+const MOST_PARSED: usize = 48;
+const MOST_JIT_MAPS: usize = 64;
+
+struct Known {
+    id: ObjectId,
+    file: Weak<MappedFile>,
+    layout: Layout,
+    /// With when they were last used. While it has these, the unwinder has its tables.
+    names: Option<(Names, u64)>,
+}
+
+#[derive(Default)]
+struct Definitions {
+    objects: u32,
+    /// For code that has no file.
+    homes: HashMap<&'static str, ObjectId>,
+    /// By object, address, whether that is a return address, and for code with no file its space.
+    locations: HashMap<(ObjectId, u64, bool, u64), (LocationId, bool)>,
+    stacks: HashMap<(Vec<LocationId>, bool), StackId>,
+}
+
+impl Definitions {
+    fn object(&mut self, object: Object, defined: &mut Vec<Kind>) -> ObjectId {
+        self.objects += 1;
+        defined.push(Kind::Object { id: ObjectId(self.objects), object: Arc::new(object) });
+        ObjectId(self.objects)
+    }
+
+    fn home(&mut self, name: &'static str, defined: &mut Vec<Kind>) -> ObjectId {
+        let known = self.homes.get(name).copied();
+        let id = known.unwrap_or_else(|| {
+            self.object(Object { path: Name::new(name), ..Object::default() }, defined)
+        });
+        *self.homes.entry(name).or_insert(id)
+    }
+
+    /// Also returns whether the function belongs to the tracing of a switch.
+    fn location(
+        &mut self,
+        key: (ObjectId, u64, bool, u64),
+        defined: &mut Vec<Kind>,
+        name: impl FnOnce() -> (Vec<Frame>, u64),
+    ) -> (LocationId, bool) {
+        let id = LocationId(self.locations.len() as u32 + 1);
+        *self.locations.entry(key).or_insert_with(|| {
+            let (frames, address) = name();
+            let is_tracing = frames.last().is_none_or(|frame| {
+                let starts: [&[u8]; _] =
+                    [b"bpf_", b"__bpf_trace", b"__traceiter", b"trace_sched_switch", b"__schedule"];
+                starts.iter().any(|start| frame.function.bytes().starts_with(start))
+            });
+            defined.push(Kind::Location {
+                id,
+                location: Arc::new(Location { object: key.0, address, frames }),
+            });
+            (id, is_tracing)
+        })
+    }
+}
+
+pub struct Stacks {
+    definitions: Definitions,
+    /// By the file's serial.
+    known: HashMap<u64, Known>,
+    kernel: Names,
+    jit_maps: HashMap<u64, JitMap>,
+    /// Taken out for each walk.
+    unwinder: Option<Unwinder>,
+    uses: u64,
+}
+
+impl Stacks {
+    pub fn new() -> Self {
+        let (definitions, known, jit_maps, unwinder) = Default::default();
+        Self { definitions, known, kernel: Names::kernel(), jit_maps, unwinder, uses: 0 }
+    }
+
+    pub fn object(&mut self, mapped: &Arc<MappedFile>, defined: &mut Vec<Kind>) -> ObjectId {
+        let known = self.known.entry(mapped.serial).or_insert_with(|| {
+            let layout = mapped
+                .unchanged()
+                .and_then(|file| guarded(|| Layout::read(file))?)
+                .unwrap_or_default();
+            let object = Object {
+                path: mapped.path.clone(),
+                build_id: layout.build_id.clone(),
+                text: layout.text(),
+            };
+            Known {
+                id: self.definitions.object(object, defined),
+                file: Arc::downgrade(mapped),
+                layout,
+                names: None,
+            }
+        });
+        known.id
+    }
+
+    pub fn resolve(&mut self, raw: &RawStack, space: &Space, defined: &mut Vec<Kind>) -> StackId {
+        let mut locations = self.kernel_part(raw, defined);
+        let mut unwinder = self.unwinder.take().unwrap_or_default();
+        let visit = |unwinder: &mut Unwinder, address, is_return| {
+            let (location, place) =
+                self.user_frame(unwinder, (raw, space), address, is_return, defined)?;
+            locations.push(location);
+            Some(place)
+        };
+        let cut = raw.ip != 0 && guarded(|| unwinder.walk(raw, visit)) != Some(true);
+        self.unwinder = Some(unwinder);
+        let (key, id) = ((locations, cut), StackId(self.definitions.stacks.len() as u32 + 1));
+        *self.definitions.stacks.entry(key).or_insert_with_key(|(locations, _)| {
+            defined.push(Kind::Stack {
+                id,
+                stack: Arc::new(Stack { locations: locations.clone(), cut }),
+            });
+            id
+        })
+    }
+
+    /// A stack from a switch starts in the probe itself, which is left out.
+    fn kernel_part(&mut self, raw: &RawStack, defined: &mut Vec<Kind>) -> Vec<LocationId> {
+        let locate = |(depth, &address): (usize, &u64)| {
+            let key = (self.definitions.home(Object::KERNEL, defined), address, depth > 0, 0);
+            self.definitions.location(key, defined, || {
+                self.kernel.look_up(address - u64::from(depth > 0)).unwrap_or_default()
+            })
+        };
+        let all = raw.kernel.iter().enumerate().map(locate);
+        all.skip_while(|location| raw.at_switch && location.1).map(|location| location.0).collect()
+    }
+
+    fn user_frame(
+        &mut self,
+        unwinder: &mut Unwinder,
+        (raw, space): (&RawStack, &Space),
+        address: u64,
+        is_return: bool,
+        defined: &mut Vec<Kind>,
+    ) -> Option<(LocationId, Option<(ObjectId, u64)>)> {
+        // A return address may lie just past its function, and past the line of the call.
+        let back = u64::from(is_return);
+        let Some(region) = space.region(address.wrapping_sub(back)) else {
+            let key = (self.definitions.home("[unknown]", defined), 0, false, 0);
+            return (!is_return)
+                .then(|| (self.definitions.location(key, defined, Default::default).0, None));
+        };
+        let offset = (address - back - region.mapping.start).wrapping_add(region.mapping.offset);
+        let linked = region.file.as_ref().and_then(|file| {
+            self.object(file, defined);
+            Some((file, self.known[&file.serial].layout.address(offset)?.checked_add(back)?))
+        });
+        let Some((file, linked)) = linked else {
+            let object = match &region.file {
+                Some(file) => self.object(file, defined),
+                None => self.definitions.home("[jit]", defined),
+            };
+            if self.jit_maps.len() > MOST_JIT_MAPS {
+                self.jit_maps.clear();
+            }
+            let name = || {
+                let function = self.jit_maps.entry(space.serial).or_default().name(
+                    raw.pid,
+                    space.own_pid,
+                    address - back,
+                );
+                (
+                    Vec::from_iter(function.map(|function| Frame { function, ..Frame::default() })),
+                    address,
+                )
+            };
+            return Some((
+                self.definitions
+                    .location((object, address, is_return, space.serial), defined, name)
+                    .0,
+                None,
+            ));
+        };
+        self.parse(file, unwinder);
+        let known = self.known.get_mut(&file.serial)?;
+        let name = || {
+            let names = known.names.as_mut().filter(|_| file.unchanged().is_some());
+            (names.and_then(|names| names.0.look_up(linked - back)).unwrap_or_default().0, linked)
+        };
+        Some((
+            self.definitions.location((known.id, linked, is_return, 0), defined, name).0,
+            Some((known.id, linked)),
+        ))
+    }
+
+    fn parse(&mut self, mapped: &MappedFile, unwinder: &mut Unwinder) {
+        self.uses += 1;
+        if let Some((_, used)) =
+            self.known.get_mut(&mapped.serial).and_then(|known| known.names.as_mut())
+        {
+            *used = self.uses;
+            return;
+        }
+        let mut uses: Vec<_> =
+            self.known.values().filter_map(|known| Some(known.names.as_ref()?.1)).collect();
+        uses.sort_unstable_by(|a, b| b.cmp(a));
+        let stale = uses.get(MOST_PARSED - 1).copied().unwrap_or(0);
+        self.known.retain(|_, known| {
+            let is_closed = known.file.strong_count() == 0;
+            if known.names.take_if(|names| is_closed || names.1 <= stale).is_some() {
+                unwinder.remove(known.id);
+            }
+            !is_closed
+        });
+        if let Some(known) = self.known.get_mut(&mapped.serial) {
+            mapped.unchanged().and_then(|file| guarded(|| unwinder.add(known.id, file)));
+            known.names = guarded(|| (Names::of(mapped, &known.layout), self.uses));
+        }
+    }
+}
