@@ -9,6 +9,7 @@ mod failure;
 mod harness;
 mod kmon;
 mod lockdown;
+mod profile;
 mod sched;
 mod syscalls;
 mod terminal;
@@ -17,6 +18,7 @@ mod vm;
 mod host {
     mod accuracy;
     mod perfetto;
+    mod profile;
     mod recording;
     mod top;
 }

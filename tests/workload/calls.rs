@@ -11,6 +11,15 @@ pub fn timed_loop(calls: u64) {
     print_time_of(calls, getppid);
 }
 
+/// Work that keeps to registers, so that little but a tracer changes its time.
+pub fn timed_work(rounds: u64) {
+    pin();
+    let mut state = 3u64;
+    print_time_of(rounds, || {
+        state = (0..100_000).fold(std::hint::black_box(state), |x, _| x.wrapping_mul(x) ^ x >> 7)
+    });
+}
+
 /// Thread `n`, from 1, makes `n * calls` calls.
 pub fn counted(threads: u64, calls: u64) {
     join((1..=threads).map(|n| {

@@ -3,6 +3,7 @@
 mod calls;
 mod odd_calls;
 mod scheduling;
+mod stacks;
 mod support;
 
 fn main() {
@@ -30,6 +31,9 @@ fn main() {
         "tcp" => scheduling::tcp(),
         "pipeline" => scheduling::pipeline(),
         "stalling-server" => scheduling::stalling_server(),
+        "compute" => calls::timed_work(number(1)),
+        "garbage" => stacks::garbage(),
+        "jit" => stacks::jit(),
         "spin" => support::spin(number(1)),
         other => panic!("no workload is called {other}"),
     }

@@ -37,6 +37,7 @@ pub fn pin() {
     sched_setaffinity(None, &only(*allowed_cpus().last().unwrap())).unwrap();
 }
 
+#[inline(never)]
 pub fn spin(ms: u64) {
     let start = Instant::now();
     while start.elapsed() < Duration::from_millis(ms) {
@@ -64,6 +65,7 @@ pub fn fork(work: impl FnOnce()) -> i64 {
     pid.into()
 }
 
+#[inline(never)]
 pub fn wait(pid: i64) {
     assert_eq!(raw(libc::SYS_wait4, [pid, 0, 0]), pid);
 }

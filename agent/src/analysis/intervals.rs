@@ -4,6 +4,7 @@ use std::io;
 
 use super::{
     load::{Load, ThreadLoad},
+    profile::{self, By, Profile},
     syscalls::{Pairs, Row},
 };
 use crate::model::{
@@ -24,6 +25,8 @@ pub struct Frame {
     pub to: Time,
     pub rows: Vec<Row>,
     pub threads: Vec<ThreadLoad>,
+    /// The functions that were on a CPU, and the time of all samples.
+    pub functions: (Vec<profile::Row>, u64),
     /// In this interval.
     pub lost: LossCounts,
     pub counters: Counters,
@@ -60,6 +63,7 @@ pub trait Sink {
 pub struct Intervals<S> {
     pub sink: S,
     parts: (Pairs, Load),
+    profile: Option<Profile>,
     /// The open interval.
     frame: Frame,
     failure: Option<io::Error>,
@@ -76,6 +80,7 @@ impl<S: Sink> Intervals<S> {
         Self {
             sink,
             parts: (Pairs::new(MOST_PAIRS), Load::new(start, selection)),
+            profile: None,
             frame,
             failure: None,
         }
@@ -94,7 +99,20 @@ impl<S: Sink> Intervals<S> {
             ..Frame::default()
         };
         let (rows, threads) = (pairs.close(number, to, tracker), load.close(to, tracker));
-        let frame = Frame { rows, threads, counters, ..std::mem::replace(&mut self.frame, next) };
+        let by_function = |profile: Profile| {
+            (
+                profile.rows(&tracker.symbols, By::Function),
+                profile.quality(&tracker.symbols).total_ns,
+            )
+        };
+        let functions = self.profile.take().map(by_function).unwrap_or_default();
+        let frame = Frame {
+            rows,
+            threads,
+            functions,
+            counters,
+            ..std::mem::replace(&mut self.frame, next)
+        };
         if self.failure.is_none() {
             self.failure = self.sink.frame(frame).err();
         }
@@ -138,6 +156,10 @@ impl<S: Sink> Observer for Intervals<S> {
             Kind::Loss(loss) => [&mut self.frame.lost, &mut counters.lost]
                 .into_iter()
                 .for_each(|lost| lost.add(loss.counts)),
+            Kind::Sample { .. } => self
+                .profile
+                .get_or_insert_with(|| Profile::new(&tracker.meta, false))
+                .event(event, tracker),
             _ => self.parts.1.event(event, tracker),
         }
         counters.events += 1;

@@ -95,10 +95,6 @@ impl Profile {
         ns.saturating_add(self.period_ns / 2) / self.period_ns
     }
 
-    pub fn clear(&mut self) {
-        self.weights.clear();
-    }
-
     /// In a fixed order.
     pub fn entries(&self) -> Vec<Entry> {
         let mut weights: Vec<_> = self.weights.iter().collect();

@@ -17,7 +17,7 @@ use super::{
     merge::{Front, Merge, Stream},
     ring::Ring,
 };
-use crate::model::{Cpu, Event, Kind, LossCause, MILLISECOND, Meta, SECOND, Source, Time};
+use crate::model::{Cpu, Event, Kind, LossCause, MILLISECOND, Meta, SECOND, Source, Tid, Time};
 
 /// Few enough events to stay in the cache until their consumer has seen them.
 const BATCH: usize = 1024;
@@ -262,6 +262,7 @@ impl Probes {
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         Meta {
             recorder: concat!("ktrail ", env!("CARGO_PKG_VERSION")).into(),
+            agent_pid: Some(Tid(std::process::id())),
             arch: arch::NAME.into(),
             kernel: system.release().to_string_lossy().into(),
             host: system.nodename().to_string_lossy().into(),

@@ -14,9 +14,9 @@ use super::{
 use crate::{
     analysis::{
         directory::Directory,
-        why::{Causes, Journal, Segments, Stalls, Subject, critical_path},
+        why::{Causes, Journal, Segments, Sites, Stalls, Subject, critical_path},
     },
-    model::{Scope, Selection, replay},
+    model::{MILLISECOND, Scope, Selection, replay},
     ui::why::Explanation,
 };
 
@@ -42,6 +42,10 @@ pub fn run(args: Args) -> Result<()> {
         args.worst || filters.tid.len() <= 1,
         Usage("why explains one thread; give one --tid, or add --worst")
     );
+    ensure!(
+        filters.cpu.is_empty(),
+        Usage("why follows a thread across CPUs, so it takes no --cpu")
+    );
     let (file, name) = input::open_file(&args.common.input.file)?;
     let file = if file.metadata()?.is_file() {
         file
@@ -58,8 +62,9 @@ pub fn run(args: Args) -> Result<()> {
         tempfile::tempfile().context("cannot create a temporary file")?,
     );
     let (mut stalls, mut journal, mut directory) =
-        (Stalls::default(), Journal::new(spill), Directory::default());
-    trace.replay_beside(&mut stalls, &mut (&mut journal, &mut directory))?;
+        (Stalls::new(&meta, trace.selection.clone()), Journal::new(spill), Directory::default());
+    let tracker =
+        trace.replay_beside(&mut (), &mut (&mut stalls, (&mut journal, &mut directory)))?;
     // SAFETY: the file has no name, so nothing else can change it.
     let segments = journal.finish(|spill| unsafe { Mmap::map(&spill.into_inner()?) })?;
 
@@ -70,15 +75,29 @@ pub fn run(args: Args) -> Result<()> {
         chosen.with_context(|| format!("{name} has no traced thread that the filters choose"))?;
     let subject =
         stalls.as_ref().map_or(Some(chosen), |stalls| stalls.first().map(|stall| stall.subject));
-    let (mut causes, mut path) = (Vec::new(), Vec::new());
+    let (mut causes, mut path, mut sites) = (Vec::new(), Vec::new(), Vec::new());
     if let Some(subject) = subject {
+        path = critical_path(&segments, subject);
         (&file).rewind()?;
-        let mut observer = Causes::new(subject);
-        replay(&mut *open(&filters)?.source, &mut observer)?;
-        (causes, path) = (observer.ranked(), critical_path(&segments, subject));
+        let mut observers = (Causes::new(subject), Sites::new(subject, path.first()));
+        replay(&mut *open(&filters)?.source, &mut observers)?;
+        (causes, sites) = (observers.0.ranked(), observers.1.commonest(&tracker.symbols));
     }
-    let explanation =
-        Explanation { meta, subject, causes, path, stalls, directory, lost: trace.lost };
+    let is_default = stalls.is_none() && !trace.selection.names_threads();
+    let outlived = is_default
+        && chosen.to.since(chosen.from) < trace.selection.length(&tracker) / 10 * 9
+        && tracker.now.min(trace.selection.to).since(chosen.to) > 20 * MILLISECOND;
+    let explanation = Explanation {
+        meta,
+        subject,
+        causes,
+        path,
+        sites,
+        outlived,
+        stalls,
+        directory,
+        lost: trace.lost,
+    };
     if args.common.json {
         return print_json(&explanation.json());
     }

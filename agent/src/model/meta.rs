@@ -11,6 +11,7 @@ use super::{Event, Tid, Time};
 pub struct Meta {
     /// The program that made the recording, with its version.
     pub recorder: String,
+    pub agent_pid: Option<Tid>,
     pub arch: String,
     pub kernel: String,
     pub host: String,

@@ -65,8 +65,14 @@ impl Definitions {
         *self.locations.entry(key).or_insert_with(|| {
             let (frames, address) = name();
             let is_tracing = frames.last().is_none_or(|frame| {
-                let starts: [&[u8]; _] =
-                    [b"bpf_", b"__bpf_trace", b"__traceiter", b"trace_sched_switch", b"__schedule"];
+                let starts: [&[u8]; _] = [
+                    b"bpf_",
+                    b"__bpf_trace",
+                    b"__traceiter",
+                    b"trace_sched_switch",
+                    b"__schedule",
+                    b"schedule",
+                ];
                 starts.iter().any(|start| frame.function.bytes().starts_with(start))
             });
             defined.push(Kind::Location {

@@ -99,3 +99,23 @@ fn an_exec_from_a_thread_and_loss_import_cleanly() {
     assert!(threads[0]["lost"] == lab.info()["lost"] && threads[0]["lost"] != 0);
     assert!(threads.iter().any(|thread| thread["name"] == "server" && thread["slices"] != 0));
 }
+
+#[test]
+fn samples_come_with_their_stacks() {
+    let lab = tracing!();
+    lab.run("ktrail record -e syscalls,samples,stacks -- workload pipeline");
+    if import(&lab, "").is_none() {
+        return;
+    }
+    let tool = Path::new(&env::var_os("KTRAIL_REFERENCE_DIR").unwrap()).join("tools/perfetto-sql");
+    let query = "select (select count(*) from perf_sample where callsite_id is not null) as samples, \
+        (select count(*) from stack_profile_frame where name = 'workload::support::spin') as frames, \
+        (select count(*) from slice where extract_arg(arg_set_id, 'debug.stack') like '%pipe_read%') as waits";
+    let found = &lab.json(&format!("node {} --json timeline \"{query}\"", tool.display()))[0];
+    assert!(
+        found["samples"] == lab.info()["events_by_kind"]["sample"]
+            && found["frames"] == 1
+            && number(&found["waits"]) >= 15,
+        "{found}"
+    );
+}

@@ -4,6 +4,7 @@ mod capture;
 mod ftrace;
 mod limits;
 mod measure;
+mod profile;
 mod reports;
 mod top;
 
@@ -44,6 +45,8 @@ enum Part {
     Top,
     /// How fast traces are read, beside perf
     Reports,
+    /// What profiling costs, beside perf with DWARF call graphs
+    Profile,
 }
 
 /// What every part works with.
@@ -81,6 +84,7 @@ pub fn run(args: &Args) -> Result<()> {
                 Part::Limits => limits::run(&bench),
                 Part::Top => top::run(&bench),
                 Part::Reports => reports::run(&bench),
+                Part::Profile => profile::run(&bench),
             }?;
         }
     }

@@ -22,7 +22,7 @@ struct Record {
     to: u64,
     /// The index of the thread's record before this one.
     previous: u64,
-    /// The serial of the thread that woke it, or 0, and when it did.
+    /// The serial of the thread that woke it or had its CPU, or 0; and when it was woken.
     waker: u64,
     woken_at: u64,
     cause: u64,
@@ -88,7 +88,12 @@ impl<W: Write> Observer for Journal<W> {
         let cause = match span.activity {
             Activity::Running => Cause::Running(Place::Unknown),
             Activity::Runnable(Behind::Quota) => Cause::Runnable(Behind::Quota),
-            Activity::Runnable(_) => Cause::Runnable(Behind::Unknown),
+            Activity::Runnable(behind) => {
+                if let Behind::Thread(peer) = behind {
+                    waker = peer.serial.0;
+                }
+                Cause::Runnable(Behind::Unknown)
+            }
             Activity::Blocked(sleep, woken) => {
                 let mut by = woken.map(|woken| woken.source());
                 if let (Some(WakeSource::Thread(peer)), Some(woken)) = (by, woken) {

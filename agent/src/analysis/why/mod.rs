@@ -8,6 +8,7 @@ mod causes;
 mod descriptors;
 mod journal;
 mod path;
+mod sites;
 mod stalls;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ mod tests;
 pub use causes::{Cause, Causes, Place};
 pub use journal::{Journal, Segments};
 pub use path::{Doing, End, Step, critical_path};
+pub use sites::{Site, Sites};
 pub use stalls::{Stall, StallKind, Stalls};
 
 use crate::model::{Serial, Time};

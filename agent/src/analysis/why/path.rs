@@ -4,6 +4,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::{Cause, Place, Segments, Subject, journal::Cursor};
+use crate::analysis::tally::Tally;
 use crate::model::{Behind, Interrupt, Name, Serial, Sleep, Time, Traits, WakeContext, WakeSource};
 
 /// Why the path stops at a blocked thread.
@@ -37,6 +38,8 @@ pub struct Step {
     pub ns: u64,
     /// The threads through which the subject waited, in the longest stretch: the subject first.
     pub via: Vec<Serial>,
+    /// Who had the CPU that it waited for.
+    pub behind: Tally<Serial, 16>,
     longest: u64,
 }
 
@@ -91,7 +94,14 @@ impl<B: AsRef<[u8]>> Walk<'_, B> {
     /// Puts the time from `from` to now down to `thread`.
     fn charge(&mut self, thread: Serial, doing: Doing, from: Time) {
         let ns = self.now.since(from);
-        let new = Step { thread, doing: doing.clone(), ns: 0, via: Vec::new(), longest: 0 };
+        let new = Step {
+            thread,
+            doing: doing.clone(),
+            ns: 0,
+            via: Vec::new(),
+            behind: Tally::default(),
+            longest: 0,
+        };
         let step = self.steps.entry((thread, doing)).or_insert(new);
         step.ns += ns;
         if ns > step.longest {
@@ -190,6 +200,12 @@ impl<B: AsRef<[u8]>> Walk<'_, B> {
                 Doing::Blocked { place, object, end }
             }
         };
+        let (ns, rival) =
+            (self.now.since(from), segment.waker.filter(|_| doing == Doing::Runnable));
         self.charge(thread, doing, from);
+        if let Some(((rival, _), step)) = rival.zip(self.steps.get_mut(&(thread, Doing::Runnable)))
+        {
+            step.behind.add(rival, ns);
+        }
     }
 }

@@ -10,8 +10,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::{Place, Subject};
 use crate::model::{
-    Activity, Call, Entry, Observer, Outcome, PerThread, Serial, Sleep, Span, Syscall, Thread,
-    Time, Traits,
+    Activity, Call, Entry, Meta, Observer, Outcome, PerThread, Selection, Serial, Sleep, Span,
+    Syscall, Thread, Tid, Time, Traits,
 };
 
 const MOST_STALLS: usize = 5;
@@ -35,6 +35,14 @@ pub enum StallKind {
 }
 
 impl Stall {
+    /// Its part in the window takes the place of `best` if that is shorter.
+    fn compete(mut self, best: &mut Option<Self>, window: &Selection) {
+        if let Some(part) = window.clip(self.subject.from, self.subject.to) {
+            (self.subject.from, self.subject.to) = part;
+            *best = best.filter(|best| best.ns() >= self.ns()).or(Some(self));
+        }
+    }
+
     pub fn ns(&self) -> u64 {
         self.subject.to.since(self.subject.from)
     }
@@ -67,10 +75,12 @@ struct Watch {
     life_ns: u64,
     /// When it last came back from waiting for events.
     turn_began: Option<Time>,
+    /// A poll or select within a turn of an epoll loop waits for a reply, not for work.
+    uses_epoll: bool,
 }
 
 impl Watch {
-    fn close(&mut self) {
+    fn close(&mut self, window: &Selection) {
         let Some((stall, wait)) = self.open.take() else { return };
         let best = match wait {
             Wait::Either(syscall) => {
@@ -81,16 +91,22 @@ impl Watch {
             }
             _ => &mut self.worst,
         };
-        if best.is_none_or(|best| stall.ns() > best.ns()) {
-            *best = Some(stall);
-        }
+        stall.compete(best, window);
+    }
+
+    /// Whether the call is the one in which the thread's event loop waits.
+    fn loops_in(&mut self, call: &Call) -> bool {
+        let name = call.syscall.known_name().unwrap_or_default();
+        self.uses_epoll |= name.starts_with("epoll");
+        name.starts_with("epoll")
+            || !self.uses_epoll && (name.contains("poll") || name.contains("select"))
     }
 
     fn worst(&self, is_main_thread: bool) -> Option<Stall> {
         let unusual = self.habits.values().filter_map(|habit| {
             let ns = habit.longest?.ns();
             let is_usual =
-                habit.waits >= 3 && ns / OUTLIER < (habit.total_ns - ns) / (habit.waits - 1);
+                habit.waits >= 2 && ns / OUTLIER < (habit.total_ns - ns) / (habit.waits - 1);
             let is_idle = habit.rests_here || is_main_thread && ns > self.life_ns / 2 || is_usual;
             habit.longest.filter(|_| !is_idle || self.waits_for_work && !habit.rests_here)
         });
@@ -98,8 +114,11 @@ impl Watch {
     }
 }
 
+/// It judges by whole lives, so it applies the selection itself.
 #[derive(Default)]
 pub struct Stalls {
+    selection: Selection,
+    agent: Option<Tid>,
     /// Longest first, and one for each thread at most.
     pub worst: Vec<Stall>,
     live: PerThread<Watch>,
@@ -108,20 +127,25 @@ pub struct Stalls {
 }
 
 impl Stalls {
-    /// glibc's and Rust's mutexes wait while their word is 2. A condition variable's word counts,
-    /// and so passes 2 on its way.
+    pub fn new(meta: &Meta, selection: Selection) -> Self {
+        Self { selection, agent: meta.agent_pid, ..Self::default() }
+    }
+
+    /// glibc's and Rust's mutexes wait while their word is 2, and glibc's rwlock while it is 2 or 3.
+    /// A condition variable's word counts, and so passes those on its way.
     fn is_lock(&mut self, thread: &Thread, call: &Call) -> bool {
         const HAS_WAITERS: u32 = 1 << 31;
         let &[address, operation, value, ..] = &*call.args else { return false };
         let (operation, value) = (operation as i32 & !libc::FUTEX_PRIVATE_FLAG, value as u32);
-        if value != 2 && self.counters.len() < MOST_FUTEXES {
+        let is_lock_word = matches!(value, 2 | 3);
+        if !is_lock_word && self.counters.len() < MOST_FUTEXES {
             self.counters.insert((thread.process, address));
         }
         match operation {
             libc::FUTEX_LOCK_PI | libc::FUTEX_LOCK_PI2 => true,
             libc::FUTEX_WAIT => value == 2 || value & HAS_WAITERS != 0 && value != u32::MAX,
             libc::FUTEX_WAIT_BITSET => {
-                value == 2 && !self.counters.contains(&(thread.process, address))
+                is_lock_word && !self.counters.contains(&(thread.process, address))
             }
             _ => false,
         }
@@ -150,12 +174,6 @@ impl Stalls {
     }
 }
 
-#[inline]
-fn is_event_wait(call: &Call) -> bool {
-    call.syscall.signature().has(Traits::AWAITS_WORK)
-        && call.syscall.known_name().is_some_and(|name| name.starts_with("epoll"))
-}
-
 impl Observer for Stalls {
     #[inline]
     fn span(&mut self, thread: &Thread, span: &Span) {
@@ -173,11 +191,11 @@ impl Observer for Stalls {
                 stall.subject.to = span.to
             }
             (Activity::Runnable(_), _) => {
-                watch.close();
+                watch.close(&self.selection);
                 watch.open = Some((Stall { subject, kind: StallKind::Runnable }, Wait::Stall));
             }
             (Activity::Blocked(sleep, waker), _) => {
-                watch.close();
+                watch.close(&self.selection);
                 watch.waits_for_work |= wait == Wait::ForWork;
                 if let Wait::Either(syscall) = wait {
                     let began_earlier =
@@ -192,9 +210,9 @@ impl Observer for Stalls {
                     ));
                 }
             }
-            (Activity::Running, _) => watch.close(),
+            (Activity::Running, _) => watch.close(&self.selection),
             (Activity::Unknown, _) => {
-                watch.close();
+                watch.close(&self.selection);
                 watch.turn_began = None;
             }
         }
@@ -202,29 +220,34 @@ impl Observer for Stalls {
 
     #[inline]
     fn call_began(&mut self, thread: &Thread, call: &Call) {
-        if is_event_wait(call)
+        if call.syscall.signature().has(Traits::AWAITS_WORK)
             && let watch = self.live.entry(thread)
+            && watch.loops_in(call)
             && let Some(from) = watch.turn_began.take()
-            && watch.worst.is_none_or(|worst| call.since.since(from) > worst.ns())
         {
             let subject = Subject { thread: thread.serial, from, to: call.since };
-            watch.worst = Some(Stall { subject, kind: StallKind::Turn });
+            Stall { subject, kind: StallKind::Turn }.compete(&mut watch.worst, &self.selection);
         }
     }
 
     #[inline]
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
-        if is_event_wait(call) {
-            self.live.entry(thread).turn_began = Some(outcome.at);
-        } else if call.broken || call.syscall.signature().has(Traits::AWAITS_WORK) {
-            // A thread that waits for work in another way has handed the loop to someone else.
-            self.live.entry(thread).turn_began = None;
+        if call.broken || call.syscall.signature().has(Traits::AWAITS_WORK) {
+            let (watch, name) =
+                (self.live.entry(thread), call.syscall.known_name().unwrap_or_default());
+            if watch.loops_in(call) {
+                watch.turn_began = Some(outcome.at);
+            } else if call.broken || !name.contains("poll") && !name.contains("select") {
+                // A thread that waits for work in another way has handed the loop to someone else.
+                watch.turn_began = None;
+            }
         }
     }
 
     fn thread_ended(&mut self, thread: &Thread, _: Time) {
-        let Some(mut watch) = self.live.take(thread) else { return };
-        watch.close();
+        let is_chosen = self.selection.thread(thread) && Some(thread.info.pid) != self.agent;
+        let Some(mut watch) = self.live.take(thread).filter(|_| is_chosen) else { return };
+        watch.close(&self.selection);
         self.worst.extend(watch.worst(thread.tid == thread.info.pid));
         self.worst.sort_by_key(|stall| Reverse(stall.ns()));
         self.worst.truncate(MOST_STALLS);

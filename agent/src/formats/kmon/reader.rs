@@ -38,7 +38,7 @@ struct Task {
     left: Option<Cpu>,
     running: bool,
     has_queue_records: bool,
-    /// It is woken, or its switches do not follow on from each other.
+    /// It is woken, or the log's switches do not follow on from each other.
     should_have_them: bool,
     introduced: bool,
 }
@@ -133,11 +133,11 @@ impl<B: AsRef<[u8]>> Reader<B> {
             self.meta.cpus = self.meta.cpus.max(u32::from(record.cpu) + 1);
         }
         self.runs.extend(run.map(|(ts, start)| Reverse((ts, start, self.whole))));
-        self.meta.target = if chained && !self.tasks.iter().any(Task::is_bystander) {
-            Scope::System
-        } else {
-            Scope::Unknown
-        };
+        let is_whole = chained && !self.tasks.iter().any(Task::is_bystander);
+        if !is_whole && self.tasks.iter().any(|task| task.has_queue_records) {
+            self.tasks[1..].iter_mut().for_each(|task| task.should_have_them = true);
+        }
+        self.meta.target = if is_whole { Scope::System } else { Scope::Unknown };
     }
 }
 

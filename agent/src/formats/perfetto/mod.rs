@@ -235,6 +235,22 @@ impl<W: Write> Observer for Writer<W> {
                     self.packets.birth(event.cpu, event.ts, parent.tid, child);
                 }
             }
+            (&Kind::Sample { stack }, Some(thread))
+                if tracker.symbols.levels(stack).next().is_some() =>
+            {
+                self.describe(event.ts, thread);
+                self.packets.sample(event.cpu, event.ts, thread, stack, &tracker.symbols);
+            }
+            (&Kind::OffCpu { stack }, Some(thread)) => {
+                let functions: Vec<_> =
+                    tracker.symbols.levels(stack).map(|level| level.frame.function).collect();
+                let text = Name::new(
+                    functions.iter().map(Name::bytes).collect::<Vec<_>>().join(&b" < "[..]),
+                );
+                let track = self.track(event.ts, thread);
+                self.packets.begin(event.ts, track, "off CPU");
+                self.packets.end(event.ts, track, None, [("stack", &text)].into_iter());
+            }
             (Kind::Thread(info), Some(thread)) if info.traced && !info.born => {
                 self.describe(event.ts, thread)
             }

@@ -1,10 +1,10 @@
 //! Perfetto's packets. The numbers are those of the fields in its .proto files.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::{
     formats::protobuf::Message,
-    model::{Cpu, Meta, Name, RunState, Sleep, Syscall, Thread, Tid, Time},
+    model::{Cpu, Meta, Name, RunState, Sleep, StackId, Symbols, Syscall, Thread, Tid, Time},
 };
 
 const BEGIN: u8 = 1;
@@ -26,6 +26,9 @@ pub struct Packets {
     /// Each CPU's ftrace events that are not yet in `output`.
     bundles: Vec<Message>,
     names: HashMap<Syscall, u64>,
+    stacks: HashSet<StackId>,
+    /// By function and object.
+    frames: HashMap<(Name, Name), u64>,
 }
 
 pub fn track(thread: &Thread) -> u64 {
@@ -200,6 +203,58 @@ impl Packets {
             packet
                 .uint(13, 2u8)
                 .message(11, |event| _ = event.uint(9, BEGIN).uint(11, track).uint(10, id));
+        });
+    }
+
+    /// Each frame gets a mapping and strings of its own, under its own number.
+    pub fn sample(
+        &mut self,
+        cpu: Cpu,
+        ts: Time,
+        thread: &Thread,
+        stack: StackId,
+        symbols: &Symbols,
+    ) {
+        let mut interned = Message::default();
+        if self.stacks.insert(stack) {
+            let frame = |level: crate::model::Level| {
+                let next = self.frames.len() as u64 + 1;
+                *self
+                    .frames
+                    .entry((level.frame.function.clone(), level.object.path.clone()))
+                    .or_insert_with(|| {
+                        interned.message(5, |name| {
+                            _ = name.uint(1, next).text(2, &level.frame.function.text())
+                        });
+                        interned.message(17, |path| {
+                            _ = path
+                                .uint(1, next)
+                                .text(2, level.object.path.text().trim_start_matches('/'))
+                        });
+                        interned.message(19, |mapping| _ = mapping.uint(1, next).uint(7, next));
+                        interned.message(6, |frame| {
+                            _ = frame.uint(1, next).uint(2, next).uint(3, next)
+                        });
+                        next
+                    })
+            };
+            let frames: Vec<_> = symbols.levels(stack).map(frame).collect();
+            interned.message(7, |callstack| {
+                _ = frames
+                    .iter()
+                    .rev()
+                    .fold(callstack.uint(1, stack.0), |callstack, &frame| callstack.uint(2, frame))
+            });
+        }
+        self.packet(ts, |packet| {
+            packet.uint(13, 2u8).message(12, |data| data.0.append(&mut interned.0));
+            packet.message(66, |sample| {
+                _ = sample
+                    .uint(1, cpu.0)
+                    .uint(2, thread.info.pid.0)
+                    .uint(3, thread.tid.0)
+                    .uint(4, stack.0)
+            });
         });
     }
 

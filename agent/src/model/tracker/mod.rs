@@ -44,6 +44,8 @@ pub struct Tracker {
     queues: Vec<Queue>,
     /// States cannot be trusted up to this time.
     state_gap: Option<Time>,
+    /// That gap may have held the last switches of threads that had begun to exit.
+    unreaped_gap: bool,
     /// Calls cannot be paired up to this time.
     call_gap: Option<Time>,
 }
@@ -108,6 +110,9 @@ impl Tracker {
 
     #[inline]
     pub fn apply(&mut self, event: &Event, observer: &mut impl Observer) {
+        if self.unreaped_gap && self.state_gap < Some(event.ts) {
+            self.reap(observer);
+        }
         observer.advance(event.ts, self);
         self.now = self.now.max(event.ts);
         self.events += 1;
@@ -187,6 +192,16 @@ impl Tracker {
                 self.forget_states(observer);
             }
             self.state_gap = self.state_gap.max(until);
+            self.unreaped_gap = true;
+        }
+    }
+
+    fn reap(&mut self, observer: &mut impl Observer) {
+        self.unreaped_gap = false;
+        for slot in self.live_slots() {
+            if self.threads[slot.0].exit.is_some() {
+                self.end(slot, observer);
+            }
         }
     }
 

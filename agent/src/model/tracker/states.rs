@@ -177,17 +177,10 @@ impl Tracker {
     }
 
     pub(super) fn forget_states(&mut self, observer: &mut impl Observer) {
-        let slots = self.live_slots();
-        for &slot in &slots {
+        for slot in self.live_slots() {
             self.threads[slot.0].waker = None;
             self.end_state(slot, observer);
             self.threads[slot.0].stack = None;
-        }
-        for slot in slots {
-            // Its last switch may be in the gap.
-            if self.threads[slot.0].exit.is_some() {
-                self.end(slot, observer);
-            }
         }
         for queue in &mut self.queues {
             queue.current = None;

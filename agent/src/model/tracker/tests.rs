@@ -87,6 +87,13 @@ fn a_missing_switch_is_placed_by_the_threads_own_account_or_left_unknown() {
 }
 
 #[test]
+fn a_thread_whose_last_switch_is_lost_ends_with_the_gap() {
+    let mut script = Script::new();
+    script.switch(0, RunState::Runnable, 1).at(10).gap(20).at(15).add(1, Kind::Exit { status: 0 });
+    assert_eq!(Log::of(script.at(900).tick()).story(1), "10:running 15:unknown");
+}
+
+#[test]
 fn nothing_is_measured_across_a_gap() {
     let mut script = Script::new();
     script.enter(1, "read", &[0]).at(10).gap(20).at(30).leave(1, "read", 1);

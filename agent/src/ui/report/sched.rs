@@ -10,7 +10,7 @@ use crate::{
     analysis::{
         cpus::CpuTime, directory::Directory, histogram::Histogram, sched::Account, tally::Sum,
     },
-    model::{Behind, Interrupt, LossCounts, Peer, WakeSource},
+    model::{Behind, Interrupt, LossCounts, Name, Peer, WakeSource},
     ui::{
         clock::Clock,
         grid::Cell,
@@ -42,6 +42,17 @@ pub fn behind(behind: Behind, directory: &Directory) -> String {
         Behind::Idle => "an idle CPU waking up".into(),
         Behind::Quota => "its cgroup's CPU quota".into(),
         Behind::Unknown => "threads that the trace lacks".into(),
+    }
+}
+
+/// The kernel does not say which of a cgroup and its ancestors has the quota.
+pub fn quota_owner(cgroup: Option<&Name>) -> String {
+    match cgroup.filter(|path| path.bytes() != b"/") {
+        Some(path) if path.bytes().iter().skip(1).any(|&byte| byte == b'/') => {
+            format!("cgroup {path} or one above it")
+        }
+        Some(path) => format!("cgroup {path}"),
+        None => "its cgroup".into(),
     }
 }
 
@@ -161,8 +172,7 @@ impl Report {
             _ = write!(text, ", at worst {} from {}", duration(figures.waits.max), clock.text(at));
         }
         if account.throttled_ns > 0 {
-            let cgroup =
-                label.cgroup.as_ref().map_or("its cgroup".into(), |path| format!("cgroup {path}"));
+            let cgroup = quota_owner(label.cgroup.as_ref());
             _ = write!(
                 text,
                 "\n  throttled  {} by the quota of {cgroup}",

@@ -36,6 +36,13 @@ pub(super) fn headline(frame: &Frame, meta: &Meta) -> String {
 
 pub fn interval(frame: &Frame, meta: &Meta, view: &View, clock: &Clock) -> String {
     let heading = format!("Interval {}; ends at {}\n", headline(frame, meta), clock.text(frame.to));
+    let mut functions = tables::functions(frame, view);
+    functions.rows.retain(|row| row.own.ns() > 0);
+    functions.rows.truncate(CLOSING_ROWS);
+    let heading = if meta.frequency > 0 { heading + &functions.plain() } else { heading };
+    if !meta.syscalls && !meta.sched {
+        return heading + "\n";
+    }
     if !meta.syscalls {
         let mut threads = tables::scheduler(frame, view);
         threads.sort("CPU %", false);

@@ -43,7 +43,10 @@ pub fn draw(top: &Top, frame: &mut Frame) {
         Screen::Scheduler if !top.meta.sched => {
             page(vec![" This trace has no scheduler events.".into()])
         }
-        Screen::Scheduler => table(top, frame, body),
+        Screen::Profile if top.meta.frequency == 0 => {
+            page(vec![" There are no samples. Start top, or the recording, with -F 99.".into()])
+        }
+        Screen::Scheduler | Screen::Profile => table(top, frame, body),
         _ if !top.meta.syscalls => {
             page(vec![" This trace has no syscalls; t shows the scheduler.".into()])
         }
@@ -85,6 +88,7 @@ fn legend(top: &Top, width: usize) -> String {
         "f files",
         "s summary",
         "t sched",
+        "h hot",
         "i internal",
         "p pause",
         "c clear",
@@ -133,6 +137,7 @@ fn table(top: &Top, frame: &mut Frame, area: Rect) {
         Screen::Kernel => format!("This interval, by {by}"),
         Screen::Summary => format!("Since the start, by {by}"),
         Screen::Scheduler => "CPU use and run-queue waits in this interval".into(),
+        Screen::Profile => "Hottest functions in this interval".into(),
         _ => "File system calls since the start or c".into(),
     };
     let area = titled(frame, area, format!("{title} ({})", count(keys.len() as u64)));

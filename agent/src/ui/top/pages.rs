@@ -37,6 +37,10 @@ pub fn help(screen: Screen) -> Vec<String> {
              queue; how long single waits took; and how often it left a CPU, in all and\n\
              when forced to."
         }
+        Screen::Profile => {
+            "The functions that samples found on a CPU in this interval: their share of the\n\
+             samples, by themselves and with all that they call, and of one CPU."
+        }
         Screen::Plot => {
             "Syscalls a second: a column for each interval, with the latest at the right."
         }
@@ -45,6 +49,7 @@ pub fn help(screen: Screen) -> Vec<String> {
     let keys = "\
         k  kernel          f  file system     t  scheduler\n\
         g  plot            s  summary         i  internal counters\n\
+        h  hottest functions\n\
         \n\
         Left, Right  sort by another column     R      reverse the order\n\
         Up, Down     select a row               Enter  its latency and errors\n\

@@ -10,10 +10,11 @@ use crate::{
         histogram::Histogram,
         ledger::Ledger,
         load::ThreadLoad,
+        profile,
         syscalls::{Group, GroupKey, Grouping, Stats},
     },
     capture::Health,
-    model::{Meta, SECOND, Serial},
+    model::{Meta, Name, SECOND, Serial},
     ui::grid::{Grid, Layout},
 };
 
@@ -25,6 +26,7 @@ pub enum Screen {
     FileSystem,
     Summary,
     Scheduler,
+    Profile,
     Plot,
     Internal,
 }
@@ -35,6 +37,7 @@ pub enum RowKey {
     Pair(GroupKey),
     Operation(&'static str),
     Thread(Serial),
+    Function(Name, Name),
 }
 
 /// What Enter shows of a row.
@@ -64,6 +67,12 @@ impl Keyed for Group {
 impl Keyed for tables::Operation {
     fn key(&self) -> RowKey {
         RowKey::Operation(self.name)
+    }
+}
+
+impl Keyed for profile::Row {
+    fn key(&self) -> RowKey {
+        RowKey::Function(self.function.clone(), self.module.clone())
     }
 }
 
@@ -103,7 +112,7 @@ pub struct Top {
     pub(super) screen: Screen,
     pub(super) view: View,
     /// For each screen that has a table: its sorted column, and whether that is reversed.
-    sorts: [(&'static str, bool); 4],
+    sorts: [(&'static str, bool); 5],
     pub(super) selected: Option<RowKey>,
     pub(super) shows_detail: bool,
     pub(super) shows_help: bool,
@@ -111,13 +120,19 @@ pub struct Top {
 }
 
 impl Top {
-    const SORTS: [(&str, bool); 4] =
-        [("calls", false), ("", false), ("avg/int", false), ("CPU %", false)];
+    const SORTS: [(&str, bool); 5] =
+        [("calls", false), ("", false), ("avg/int", false), ("CPU %", false), ("self %", false)];
 
     pub fn new(controls: Arc<Controls>, meta: Meta, view: View) -> Self {
         Self {
             controls,
-            screen: if meta.syscalls { Screen::Kernel } else { Screen::Scheduler },
+            screen: if meta.syscalls {
+                Screen::Kernel
+            } else if meta.frequency > 0 {
+                Screen::Profile
+            } else {
+                Screen::Scheduler
+            },
             meta,
             ended: false,
             latest: Default::default(),
@@ -154,6 +169,7 @@ impl Top {
             Screen::FileSystem => Box::new(tables::operations(frame, ledger, &self.view)),
             Screen::Summary => Box::new(tables::summary(frame, &self.view)),
             Screen::Scheduler => Box::new(tables::scheduler(frame, &self.view)),
+            Screen::Profile => Box::new(tables::functions(frame, &self.view)),
             Screen::Plot | Screen::Internal => return None,
         };
         // Another grouping may lack the chosen column.
@@ -192,6 +208,7 @@ impl Top {
                     .find(|row| row.name == *name)?;
                 Some(calls(format!("{name} operations"), row.interval, row.overall))
             }
+            RowKey::Function(..) => None,
             RowKey::Thread(serial) => {
                 let row = tables::scheduler(frame, &self.view)
                     .rows
@@ -223,6 +240,7 @@ impl Top {
             KeyCode::Char('f') => self.show(Screen::FileSystem),
             KeyCode::Char('s') => self.show(Screen::Summary),
             KeyCode::Char('t') => self.show(Screen::Scheduler),
+            KeyCode::Char('h') => self.show(Screen::Profile),
             KeyCode::Char('i') => self.show(Screen::Internal),
             KeyCode::Char('p') => self.pause(!self.is_paused()),
             KeyCode::Char('c') => self.clear(),
@@ -253,7 +271,7 @@ impl Top {
             KeyCode::Enter | KeyCode::Esc if self.shows_detail => self.shows_detail = false,
             KeyCode::Enter => {
                 self.select(0);
-                self.shows_detail = self.selected.is_some();
+                self.shows_detail = self.selected.is_some() && self.screen != Screen::Profile;
             }
             KeyCode::Esc if self.selected.is_some() || !self.view.filter.is_empty() => {
                 (self.selected, self.view.filter) = (None, String::new());

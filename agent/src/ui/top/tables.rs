@@ -9,9 +9,10 @@ use crate::{
         intervals::Frame,
         ledger::{Ledger, Record},
         load::ThreadLoad,
+        profile,
         syscalls::{Group, Grouping, Row, Stats, group},
     },
-    model::{Identity, Name, Serial, Syscall},
+    model::{Identity, Name, Object, Serial, Syscall},
     ui::{
         grid::{Cell, Column, Grid},
         units::rate,
@@ -256,6 +257,15 @@ pub fn scheduler(frame: &Frame, view: &View) -> Grid<ThreadLoad> {
         groups.entry(key).and_modify(merge).or_insert_with(|| thread.clone());
     }
     let mut rows: Vec<_> = groups.into_values().collect();
+    for row in rows
+        .iter_mut()
+        .filter(|row| by == Grouping::Process && row.who.label.tid != row.who.label.pid)
+    {
+        if let Some(exe) = row.who.exe.clone() {
+            Arc::make_mut(&mut row.who).label.comm =
+                Object { path: exe, ..Object::default() }.file_name();
+        }
+    }
     rows.sort_by_key(|row| row.who.serial);
     let ns = frame.ns();
     let wait = |title, rank, percent| {
@@ -280,4 +290,24 @@ pub fn scheduler(frame: &Frame, view: &View) -> Grid<ThreadLoad> {
     ]);
     columns.extend(exe_column(by, |row: &ThreadLoad| &row.who));
     Grid { columns, rows }
+}
+
+/// The functions that samples found on a CPU in the interval.
+pub fn functions(frame: &Frame, view: &View) -> Grid<profile::Row> {
+    let ((rows, all), ns, filter) = (&frame.functions, frame.ns(), view.filter.to_lowercase());
+    let matches = |row: &&profile::Row| {
+        let text = format!("{} {}", row.function, row.module).to_lowercase();
+        filter.split_whitespace().all(|word| text.contains(word))
+    };
+    let (all, module) = (*all, |row: &profile::Row| {
+        Object { path: row.module.clone(), ..Object::default() }.file_name()
+    });
+    let columns = vec![
+        Column::figure("self %", 0, move |row: &profile::Row| Cell::share(row.own.ns(), all)),
+        Column::figure("total %", 0, move |row: &profile::Row| Cell::share(row.total.ns(), all)),
+        Column::figure("CPU %", 2, move |row: &profile::Row| Cell::share(row.own.ns(), ns)),
+        Column::text("module", 1, 14, move |row: &profile::Row| Cell::Text(module(row))),
+        Column::text("function", 0, 36, |row: &profile::Row| Cell::Text(row.function.clone())),
+    ];
+    Grid { columns, rows: rows.iter().filter(matches).cloned().collect() }
 }

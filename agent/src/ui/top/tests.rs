@@ -12,7 +12,7 @@ use ratatui::{
 use super::{draw::draw, *};
 use crate::{
     analysis::{
-        intervals::{Intervals, Sink},
+        intervals::{Frame, Intervals, Sink},
         syscalls::Grouping,
     },
     capture::Health,
@@ -48,9 +48,25 @@ fn script() -> Script {
         .thread(4_000_801, 800, "worker")
         .program(800, "/opt/a/rather/long/path/server");
     script.thread(90, 90, "cp").program(90, "/usr/bin/cp").thread(7, 7, "\x1b[2J日本語");
+    script.meta.frequency = 99;
+    let object = Arc::new(Object { path: Name::new("/usr/bin/cp"), ..Object::default() });
+    script.add(0, Kind::Object { id: ObjectId(1), object });
+    for (id, function) in (1..).zip(["main", "copy_file", "checksum"]) {
+        let frames =
+            vec![crate::model::Frame { function: Name::new(function), ..Default::default() }];
+        let location = Arc::new(Location { object: ObjectId(1), address: 0, frames });
+        let stack =
+            Arc::new(Stack { locations: (1..=id).rev().map(LocationId).collect(), cut: false });
+        script
+            .add(0, Kind::Location { id: LocationId(id), location })
+            .add(0, Kind::Stack { id: StackId(id), stack });
+    }
     script.enter(800, "epoll_wait", &[]).switch(800, ASLEEP, 0);
     for second in 0..4 {
         let mut now = second * SECOND;
+        [2, 3, 3, 3]
+            .into_iter()
+            .for_each(|id| _ = script.at(now).add(90, Kind::Sample { stack: StackId(id) }));
         let work = [(90, "read", 300 - 70 * second, 4096), (90, "write", 299 - 70 * second, 4096)];
         let more = [
             (4_000_801, "openat", 40 + second, -2),
@@ -102,12 +118,13 @@ fn screen(top: &Top, width: u16, height: u16) -> String {
     terminal.backend().to_string()
 }
 
-const SCREENS: [(&str, &str); 12] = [
+const SCREENS: [(&str, &str); 13] = [
     ("kernel", "k"),
     ("plot", "g"),
     ("file_system", "f"),
     ("summary", "s"),
     ("scheduler", "t"),
+    ("profile", "h"),
     ("internal", "i"),
     ("help", "?"),
     ("detail", "↓↓↓\n"),

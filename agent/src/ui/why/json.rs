@@ -12,7 +12,9 @@ use crate::{
 fn place(place: Place) -> Value {
     match place {
         Place::Call(syscall) => json!({"syscall": syscall.name(), "abi": syscall.abi.name()}),
-        _ => json!({}),
+        Place::User => json!({"code": "user"}),
+        Place::Exiting => json!({"code": "exiting"}),
+        Place::Unknown => json!({}),
     }
 }
 
@@ -64,7 +66,10 @@ impl Explanation {
     fn json_step(&self, step: &Step) -> Value {
         let doing = match &step.doing {
             Doing::Running => json!({"state": "running"}),
-            Doing::Runnable => json!({"state": "runnable"}),
+            Doing::Runnable => merged(
+                json!({"state": "runnable"}),
+                step.behind.ranked().first().map_or(json!({}), |rival| self.by(rival.0)),
+            ),
             Doing::Throttled => json!({"state": "runnable", "throttled": true}),
             Doing::Blocked { place: at, object, end } => {
                 let end = match *end {
@@ -113,6 +118,10 @@ impl Explanation {
             "wall_ns": self.wall_ns(),
             "causes": causes.collect::<Vec<_>>(),
             "critical_path": self.path.iter().map(|step| self.json_step(step)).collect::<Vec<_>>(),
+            "stacks": self.sites.iter().map(|site| {
+                let state = if site.is_waiting { "blocked" } else { "running" };
+                about(&self.label(site.thread), json!({"state": state, "ns": site.ns, "functions": site.functions}))
+            }).collect::<Vec<_>>(),
             "stalls": stalls,
         });
         about(&label, without_nulls(members))

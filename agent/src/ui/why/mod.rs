@@ -8,7 +8,7 @@ use crate::{
     analysis::{
         directory::Directory,
         tally::Sum,
-        why::{Cause, Stall, Step, Subject},
+        why::{Cause, Site, Stall, Step, Subject},
     },
     model::{LossCounts, Meta},
 };
@@ -19,6 +19,9 @@ pub struct Explanation {
     pub subject: Option<Subject>,
     pub causes: Vec<(Cause, Sum)>,
     pub path: Vec<Step>,
+    pub sites: Vec<Site>,
+    /// The subject is the main thread of a command that went on without it.
+    pub outlived: bool,
     /// If the subject is the first of these.
     pub stalls: Option<Vec<Stall>>,
     pub directory: Directory,

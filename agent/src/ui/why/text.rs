@@ -6,11 +6,7 @@ use super::{Explanation, words::Other};
 use crate::{
     analysis::why::{Doing, Stall, StallKind, Step, Subject},
     model::Serial,
-    ui::{
-        clock::Clock,
-        grid::cut,
-        units::{counted, duration},
-    },
+    ui::{clock::Clock, grid::cut, units::duration},
 };
 
 /// Room for a row's phrase, in 80 columns.
@@ -82,11 +78,12 @@ fn others(others: Vec<(Option<Other>, u64)>, ns: u64) -> String {
         [first, rest @ ..] if first.2 / 9 > rest.iter().map(|other| other.2).sum() => {
             format!("mostly {}", first.0)
         }
-        all => format!("{} of {kind}", counted(all.len() as u64, "thread")),
+        all => format!("{kind} ({} of them)", all.len()),
     };
     match &kinds[..] {
         [] => String::new(),
         [only] => format!(" {}", describe(only)),
+        [first, ..] if first.2 >= ns - ns / 100 => format!(" {}", describe(first)),
         [first, second] => format!(
             " {} ({}) and {}",
             describe(first),
@@ -149,6 +146,22 @@ impl Explanation {
             text += "\nCritical path: who was holding it up, and how\n";
             write_rows(&mut text, self.path_rows(subject, all), room(6));
         }
+        for (index, site) in self.sites.iter().enumerate() {
+            let functions: Vec<_> = site.functions.iter().map(|name| name.text()).collect();
+            let (who, verb) =
+                (self.directory.name(site.thread), if site.is_waiting { "waited" } else { "ran" });
+            let line = format!("{who} {verb} {} in {}", duration(site.ns), functions.join(" < "));
+            _ = writeln!(
+                text,
+                "{}{}",
+                if index == 0 { "\n" } else { "" },
+                cut(&line, if all { usize::MAX } else { 160 })
+            );
+        }
+        if self.outlived {
+            text +=
+                "\nThe command went on after this thread ended; `report sched` lists the others.\n";
+        }
         if let Some(stalls) = &self.stalls {
             self.write_stalls(&mut text, &stalls[1..], clock);
         }
@@ -190,6 +203,12 @@ impl Explanation {
             whole_percent(ns, self.wall_ns()),
             self.doing(largest.thread, doing)
         );
+        let rivals = steps.iter().flat_map(|(step, _)| step.behind.ranked());
+        if let Some((program, _, ns)) =
+            ranked(rivals.map(|(rival, sum)| (self.program(rival), (), sum.ns))).first()
+        {
+            _ = writeln!(text, "For {} of that wait, {program} had the CPU.", duration(*ns));
+        }
         if !largest.via.is_empty() {
             let chain = largest.via.iter().chain([&largest.thread]);
             let short = |&thread: &Serial| {

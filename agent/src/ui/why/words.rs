@@ -46,13 +46,9 @@ impl Explanation {
     }
 
     fn throttled(&self, thread: Serial) -> String {
-        match self.directory.threads.get(&thread).and_then(|entry| entry.who.label.cgroup.as_ref())
-        {
-            Some(path) if path.bytes() != b"/" => {
-                format!("throttled by the CPU quota of cgroup {path}")
-            }
-            _ => "throttled by its cgroup's CPU quota".into(),
-        }
+        let cgroup =
+            self.directory.threads.get(&thread).and_then(|entry| entry.who.label.cgroup.as_ref());
+        format!("throttled by the CPU quota of {}", sched::quota_owner(cgroup))
     }
 
     /// What the thread did, and who made it wait or woke it.

@@ -1,0 +1,277 @@
+//! Profiles of C programs with known answers, read by the real tools.
+
+use std::{fs, process::Command};
+
+use serde_json::Value;
+
+use crate::{harness::*, profile::share};
+
+fn compile(lab: &Lab, flags: &str) {
+    fs::write(lab.path("split.c"), include_str!("../../workload/split.c")).unwrap();
+    lab.run(&format!("gcc -O2 -g -fomit-frame-pointer -falign-loops=64 -o split split.c {flags}"));
+}
+
+fn profile(lab: &Lab, words: &str) -> Value {
+    lab.json(&format!("ktrail profile --json -F 997 -o trace.ktr {words}"))
+}
+
+fn fraction(report: &Value, field: &str) -> f64 {
+    number(&report[field]) as f64 / number(&report["samples"]) as f64
+}
+
+#[test]
+fn a_known_split_comes_out_with_its_callers() {
+    let lab = tracing!();
+    for (flags, mode, caller) in [
+        ("-pie", "", "caller"),
+        ("-no-pie", "", "caller"),
+        ("-static", "", "caller"),
+        ("", "qsort", "qsort"),
+    ] {
+        compile(&lab, flags);
+        let report = profile(&lab, &format!("-- ./split 3000 {mode}"));
+        let (heavy, light) = (share(&report, "heavy", "self"), share(&report, "light", "self"));
+        assert!(
+            (heavy - 0.75).abs() < 0.03 && (light - 0.25).abs() < 0.03,
+            "{flags} {mode}: {heavy} {light}"
+        );
+        assert!(
+            share(&report, caller, "total") > 0.95
+                && share(&report, "main", "total") > 0.95
+                && fraction(&report, "cut") < 0.05
+        );
+        fs::remove_file(lab.path("split")).unwrap();
+        assert_eq!(lab.json("ktrail report profile --json trace.ktr"), report);
+    }
+}
+
+#[test]
+fn names_come_from_dwarf_debug_files_the_vdso_and_jit_maps() {
+    let lab = tracing!();
+    compile(&lab, "");
+    assert!(share(&profile(&lab, "-- ./split 200 inline"), "folded_in", "self") > 0.9);
+    assert!(
+        share(&lab.json("ktrail report profile --json --by symbol trace.ktr"), "holder", "self")
+            > 0.9
+    );
+    let line = &lab.json("ktrail report profile --json --by line trace.ktr")["rows"][0];
+    assert!(
+        lab.read("split.c")
+            .lines()
+            .nth(number(&line["line"]) as usize - 1)
+            .unwrap()
+            .contains("void folded_in")
+    );
+    lab.run("sh -c 'objcopy --only-keep-debug split split.debug && strip split && objcopy --add-gnu-debuglink=split.debug split'");
+    assert!(share(&profile(&lab, "-- ./split 200"), "heavy", "self") > 0.6);
+    let vdso = profile(&lab, "--by module -- ./split 0 vdso");
+    assert!(
+        share(&vdso, "[vdso]", "total") > 0.5 && share(&vdso, "split", "total") > 0.95,
+        "{vdso}"
+    );
+    assert!(share(&profile(&lab, "-- workload jit"), "compiled;function", "self") > 0.8);
+    assert!(
+        lab.run("ktrail export trace.ktr --format folded -o -")
+            .out
+            .contains(";compiled\\x3bfunction ")
+    );
+}
+
+#[test]
+fn brief_processes_other_namespaces_and_unloaded_libraries_are_named() {
+    let lab = tracing!();
+    compile(&lab, "");
+    let brief = profile(&lab, "-- sh -c 'for run in $(seq 20); do ./split 50; done'");
+    assert!(
+        share(&brief, "caller", "total") > 0.9 && fraction(&brief, "unnamed") < 0.05,
+        "{brief}"
+    );
+    let hidden =
+        "mount -t tmpfs tmpfs /mnt; cp split /mnt; for run in 1 2 3 4; do /mnt/split 100; done; :";
+    assert!(
+        share(&profile(&lab, &format!("-- unshare -m sh -c '{hidden}'")), "caller", "total") > 0.8
+    );
+    lab.run(
+        "sh -c 'gcc -O2 -shared -fPIC -o a.so split.c && gcc -O1 -shared -fPIC -o b.so split.c'",
+    );
+    let report = profile(&lab, "-- ./split 100 dlopen ./a.so ./b.so ./a.so ./b.so");
+    for (row, module) in report["rows"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .take(2)
+        .map(|row| (row, row["module"].as_str().unwrap()))
+    {
+        assert_eq!(
+            row["function"],
+            if module.ends_with("/a.so") { "heavy" } else { "light" },
+            "{module}"
+        );
+    }
+    assert!(share(&report, "heavy", "self") + share(&report, "light", "self") > 0.9);
+
+    let running = lab.spawn("./split 100000");
+    assert!(
+        share(&profile(&lab, &format!("-d 300ms -p {}", running.pid())), "caller", "total") > 0.9
+    );
+}
+
+#[test]
+fn thousands_of_chains_stay_apart() {
+    let lab = tracing!();
+    compile(&lab, "");
+    let folded = lab.run("ktrail profile -F 4999 --format folded -- ./split 1500 chains").out;
+    let chains: Vec<_> =
+        folded.lines().filter(|line| line.contains(";even ") || line.contains(";odd ")).collect();
+    assert!(chains.len() > 2000, "{}", chains.len());
+    for chain in chains {
+        let (rights, lefts) = (chain.matches(";right").count(), chain.matches(";left").count());
+        assert!(rights + lefts == 13 && chain.contains(";odd ") == (rights % 2 == 1), "{chain}");
+    }
+}
+
+#[test]
+fn a_deep_stack_garbage_and_corrupt_files_cost_only_names() {
+    let lab = tracing!();
+    compile(&lab, "");
+    let deep = profile(&lab, "-- ./split 200 deep");
+    assert!(fraction(&deep, "cut") > 0.9 && share(&deep, "deep", "total") > 0.9, "{deep}");
+    assert!(
+        lab.run("ktrail export trace.ktr --format folded -o -").out.contains("split;[cut];deep;")
+    );
+    assert!(fraction(&profile(&lab, "-- workload garbage"), "cut") > 0.5);
+
+    // All that follows the loaded part, and the unwind tables, mean nothing to the program itself.
+    let whole = fs::read(lab.path("split")).unwrap();
+    let sections = lab.run("readelf -SW split").out;
+    let offset = |name: &str| {
+        let fields =
+            sections.lines().find_map(|line| line.split_once(&format!(" {name} "))).unwrap().1;
+        usize::from_str_radix(fields.split_whitespace().nth(2).unwrap(), 16).unwrap()
+    };
+    let tables = offset(".eh_frame_hdr")..offset(".eh_frame") + 300;
+    for (seed, stride) in [(1, 3), (2, 17), (3, 61), (4, 251), (5, 7), (6, 997)] {
+        let mut bytes = whole.clone();
+        for at in tables.clone().chain(offset(".comment")..whole.len()).skip(seed).step_by(stride) {
+            bytes[at] = (at * 131 * seed) as u8;
+        }
+        fs::write(lab.path("split"), bytes).unwrap();
+        assert!(number(&profile(&lab, "-- ./split 100")["samples"]) > 50);
+    }
+}
+
+#[test]
+fn gprof_addr2line_and_pprof_agree_with_the_report() {
+    let lab = tracing!();
+    for flags in ["-pie", "-no-pie"] {
+        compile(&lab, flags);
+        let report = profile(&lab, "-- ./split 600");
+        let own = |name: &str| {
+            number(
+                &report["rows"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .find(|row| row["function"] == name)
+                    .unwrap()["self"],
+            )
+        };
+        let export = |words: &str| lab.run(&format!("ktrail export trace.ktr --format {words}"));
+        let column = |text: &str, name: &str, column: usize| -> f64 {
+            let line = text
+                .lines()
+                .find(|line| line.ends_with(&format!(" {name}")))
+                .unwrap_or_else(|| panic!("{text}"));
+            line.split_whitespace().nth(column).unwrap().parse().unwrap()
+        };
+        export("gmon -o gmon.out");
+        export("pprof -o cpu.pb.gz");
+        let gprof = lab.run("gprof -b -p split gmon.out").out;
+        let pprof = lab
+            .run(&format!("{} -top -symbolize=none -sample_index=samples cpu.pb.gz", pprof()))
+            .out;
+        let ozone = export("ozone --step 0x1 -o -").out;
+        let buckets: Vec<_> =
+            ozone.lines().filter_map(|line| line.split_once('%')?.1.split_once(" : ")).collect();
+        let addresses: Vec<_> = buckets.iter().map(|bucket| bucket.1).collect();
+        let functions = lab.run(&format!("addr2line -f -e split {}", addresses.join(" "))).out;
+        for name in ["heavy", "light"] {
+            let total = share(&report, name, "total") * number(&report["samples"]) as f64;
+            assert!((column(&gprof, name, 2) - total / 997.0).abs() < 0.011, "{gprof}");
+            assert_eq!(column(&pprof, name, 0) as u64, own(name));
+            let named =
+                buckets.iter().zip(functions.lines().step_by(2)).filter(|bucket| bucket.1 == name);
+            assert_eq!(
+                named.map(|bucket| bucket.0.0.trim().parse::<f64>().unwrap()).sum::<f64>(),
+                total.round()
+            );
+        }
+        assert!(ozone.ends_with(&format!(" [total hits {}, exit status 0]\n", report["samples"])));
+        assert!(export("flamegraph -o -").out.contains(&format!(
+            "<title>heavy ({} samples",
+            (share(&report, "heavy", "total") * number(&report["samples"]) as f64).round()
+        )));
+    }
+}
+
+fn pprof() -> String {
+    let folder = Command::new("/usr/lib/go-1.19/bin/go").args(["env", "GOTOOLDIR"]).output();
+    format!(
+        "{}/pprof",
+        String::from_utf8(folder.expect("`cargo xtask test` installs pprof").stdout)
+            .unwrap()
+            .trim()
+    )
+}
+
+#[test]
+fn oz_profile_weighs_waiting_and_refuses_bad_values_by_name() {
+    let lab = tracing!();
+    compile(&lab, "");
+    let run = |setting: &str| {
+        lab.attempt(&format!("env 'OZ_PROFILE={setting}' ktrail profile -- ./split 1000 nap"))
+    };
+    assert_eq!(run("a,b.prof, 0x1000,2000 ,1").code, Some(7));
+    let text = lab.read("a,b.prof");
+    assert!(
+        text.starts_with("0x00001000..00002000  /  0x1\n argv[  0]: ./split\n argv[  1]: 1000\n")
+            && text.ends_with("exit status 7]\n")
+    );
+    let hits = text.lines().filter_map(|line| line.split_once('%')?.1.split_once(" : "));
+    let in_nap = hits.filter(|bucket| {
+        lab.run(&format!("addr2line -f -e split {}", bucket.1)).out.starts_with("napper")
+    });
+    assert!(
+        in_nap.map(|bucket| bucket.0.trim().parse::<u64>().unwrap()).sum::<u64>() >= 9,
+        "{text}"
+    );
+    run("x,2000,2000,10").failed(2, &["OZ_PROFILE", "range is empty"]);
+    run("x,1000,2000,0x0").failed(2, &["OZ_PROFILE", "step is zero"]);
+    run("x,1000").failed(2, &["four values"]);
+}
+
+#[test]
+fn the_top_functions_of_a_real_program_are_perfs() {
+    let lab = tracing!();
+    let program = "/usr/bin/perl -e '$h{$_ % 5000} .= sprintf(q(%x), $_) for 1..6000000'";
+    let report = profile(&lab, &format!("--by symbol -- {program}"));
+    lab.run(&format!("perf record -o perf.data -N -e cpu-clock -F 997 -- {program}"));
+    let theirs = lab.run("perf report -i perf.data --stdio --sort symbol").out;
+    let named = theirs
+        .lines()
+        .filter_map(|line| line.split_once("%  [.] "))
+        .filter(|row| row.1.starts_with("Perl_"));
+    let top: Vec<_> = named
+        .take(3)
+        .map(|(percent, name)| {
+            (percent.trim().parse::<f64>().unwrap(), name.split(' ').next().unwrap())
+        })
+        .collect();
+    assert_eq!(top.len(), 3, "{theirs}");
+    for (percent, name) in top {
+        let row =
+            report["rows"].as_array().unwrap().iter().find(|row| row["function"] == name).unwrap();
+        let ours = 100.0 * number(&row["self"]) as f64 / number(&report["samples"]) as f64;
+        assert!((ours - percent).abs() < 8.0, "{name}: {ours} and {percent}");
+    }
+}
