@@ -46,6 +46,8 @@ pub fn write_flame_graph(
 ) -> io::Result<()> {
     let mut options = Options::default();
     (options.title, options.subtitle, options.deterministic) = (title, Some(subtitle), true);
+    // With the root at the bottom, one deep stack would make the page open on nothing else.
+    (options.direction, options.min_width) = (flamegraph::Direction::Inverted, 0.05);
     options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
     options.colors =
         if profile.wall { color::Palette::Basic(color::BasicPalette::Io) } else { options.colors };
