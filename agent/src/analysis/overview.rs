@@ -29,9 +29,18 @@ pub struct Busy {
     pub work: Work,
 }
 
+/// Each kind's name and count, by its tag.
+struct Kinds([(&'static str, u64); TAGS]);
+
+impl Default for Kinds {
+    fn default() -> Self {
+        Self([("", 0); TAGS])
+    }
+}
+
 #[derive(Default)]
 pub struct Overview {
-    kinds: [(&'static str, u64); TAGS],
+    kinds: Kinds,
     pub lost: LossCounts,
     pub gaps: u64,
     pub rings_overflowed: bool,
@@ -45,7 +54,7 @@ pub struct Overview {
 impl Overview {
     /// The kinds that occur, each with its count.
     pub fn kinds(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        self.kinds.into_iter().skip(1).filter(|kind| kind.1 > 0)
+        self.kinds.0.into_iter().skip(1).filter(|kind| kind.1 > 0)
     }
 
     pub fn events(&self) -> u64 {
@@ -56,7 +65,7 @@ impl Overview {
 impl Observer for Overview {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) {
-        let (name, count) = &mut self.kinds[usize::from(tag(&event.kind))];
+        let (name, count) = &mut self.kinds.0[usize::from(tag(&event.kind))];
         if *count == 0 {
             *name = event.kind.name();
         }

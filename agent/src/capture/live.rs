@@ -274,6 +274,8 @@ impl Probes {
             frequency: options.frequency,
             stacks: options.stacks,
             wall: options.wall,
+            locks: false,
+            pthread: Vec::new(),
             syscall_filter: options.syscall_filter.as_ref().map(|set| set.list.clone()),
             wall_start_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
             start: self.gate.now(),

@@ -17,7 +17,7 @@ pub type ByClass = [u64; LOSS_CLASSES];
 
 pub fn event(cause: LossCause, cpu: Option<Cpu>, from: Time, until: Time, lost: ByClass) -> Event {
     let [sys_enter, sys_exit, path, sched, task, stack] = lost;
-    let counts = LossCounts { sys_enter, sys_exit, path, sched, task, stack, unknown: 0 };
+    let counts = LossCounts { sys_enter, sys_exit, path, sched, task, stack, unknown: 0, lock: 0 };
     let loss = Loss { cause, until: until.max(from), all_cpus: cpu.is_none(), counts };
     Event { cpu: cpu.unwrap_or_default(), ..Event::global(from, Kind::Loss(Box::new(loss))) }
 }

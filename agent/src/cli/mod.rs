@@ -7,8 +7,8 @@ mod export;
 mod info;
 mod input;
 mod kmon_files;
-mod kmonlog;
 mod launch;
+mod legacy;
 mod output;
 mod profile;
 mod profile_files;
@@ -61,12 +61,7 @@ enum Command {
     Doctor,
     /// Run the successor of an old tool, with that tool's flags
     #[command(subcommand)]
-    Legacy(Legacy),
-}
-
-#[derive(Subcommand)]
-enum Legacy {
-    Kmonlog(kmonlog::Args),
+    Legacy(legacy::Tool),
 }
 
 impl Command {
@@ -82,7 +77,7 @@ impl Command {
             Self::Dump(args) => dump::run(args).map(done),
             Self::Export(args) => export::run(args).map(done),
             Self::Doctor => doctor::run(),
-            Self::Legacy(Legacy::Kmonlog(args)) => kmonlog::run(args),
+            Self::Legacy(tool) => tool.run(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Other programs' formats, one module each.
 
+pub mod aliases;
 pub mod folded;
 pub mod gmon;
 pub mod kmon;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Args, CgroupId, Cpu, Location, LocationId, Loss, Name, Object, ObjectId, Stack, StackId,
-    Syscall, Tid, Time,
+    Args, CgroupId, Cpu, FutexWait, Location, LocationId, Lock, Loss, Name, Object, ObjectId,
+    PthreadCall, Stack, StackId, Syscall, Tid, Time,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,6 +119,39 @@ pub enum Kind {
     OffCpu {
         stack: StackId,
     },
+    /// `tid` begins a futex wait, or is found in one.
+    FutexWait(FutexWait),
+    /// `waker` is 0 unless another thread ended the wait.
+    FutexEnd {
+        result: i64,
+        waker: Tid,
+    },
+    /// `tid` is about to wake at most `count` of those who wait on `word`.
+    FutexWake {
+        word: u64,
+        count: u32,
+    },
+    /// Where `tid` is in its open futex wait. Only some waits have this.
+    WaitSite {
+        stack: StackId,
+    },
+    /// What lies at `word` in the process of `tid`.
+    Lock {
+        word: u64,
+        lock: Arc<Lock>,
+    },
+    /// A call that is cancelled, or whose thread ends, has no exit.
+    PthreadEnter(PthreadCall),
+    PthreadExit {
+        call: PthreadCall,
+        result: i32,
+    },
+    /// The `pthread_t` of `tid`.
+    ThreadPointer {
+        address: u64,
+    },
+    /// The program that `tid` is starting has its pthread functions probed.
+    Probed,
     /// No event before this time is still to come. It lets intervals end on an idle system.
     Tick,
 }
@@ -149,6 +182,15 @@ impl Kind {
             Self::Stack { .. } => "stack",
             Self::Sample { .. } => "sample",
             Self::OffCpu { .. } => "off_cpu",
+            Self::FutexWait(_) => "futex_wait",
+            Self::FutexEnd { .. } => "futex_end",
+            Self::FutexWake { .. } => "futex_wake",
+            Self::WaitSite { .. } => "wait_site",
+            Self::Lock { .. } => "lock",
+            Self::PthreadEnter(_) => "pthread_enter",
+            Self::PthreadExit { .. } => "pthread_exit",
+            Self::ThreadPointer { .. } => "thread_pointer",
+            Self::Probed => "probed",
             Self::Tick => "tick",
         }
     }

@@ -28,6 +28,7 @@ number! {
     ObjectId(u32);
     LocationId(u32);
     StackId(u32);
+    LockId(u64);
     /// A cgroup in the unified hierarchy; 0 if unknown.
     CgroupId(u64);
     /// Nanoseconds on the traced kernel's monotonic clock.

@@ -47,15 +47,20 @@ pub struct LossCounts {
     /// Events that could have been of any kind.
     pub unknown: u64,
     pub stack: u64,
+    /// Futex and pthread events.
+    pub lock: u64,
 }
 
 impl LossCounts {
-    pub fn from_array([sys_enter, sys_exit, path, sched, task, unknown, stack]: [u64; 7]) -> Self {
-        Self { sys_enter, sys_exit, path, sched, task, unknown, stack }
+    pub fn from_array(
+        [sys_enter, sys_exit, path, sched, task, unknown, stack, lock]: [u64; 8],
+    ) -> Self {
+        Self { sys_enter, sys_exit, path, sched, task, unknown, stack, lock }
     }
 
-    pub fn to_array(self) -> [u64; 7] {
-        [self.sys_enter, self.sys_exit, self.path, self.sched, self.task, self.unknown, self.stack]
+    pub fn to_array(self) -> [u64; 8] {
+        let Self { sys_enter, sys_exit, path, sched, task, unknown, stack, lock } = self;
+        [sys_enter, sys_exit, path, sched, task, unknown, stack, lock]
     }
 
     pub fn total(self) -> u64 {
@@ -69,6 +74,10 @@ impl LossCounts {
 
     pub fn breaks_states(self) -> bool {
         self.sched != 0 || self.unknown != 0
+    }
+
+    pub fn breaks_locks(self) -> bool {
+        self.lock != 0 || self.unknown != 0
     }
 
     pub fn breaks_calls(self) -> bool {

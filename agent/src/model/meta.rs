@@ -4,7 +4,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Tid, Time};
+use super::{Event, PthreadLevel, Tid, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -32,8 +32,18 @@ pub struct Meta {
     pub stacks: bool,
     /// The profile is meant to weigh waiting too.
     pub wall: bool,
+    /// Futex waits and wakes were recorded.
+    pub locks: bool,
+    /// The pthread functions whose calls were recorded.
+    pub pthread: Vec<PthreadLevel>,
     /// The `--syscalls` list, if one was given.
     pub syscall_filter: Option<String>,
+}
+
+impl Meta {
+    pub fn has_stacks(&self) -> bool {
+        self.frequency > 0 || self.stacks || self.locks
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,10 +5,12 @@
 
 mod event;
 mod ids;
+mod lock;
 mod loss;
 mod meta;
 mod name;
 mod observer;
+mod pthread;
 mod selection;
 mod signatures;
 mod symbols;
@@ -21,10 +23,12 @@ mod wake;
 
 pub use event::*;
 pub use ids::*;
+pub use lock::*;
 pub use loss::*;
 pub use meta::*;
 pub use name::*;
 pub use observer::*;
+pub use pthread::*;
 pub use selection::*;
 pub use signatures::*;
 pub use symbols::*;

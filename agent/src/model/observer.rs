@@ -2,7 +2,9 @@
 
 use std::io;
 
-use super::{Call, Event, Outcome, Slot, Source, Span, Syscall, Thread, Time, Tracker};
+use super::{
+    Call, Event, LockWait, Outcome, Slot, Source, Span, Syscall, Thread, Time, Tracker, WaitEnd,
+};
 
 /// Receives what the [`Tracker`] makes of the events. Only traced threads have spans and calls.
 #[expect(unused_variables, reason = "the default methods ignore everything")]
@@ -27,6 +29,9 @@ pub trait Observer {
     /// A call that ended with a restart code has turned out to give the program EINTR.
     fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) {}
 
+    /// Called once for each futex wait that began or was found.
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {}
+
     /// The thread, traced or not, has gone, or the trace has ended. Its slot will be reused.
     fn thread_ended(&mut self, thread: &Thread, at: Time) {}
 
@@ -48,6 +53,7 @@ macro_rules! forward {
         forward!(@ $this [$($member),+] call_began(thread: &Thread, call: &Call));
         forward!(@ $this [$($member),+] call_ended(thread: &Thread, call: &Call, outcome: &Outcome));
         forward!(@ $this [$($member),+] call_interrupted(thread: &Thread, call: Syscall, at: Time));
+        forward!(@ $this [$($member),+] lock_wait_ended(thread: &Thread, wait: &LockWait, end: &WaitEnd));
         forward!(@ $this [$($member),+] thread_ended(thread: &Thread, at: Time));
 
         fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {

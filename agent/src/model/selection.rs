@@ -3,8 +3,8 @@
 use std::io;
 
 use super::{
-    Call, Cpu, Elapsed, Entry, Event, Kind, Name, Observer, Outcome, PerThread, Span, Syscall,
-    SyscallSet, Thread, ThreadLabel, Tid, Time, Tracker,
+    Call, Cpu, Elapsed, Entry, Event, Kind, LockWait, Name, Observer, Outcome, PerThread, Span,
+    Syscall, SyscallSet, Thread, ThreadLabel, Tid, Time, Tracker, WaitEnd,
 };
 
 /// An empty list selects everything.
@@ -231,6 +231,22 @@ impl<O: Observer> Observer for Selected<O> {
     fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) {
         if self.selection.moment(thread, at) && self.selection.syscall(syscall) {
             self.inner.call_interrupted(thread, syscall, at);
+        }
+    }
+
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+        if self.everything {
+            self.inner.lock_wait_ended(thread, wait, end);
+        } else if self.selection.thread(thread)
+            && let Some((since, at)) = self.selection.clip(wait.since, end.at)
+        {
+            let wait = LockWait {
+                since,
+                began_earlier: wait.began_earlier || since > wait.since,
+                ..wait.clone()
+            };
+            let end = if at < end.at { WaitEnd { at, result: None, waker: None } } else { *end };
+            self.inner.lock_wait_ended(thread, &wait, &end);
         }
     }
 

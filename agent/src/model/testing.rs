@@ -242,6 +242,34 @@ fn any_task() -> impl Strategy<Value = Kind> {
     ]
 }
 
+fn any_lock_event() -> impl Strategy<Value = Kind> {
+    let word = || prop_oneof![9 => 0..3u64, 1 => any::<u64>()];
+    let kind = || prop::sample::select(LockKind::ALL.to_vec());
+    let call = || {
+        let function = prop::sample::select(Function::all().collect::<Vec<_>>());
+        (function, word(), word()).prop_map(|(function, object, other)| PthreadCall {
+            function,
+            object,
+            other,
+        })
+    };
+    let wait = (word(), any::<(bool, bool)>(), prop::option::of((kind(), any_tid())));
+    let lock = (word(), kind(), any_name(), any::<bool>()).prop_map(
+        |(address, kind, symbol, internal)| Arc::new(Lock { address, kind, symbol, internal }),
+    );
+    prop_oneof![
+        3 => wait.prop_map(|(word, (timed, found), owner)| Kind::FutexWait(FutexWait { word, timed, owner, found })),
+        2 => (-12..2i64, any_tid()).prop_map(|(result, waker)| Kind::FutexEnd { result, waker }),
+        2 => (word(), any::<u32>()).prop_map(|(word, count)| Kind::FutexWake { word, count }),
+        1 => any::<u32>().prop_map(|id| Kind::WaitSite { stack: StackId(id) }),
+        1 => (word(), lock).prop_map(|(word, lock)| Kind::Lock { word, lock }),
+        2 => call().prop_map(Kind::PthreadEnter),
+        2 => (call(), -1..2).prop_map(|(call, result)| Kind::PthreadExit { call, result }),
+        1 => any::<u64>().prop_map(|address| Kind::ThreadPointer { address }),
+        1 => Just(Kind::Probed),
+    ]
+}
+
 /// Any events at all, in time order, with gaps between them of up to `step`.
 pub fn any_events(most: usize, step: u64) -> impl Strategy<Value = Vec<Event>> {
     let kind = prop_oneof![
@@ -250,7 +278,8 @@ pub fn any_events(most: usize, step: u64) -> impl Strategy<Value = Vec<Event>> {
         1 => (0..6u8, any::<bool>(), any_name()).prop_map(|(arg, cut, path)| Kind::Path(PathArg { arg, cut, path })),
         20 => any_sched(),
         6 => any_task(),
-        1 => (0..step, any::<bool>(), prop::array::uniform7(0..2u64)).prop_map(|(length, all_cpus, counts)| {
+        6 => any_lock_event(),
+        1 => (0..step, any::<bool>(), prop::array::uniform8(0..2u64)).prop_map(|(length, all_cpus, counts)| {
             let counts = LossCounts::from_array(counts);
             Kind::Loss(Box::new(Loss { cause: LossCause::RingFull, until: Time(length), all_cpus, counts }))
         }),

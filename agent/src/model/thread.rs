@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{
-    Args, Cpu, Errno, Name, PathArg, Program, Quota, RunState, Serial, Sleep, StackId, Syscall,
-    ThreadInfo, Tid, Time, Traits, WakeContext,
+    Args, Cpu, Errno, LockWait, Name, PathArg, Program, PthreadCall, Quota, RunState, Serial,
+    Sleep, StackId, Syscall, ThreadInfo, Tid, Time, Traits, WakeContext,
 };
 
 /// A live thread's place in the tracker. Slots are small numbers, and are reused.
@@ -33,6 +33,11 @@ pub struct Thread {
     pub cpu: Cpu,
     /// Where it left its CPU, until it has one again.
     pub stack: Option<StackId>,
+    pub lock_wait: Option<LockWait>,
+    /// Its `pthread_t`, or 0.
+    pub pointer: u64,
+    /// The pthread call that it entered last, until that returns.
+    pub(super) pthread_call: Option<PthreadCall>,
     pub(super) calling: Calling,
     /// The call that last returned a restart code, until its fate is known.
     pub(super) interrupted: Option<Syscall>,

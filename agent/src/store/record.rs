@@ -6,13 +6,14 @@ use prost::encoding::{decode_varint, encode_varint};
 
 use super::Malformed;
 use crate::model::{
-    Abi, Args, CgroupId, Cpu, Event, Frame, Kind, Location, LocationId, Loss, LossCause,
-    LossCounts, Name, Object, ObjectId, PathArg, Program, Quota, RunState, Sleep, Stack, StackId,
-    Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
+    Abi, Args, CgroupId, Cpu, Event, Frame, Function, FutexWait, Kind, Location, LocationId, Lock,
+    LockKind, Loss, LossCause, LossCounts, Name, Object, ObjectId, PathArg, Program, PthreadCall,
+    Quota, RunState, Sleep, Stack, StackId, Status, Switch, Syscall, ThreadInfo, Tid, Time,
+    WakeContext,
 };
 
 /// One more than the highest tag.
-pub const TAGS: usize = 24;
+pub const TAGS: usize = 33;
 
 /// An enum's code is its place in these lists.
 const STATES: [RunState; 8] = [
@@ -56,6 +57,15 @@ pub fn tag(kind: &Kind) -> u8 {
         Kind::Stack { .. } => 21,
         Kind::Sample { .. } => 22,
         Kind::OffCpu { .. } => 23,
+        Kind::FutexWait(_) => 24,
+        Kind::FutexEnd { .. } => 25,
+        Kind::FutexWake { .. } => 26,
+        Kind::WaitSite { .. } => 27,
+        Kind::Lock { .. } => 28,
+        Kind::PthreadEnter(_) => 29,
+        Kind::PthreadExit { .. } => 30,
+        Kind::ThreadPointer { .. } => 31,
+        Kind::Probed => 32,
     }
 }
 
@@ -103,6 +113,10 @@ impl Output<'_> {
             self.int(arg as i64);
         }
         self
+    }
+
+    fn pthread_call(&mut self, call: &PthreadCall) -> &mut Self {
+        self.uint(call.function.code()).uint(call.object).uint(call.other)
     }
 
     #[inline]
@@ -189,8 +203,28 @@ impl Output<'_> {
                 self.uint(id.0).flags([stack.cut]).uint(stack.locations.len() as u64);
                 stack.locations.iter().fold(self, |out, location| out.uint(location.0))
             }
-            Kind::Sample { stack } | Kind::OffCpu { stack } => self.uint(stack.0),
-            Kind::Tick => self,
+            Kind::Sample { stack } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
+                self.uint(stack.0)
+            }
+            Kind::FutexWait(wait) => {
+                self.uint(wait.word).flags([wait.timed, wait.found, wait.owner.is_some()]);
+                match wait.owner {
+                    Some((kind, tid)) => self.code(&LockKind::ALL, kind).uint(tid.0),
+                    None => self,
+                }
+            }
+            Kind::FutexEnd { result, waker } => self.int(*result).uint(waker.0),
+            Kind::FutexWake { word, count } => self.uint(*word).uint(*count),
+            Kind::Lock { word, lock } => self
+                .uint(*word)
+                .uint(lock.address)
+                .code(&LockKind::ALL, lock.kind)
+                .flags([lock.internal])
+                .name(&lock.symbol),
+            Kind::PthreadEnter(call) => self.pthread_call(call),
+            Kind::PthreadExit { call, result } => self.pthread_call(call).int(*result),
+            Kind::ThreadPointer { address } => self.uint(*address),
+            Kind::Probed | Kind::Tick => self,
         }
     }
 }
@@ -264,6 +298,11 @@ impl<'a> Input<'a> {
             *value = self.int::<i64>()? as u64;
         }
         Ok(Args::new(values.iter().copied()))
+    }
+
+    fn pthread_call(&mut self) -> Result<PthreadCall, Malformed> {
+        let function = Function::from_code(self.uint()?).ok_or(Malformed)?;
+        Ok(PthreadCall { function, object: self.uint()?, other: self.uint()? })
     }
 
     /// The body of a record of type `tag`, which is from 1 to below [`TAGS`], at time `ts`.
@@ -355,7 +394,7 @@ impl<'a> Input<'a> {
             17 => {
                 let (cause, [all_cpus]) = (self.code(&CAUSES)?, self.flags()?);
                 let until = ts.plus(self.uint()?);
-                let mut counts = [0; 7];
+                let mut counts = [0; 8];
                 for count in &mut counts {
                     *count = self.uint()?;
                 }
@@ -385,6 +424,28 @@ impl<'a> Input<'a> {
             }
             22 => Kind::Sample { stack: StackId(self.uint()?) },
             23 => Kind::OffCpu { stack: StackId(self.uint()?) },
+            24 => {
+                let (word, [timed, found, is_owned]) = (self.uint()?, self.flags()?);
+                let owner = if is_owned {
+                    Some((self.code(&LockKind::ALL)?, Tid(self.uint()?)))
+                } else {
+                    None
+                };
+                Kind::FutexWait(FutexWait { word, timed, owner, found })
+            }
+            25 => Kind::FutexEnd { result: self.int()?, waker: Tid(self.uint()?) },
+            26 => Kind::FutexWake { word: self.uint()?, count: self.uint()? },
+            27 => Kind::WaitSite { stack: StackId(self.uint()?) },
+            28 => {
+                let (word, address, kind) =
+                    (self.uint()?, self.uint()?, self.code(&LockKind::ALL)?);
+                let ([internal], symbol) = (self.flags()?, self.name()?);
+                Kind::Lock { word, lock: Arc::new(Lock { address, kind, symbol, internal }) }
+            }
+            29 => Kind::PthreadEnter(self.pthread_call()?),
+            30 => Kind::PthreadExit { call: self.pthread_call()?, result: self.int()? },
+            31 => Kind::ThreadPointer { address: self.uint()? },
+            32 => Kind::Probed,
             _ => return Err(Malformed),
         })
     }

@@ -11,7 +11,8 @@ use crate::{
 
 /// `12 events (10 sys_enter, 2 sched)`.
 pub fn loss(lost: LossCounts) -> String {
-    let names = ["sys_enter", "sys_exit", "path", "sched", "task", "of unknown kind", "stack"];
+    let names =
+        ["sys_enter", "sys_exit", "path", "sched", "task", "of unknown kind", "stack", "lock"];
     let parts = lost.to_array().into_iter().zip(names).filter(|part| part.0 > 0);
     let parts: Vec<_> = parts.map(|(lost, name)| format!("{} {name}", count(lost))).collect();
     format!("{} ({})", counted(lost.total(), "event"), parts.join(", "))

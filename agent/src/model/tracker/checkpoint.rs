@@ -42,6 +42,14 @@ impl Tracker {
                 let call = call.map(|call| (call.syscall, call.args));
                 add(Kind::Status(Box::new(Status { state, cpu: thread.cpu, call })));
             }
+            if thread.pointer != 0 {
+                add(Kind::ThreadPointer { address: thread.pointer });
+            }
+        }
+        // After all threads, since any may be a holder.
+        for thread in self.live_slots().into_iter().map(|slot| &self.threads[slot.0]) {
+            let kinds = thread.lock_wait.iter().flat_map(|wait| wait.restated());
+            events.extend(kinds.map(|kind| Event { tid: thread.tid, ..global(kind) }));
         }
         events
     }

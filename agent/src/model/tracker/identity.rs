@@ -151,6 +151,7 @@ impl Tracker {
         if self.threads[slot.0].info.traced != info.traced {
             self.abandon_call(slot, true, observer);
             self.end_state(slot, observer);
+            self.end_lock_wait(slot, None, None, observer);
             self.threads[slot.0].calling = Calling::Unknown;
         }
         let thread = &mut self.threads[slot.0];
@@ -191,6 +192,7 @@ impl Tracker {
 
     pub(super) fn end(&mut self, slot: Slot, observer: &mut impl Observer) {
         self.end_state(slot, observer);
+        self.end_lock_wait(slot, None, None, observer);
         self.abandon_call(slot, false, observer);
         let thread = &self.threads[slot.0];
         observer.thread_ended(thread, self.now);
@@ -202,6 +204,7 @@ impl Tracker {
             process.leader_gone |= thread.tid == thread.info.pid;
             if process.threads.is_empty() {
                 self.processes.remove(&thread.info.pid);
+                self.words.remove(&thread.process);
             }
         }
         self.threads[slot.0] = Thread::default();

@@ -1,11 +1,12 @@
 //! The thread state machine. It accepts any sequence of events, and never guesses across a gap.
 //!
 //! `identity` decides which thread an id means, `states` follows running, runnable and blocked,
-//! and `calls` follows syscalls.
+//! `calls` follows syscalls, and `locks` follows futex waits.
 
 mod calls;
 mod checkpoint;
 mod identity;
+mod locks;
 mod states;
 #[cfg(test)]
 mod tests;
@@ -48,6 +49,10 @@ pub struct Tracker {
     unreaped_gap: bool,
     /// Calls cannot be paired up to this time.
     call_gap: Option<Time>,
+    lock_gap: Option<Time>,
+    /// By process.
+    words: HashMap<Serial, locks::Words>,
+    lock_ids: u64,
 }
 
 #[derive(Default)]
@@ -129,6 +134,14 @@ impl Tracker {
             Kind::Migrate { to, behind, throttled_ns, .. } => {
                 self.migrate(event.tid, *to, *behind, *throttled_ns, observer);
             }
+            Kind::FutexWait(_)
+            | Kind::FutexEnd { .. }
+            | Kind::FutexWake { .. }
+            | Kind::WaitSite { .. }
+            | Kind::Lock { .. }
+            | Kind::PthreadEnter(_)
+            | Kind::PthreadExit { .. }
+            | Kind::ThreadPointer { .. } => _ = self.apply_lock_event(event, observer),
             Kind::Tick => self.events -= 1,
             _ => ended = self.apply_rare(event, observer),
         }
@@ -152,6 +165,8 @@ impl Tracker {
             Kind::Exec { old_tid, filename } => {
                 self.renumber(*old_tid, event.tid, observer);
                 self.add_exec_path(event.tid, filename);
+                let process = self.thread(event.tid)?.process;
+                self.words.remove(&process);
             }
             Kind::Rename { comm } => {
                 let slot = self.resolve(event.tid)?;
@@ -161,6 +176,7 @@ impl Tracker {
                 let slot = self.resolve(event.tid)?;
                 self.threads[slot.0].exit = Some((self.now, *status));
                 self.abandon_call(slot, false, observer);
+                self.end_lock_wait(slot, None, None, observer);
                 // With scheduler events it lives on until its last switch.
                 return (!self.meta.sched).then_some(slot);
             }
@@ -194,6 +210,14 @@ impl Tracker {
             self.state_gap = self.state_gap.max(until);
             self.unreaped_gap = true;
         }
+        if loss.counts.breaks_locks() {
+            if !self.in_lock_gap() {
+                self.live_slots()
+                    .into_iter()
+                    .for_each(|slot| self.end_lock_wait(slot, None, None, observer));
+            }
+            self.lock_gap = self.lock_gap.max(until);
+        }
     }
 
     fn reap(&mut self, observer: &mut impl Observer) {
@@ -211,6 +235,7 @@ impl Tracker {
         // Waits are settled first, while the threads that they are behind can still be named.
         for &slot in &slots {
             self.close_span(slot, observer);
+            self.end_lock_wait(slot, None, None, observer);
             self.abandon_call(slot, true, observer);
         }
         for slot in slots {

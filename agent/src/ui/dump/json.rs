@@ -129,7 +129,7 @@ impl<W: Write> Json<W> {
             Kind::Stack { id, stack } => {
                 object.put("id", id)?.put("locations", &stack.locations)?.put("cut", stack.cut)?
             }
-            Kind::Sample { stack } | Kind::OffCpu { stack } => {
+            Kind::Sample { stack } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
                 let functions: Vec<_> =
                     tracker.symbols.levels(*stack).map(|level| level.frame.function).collect();
                 object
@@ -138,7 +138,39 @@ impl<W: Write> Json<W> {
                     .put("cut", tracker.symbols.is_cut(*stack))?
             }
             Kind::Ran { ns } => object.put("ns", ns)?,
-            Kind::Rename { .. } | Kind::Tick => object,
+            Kind::FutexWait(wait) => {
+                let holder = thread.and_then(|thread| thread.lock_wait.as_ref()?.holder);
+                object
+                    .put("word", wait.word)?
+                    .put("timed", wait.timed)?
+                    .put("found", wait.found)?
+                    .put_some("holder_tid", holder.map(|holder| holder.tid))?
+            }
+            Kind::FutexEnd { result, waker } => object
+                .put("ret", result)?
+                .put_some("waker_tid", Some(waker).filter(|tid| tid.0 != 0))?,
+            Kind::FutexWake { word, count } => object.put("word", word)?.put("count", count)?,
+            Kind::Lock { word, lock } => object
+                .put("word", word)?
+                .put("address", lock.address)?
+                .put("lock_kind", lock.kind.name())?
+                .put_some("symbol", Some(&lock.symbol).filter(|symbol| !symbol.is_empty()))?,
+            Kind::PthreadEnter(call) | Kind::PthreadExit { call, .. } => {
+                let lock = thread.and_then(|thread| tracker.lock(thread, call.object));
+                let result = if let Kind::PthreadExit { result, .. } = event.kind {
+                    Some(result)
+                } else {
+                    None
+                };
+                object
+                    .put("function", call.function.name())?
+                    .put("object", call.object)?
+                    .put("other", call.other)?
+                    .put("internal", lock.is_some_and(|known| known.lock.internal))?
+                    .put_some("ret", result)?
+            }
+            Kind::ThreadPointer { address } => object.put("address", address)?,
+            Kind::Rename { .. } | Kind::Probed | Kind::Tick => object,
         };
         self.output.write_all(b"}\n")
     }

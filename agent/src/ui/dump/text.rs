@@ -10,8 +10,8 @@ use unicode_width::UnicodeWidthStr;
 use super::Lines;
 use crate::{
     model::{
-        Call, Cpu, Elapsed, Entry, Event, Kind, Observer, Outcome, SECOND, Thread, Tid, Time,
-        Tracker, WakeContext,
+        Call, Cpu, Elapsed, Entry, Errno, Event, Kind, Observer, Outcome, SECOND, Thread, Tid,
+        Time, Tracker, WakeContext,
     },
     ui::{
         call,
@@ -52,6 +52,13 @@ fn name(tracker: &Tracker, tid: Tid) -> std::borrow::Cow<'_, str> {
 fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Result {
     let who = |tid| std::fmt::from_fn(move |f| write!(f, "{} {tid}", name(tracker, tid)));
     let throttled = |throttled| if throttled { ", throttled" } else { "" };
+    let object = |word| {
+        let known = tracker.thread(event.tid).and_then(|thread| tracker.lock(thread, word));
+        std::fmt::from_fn(move |f| match known.filter(|known| !known.lock.symbol.is_empty()) {
+            Some(known) => write!(f, "{}", known.lock.symbol),
+            None => write!(f, "{word:#x}"),
+        })
+    };
     match &event.kind {
         Kind::Switch(switch) => {
             write!(line, "switch to {}", who(switch.next))?;
@@ -98,7 +105,7 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
             "has run for {}, since a switch that the trace lacks",
             crate::ui::units::duration(*ns)
         ),
-        Kind::Sample { stack } | Kind::OffCpu { stack } => {
+        Kind::Sample { stack } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
             let functions: Vec<_> = tracker
                 .symbols
                 .levels(*stack)
@@ -106,6 +113,31 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
                 .collect();
             let cut = if tracker.symbols.is_cut(*stack) { " < [cut]" } else { "" };
             write!(line, "{} in {}{cut}", event.kind.name(), functions.join(" < "))
+        }
+        Kind::FutexWait(wait) => {
+            write!(
+                line,
+                "{} on {}",
+                if wait.found { "found waiting" } else { "futex wait" },
+                object(wait.word)
+            )?;
+            let holder =
+                tracker.thread(event.tid).and_then(|thread| thread.lock_wait.as_ref()?.holder);
+            holder.map_or(Ok(()), |holder| write!(line, ", held by {}", who(holder.tid)))
+        }
+        Kind::FutexEnd { result, waker } => match Errno::of(*result) {
+            Some(errno) => write!(line, "futex wait ends with {}", errno.name()),
+            None if *waker == Tid::IDLE => write!(line, "futex wait ends"),
+            None => write!(line, "futex wait ended by {}", who(*waker)),
+        },
+        Kind::FutexWake { word, count } => {
+            write!(line, "futex wake of {count} on {}", object(*word))
+        }
+        Kind::PthreadEnter(call) => {
+            write!(line, "{}({})", call.function.name(), object(call.object))
+        }
+        Kind::PthreadExit { call, result } => {
+            write!(line, "{}({}) = {result}", call.function.name(), object(call.object))
         }
         Kind::Fork { child } => write!(line, "fork {child}"),
         Kind::Exec { old_tid, filename } if *old_tid == event.tid => {
@@ -129,6 +161,7 @@ impl<W: Write> Observer for Text<W> {
             Kind::SysEnter { .. } | Kind::SysExit { .. } | Kind::Path(_) => return,
             Kind::Cgroup { .. } | Kind::Irq { .. } | Kind::Tick => return,
             Kind::Object { .. } | Kind::Location { .. } | Kind::Stack { .. } => return,
+            Kind::Lock { .. } | Kind::ThreadPointer { .. } | Kind::Probed => return,
             Kind::Loss(_) => "".into(),
             _ => name(tracker, event.tid),
         };

@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 
-use super::{recording, session::Session, target, values};
+use crate::cli::{recording, session::Session, target, values};
 
 /// Log the whole system's scheduler events, as kmon's collector did
 #[derive(clap::Args)]

@@ -1,0 +1,120 @@
+//! Locks and other objects that threads wait on through a futex.
+
+use std::sync::Arc;
+
+use super::{LockId, Name, Peer, StackId, Tid, Time};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum LockKind {
+    #[default]
+    Futex,
+    Mutex,
+    RwLock,
+    Cond,
+    Semaphore,
+    Barrier,
+    Join,
+}
+
+impl LockKind {
+    /// A kind's place here is its code in a trace.
+    pub const ALL: [Self; 7] = [
+        Self::Futex,
+        Self::Mutex,
+        Self::RwLock,
+        Self::Cond,
+        Self::Semaphore,
+        Self::Barrier,
+        Self::Join,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Futex => "futex",
+            Self::Mutex => "mutex",
+            Self::RwLock => "rwlock",
+            Self::Cond => "condvar",
+            Self::Semaphore => "semaphore",
+            Self::Barrier => "barrier",
+            Self::Join => "join",
+        }
+    }
+
+    /// Whether waiting for one always means that another thread is in the way.
+    pub fn excludes(self) -> bool {
+        matches!(self, Self::Mutex | Self::RwLock)
+    }
+
+    /// The size of the POSIX type on a 64-bit machine, or of a bare futex.
+    pub fn size(self) -> u64 {
+        match self {
+            Self::Futex | Self::Join => 4,
+            Self::Semaphore | Self::Barrier => 32,
+            Self::Mutex => 40,
+            Self::Cond => 48,
+            Self::RwLock => 56,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lock {
+    /// Of the object as its program knows it, where that can be told; else of its futex word.
+    pub address: u64,
+    pub kind: LockKind,
+    /// `name`, or `name+0x28` if it is part of a variable. Empty if it is in none.
+    pub symbol: Name,
+    /// It is a variable of the C library or the dynamic linker.
+    pub internal: bool,
+}
+
+/// A futex word of one process, with what is known of its object so far.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LockRef {
+    pub id: LockId,
+    /// Differs for each program that each process runs.
+    pub space: u64,
+    pub lock: Arc<Lock>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FutexWait {
+    pub word: u64,
+    pub timed: bool,
+    /// If the memory there is laid out as one of glibc's objects: its kind, and the thread that it
+    /// names, by the id in that thread's own pid namespace. Nothing has checked that it exists.
+    pub owner: Option<(LockKind, Tid)>,
+    /// The wait began earlier, and the agent has just looked at it.
+    pub found: bool,
+}
+
+/// A futex wait in progress.
+#[derive(Clone, Debug)]
+pub struct LockWait {
+    pub on: LockRef,
+    /// As it was last recorded.
+    pub futex: FutexWait,
+    /// When it began, or else was found.
+    pub since: Time,
+    pub began_earlier: bool,
+    /// The live thread that the object named when it was last read.
+    pub holder: Option<Peer>,
+    /// When the agent first and last looked at it.
+    pub looks: Option<(Time, Time)>,
+    pub stack: Option<StackId>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct WaitEnd {
+    pub at: Time,
+    /// Of the futex call. None if the thread or the trace ended first, or a gap began.
+    pub result: Option<i64>,
+    pub waker: Option<Peer>,
+}
+
+impl WaitEnd {
+    /// False if the word had changed before the thread could go to sleep.
+    pub fn slept(&self) -> bool {
+        self.result != Some(-i64::from(libc::EAGAIN))
+    }
+}
