@@ -20,6 +20,8 @@ pub struct Config {
     pub rq_to_preempt_count: i64,
     /// Distance from a CPU's run queue to its current-task pointer.
     pub rq_to_current: i64,
+    /// The mean time between two stacks of futex waits on one CPU, at least.
+    pub wait_stack_interval: u64,
 }
 
 /// Ways to choose the traced threads.
@@ -60,9 +62,10 @@ pub enum LossClass {
     Sched,
     Task,
     Stack,
+    Lock,
 }
 
-pub const LOSS_CLASSES: usize = 6;
+pub const LOSS_CLASSES: usize = 7;
 
 /// One CPU's counters, on cache lines of their own. The agent maps them into its memory.
 #[repr(C)]
@@ -81,7 +84,9 @@ pub struct CpuState {
     pub hardirq: u32,
     /// Entries and exits of the agent's own calls, which are left out.
     pub own_events: u64,
-    pub padding: [u64; 5],
+    /// The time at which the stacks of futex waits so far would have been due.
+    pub wait_stacks_due: u64,
+    pub padding: [u64; 3],
 }
 
 /// Rules for each ABI. Numbers past the table share its last rule.
@@ -97,9 +102,21 @@ pub struct SyscallRule {
     pub args: u8,
     /// Bit `n` is set if argument `n` is a path.
     pub paths: u8,
-    /// Non-zero for the exec calls.
-    pub exec: u8,
+    /// One of [`role`], or 0.
+    pub role: u8,
 }
+
+/// The calls that the probes treat specially.
+pub mod role {
+    pub const EXEC: u8 = 1;
+    pub const FUTEX: u8 = 2;
+    pub const FUTEX_WAIT: u8 = 3;
+    pub const FUTEX_WAITV: u8 = 4;
+    pub const FUTEX_WAKE: u8 = 5;
+}
+
+/// The kernel's `PID_MAX_LIMIT`.
+pub const IDS: usize = 1 << 22;
 
 /// The offset of a [`Field`] that this kernel lacks.
 pub const MISSING: u32 = u32::MAX;
@@ -176,4 +193,4 @@ fields! {
 }
 
 /// Offsets for the probes' architecture module, which gives them their meaning.
-pub const ARCH_FIELDS: usize = 18;
+pub const ARCH_FIELDS: usize = 19;

@@ -5,4 +5,5 @@
 #![doc(hidden)]
 
 pub mod config;
+pub mod futex;
 pub mod record;

@@ -22,6 +22,11 @@ pub mod kind {
     pub const CGROUP: u8 = 14;
     pub const SAMPLE: u8 = 15;
     pub const OFF_CPU: u8 = 16;
+    pub const FUTEX_WAIT: u8 = 17;
+    pub const FUTEX_END: u8 = 18;
+    pub const FUTEX_WAKE: u8 = 19;
+    pub const WAIT_SITE: u8 = 20;
+    pub const PTHREAD: u8 = 21;
 }
 
 /// kmon's 11-byte header and the type, held in aligned words: byte stores would nearly triple the
@@ -111,6 +116,18 @@ pub const KERNEL_FRAMES: usize = 48;
 /// The most bytes of a user stack that are copied.
 pub const STACK_LIMIT: usize = 32 << 10;
 
+/// The memory of a lock, from the 8-byte boundary at or below its futex word.
+pub type LockMemory = [u32; 6];
+
+/// Where a thread is in its program.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    pub fp: u64,
+}
+
 macro_rules! records {
     ($($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $field:ident: $type:ty,)* })+) => {$(
         $(#[$doc])*
@@ -188,6 +205,9 @@ records! {
         /// The call that the thread is blocked in, or a negative number.
         nr: i64,
         args: [u64; 6],
+        registers: Registers,
+        /// Its `pthread_t`.
+        pointer: u64,
     }
     /// The child of a fork, or the wait status of an exit.
     Value {
@@ -211,13 +231,42 @@ records! {
         /// Bytes of `kernel` that are used, or a negative error.
         kernel_len: i32,
         /// The user registers, or 0 if the thread has no user memory.
-        ip: u64,
-        sp: u64,
-        fp: u64,
+        registers: Registers,
         /// The address and length of the copy.
         base: u64,
         len: u64,
         kernel: [u64; KERNEL_FRAMES],
+    }
+    FutexWait {
+        word: u64,
+        pid: u32,
+        op: u32,
+        value: u32,
+        timed: u32,
+        /// All 0 if it could not be read.
+        memory: LockMemory,
+        registers: Registers,
+        pointer: u64,
+    }
+    FutexEnd {
+        result: i32,
+        /// The last thread that woke it, or 0.
+        waker: u32,
+    }
+    FutexWake {
+        word: u64,
+        count: u32,
+        padding: u32,
+    }
+    /// The first instruction of a pthread function, or an instruction that may return from one.
+    Pthread {
+        pid: u32,
+        /// What the agent attached the probe with.
+        cookie: u32,
+        sp: u64,
+        pointer: u64,
+        args: [u64; 3],
+        result: u64,
     }
     Rename {
         comm: [u8; 16],

@@ -2,7 +2,10 @@
 //!
 //! The agent's `capture::arch` lists the members whose offsets are used here, in this order.
 
-use ktrail_common::{config::Field, record::context};
+use ktrail_common::{
+    config::Field,
+    record::{Registers, context},
+};
 
 use crate::{
     kernel::{Address, Task, Typed, has},
@@ -15,6 +18,7 @@ const NATIVE_ARGS: usize = 2;
 const COMPAT_ARGS: usize = 8;
 const POINTERS: usize = 14;
 const THREAD_POINTER: usize = 17;
+const RESULT: usize = 18;
 
 /// Whether the call that `task` is in uses the i386 ABI. `int 0x80` does so from any program.
 #[inline(always)]
@@ -66,14 +70,19 @@ pub fn interrupt_context(current: Task) -> u32 {
     }
 }
 
-/// The instruction, stack and frame pointers.
 #[inline(always)]
-pub fn pointers(regs: Typed) -> [u64; 3] {
-    [
-        regs.at(arch_offset(POINTERS)),
-        regs.at(arch_offset(POINTERS + 1)),
-        regs.at(arch_offset(POINTERS + 2)),
-    ]
+pub fn registers(regs: Typed) -> Registers {
+    let at = |index| regs.at(arch_offset(POINTERS + index));
+    Registers { ip: at(0), sp: at(1), fp: at(2) }
+}
+
+/// A C function's first three arguments, at its entry, and its result, at its return.
+#[inline(always)]
+pub fn function_values(regs: Typed) -> ([u64; 3], u64) {
+    (
+        [argument(regs, false, 0), argument(regs, false, 1), argument(regs, false, 2)],
+        regs.at(arch_offset(RESULT)),
+    )
 }
 
 /// The address of the thread's own storage, which C libraries put just above its stack.

@@ -1,7 +1,8 @@
 //! Access to kernel structs, at offsets that the agent found in BTF.
 
 use aya_ebpf::helpers::{
-    bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_probe_read_kernel, generated,
+    bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_probe_read_kernel, bpf_task_pt_regs,
+    generated,
 };
 use ktrail_common::config::{Field, MISSING};
 
@@ -127,6 +128,13 @@ impl Task {
     pub fn in_iowait(self) -> bool {
         let bit = offset(Field::TaskIowaitBit);
         self.0.at::<u8>(bit / 8) >> (bit % 8) & 1 != 0
+    }
+
+    /// The registers with which it last entered the kernel.
+    #[inline(always)]
+    pub fn user_regs(self) -> Typed {
+        // SAFETY: the verifier knows that the pointer is a task's.
+        Typed(unsafe { bpf_task_pt_regs(self.0.0 as *mut _) } as *const u8)
     }
 
     /// CPU time since the fair scheduler last picked the task.

@@ -8,6 +8,7 @@ mod arch;
 mod exec;
 mod interrupts;
 mod kernel;
+mod locks;
 mod ring;
 mod sched;
 mod settings;

@@ -3,11 +3,7 @@
 //! A run before the gate opens finds the agent and marks the processes that it asked for. A run
 //! after that lists each target with its state and the call that it is blocked in.
 
-use aya_ebpf::{
-    btf_maps::HashMap,
-    helpers::{bpf_seq_write, bpf_task_pt_regs},
-    macros::btf_map,
-};
+use aya_ebpf::{btf_maps::HashMap, helpers::bpf_seq_write, macros::btf_map};
 use ktrail_common::{
     config::Field,
     record::{self, Head, flag, kind},
@@ -16,6 +12,7 @@ use ktrail_common::{
 use crate::{
     arch,
     kernel::{Ids, Task, Typed, has, local_id, this_cpu},
+    locks::expect_waker,
     ring::now,
     sched::set_waiting,
     settings::{control, is_open},
@@ -75,9 +72,10 @@ fn list(task: Task, meta: Typed) {
         | (u32::from(compat) * flag::COMPAT)
         | (u32::from(task.in_iowait()) * flag::IOWAIT);
     record.state = task.state();
-    // SAFETY: the iterator holds a reference to the task.
-    let regs = Typed(unsafe { bpf_task_pt_regs(task.0.0 as *mut _) } as *const u8);
+    let regs = task.user_regs();
+    record.registers = arch::registers(regs);
     record.nr = arch::syscall_number(regs).into();
+    expect_waker(task, compat, record.nr as i32);
     for (index, arg) in record.args.iter_mut().enumerate() {
         *arg = arch::argument(regs, compat, index);
     }

@@ -5,21 +5,21 @@ use core::ffi::c_void;
 
 use aya_ebpf::{
     EbpfContext,
-    helpers::{bpf_task_pt_regs, generated},
+    helpers::generated,
     macros::{btf_tracepoint, perf_event},
     programs::{BtfTracePointContext, PerfEventContext},
 };
 use ktrail_common::{
     config::{Field, LossClass},
-    record::{STACK_LIMIT, Stack, flag, kind},
+    record::{Registers, STACK_LIMIT, Stack, flag, kind},
 };
 
 use crate::{
     arch,
-    kernel::{Address, Task, Typed, this_cpu},
+    kernel::{Address, Task, this_cpu},
     ring::{count_loss, emit, is_crowded},
     sched::TASK_DEAD,
-    settings::{config, control, is_open},
+    settings::{config, control, is_open, patched},
     targets::observe,
 };
 
@@ -58,11 +58,18 @@ fn take(ctx: *mut c_void, kind: u8, flags: u32) {
     if is_crowded() {
         return count_loss(this_cpu(), LossClass::Stack);
     }
+    emit_stack(ctx, kind, task);
+}
+
+#[inline(always)]
+pub fn emit_stack(ctx: *mut c_void, kind: u8, task: Task) {
     let memory: Address = task.0.address().get(Field::TaskMm);
-    // SAFETY: the task is the current one.
-    let regs = Typed(unsafe { bpf_task_pt_regs(task.0.0 as *mut _) } as *const u8);
-    let pointers = if memory.0 == 0 || task.is_kernel() { [0; 3] } else { arch::pointers(regs) };
-    let base = pointers[1] & !(CHUNK as u64 - 1);
+    let registers = if memory.0 == 0 || task.is_kernel() {
+        bytemuck::Zeroable::zeroed()
+    } else {
+        arch::registers(task.user_regs())
+    };
+    let base = registers.sp & !(CHUNK as u64 - 1);
     // The stack ends at whichever lies nearer above: the main thread's start, or a thread's storage.
     let to_start = memory.get::<u64>(Field::MmStackStart).wrapping_sub(base);
     let depth =
@@ -70,9 +77,9 @@ fn take(ctx: *mut c_void, kind: u8, flags: u32) {
     let chunks = if base == 0 { 0 } else { depth / CHUNK as u64 + 1 };
     // A reservation's size must be a constant.
     match chunks {
-        ..=2 => copy::<2>(ctx, kind, task, pointers, chunks),
-        3..=8 => copy::<8>(ctx, kind, task, pointers, chunks),
-        _ => copy::<{ STACK_LIMIT / CHUNK }>(ctx, kind, task, pointers, chunks),
+        ..=2 => copy::<2>(ctx, kind, task, registers, chunks),
+        3..=8 => copy::<8>(ctx, kind, task, registers, chunks),
+        _ => copy::<{ STACK_LIMIT / CHUNK }>(ctx, kind, task, registers, chunks),
     }
 }
 
@@ -81,20 +88,25 @@ fn copy<const CHUNKS: usize>(
     ctx: *mut c_void,
     kind: u8,
     task: Task,
-    [ip, sp, fp]: [u64; 3],
+    registers: Registers,
     chunks: u64,
 ) {
     emit(kind, LossClass::Stack, task.tid(), |record: &mut WithCopy<CHUNKS>| {
-        let (stack, base) = (&mut record.stack, sp & !(CHUNK as u64 - 1));
-        (stack.pid, stack.ip, stack.sp, stack.fp) = (task.pid(), ip, sp, fp);
+        let (stack, base) = (&mut record.stack, registers.sp & !(CHUNK as u64 - 1));
+        (stack.pid, stack.registers) = (task.pid(), registers);
         (stack.base, stack.len) = (base, chunks * CHUNK as u64);
         let (frames, size) = (stack.kernel.as_mut_ptr().cast(), size_of_val(&stack.kernel) as u32);
         // SAFETY: the helpers check the addresses, and the sizes are the buffers'. A page that was
         // never touched fails to read, and the chunk is then zeroed, as the page would be.
         unsafe {
-            stack.kernel_len = generated::bpf_get_stack(ctx, frames, size, 0) as i32;
+            stack.kernel_len = if kind == kind::WAIT_SITE {
+                0
+            } else {
+                generated::bpf_get_stack(ctx, frames, size, 0) as i32
+            };
             for (index, chunk) in record.chunks.iter_mut().enumerate() {
-                if index as u64 >= chunks {
+                // Read anew, or the compiler merges the two bounds into one that old verifiers lose.
+                if (index * CHUNK) as u64 >= patched(&stack.len) {
                     break;
                 }
                 let source = (base + (index * CHUNK) as u64) as *const _;

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{helpers::generated, macros::btf_tracepoint, programs::BtfTracePointContext};
 use ktrail_common::{
-    config::{LossClass, scope},
+    config::{LossClass, role, scope},
     record::{PATH_ROOM, Path, Syscall, flag, kind},
 };
 
@@ -40,7 +40,7 @@ fn sys_enter(ctx: BtfTracePointContext) {
         if marks & (MARKED | ARMED) == 0 {
             return;
         }
-        if marks & ARMED != 0 && rule(false, nr).exec != 0 {
+        if marks & ARMED != 0 && rule(false, nr).role == role::EXEC {
             fire_if_armed(task);
         }
     }

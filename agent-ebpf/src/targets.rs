@@ -6,7 +6,7 @@
 
 use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use ktrail_common::{
-    config::{Field, scope},
+    config::{Field, IDS, scope},
     record::flag,
 };
 
@@ -15,9 +15,6 @@ use crate::{
     settings::{config, control, offset},
     tasks::announce,
 };
-
-/// The kernel's `PID_MAX_LIMIT`.
-const IDS: usize = 1 << 22;
 
 /// The process is a target.
 pub const MARKED: u8 = 1;

@@ -8,6 +8,7 @@ use ktrail_common::{
 };
 
 use crate::{
+    arch,
     kernel::{Address, Ids, Task, cgroup_id, has, local_id},
     ring::{emit, emit_if},
     settings::{config, control, is_open, offset},
@@ -32,6 +33,7 @@ pub fn describe(task: Task, flags: u32, record: &mut record::Task) {
     record.start_ns = task.0.get(Field::TaskStart);
     record.cgroup = if has(Field::TaskCgroups) { cgroup_id(task.cgroup().address()) } else { 0 };
     record.cpu = task.cpu();
+    record.pointer = arch::thread_pointer(task);
     Address(address.0 + u64::from(offset(Field::TaskComm))).copy_string(&mut record.comm);
 }
 

@@ -9,6 +9,7 @@ mod failure;
 mod harness;
 mod kmon;
 mod lockdown;
+mod locks;
 mod profile;
 mod sched;
 mod syscalls;
@@ -17,6 +18,7 @@ mod vm;
 
 mod host {
     mod accuracy;
+    mod locks;
     mod perfetto;
     mod profile;
     mod recording;

@@ -1,6 +1,7 @@
 //! Programs whose right answer is known. Each prints what it did as lines of a word and numbers.
 
 mod calls;
+mod locks;
 mod odd_calls;
 mod scheduling;
 mod stacks;
@@ -34,6 +35,12 @@ fn main() {
         "compute" => calls::timed_work(number(1)),
         "garbage" => stacks::garbage(),
         "jit" => stacks::jit(),
+        "planted" => locks::planted(number(1)),
+        "lock-kinds" => locks::kinds(),
+        "deadlock" => locks::deadlock(number(1)),
+        "long-wait" => locks::long_wait(),
+        "uncontended" => locks::uncontended(number(1)),
+        "contended" => locks::contended(number(1)),
         "spin" => support::spin(number(1)),
         other => panic!("no workload is called {other}"),
     }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub fn run() -> Result<()> {
-    setup::packages(&["binutils", "golang-1.19-go", "linux-perf", "perl"])?;
+    setup::packages(&["binutils", "g++", "golang-1.19-go", "linux-perf", "perl"])?;
     let machine = Machine::prepare(&build()?)?;
     let kernels = [Kernel::Lts61, Kernel::Lts612];
     let images = kernels.iter().map(|kernel| kernel.fetch()).collect::<Result<Vec<_>>>()?;

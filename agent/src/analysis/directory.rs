@@ -5,9 +5,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::model::{
-    Event, Identity, Interrupt, Kind, Name, Observer, Program, Serial, Thread, Time, Tracker,
-    WakeContext,
+    Event, Identity, Interrupt, Kind, Lock, LockId, LockWait, Name, Observer, Program, Serial,
+    Thread, Tid, Time, Tracker, WaitEnd, WakeContext,
 };
+
+/// Later ones stay nameless.
+const MOST_LOCKS: usize = 1 << 17;
 
 pub struct Entry {
     pub who: Identity,
@@ -17,6 +20,8 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Directory {
     pub threads: HashMap<Serial, Entry>,
+    /// The locks that were slept on, each with its process.
+    pub locks: HashMap<LockId, (Tid, Arc<Lock>)>,
     devices: HashMap<u32, Name>,
 }
 
@@ -40,6 +45,12 @@ impl Observer for Directory {
     fn event(&mut self, event: &Event, _: &Tracker) {
         if let Kind::Irq { line, name } = &event.kind {
             self.devices.insert(*line, name.clone());
+        }
+    }
+
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+        if end.slept() && self.locks.len() < MOST_LOCKS {
+            self.locks.insert(wait.on.id, (thread.info.pid, wait.on.lock.clone()));
         }
     }
 

@@ -4,12 +4,13 @@ use std::io;
 
 use super::{
     load::{Load, ThreadLoad},
+    locks::board::{Board, Line},
     profile::{self, By, Profile},
     syscalls::{Pairs, Row},
 };
 use crate::model::{
-    Call, Event, Kind, LossCounts, Observer, Outcome, Selection, Span, Syscall, Thread, Time,
-    Tracker,
+    Call, Event, Kind, LockWait, LossCounts, Observer, Outcome, Selection, Span, Syscall, Thread,
+    Time, Tracker, WaitEnd,
 };
 
 /// Keeps `top` within some 20 MB.
@@ -27,6 +28,7 @@ pub struct Frame {
     pub threads: Vec<ThreadLoad>,
     /// The functions that were on a CPU, and the time of all samples.
     pub functions: (Vec<profile::Row>, u64),
+    pub locks: Vec<Line>,
     /// In this interval.
     pub lost: LossCounts,
     pub counters: Counters,
@@ -64,6 +66,7 @@ pub struct Intervals<S> {
     pub sink: S,
     parts: (Pairs, Load),
     profile: Option<Profile>,
+    locks: Board,
     /// The open interval.
     frame: Frame,
     failure: Option<io::Error>,
@@ -79,6 +82,7 @@ impl<S: Sink> Intervals<S> {
         };
         Self {
             sink,
+            locks: Board::new(start, selection.clone()),
             parts: (Pairs::new(MOST_PAIRS), Load::new(start, selection)),
             profile: None,
             frame,
@@ -110,6 +114,7 @@ impl<S: Sink> Intervals<S> {
             rows,
             threads,
             functions,
+            locks: self.locks.close(to, tracker),
             counters,
             ..std::mem::replace(&mut self.frame, next)
         };
@@ -188,8 +193,13 @@ impl<S: Sink> Observer for Intervals<S> {
         self.parts.call_interrupted(thread, syscall, at);
     }
 
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+        self.locks.ended(thread, wait, end);
+    }
+
     fn thread_ended(&mut self, thread: &Thread, at: Time) {
         self.parts.thread_ended(thread, at);
+        self.locks.thread_ended(thread);
     }
 
     fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {

@@ -48,6 +48,7 @@ pub struct Overview {
     pub processes: u64,
     /// Of the threads that have ended, most CPU time first.
     pub busiest: Vec<Busy>,
+    pub unprobed: super::unprobed::Unprobed,
     live: PerThread<Work>,
 }
 
@@ -70,6 +71,7 @@ impl Observer for Overview {
             *name = event.kind.name();
         }
         *count += 1;
+        self.unprobed.event(event, tracker);
         match &event.kind {
             Kind::Switch(_) => {
                 if let Some(thread) = tracker.thread(event.tid).filter(|thread| thread.info.traced)
@@ -99,7 +101,8 @@ impl Observer for Overview {
         self.live.entry(thread).syscalls += 1;
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, at: Time) {
+        self.unprobed.thread_ended(thread, at);
         let Some(work) = self.live.take(thread) else { return };
         self.threads += 1;
         self.processes += u64::from(thread.tid == thread.info.pid);

@@ -33,13 +33,23 @@ impl<K, const MOST: usize> Default for Tally<K, MOST> {
 impl<K: Clone + Hash + Ord, const MOST: usize> Tally<K, MOST> {
     #[inline]
     pub fn add(&mut self, key: K, ns: u64) {
+        self.add_sum(key, Sum { ns, count: 1 });
+    }
+
+    #[inline]
+    fn add_sum(&mut self, key: K, sum: Sum) {
         if self.sums.len() >= MOST {
             for (key, sum) in self.ranked().split_off(MOST / 2) {
                 self.sums.remove(&key);
                 self.rest.add(sum);
             }
         }
-        self.sums.entry(key).or_default().add(Sum { ns, count: 1 });
+        self.sums.entry(key).or_default().add(sum);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.sums.iter().for_each(|(key, sum)| self.add_sum(key.clone(), *sum));
+        self.rest.add(other.rest);
     }
 
     /// The most time first.

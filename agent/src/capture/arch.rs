@@ -1,6 +1,9 @@
 //! Everything in the agent's capture that is particular to x86-64.
 
-use ktrail_common::{config::Config, record::flag};
+use ktrail_common::{
+    config::{ARCH_FIELDS, Config},
+    record::flag,
+};
 
 use super::btf::Btf;
 use crate::model::{Abi, Errno};
@@ -12,7 +15,7 @@ pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/ktrail.bpf.o")
 pub const ABIS: [Abi; 2] = [Abi::X86_64, Abi::I386];
 
 /// The members that the probes' `arch` module reads, in its order.
-pub const FIELDS: [&str; 18] = [
+pub const FIELDS: [&str; ARCH_FIELDS] = [
     "task_struct.thread_info.status",
     "pt_regs.orig_ax",
     "pt_regs.di",
@@ -31,6 +34,7 @@ pub const FIELDS: [&str; 18] = [
     "pt_regs.sp",
     "pt_regs.bp",
     "task_struct.thread.fsbase",
+    "pt_regs.ax",
 ];
 
 #[inline]

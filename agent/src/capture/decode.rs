@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use ktrail_common::{
-    config::LossClass,
+    config::{IDS, LossClass},
+    futex::Operation,
     record::{self, ARGS_LIMIT, Head, PATH_LIMIT, context, flag, irq, kind},
 };
 
-use super::{Options, Raw, RawStack, Target, arch};
+use super::{
+    Options, Raw, RawStack, Target, arch,
+    locks::{Locks, Look, Output},
+    probes::role_of,
+};
 use crate::model::{
     Args, CgroupId, Cpu, Event, Kind, Name, PathArg, Program, Quota, RunState, Sleep, StackId,
     Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
 };
-
-/// The kernel's `PID_MAX_LIMIT`.
-const IDS: usize = 1 << 22;
 
 pub struct Decoder {
     /// The agent's id for each global id, or 0. Empty in the initial pid namespace.
@@ -28,6 +30,7 @@ pub struct Decoder {
     /// What goes with the events so far, and the bytes of stack in it.
     pub raw: Vec<Raw>,
     pub raw_bytes: usize,
+    pub locks: Locks,
 }
 
 /// The start of a record, which the ring has aligned.
@@ -43,7 +46,8 @@ pub fn class(record: &[u8]) -> LossClass {
         kind::SYS_EXIT => LossClass::SysExit,
         kind::PATH => LossClass::Path,
         kind::SWITCH | kind::WAKING | kind::WAKEUP | kind::MIGRATE => LossClass::Sched,
-        kind::SAMPLE | kind::OFF_CPU => LossClass::Stack,
+        kind::SAMPLE | kind::OFF_CPU | kind::WAIT_SITE => LossClass::Stack,
+        kind::FUTEX_WAIT | kind::FUTEX_END | kind::FUTEX_WAKE | kind::PTHREAD => LossClass::Lock,
         _ => LossClass::Task,
     }
 }
@@ -57,6 +61,7 @@ impl Decoder {
             saw_arrival: false,
             raw: Vec::new(),
             raw_bytes: 0,
+            locks: Locks::default(),
         }
     }
 
@@ -130,13 +135,14 @@ impl Decoder {
 
     fn decode_rare(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
         let head: &Head = view(record);
-        if head.kind() == kind::TASK {
-            return self.task(cpu, ts, view(record), events);
+        let tid = self.tid(head.id);
+        match class(record) {
+            LossClass::Stack => return events.push(self.stack(cpu, ts, record)),
+            LossClass::Lock => return self.lock(cpu, ts, record, events),
+            _ if head.kind() == kind::TASK => return self.task(cpu, ts, view(record), events),
+            _ => {}
         }
-        if matches!(head.kind(), kind::SAMPLE | kind::OFF_CPU) {
-            return events.push(self.stack(cpu, ts, record));
-        }
-        let mut push = |kind| events.push(Event { ts, cpu, tid: self.tid(head.id), kind });
+        let mut push = |kind| events.push(Event { ts, cpu, tid, kind });
         match head.kind() {
             kind::MIGRATE => {
                 let &record::Migrate { from, to, behind, throttled_ns, .. } = view(record);
@@ -149,11 +155,19 @@ impl Decoder {
                 let path = Name::new(&bytes[..len.min(PATH_LIMIT)]);
                 push(Kind::Path(PathArg { arg: *arg as u8, cut: len > PATH_LIMIT, path }));
             }
-            kind::FORK => push(Kind::Fork { child: self.tid(view::<record::Value>(record).value) }),
-            kind::EXIT => push(Kind::Exit { status: view::<record::Value>(record).value }),
+            kind::FORK => {
+                let child = self.tid(view::<record::Value>(record).value);
+                self.locks.forked(tid, child);
+                push(Kind::Fork { child });
+            }
+            kind::EXIT => {
+                self.locks.exited(tid);
+                push(Kind::Exit { status: view::<record::Value>(record).value });
+            }
             kind::EXEC => {
                 let exec: &record::Exec = view(record);
                 let filename = Name::terminated(&exec.filename[..PATH_LIMIT]);
+                self.locks.execed(self.tid(exec.old_tid), tid);
                 push(Kind::Exec { old_tid: self.tid(exec.old_tid), filename });
                 push(Kind::Program(Arc::new(program(exec))));
             }
@@ -168,10 +182,55 @@ impl Decoder {
         }
     }
 
+    fn lock(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
+        let head: &Head = view(record);
+        let tid = self.tid(head.id);
+        match head.kind() {
+            kind::FUTEX_WAIT => {
+                let wait: &record::FutexWait = view(record);
+                self.locks.wait(
+                    self.tid(wait.pid),
+                    wait,
+                    &mut Output { ts, cpu, tid, events, raw: &mut self.raw },
+                );
+            }
+            kind::FUTEX_END => {
+                let &record::FutexEnd { result, waker, .. } = view(record);
+                // After any other result, whoever woke the thread had only sent a signal.
+                let waker = self.tid(if result >= 0 { waker } else { 0 });
+                self.locks.end_wait(tid);
+                events.push(Event {
+                    ts,
+                    cpu,
+                    tid,
+                    kind: Kind::FutexEnd { result: result.into(), waker },
+                });
+            }
+            kind::FUTEX_WAKE => {
+                let &record::FutexWake { word, count, .. } = view(record);
+                events.push(Event { ts, cpu, tid, kind: Kind::FutexWake { word, count } });
+            }
+            _ => {
+                let call: &record::Pthread = view(record);
+                self.locks.call(
+                    self.tid(call.pid),
+                    call,
+                    &mut Output { ts, cpu, tid, events, raw: &mut self.raw },
+                );
+            }
+        }
+    }
+
+    pub fn look(&mut self, ts: Time, look: Look, events: &mut Vec<Event>) {
+        self.raw_bytes += look.bytes();
+        let output = &mut Output { ts, cpu: Cpu(0), tid: look.tid, events, raw: &mut self.raw };
+        self.locks.confirm(look, output);
+    }
+
     /// The event's stack is filled in when the raw one has been unwound.
     fn stack(&mut self, cpu: Cpu, ts: Time, record: &[u8]) -> Event {
         let header: &record::Stack = view(record);
-        let &record::Stack { head, pid, kernel_len, ip, sp, fp, base, len, ref kernel } = header;
+        let &record::Stack { head, pid, kernel_len, registers, base, len, ref kernel } = header;
         let (pid, tid, kernel) =
             (self.tid(pid), self.tid(head.id), kernel[..kernel_len.max(0) as usize / 8].to_vec());
         let memory = record[size_of_val(header)..][..len as usize].to_vec();
@@ -181,23 +240,18 @@ impl Decoder {
             tid,
             at_switch: head.kind() == kind::OFF_CPU,
             kernel,
-            ip,
-            sp,
-            fp,
+            registers,
+            wait: self.locks.open_wait(tid).filter(|_| head.kind() == kind::WAIT_SITE),
             base,
             memory,
         }));
         let stack = StackId(0);
-        Event {
-            ts,
-            cpu,
-            tid,
-            kind: if head.kind() == kind::SAMPLE {
-                Kind::Sample { stack }
-            } else {
-                Kind::OffCpu { stack }
-            },
-        }
+        let kind = match head.kind() {
+            kind::SAMPLE => Kind::Sample { stack },
+            kind::OFF_CPU => Kind::OffCpu { stack },
+            _ => Kind::WaitSite { stack },
+        };
+        Event { ts, cpu, tid, kind }
     }
 
     pub fn task(&mut self, cpu: Cpu, ts: Time, task: &record::Task, events: &mut Vec<Event>) {
@@ -224,23 +278,36 @@ impl Decoder {
             process_moved: has(flag::PROCESS_MOVED),
         })));
         let state = match () {
-            _ if has(flag::ON_CPU) => RunState::Running,
-            _ if !has(flag::SNAPSHOT) => return,
-            _ if task.state == 0 => RunState::Runnable,
-            _ => off_cpu(task.state, task.flags),
+            _ if has(flag::ON_CPU) => Some(RunState::Running),
+            _ if !has(flag::SNAPSHOT) => None,
+            _ if task.state == 0 => Some(RunState::Runnable),
+            _ => Some(off_cpu(task.state, task.flags)),
         };
         // In any other state the registers may be those of a call that has ended.
         let in_call = !has(flag::KERNEL)
             && matches!(
                 state,
-                RunState::Blocked(Sleep::Interruptible | Sleep::Uninterruptible | Sleep::Io)
+                Some(RunState::Blocked(Sleep::Interruptible | Sleep::Uninterruptible | Sleep::Io))
             )
             && task.nr >= 0;
         let syscall = Syscall { abi: arch::abi(task.flags), nr: task.nr as i32 };
         // The end of any other call would never come.
         let call = (in_call && self.options.records(syscall))
             .then(|| (syscall, arguments(syscall, &task.args)));
-        push(Kind::Status(Box::new(Status { state, cpu: Cpu(task.cpu as u16), call })));
+        if let Some(state) = state {
+            push(Kind::Status(Box::new(Status { state, cpu: Cpu(task.cpu as u16), call })));
+        }
+        if self.options.locks && has(flag::TRACED) && !has(flag::KERNEL) {
+            let futex =
+                Operation::of(role_of(syscall), |index| task.args[index]).filter(|_| in_call);
+            let (pid, tid) = (self.tid(task.pid), self.tid(task.head.id));
+            self.locks.describe(
+                pid,
+                task,
+                futex,
+                &mut Output { ts, cpu, tid, events, raw: &mut self.raw },
+            );
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use ktrail_common::record;
 use super::{
     Error, Gate, Probes, Raw, arch,
     decode::{self, Decoder},
+    locks::Look,
     losses::{self, ByClass},
     merge::{Front, Merge, Stream},
     ring::Ring,
@@ -33,6 +34,7 @@ enum Aside {
     Task(Box<record::Task>),
     Loss(Event),
     Raw(Raw),
+    Look(Look),
 }
 
 /// How the capture itself is doing.
@@ -139,11 +141,18 @@ impl Live {
             set_aside(&mut self.asides, loss.ts, Aside::Loss(loss));
         }
         if self.wants_snapshot
-            && self.asides.is_empty()
+            && !self.asides.iter().any(|aside| matches!(aside.1, Aside::Loss(_) | Aside::Task(_)))
             && self.end.is_none()
             && now.since(self.last_snapshot) >= SNAPSHOT_INTERVAL
         {
             self.snapshot()?;
+        }
+        let (looks, taken) = (self.decoder.locks.look(self.merge.now), gate.now());
+        // Once the gate has closed, nothing would show that a wait had ended before its look.
+        if !looks.is_empty() && gate.wait(Duration::ZERO).is_none() {
+            looks
+                .into_iter()
+                .for_each(|look| set_aside(&mut self.asides, taken, Aside::Look(look)));
         }
         for event in &mut self.probes.perf_events {
             event.drain(|ts, raw| set_aside(&mut self.asides, ts, Aside::Raw(raw)));
@@ -181,7 +190,13 @@ impl Live {
         match aside {
             Aside::Task(task) => self.decoder.task(Cpu(task.cpu as u16), ts, &task, batch),
             Aside::Raw(raw) => self.decoder.raw.push(raw),
+            Aside::Look(look) => self.decoder.look(ts, look, batch),
             Aside::Loss(loss) => {
+                if let Kind::Loss(loss) = &loss.kind
+                    && loss.counts.breaks_locks()
+                {
+                    self.decoder.locks.lost(loss.until);
+                }
                 self.wants_snapshot = true;
                 batch.push(Event { ts, ..loss });
             }
@@ -274,8 +289,8 @@ impl Probes {
             frequency: options.frequency,
             stacks: options.stacks,
             wall: options.wall,
-            locks: false,
-            pthread: Vec::new(),
+            locks: options.locks,
+            pthread: options.pthread.clone(),
             syscall_filter: options.syscall_filter.as_ref().map(|set| set.list.clone()),
             wall_start_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
             start: self.gate.now(),

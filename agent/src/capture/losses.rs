@@ -16,8 +16,8 @@ use crate::model::{Cpu, Event, Kind, Loss, LossCause, LossCounts, Time};
 pub type ByClass = [u64; LOSS_CLASSES];
 
 pub fn event(cause: LossCause, cpu: Option<Cpu>, from: Time, until: Time, lost: ByClass) -> Event {
-    let [sys_enter, sys_exit, path, sched, task, stack] = lost;
-    let counts = LossCounts { sys_enter, sys_exit, path, sched, task, stack, unknown: 0, lock: 0 };
+    let [sys_enter, sys_exit, path, sched, task, stack, lock] = lost;
+    let counts = LossCounts { sys_enter, sys_exit, path, sched, task, stack, unknown: 0, lock };
     let loss = Loss { cause, until: until.max(from), all_cpus: cpu.is_none(), counts };
     Event { cpu: cpu.unwrap_or_default(), ..Event::global(from, Kind::Loss(Box::new(loss))) }
 }

@@ -9,6 +9,7 @@ mod decode;
 mod gate;
 mod layout;
 mod live;
+mod locks;
 mod losses;
 mod mapping;
 mod merge;
@@ -22,11 +23,12 @@ use std::{io, path::PathBuf};
 
 pub use gate::Gate;
 pub use live::{Health, Live};
+pub use locks::{PrivateFile, RawWait};
 pub use probes::{Diagnostics, Probes};
 pub use raw::{Mapping, Raw, RawStack};
 pub use ring::{LARGEST_RING, SMALLEST_RING};
 
-use crate::model::{CgroupId, Scope, Syscall, SyscallSet, Tid};
+use crate::model::{CgroupId, PthreadLevel, Scope, Syscall, SyscallSet, Tid};
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -52,6 +54,12 @@ pub struct Options {
     pub stacks: bool,
     /// Only for the record: the profile is meant to weigh waiting too.
     pub wall: bool,
+    /// Record futex waits and wakes.
+    pub locks: bool,
+    /// The pthread functions to probe. They need `locks`.
+    pub pthread: Vec<PthreadLevel>,
+    /// The file that a command will run.
+    pub program: PathBuf,
     /// Record the agent's own syscalls too.
     pub trace_self: bool,
     /// Bytes in each CPU's ring, at least.
@@ -68,13 +76,16 @@ impl Options {
             frequency: 0,
             stacks: false,
             wall: false,
+            locks: false,
+            pthread: Vec::new(),
+            program: PathBuf::new(),
             trace_self: false,
             ring_size: None,
         }
     }
 
     pub fn unwinds(&self) -> bool {
-        self.frequency > 0 || self.stacks
+        self.frequency > 0 || self.stacks || self.locks
     }
 
     fn records(&self, call: Syscall) -> bool {

@@ -1,16 +1,21 @@
 //! Loads and attaches the probes. Dropping them, or the end of the process, detaches everything.
 
-use std::{fs, io::Read, os::fd::AsFd, sync::Arc};
+use std::{
+    fs,
+    io::Read,
+    os::fd::{AsFd, OwnedFd},
+    sync::Arc,
+};
 
 use aya::{
     Ebpf, EbpfLoader, Endianness,
     maps::{ArrayOfMaps, HashMap, Map, MapData},
-    programs::{BtfTracePoint, Iter, ProgramError},
+    programs::{BtfTracePoint, Iter, ProgramError, UProbe},
 };
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use ktrail_common::{
-    config::{Config, Field, LossClass, RULES_PER_ABI, SyscallRule, scope},
+    config::{Config, Field, IDS, LossClass, RULES_PER_ABI, SyscallRule, role, scope},
     record,
 };
 
@@ -18,12 +23,13 @@ use super::{
     Error, Gate, Options, Target, arch,
     btf::Btf,
     layout::Layout,
+    locks::{Batches, PrivateFile, uprobes},
     losses::{Overflows, Skips},
     perf::PerfEvent,
     preflight,
     ring::{self, Ring},
 };
-use crate::model::{ArgKind, Syscall, Tid, Traits};
+use crate::model::{ArgKind, MILLISECOND, Syscall, Tid, Traits};
 
 /// What the probes log. It is readable when it has something to flush.
 pub type Diagnostics = aya_log::EbpfLogger<&'static dyn log::Log>;
@@ -53,6 +59,7 @@ pub struct Probes {
     ebpf: Ebpf,
     /// The kernel empties a map of maps when its last descriptor closes.
     _rings_map: MapData,
+    _uprobes: Vec<OwnedFd>,
     pub(super) options: Options,
     pub(super) gate: Arc<Gate>,
     /// By CPU, for as many as are present.
@@ -61,6 +68,8 @@ pub struct Probes {
     pub(super) overflows: Overflows,
     pub(super) skips: Skips,
     pub(super) perf_events: Vec<PerfEvent>,
+    /// What a command must be started with.
+    pub private_files: Vec<PrivateFile>,
     /// Set if messages are being logged.
     pub diagnostics: Option<Diagnostics>,
 }
@@ -72,9 +81,9 @@ impl Probes {
             fs::read(preflight::KERNEL_BTF).map_err(Error::doing("read the kernel's BTF"))?;
         let types = Btf::parse(&bytes).ok_or(Error::BadBtf)?;
         let layout = Layout::read(&types)?;
-        let config = config(&options, &types);
         let btf = aya::Btf::parse(&bytes, Endianness::default()).map_err(|_| Error::BadBtf)?;
         let (possible, present) = (cpu_count("possible")?, cpu_count("present")?);
+        let config = config(&options, &types, present);
         let mut wanted = Vec::from_iter(options.trace_self.then(|| Tid(std::process::id())));
         if let Target::Processes(pids) = &options.target {
             wanted.extend(pids);
@@ -90,18 +99,20 @@ impl Probes {
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("CPUS", possible as u32)
             .map_max_entries("RINGS", possible as u32)
+            .map_max_entries("WAITS", if options.locks { IDS as u32 } else { 1 })
             .map_max_entries("WANTED", wanted.len().max(1) as u32)
             .load(arch::OBJECT)
             .map_err(Error::doing("create the probes' maps"))?;
+        // Before any map is taken.
+        let batches =
+            if options.pthread.is_empty() { None } else { Batches::load(&ebpf, "pthread") };
         let diagnostics = verbose.then(|| Diagnostics::init(&mut ebpf)).transpose();
         let diagnostics = diagnostics.map_err(Error::doing("read the probes' log"))?;
 
         let mut skips = Skips::default();
         for (name, class) in selected(&options, &layout) {
             let program: &mut BtfTracePoint = program(&mut ebpf, name)?;
-            program
-                .load(if name == "off_cpu" { "sched_switch" } else { name }, &btf)
-                .map_err(|error| rejection(name, error))?;
+            program.load(tracepoint(name), &btf).map_err(|error| rejection(name, error))?;
             program.attach().map_err(Error::doing(format!("attach to {name}")))?;
             if let (Some(class), Ok(fd)) = (class, program.fd()) {
                 let fd = fd.as_fd().try_clone_to_owned();
@@ -111,6 +122,12 @@ impl Probes {
         let snapshot: &mut Iter = program(&mut ebpf, "snapshot")?;
         snapshot.load("task", &btf).map_err(|error| rejection("snapshot", error))?;
 
+        let (mut private_files, mut links) = (Vec::new(), Vec::new());
+        if !options.pthread.is_empty() {
+            let probe: &mut UProbe = program(&mut ebpf, "pthread")?;
+            probe.load().map_err(|error| rejection("pthread", error))?;
+            private_files = uprobes::attach(probe, batches, &mut links, &options)?;
+        }
         let perf_events = if options.unwinds() {
             open_perf_events(&mut ebpf, present, options.frequency)?
         } else {
@@ -138,10 +155,12 @@ impl Probes {
                 .map_err(Error::doing("map the counters"))?,
             skips,
             perf_events,
+            private_files,
             diagnostics,
             options,
             ebpf,
             _rings_map: outer,
+            _uprobes: links,
         };
         // With the gate closed this finds the agent and marks the targets.
         probes.snapshot()?;
@@ -206,13 +225,25 @@ fn selected(options: &Options, layout: &Layout) -> Vec<(&'static str, Option<Los
         (options.sched, &SCHED_PROBES, Some(LossClass::Sched)),
         (options.sched, &INTERRUPT_PROBES, None),
         (options.syscalls, &["sys_enter"], Some(LossClass::SysEnter)),
+        (options.locks, &["futex_enter", "futex_exit"], Some(LossClass::Lock)),
+        (options.locks, &["futex_waking"], None),
         (options.syscalls, &["sys_exit"], Some(LossClass::SysExit)),
     ];
     let chosen = groups.into_iter().filter(|group| group.0);
     chosen.flat_map(|(_, names, class)| names.iter().map(move |&name| (name, class))).collect()
 }
 
-fn config(options: &Options, btf: &Btf) -> Config {
+fn tracepoint(probe: &str) -> &str {
+    match probe {
+        "off_cpu" => "sched_switch",
+        "futex_enter" => "sys_enter",
+        "futex_exit" => "sys_exit",
+        "futex_waking" => "sched_waking",
+        _ => probe,
+    }
+}
+
+fn config(options: &Options, btf: &Btf, cpus: usize) -> Config {
     let mut config = Config::zeroed();
     (config.scope, config.cgroup_id) = match options.target {
         Target::System => (scope::SYSTEM, 0),
@@ -220,6 +251,8 @@ fn config(options: &Options, btf: &Btf) -> Config {
         Target::Processes(_) => (scope::PROCESSES, 0),
         Target::Cgroup { id, .. } => (scope::CGROUP, id.0),
     };
+    // One thread unwinds them all.
+    config.wait_stack_interval = MILLISECOND * cpus.div_ceil(4) as u64;
     config.trace_self = options.trace_self.into();
     let mut sigreturns =
         Syscall::all_named().filter(|call| call.signature().has(Traits::ENDS_HANDLER));
@@ -237,10 +270,21 @@ fn rules(options: &Options) -> Vec<SyscallRule> {
             selected: options.records(call).into(),
             args: signature.args.len() as u8,
             paths: paths.fold(0, |mask, &arg| mask << 1 | u8::from(arg == ArgKind::Path)),
-            exec: signature.has(Traits::EXECS).into(),
+            role: role_of(call),
         }
     };
     arch::ABIS.into_iter().flat_map(calls).map(rule).collect()
+}
+
+pub(super) fn role_of(call: Syscall) -> u8 {
+    match call.known_name() {
+        Some("futex" | "futex_time64") => role::FUTEX,
+        Some("futex_wait") => role::FUTEX_WAIT,
+        Some("futex_waitv") => role::FUTEX_WAITV,
+        Some("futex_wake") => role::FUTEX_WAKE,
+        _ if call.signature().has(Traits::EXECS) => role::EXEC,
+        _ => 0,
+    }
 }
 
 /// One more than the highest number in one of the kernel's CPU lists.

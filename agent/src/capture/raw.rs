@@ -1,11 +1,19 @@
 //! What is needed to unwind a stack. None of it is stored.
 
+use ktrail_common::record::Registers;
+
+use super::RawWait;
 use crate::model::{Name, Tid};
 
 /// In time order, among themselves.
 pub enum Raw {
-    /// Belongs to the next `Sample` or `OffCpu` event.
+    /// Belongs to the next event that has a stack.
     Stack(RawStack),
+    /// Belongs to the next `Lock` event.
+    Word {
+        pid: Tid,
+        tid: Tid,
+    },
     Mapped(Tid, Mapping),
     Forked {
         parent: Tid,
@@ -24,13 +32,13 @@ pub struct RawStack {
     /// It was taken in the probe on a switch, not by the timer.
     pub at_switch: bool,
     pub kernel: Vec<u64>,
-    /// The user registers; all 0 if the thread has no user memory.
-    pub ip: u64,
-    pub sp: u64,
-    pub fp: u64,
+    /// All 0 if the thread has no user memory.
+    pub registers: Registers,
     /// The address of `memory`.
     pub base: u64,
     pub memory: Vec<u8>,
+    /// The futex wait that it was taken for.
+    pub wait: Option<RawWait>,
 }
 
 /// Executable memory.
@@ -43,4 +51,29 @@ pub struct Mapping {
     /// 0 if there is no file.
     pub inode: u64,
     pub path: Name,
+}
+
+impl Mapping {
+    /// The executable ones in the text of a `maps` file.
+    pub fn parse(text: &[u8]) -> impl Iterator<Item = Self> {
+        text.split(|&byte| byte == b'\n').filter_map(|line| {
+            let mut fields = line.splitn(6, |&byte| byte == b' ');
+            let mut next = || str::from_utf8(fields.next()?).ok();
+            let hex = |text| u64::from_str_radix(text, 16).ok();
+            let ((start, end), access, offset) = (next()?.split_once('-')?, next()?, hex(next()?)?);
+            let ((major, minor), inode) = (next()?.split_once(':')?, next()?.parse().ok()?);
+            let (device, path) = (
+                (hex(major)? as u32, hex(minor)? as u32),
+                Name::new(fields.next().unwrap_or_default().trim_ascii_start()),
+            );
+            access.contains('x').then_some(Self {
+                start: hex(start)?,
+                end: hex(end)?,
+                offset,
+                device,
+                inode,
+                path,
+            })
+        })
+    }
 }

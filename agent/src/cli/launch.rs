@@ -11,6 +11,7 @@ use std::{
 use tokio::process::{Child, Command};
 
 use super::{caller::Caller, signals::is_ignored};
+use crate::capture::PrivateFile;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unlaunchable {
@@ -36,13 +37,14 @@ impl Unlaunchable {
 }
 
 pub struct Launch {
-    program: PathBuf,
+    pub program: PathBuf,
     words: Vec<OsString>,
     caller: Option<Caller>,
     /// The signals that ktrail was started ignoring. It handles some, which exec would reset.
     ignored: Vec<i32>,
     /// What replaces its standard input, output and error.
     pub streams: [Option<Stdio>; 3],
+    pub private_files: Vec<PrivateFile>,
 }
 
 impl Launch {
@@ -73,6 +75,7 @@ impl Launch {
             words: words.to_vec(),
             caller,
             streams: Default::default(),
+            private_files: Vec::new(),
         }))
     }
 
@@ -90,11 +93,12 @@ impl Launch {
                 command.env_remove(name);
             }
         }
-        let (caller, ignored) = (self.caller, self.ignored);
+        let (caller, ignored, private_files) = (self.caller, self.ignored, self.private_files);
         // SAFETY: the hook makes only calls that are safe between fork and exec.
         unsafe {
             command.pre_exec(move || {
                 ignored.iter().for_each(|&signal| _ = libc::signal(signal, libc::SIG_IGN));
+                PrivateFile::substitute(&private_files)?;
                 caller.as_ref().map_or(Ok(()), Caller::become_on_this_thread)
             })
         };

@@ -1,5 +1,6 @@
 //! The command line: a file for each command, and what they share.
 
+mod aliases;
 mod caller;
 mod doctor;
 mod dump;

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use super::{Usage, export::KmonArgs, recording, session::Session, target, values};
+use crate::capture::Options;
 
 /// Record scheduler and syscall events to a file
 #[derive(clap::Args)]
@@ -53,7 +54,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut session = Session::prepare(&args.target, |options| {
         args.probes.apply(options);
         if !holds_syscalls {
-            (options.syscalls, options.frequency, options.stacks) = (false, 0, false);
+            *options = Options {
+                ring_size: options.ring_size,
+                syscalls: false,
+                ..Options::new(options.target.clone())
+            };
         }
     })?;
     session.duration = args.duration;

@@ -106,6 +106,7 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
         if is_file {
             let next = match &summary.tracker.meta {
                 meta if meta.frequency > 0 => "report profile",
+                meta if meta.locks => "report locks",
                 meta if meta.sched => "why",
                 _ => "report syscalls",
             };

@@ -1,17 +1,19 @@
 //! `ktrail report`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Subcommand;
 
-use super::{input, print, print_json, profile_files::WeightArgs};
+use super::{aliases::AliasArgs, input, print, print_json, profile_files::WeightArgs};
 use crate::{
     analysis::{
         cpus::Cpus,
         directory::Directory,
+        locks::Locks,
         processes::Processes,
         profile::By,
         sched::Accounts,
         syscalls::{Grouping, Pairs, Slowest},
+        unprobed::Unprobed,
     },
     model::{Name, Scope, SyscallSet},
     ui::report,
@@ -27,6 +29,7 @@ pub enum Report {
     /// Show the process tree, with command lines, times and exit statuses
     Processes(Common),
     Profile(ProfileArgs),
+    Locks(LocksArgs),
 }
 
 #[derive(clap::Args)]
@@ -69,6 +72,21 @@ pub struct SchedArgs {
     common: Common,
 }
 
+/// Show who waited for which lock, who held it, and any deadlock
+#[derive(clap::Args)]
+pub struct LocksArgs {
+    /// How many rows each table has; JSON has all
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+    /// For how many locks to list the holders and call sites
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    details: usize,
+    #[command(flatten)]
+    aliases: AliasArgs,
+    #[command(flatten)]
+    common: Common,
+}
+
 /// Show where sampled time went
 #[derive(clap::Args)]
 pub struct ProfileArgs {
@@ -99,6 +117,7 @@ pub fn run(report: Report) -> Result<()> {
         Report::Sched(args) => sched(args),
         Report::Processes(args) => processes(args),
         Report::Profile(args) => profile(args),
+        Report::Locks(args) => locks(args),
     }
 }
 
@@ -162,6 +181,35 @@ fn processes(args: Common) -> Result<()> {
         crate::ui::grid::cut(line, if width >= 80 { width } else { usize::MAX }) + "\n"
     });
     print(lines.collect::<String>() + "\n" + &trace.loss_line())
+}
+
+fn locks(args: LocksArgs) -> Result<()> {
+    let (aliases, mut trace) = (&args.aliases.read()?, args.common.input.open()?);
+    ensure!(trace.meta().locks, "{} has no lock events; record with -e locks", trace.name);
+    ensure!(
+        trace.selection.cpus.is_empty(),
+        super::Usage("a wait is on no CPU, so report locks takes no --cpu")
+    );
+    let clock = args.common.clock.clock(trace.meta())?;
+    let (mut locks, mut directory, mut unprobed) =
+        (Locks::new(trace.selection.clone()), Directory::default(), Unprobed::default());
+    let tracker =
+        &trace.replay_beside(&mut (), &mut (&mut locks, (&mut directory, &mut unprobed)))?;
+    locks.waiters.sort_by_key(|waiter| std::cmp::Reverse((waiter.waits.ns, waiter.idle.ns)));
+    let (rows, locks, directory, unprobed) = (locks.rows(), &locks, &directory, &unprobed);
+    let report = report::locks::Report {
+        locks,
+        rows,
+        tracker,
+        directory,
+        aliases,
+        unprobed,
+        lost: trace.lost,
+    };
+    if args.common.json {
+        return print_json(&report.json());
+    }
+    print(report.text(args.top, args.details, &clock) + &trace.loss_line())
 }
 
 fn profile(args: ProfileArgs) -> Result<()> {

@@ -54,7 +54,7 @@ pub struct Feed {
 impl Feed {
     fn new(live: Live) -> io::Result<Self> {
         let (gate, source) = (live.gate(), Enriched::new(live));
-        let unwinds = source.meta().frequency > 0 || source.meta().stacks;
+        let unwinds = source.meta().has_stacks();
         Ok(Self {
             source: if unwinds { Box::new(Unwound::start(source)?) } else { Box::new(source) },
             gate,
@@ -74,11 +74,15 @@ pub struct Session {
 impl Session {
     /// Finds the target and attaches the probes. Nothing is recorded yet.
     pub fn prepare(target: &target::Args, adjust: impl FnOnce(&mut Options)) -> Result<Self> {
-        let launch = Launch::find(&target.command)?;
+        let mut launch = Launch::find(&target.command)?;
         let (target, processes) = target.resolve()?;
         let mut options = Options::new(target);
         adjust(&mut options);
-        let probes = Probes::load(options)?;
+        options.program = launch.as_ref().map(|launch| launch.program.clone()).unwrap_or_default();
+        let mut probes = Probes::load(options)?;
+        if let Some(launch) = &mut launch {
+            launch.private_files = std::mem::take(&mut probes.private_files);
+        }
         // Parsing the kernel's BTF leaves tens of megabytes of free heap.
         #[cfg(target_env = "gnu")]
         // SAFETY: it only returns unused memory to the system.

@@ -12,7 +12,7 @@ use super::{Usage, values};
 use crate::{
     capture::{Options, Target},
     enrich::cgroups,
-    model::{Name, SyscallSet, Tid},
+    model::{Name, PthreadLevel, SyscallSet, Tid},
 };
 
 #[derive(clap::Args, Default)]
@@ -44,6 +44,9 @@ pub struct ProbeArgs {
     /// Record only these syscalls: names, or %file %desc %net %process %signal %memory %ipc
     #[arg(long, value_name = "LIST")]
     pub syscalls: Option<SyscallSet>,
+    /// Probe only these pthread functions: thread, mutex, cond, barrier, sem, rwlock; implies pthread
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::pthread_level)]
+    pthread: Vec<PthreadLevel>,
     /// Each CPU's ring, rounded up to a power of two from 64K [default: 32M, and 256M in all]
     #[arg(long, value_name = "SIZE", value_parser = values::ring_size)]
     buffer_size: Option<u32>,
@@ -57,6 +60,10 @@ enum Events {
     Samples,
     /// The stack wherever a thread leaves its CPU; implies sched
     Stacks,
+    /// Futex waits, with the lock, its holder and the waiter's stack; costs an uncontended lock nothing
+    Locks,
+    /// Every pthread call, by uprobe; costs each call microseconds, some 500 times an uncontended lock; implies locks
+    Pthread,
 }
 
 impl ProbeArgs {
@@ -66,6 +73,8 @@ impl ProbeArgs {
             Events::Syscalls => self.events.is_empty(),
             Events::Samples => self.frequency.is_some(),
             Events::Stacks => false,
+            Events::Locks => self.wants(Events::Pthread),
+            Events::Pthread => !self.pthread.is_empty(),
         };
         is_implied || self.events.contains(&events)
     }
@@ -87,6 +96,12 @@ impl ProbeArgs {
         options.frequency =
             if self.wants(Events::Samples) { self.frequency.unwrap_or(USUAL_FREQUENCY) } else { 0 };
         options.stacks = self.wants(Events::Stacks);
+        options.locks = self.wants(Events::Locks);
+        let is_chosen = |level: &_| self.pthread.is_empty() || self.pthread.contains(level);
+        options.pthread = PthreadLevel::ALL
+            .into_iter()
+            .filter(|level| self.wants(Events::Pthread) && is_chosen(level))
+            .collect();
         options.ring_size = self.buffer_size;
     }
 }

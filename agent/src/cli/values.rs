@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use crate::{
     capture::LARGEST_RING,
-    model::{Cpu, Tid},
+    model::{Cpu, PthreadLevel, Tid},
     ui::top::SHORTEST_INTERVAL,
 };
 
@@ -68,4 +68,17 @@ pub fn step(text: &str) -> Result<u64, &'static str> {
     Some(hex(text).ok_or("a step is a number in hex")?)
         .filter(|&step| step > 0)
         .ok_or("the step is zero")
+}
+
+/// Also takes PTT's spelling, such as `LEVEL_MUTEX_ALL`.
+pub fn pthread_level(text: &str) -> Result<PthreadLevel, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let name = text.trim_start_matches("level_").trim_end_matches("_all").trim_end_matches("_io");
+    if name.starts_with("spin") {
+        return Err(
+            "pthread_spin_lock starts with a locked instruction, which cannot be probed".into()
+        );
+    }
+    serde_json::from_value(name.into())
+        .map_err(|_| "expected thread, mutex, cond, barrier, sem or rwlock".into())
 }

@@ -33,6 +33,8 @@ pub struct Args {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
+    aliases: super::aliases::AliasArgs,
+    #[command(flatten)]
     common: Common,
 }
 
@@ -46,6 +48,7 @@ pub fn run(args: Args) -> Result<()> {
         filters.cpu.is_empty(),
         Usage("why follows a thread across CPUs, so it takes no --cpu")
     );
+    let aliases = args.aliases.read()?;
     let (file, name) = input::open_file(&args.common.input.file)?;
     let file = if file.metadata()?.is_file() {
         file
@@ -96,6 +99,7 @@ pub fn run(args: Args) -> Result<()> {
         outlived,
         stalls,
         directory,
+        aliases,
         lost: trace.lost,
     };
     if args.common.json {

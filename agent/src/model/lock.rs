@@ -40,9 +40,28 @@ impl LockKind {
         }
     }
 
+    /// How a wait on one is put down to a thread that `held` it, or only woke the waiter.
+    pub fn blame(self, held: bool) -> &'static str {
+        match self {
+            Self::Join => "the end of",
+            _ if held => "held by",
+            _ => "woken by",
+        }
+    }
+
     /// Whether waiting for one always means that another thread is in the way.
     pub fn excludes(self) -> bool {
         matches!(self, Self::Mutex | Self::RwLock)
+    }
+
+    /// Where glibc's object starts, given a word that is waited on. A condition variable's layout
+    /// differs between builds.
+    pub fn start(self, word: u64) -> u64 {
+        match self {
+            Self::RwLock => (word & !7).wrapping_sub(8),
+            Self::Barrier => word.wrapping_sub(4),
+            _ => word,
+        }
     }
 
     /// The size of the POSIX type on a 64-bit machine, or of a bare futex.

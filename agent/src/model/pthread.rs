@@ -90,6 +90,8 @@ const FUNCTIONS: [(&str, PthreadLevel, Role); 43] = {
 pub struct Function(u8);
 
 impl Function {
+    pub const CREATE: Self = Self(0);
+
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         (0..FUNCTIONS.len() as u8).map(Self)
     }
@@ -134,4 +136,12 @@ pub struct PthreadCall {
     pub object: u64,
     /// See [`Role`]; otherwise 0.
     pub other: u64,
+}
+
+impl PthreadCall {
+    /// Its object and the kind of that, if `word` lies in it.
+    pub fn object_around(&self, word: u64) -> Option<(u64, LockKind)> {
+        let kind = self.function.lock_kind()?;
+        (word.wrapping_sub(self.object) < kind.size()).then_some((self.object, kind))
+    }
 }

@@ -28,6 +28,32 @@ impl Object {
     }
 }
 
+/// How the names of the functions between a program and a futex call start, less any underscores.
+const LOCK_CODE: [&str; 14] = [
+    "std::",
+    "core::",
+    "pthread_",
+    "gthread_",
+    "futex_",
+    "lll_",
+    "new_sem_",
+    "sem_wait",
+    "sem_timedwait",
+    "do_futex_wait",
+    "syscall",
+    "start_thread",
+    "parking_lot",
+    "libc_start",
+];
+
+/// Whether the file is the C library or its dynamic linker.
+pub fn is_c_library(path: &Name) -> bool {
+    let name = path.bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    ["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl-"]
+        .iter()
+        .any(|start| name.starts_with(start.as_bytes()))
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Frame {
     pub function: Name,
@@ -71,7 +97,7 @@ pub struct Level<'a> {
 }
 
 impl Symbols {
-    pub(super) fn define(&mut self, kind: &Kind) {
+    pub fn define(&mut self, kind: &Kind) {
         match kind {
             Kind::Object { id, object } => _ = self.objects.insert(*id, object.clone()),
             Kind::Location { id, location } => _ = self.locations.insert(*id, location.clone()),
@@ -108,6 +134,28 @@ impl Symbols {
     /// Innermost first, with inlined functions.
     pub fn levels(&self, id: StackId) -> impl Iterator<Item = Level<'_>> {
         self.places(id).flat_map(|(_, location, object)| location.levels(object))
+    }
+
+    /// The innermost `most` frames from the one that asked for a lock, or all if none did.
+    pub fn call_site(&self, id: StackId, most: usize) -> Vec<Frame> {
+        let is_library = |level: &Level| {
+            let name = level.frame.function.text();
+            let name = name.trim_start_matches("__GI_").trim_start_matches(['_', '<']);
+            is_c_library(&level.object.path)
+                || LOCK_CODE.iter().any(|start| name.starts_with(start))
+        };
+        let in_program = || self.levels(id).position(|level| !is_c_library(&level.object.path));
+        let skipped =
+            self.levels(id).position(|level| !is_library(&level)).or_else(in_program).unwrap_or(0);
+        let mut levels = self.levels(id).skip(skipped).peekable();
+        let mut frames = Vec::from_iter(levels.next().map(|level| level.frame));
+        while frames.len() < most
+            && frames.last().is_some_and(|frame| frame.function.bytes() != b"main")
+            && let Some(level) = levels.next_if(|level| !is_library(level))
+        {
+            frames.push(level.frame);
+        }
+        frames
     }
 
     /// The innermost `most` functions of the user part, or of the kernel's if there is no other.

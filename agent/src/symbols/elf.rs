@@ -4,7 +4,7 @@ use std::{fs::File, ops::Range};
 
 use object::{Object, ObjectSection, ObjectSegment, ReadCache};
 
-use crate::model::Name;
+use crate::{capture::Mapping, model::Name};
 
 /// Larger unwind tables are taken for corrupt.
 const LARGEST_TABLE: u64 = 96 << 20;
@@ -13,6 +13,8 @@ const LARGEST_TABLE: u64 = 96 << 20;
 pub struct Layout {
     /// Each executable segment's place in the file, and its link-time address.
     segments: Vec<(Range<u64>, u64)>,
+    /// The link-time address at which its last segment ends.
+    end: u64,
     pub build_id: Name,
     pub debug_bytes: u64,
 }
@@ -32,6 +34,10 @@ impl Layout {
             .filter(|section| section.name().is_ok_and(|name| name.starts_with(".debug_")));
         Some(Self {
             segments: segments.collect(),
+            end: elf
+                .segments()
+                .map(|segment| segment.address().saturating_add(segment.size()))
+                .max()?,
             build_id: Name::new(build_id.map(|byte| format!("{byte:02x}")).collect::<String>()),
             debug_bytes: debug
                 .flat_map(|section| section.compressed_file_range())
@@ -43,6 +49,15 @@ impl Layout {
     pub fn address(&self, offset: u64) -> Option<u64> {
         let (range, address) = self.segments.iter().find(|segment| segment.0.contains(&offset))?;
         address.checked_add(offset - range.start)
+    }
+
+    /// The link-time address of `address`, if that lies in the file whose code `mapping` holds.
+    pub fn variable(&self, mapping: &Mapping, address: u64) -> Option<u64> {
+        let (range, linked) =
+            self.segments.iter().find(|segment| segment.0.end > mapping.offset)?;
+        let offset = (address - mapping.start).wrapping_add(mapping.offset);
+        Some(offset.wrapping_sub(range.start).wrapping_add(*linked))
+            .filter(|linked| *linked < self.end)
     }
 
     pub fn text(&self) -> Range<u64> {

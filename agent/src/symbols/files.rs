@@ -116,8 +116,7 @@ fn find(mapping: &Mapping, relatives: &[Tid]) -> Option<(File, PathBuf)> {
 /// Every 64-bit process has the same vDSO as the agent.
 fn own_vdso() -> Option<File> {
     let maps = fs::read("/proc/self/maps").ok()?;
-    let vdso =
-        super::spaces::parse_maps(&maps).find(|mapping| mapping.path.bytes() == b"[vdso]")?;
+    let vdso = Mapping::parse(&maps).find(|mapping| mapping.path.bytes() == b"[vdso]")?;
     // SAFETY: the kernel keeps the vDSO mapped, readable and unchanged.
     let image = unsafe {
         std::slice::from_raw_parts(vdso.start as *const u8, (vdso.end - vdso.start) as usize)

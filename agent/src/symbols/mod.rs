@@ -6,6 +6,7 @@
 mod elf;
 mod files;
 mod jit;
+mod locks;
 mod names;
 mod spaces;
 mod stacks;
@@ -22,13 +23,14 @@ use std::{
     time::Duration,
 };
 
+use locks::Locks;
 use spaces::{Spaces, Work};
 use stacks::Stacks;
 
 use crate::{
     capture::{Gate, Live},
     enrich::Enriched,
-    model::{Event, Kind, Loss, LossCause, LossCounts, Meta, Source},
+    model::{Event, Kind, Loss, LossCause, LossCounts, Meta, Source, Time},
 };
 
 const MOST_BATCHES: usize = 512;
@@ -46,6 +48,7 @@ pub struct Unwound {
     batches: Receiver<io::Result<Batch>>,
     queued_bytes: Arc<AtomicUsize>,
     stacks: Stacks,
+    locks: Locks,
     /// Definitions that go before the next event.
     defined: Vec<Kind>,
 }
@@ -59,7 +62,24 @@ impl Unwound {
         thread::Builder::new()
             .name("ktrail-rings".into())
             .spawn(move || drain(source, &sender, &queued))?;
-        Ok(Self { meta, gate, batches, queued_bytes, stacks: Stacks::new(), defined: Vec::new() })
+        Ok(Self {
+            meta,
+            gate,
+            batches,
+            queued_bytes,
+            stacks: Stacks::new(),
+            locks: Locks::default(),
+            defined: Vec::new(),
+        })
+    }
+
+    fn define(&mut self, ts: Time, batch: &mut Vec<Event>) {
+        for kind in self.defined.drain(..) {
+            if self.meta.locks {
+                self.locks.symbols.define(&kind);
+            }
+            batch.push(Event::global(ts, kind));
+        }
     }
 }
 
@@ -98,31 +118,59 @@ impl Source for Unwound {
         batch.clear();
         let Ok(next) = self.batches.recv() else { return Ok(false) };
         let Batch { events, work, bytes } = next?;
-        let (mut stacks, defined) = (Vec::new(), &mut self.defined);
+        let (mut stacks, mut words) = (Vec::new(), Vec::new());
         for item in work {
             match item {
-                Work::Opened(file) => _ = self.stacks.object(&file, defined),
+                Work::Opened(file) => _ = self.stacks.object(&file, &mut self.defined),
                 Work::Stack(stack, space) => stacks.push((stack, space)),
+                Work::Word(pid, space) => words.push((pid, space)),
             }
         }
-        let mut stacks = stacks.into_iter();
+        let (mut stacks, mut words) = (stacks.into_iter(), words.into_iter());
         for mut event in events {
-            if let Kind::Sample { stack } | Kind::OffCpu { stack } = &mut event.kind
+            if let Kind::Lock { word, lock } = &mut event.kind
+                && let Some((pid, space)) = words.next()
+            {
+                *lock = self.locks.name(
+                    (pid, &space),
+                    *word,
+                    lock,
+                    &mut self.stacks,
+                    &mut self.defined,
+                );
+            } else if let Kind::Sample { stack } | Kind::OffCpu { stack } | Kind::WaitSite { stack } =
+                &mut event.kind
                 && let Some((raw, space)) = stacks.next()
             {
                 if self.gate.is_overdue() {
                     let counts = LossCounts { stack: 1, ..LossCounts::default() };
-                    event.kind = Kind::Loss(Box::new(Loss {
+                    let loss = Loss {
                         cause: LossCause::Stopped,
                         until: event.ts,
                         all_cpus: false,
                         counts,
-                    }));
-                } else {
-                    *stack = self.stacks.resolve(&raw, &space, defined);
+                    };
+                    batch.push(Event { kind: Kind::Loss(Box::new(loss)), ..event });
+                    continue;
+                }
+                *stack = self.stacks.resolve(&raw, &space, &mut self.defined);
+                let stack = *stack;
+                self.define(event.ts, batch);
+                if let Some((guess, wait)) = self.locks.recognise(&raw, &space, stack).zip(raw.wait)
+                {
+                    let lock = self.locks.name(
+                        (raw.pid, &space),
+                        wait.word,
+                        &guess,
+                        &mut self.stacks,
+                        &mut self.defined,
+                    );
+                    batch.push(Event { kind: Kind::Lock { word: wait.word, lock }, ..event });
                 }
             }
-            batch.extend(defined.drain(..).map(|kind| Event::global(event.ts, kind)));
+            if !self.defined.is_empty() {
+                self.define(event.ts, batch);
+            }
             batch.push(event);
         }
         self.queued_bytes.fetch_sub(bytes, Relaxed);

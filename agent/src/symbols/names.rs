@@ -109,10 +109,23 @@ pub fn guarded<T>(parse: impl FnOnce() -> T) -> Option<T> {
     panic::catch_unwind(AssertUnwindSafe(parse)).ok()
 }
 
+/// Without the check of its start, a C function called `f` would be taken for the type `float`.
+fn demangled(name: &str) -> Option<String> {
+    if let Ok(rust) = rustc_demangle::try_demangle(name)
+        && name.starts_with('_')
+    {
+        return Some(format!("{rust:#}"));
+    }
+    cpp_demangle::Symbol::new(Some(name).filter(|name| name.starts_with("_Z"))?)
+        .ok()?
+        .demangle()
+        .ok()
+}
+
 fn frames(symbol: &Sym) -> (Vec<Frame>, u64) {
     let short = |bytes: &[u8]| Name::new(&bytes[..bytes.len().min(LONGEST_NAME)]);
     let frame = |function: &str, code: Option<&CodeInfo>| Frame {
-        function: short(function.as_bytes()),
+        function: short(demangled(function).as_deref().unwrap_or(function).as_bytes()),
         file: code.map(|code| short(code.to_path().as_os_str().as_bytes())).unwrap_or_default(),
         line: code.and_then(|code| code.line).unwrap_or(0),
     };
@@ -126,4 +139,17 @@ fn frames(symbol: &Sym) -> (Vec<Frame>, u64) {
         inlined.chain([frame(&symbol.name, symbol.code_info.as_deref())]).collect(),
         symbol.offset as u64,
     )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_mangled_names_are_demangled() {
+        let names = ["f", "Pi", "ZN3fooE", "_Z1fi", "_ZN3foo3bar17h0123456789abcdefE"]
+            .map(super::demangled);
+        assert_eq!(
+            names.each_ref().map(Option::as_deref),
+            [None, None, None, Some("f(int)"), Some("foo::bar")]
+        );
+    }
 }

@@ -1,14 +1,20 @@
 //! Each process's executable mappings, followed through exec, fork and dlopen.
 
-use std::{collections::BTreeMap, fs, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fs,
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 
 use super::files::{Files, MappedFile};
 use crate::{
     capture::{Mapping, Raw, RawStack},
-    model::{Event, Kind, Name, Tid},
+    model::{Event, Kind, Tid},
 };
+
+const LINGERING: usize = 32;
 
 #[derive(Clone)]
 pub struct Region {
@@ -31,6 +37,11 @@ impl Space {
     pub fn region(&self, address: u64) -> Option<&Region> {
         Some(self.regions.range(..=address).next_back()?.1)
             .filter(|region| address < region.mapping.end)
+    }
+
+    /// The nearest code below `address`. A file's variables follow its code.
+    pub fn region_below(&self, address: u64) -> Option<&Region> {
+        Some(self.regions.range(..=address).next_back()?.1)
     }
 
     /// What it covers of earlier mappings has gone, which is the only sign of an unmapping.
@@ -57,28 +68,6 @@ impl Space {
     }
 }
 
-pub fn parse_maps(text: &[u8]) -> impl Iterator<Item = Mapping> {
-    text.split(|&byte| byte == b'\n').filter_map(|line| {
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let mut next = || str::from_utf8(fields.next()?).ok();
-        let hex = |text| u64::from_str_radix(text, 16).ok();
-        let ((start, end), access, offset) = (next()?.split_once('-')?, next()?, hex(next()?)?);
-        let ((major, minor), inode) = (next()?.split_once(':')?, next()?.parse().ok()?);
-        let (device, path) = (
-            (hex(major)? as u32, hex(minor)? as u32),
-            Name::new(fields.next().unwrap_or_default().trim_ascii_start()),
-        );
-        access.contains('x').then_some(Mapping {
-            start: hex(start)?,
-            end: hex(end)?,
-            offset,
-            device,
-            inode,
-            path,
-        })
-    })
-}
-
 #[derive(Clone, Default)]
 struct Process {
     space: Arc<Space>,
@@ -91,6 +80,7 @@ struct Process {
 pub enum Work {
     Opened(Arc<MappedFile>),
     Stack(RawStack, Arc<Space>),
+    Word(Tid, Arc<Space>),
 }
 
 /// A command maps its files just before it becomes a target, so every new process is followed.
@@ -100,6 +90,8 @@ pub struct Spaces {
     processes: HashMap<Tid, Process>,
     /// Traced processes, and their ids in their own namespaces.
     traced: HashMap<Tid, Tid>,
+    /// A process's other threads may outlive its first, so its mappings are kept for a while.
+    exited: VecDeque<Tid>,
     files: Files,
     serials: u64,
 }
@@ -119,12 +111,16 @@ impl Spaces {
         for item in raw {
             match item {
                 Raw::Stack(stack) => {
-                    let space = if stack.ip == 0 {
+                    let space = if stack.registers.ip == 0 {
                         Arc::default()
                     } else {
-                        self.space_of(&stack, &mut work)
+                        self.space_of(stack.pid, stack.tid, &mut work)
                     };
                     work.push(Work::Stack(stack, space));
+                }
+                Raw::Word { pid, tid } => {
+                    let space = self.space_of(pid, tid, &mut work);
+                    work.push(Work::Word(pid, space));
                 }
                 Raw::Mapped(pid, mapping) => {
                     if let Some(process) = self.processes.get_mut(&pid) {
@@ -134,6 +130,7 @@ impl Spaces {
                     }
                 }
                 Raw::Forked { parent, child } => {
+                    self.exited.retain(|&pid| pid != child);
                     let copy = self.processes.get(&parent).cloned().unwrap_or_default();
                     self.processes.insert(child, Process { parent, ..copy });
                 }
@@ -145,7 +142,12 @@ impl Spaces {
                 Raw::Exited(pid) => {
                     self.open_if_traced(pid, &mut work);
                     self.traced.remove(&pid);
-                    self.processes.remove(&pid);
+                    self.exited.push_back(pid);
+                    if self.exited.len() > LINGERING
+                        && let Some(oldest) = self.exited.pop_front()
+                    {
+                        self.processes.remove(&oldest);
+                    }
                 }
                 Raw::Gap => self.processes.clear(),
             }
@@ -159,23 +161,23 @@ impl Spaces {
         Space { serial: self.serials, ..Space::default() }
     }
 
-    fn space_of(&mut self, stack: &RawStack, work: &mut Vec<Work>) -> Arc<Space> {
-        if self.processes.get(&stack.pid).is_none_or(|process| !process.is_whole) {
+    fn space_of(&mut self, pid: Tid, tid: Tid, work: &mut Vec<Work>) -> Arc<Space> {
+        if self.processes.get(&pid).is_none_or(|process| !process.is_whole) {
             let mut space = self.new_space();
-            let text = fs::read(format!("/proc/{}/maps", stack.tid)).unwrap_or_default();
-            parse_maps(&text).for_each(|mapping| space.map(mapping));
+            let text = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
+            Mapping::parse(&text).for_each(|mapping| space.map(mapping));
             if space.regions.is_empty() {
                 return self
                     .processes
-                    .get(&stack.pid)
+                    .get(&pid)
                     .map(|process| process.space.clone())
                     .unwrap_or_default();
             }
-            let process = self.processes.entry(stack.pid).or_default();
+            let process = self.processes.entry(pid).or_default();
             (process.space, process.is_whole, process.has_unopened) = (Arc::new(space), true, true);
         }
-        self.open(stack.pid, work);
-        self.processes[&stack.pid].space.clone()
+        self.open(pid, work);
+        self.processes[&pid].space.clone()
     }
 
     fn open_if_traced(&mut self, pid: Tid, work: &mut Vec<Work>) {
@@ -213,7 +215,7 @@ mod tests {
     fn a_mapping_takes_the_place_of_what_it_covers() {
         let maps = b"1000-9000 r-xp 00002000 fe:01 77     /a b\n3000-4000 rwxp 00000000 00:00 0 \n9000-a000 rw-p 00000000 00:00 0 \n";
         let mut space = Space::default();
-        parse_maps(maps).for_each(|mapping| space.map(mapping));
+        Mapping::parse(maps).for_each(|mapping| space.map(mapping));
         let at = |address| {
             space.region(address).map(|region| {
                 (

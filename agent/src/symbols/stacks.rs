@@ -131,7 +131,7 @@ impl Stacks {
             locations.push(location);
             Some(place)
         };
-        let cut = raw.ip != 0 && guarded(|| unwinder.walk(raw, visit)) != Some(true);
+        let cut = raw.registers.ip != 0 && guarded(|| unwinder.walk(raw, visit)) != Some(true);
         self.unwinder = Some(unwinder);
         let (key, id) = ((locations, cut), StackId(self.definitions.stacks.len() as u32 + 1));
         *self.definitions.stacks.entry(key).or_insert_with_key(|(locations, _)| {
@@ -141,6 +141,29 @@ impl Stacks {
             });
             id
         })
+    }
+
+    /// The file that has a variable at `address`, and the variable's name with the offset in it.
+    pub fn variable(
+        &mut self,
+        space: &Space,
+        address: u64,
+        defined: &mut Vec<Kind>,
+    ) -> Option<(Name, Option<(Name, u64)>)> {
+        let region = space.region_below(address)?;
+        let file = region.file.as_ref()?;
+        self.object(file, defined);
+        let linked = self.known[&file.serial].layout.variable(&region.mapping, address)?;
+        let mut unwinder = self.unwinder.take().unwrap_or_default();
+        self.parse(file, &mut unwinder);
+        self.unwinder = Some(unwinder);
+        let names =
+            self.known.get_mut(&file.serial)?.names.as_mut().filter(|_| file.unchanged().is_some());
+        let symbol = names.and_then(|names| names.0.look_up(linked));
+        Some((
+            file.path.clone(),
+            symbol.and_then(|(mut frames, offset)| Some((frames.pop()?.function, offset))),
+        ))
     }
 
     /// A stack from a switch starts in the probe itself, which is left out.

@@ -9,6 +9,7 @@ use framehop::{
     FrameAddress, Module, Unwinder as _,
     x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64},
 };
+use ktrail_common::record::Registers;
 
 use super::elf;
 use crate::{capture::RawStack, model::ObjectId};
@@ -47,8 +48,8 @@ impl Unwinder {
         stack: &RawStack,
         mut visit: impl FnMut(&mut Self, u64, bool) -> Option<Option<(ObjectId, u64)>>,
     ) -> bool {
-        let (mut regs, mut address) =
-            (UnwindRegsX86_64::new(stack.ip, stack.sp, stack.fp), stack.ip);
+        let Registers { ip, sp, fp } = stack.registers;
+        let (mut regs, mut address) = (UnwindRegsX86_64::new(ip, sp, fp), ip);
         for depth in 0..MOST_FRAMES {
             let Some(place) = visit(self, address, depth > 0) else { break };
             let own = place

@@ -5,7 +5,7 @@ use super::{
     units::{count, counted, duration},
 };
 use crate::{
-    analysis::overview::Overview,
+    analysis::{overview::Overview, unprobed::Unprobed},
     model::{LossCounts, Meta, Name, Scope},
 };
 
@@ -16,6 +16,18 @@ pub fn loss(lost: LossCounts) -> String {
     let parts = lost.to_array().into_iter().zip(names).filter(|part| part.0 > 0);
     let parts: Vec<_> = parts.map(|(lost, name)| format!("{} {name}", count(lost))).collect();
     format!("{} ({})", counted(lost.total(), "event"), parts.join(", "))
+}
+
+/// Empty if there are none.
+pub fn unprobed(programs: &Unprobed) -> String {
+    let names: Vec<_> = programs.names.iter().map(Name::to_string).collect();
+    if names.is_empty() {
+        return String::new();
+    }
+    format!(
+        "NOT PROBED: the trace has the futex waits but not the pthread calls of {}.\n",
+        names.join(", ")
+    )
 }
 
 pub fn target(meta: &Meta) -> String {
@@ -44,5 +56,6 @@ pub fn busiest(overview: &Overview, meta: &Meta) -> String {
             busy.thread.comm.to_string(),
         ]);
     }
-    if overview.busiest.is_empty() { String::new() } else { table.to_string() }
+    let table = if overview.busiest.is_empty() { String::new() } else { table.to_string() };
+    table + &unprobed(&overview.unprobed)
 }

@@ -19,14 +19,18 @@ const QUERY: &str = "\
       (select ifnull(sum(extract_arg(arg_set_id, 'debug.lost')), 0) from slice) as lost \
     from thread t";
 
-fn import(lab: &Lab, filters: &str) -> Option<Vec<Value>> {
+fn query(lab: &Lab, sql: &str) -> Option<Value> {
     let Some(reference) = env::var_os("KTRAIL_REFERENCE_DIR") else {
         skipped("it needs KTRAIL_REFERENCE_DIR");
         return None;
     };
-    lab.run(&format!("ktrail export trace.ktr --format perfetto -o timeline {filters}"));
     let tool = Path::new(&reference).join("tools/perfetto-sql");
-    let threads = lab.json(&format!("node {} --json timeline \"{QUERY}\"", tool.display()));
+    Some(lab.json(&format!("node {} --json timeline \"{sql}\"", tool.display())))
+}
+
+fn import(lab: &Lab, filters: &str) -> Option<Vec<Value>> {
+    lab.run(&format!("ktrail export trace.ktr --format perfetto -o timeline {filters}"));
+    let threads = query(lab, QUERY)?;
     assert_eq!(threads[0]["complaints"], Value::Null);
     threads.as_array().cloned()
 }
@@ -117,5 +121,21 @@ fn samples_come_with_their_stacks() {
             && found["frames"] == 1
             && number(&found["waits"]) >= 15,
         "{found}"
+    );
+}
+
+#[test]
+fn lock_waits_are_slices_with_their_holder() {
+    let lab = tracing!();
+    let ran = lab.run("ktrail record -e sched,syscalls,locks -- workload planted 3");
+    let Some(_) = import(&lab, "") else { return };
+    let waits = "select count(*) as waits, sum(dur) as ns, min(extract_arg(arg_set_id, 'debug.holder')) as holder \
+                 from slice where name = 'wait for PLANTED'";
+    let report = crate::locks::report(&lab);
+    let (ns, holder) =
+        (&crate::locks::row(&report, "PLANTED")["wait_ns"], ran.reports("holder")[0][0]);
+    assert_eq!(
+        query(&lab, waits).unwrap()[0],
+        serde_json::json!({"waits": 3, "ns": ns, "holder": holder})
     );
 }

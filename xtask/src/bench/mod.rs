@@ -3,6 +3,7 @@
 mod capture;
 mod ftrace;
 mod limits;
+mod locks;
 mod measure;
 mod profile;
 mod reports;
@@ -47,6 +48,8 @@ enum Part {
     Reports,
     /// What profiling costs, beside perf with DWARF call graphs
     Profile,
+    /// What lock tracing costs, beside bpftrace's uprobes
+    Locks,
 }
 
 /// What every part works with.
@@ -85,6 +88,7 @@ pub fn run(args: &Args) -> Result<()> {
                 Part::Top => top::run(&bench),
                 Part::Reports => reports::run(&bench),
                 Part::Profile => profile::run(&bench),
+                Part::Locks => locks::run(&bench),
             }?;
         }
     }

@@ -6,8 +6,8 @@ use super::{Subject, descriptors::Descriptors};
 use crate::{
     analysis::tally::Sum,
     model::{
-        Activity, Behind, Call, Event, Name, Observer, Outcome, RunState, Sleep, Span, Syscall,
-        Thread, Time, Tracker, WakeSource,
+        Activity, Behind, Call, Event, LockId, Name, Observer, Outcome, Peer, RunState, Sleep,
+        Span, Syscall, Thread, Time, Tracker, WakeSource,
     },
 };
 
@@ -35,11 +35,28 @@ impl Place {
     }
 }
 
+/// What a blocked thread waits on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Awaited {
+    File(Name),
+    /// With the holder that it named.
+    Lock(LockId, Option<Peer>),
+}
+
+impl Awaited {
+    pub(super) fn of(thread: &Thread, descriptors: &Descriptors) -> Option<Self> {
+        match &thread.lock_wait {
+            Some(wait) => Some(Self::Lock(wait.on.id, wait.holder)),
+            None => descriptors.object(thread).map(Self::File),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Cause {
     Running(Place),
     Runnable(Behind),
-    Blocked { sleep: Sleep, place: Place, object: Option<Name>, by: Option<WakeSource> },
+    Blocked { sleep: Sleep, place: Place, object: Option<Awaited>, by: Option<WakeSource> },
     Unknown,
 }
 
@@ -109,7 +126,7 @@ impl Observer for Causes {
             }
             Activity::Runnable(behind) => Cause::Runnable(behind),
             Activity::Blocked(sleep, waker) => {
-                let (place, object) = (Place::of(thread), self.descriptors.object(thread));
+                let (place, object) = (Place::of(thread), Awaited::of(thread, &self.descriptors));
                 Cause::Blocked { sleep, place, object, by: waker.map(|waker| waker.source()) }
             }
             Activity::Unknown => Cause::Unknown,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use bytemuck::{Pod, Zeroable};
 use foldhash::HashMap;
 
-use super::{Cause, Place, descriptors::Descriptors};
+use super::{Awaited, Cause, Place, descriptors::Descriptors};
 use crate::model::{
     Activity, Behind, Call, Event, Kind, Observer, Outcome, PerThread, Serial, Span, Thread, Time,
     Tracker, WakeSource,
@@ -99,8 +99,15 @@ impl<W: Write> Observer for Journal<W> {
                 if let (Some(WakeSource::Thread(peer)), Some(woken)) = (by, woken) {
                     (waker, woken_at, by) = (peer.serial.0, woken.at, None);
                 }
-                let object =
-                    self.descriptors.object(thread).filter(|_| self.causes.len() < MOST_CAUSES);
+                let mut object = Awaited::of(thread, &self.descriptors)
+                    .filter(|_| self.causes.len() < MOST_CAUSES);
+                // Where no thread ended the wait, the path goes on through the lock's holder.
+                if let Some(Awaited::Lock(_, holder)) = &mut object
+                    && let Some(holder) = holder.take()
+                    && waker == 0
+                {
+                    (waker, by) = (holder.serial.0, None);
+                }
                 Cause::Blocked { sleep, place: Place::of(thread), object, by }
             }
             Activity::Unknown => Cause::Unknown,

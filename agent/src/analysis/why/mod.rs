@@ -13,7 +13,7 @@ mod stalls;
 #[cfg(test)]
 mod tests;
 
-pub use causes::{Cause, Causes, Place};
+pub use causes::{Awaited, Cause, Causes, Place};
 pub use journal::{Journal, Segments};
 pub use path::{Doing, End, Step, critical_path};
 pub use sites::{Site, Sites};

@@ -3,9 +3,9 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Cause, Place, Segments, Subject, journal::Cursor};
+use super::{Awaited, Cause, Place, Segments, Subject, journal::Cursor};
 use crate::analysis::tally::Tally;
-use crate::model::{Behind, Interrupt, Name, Serial, Sleep, Time, Traits, WakeContext, WakeSource};
+use crate::model::{Behind, Interrupt, Serial, Sleep, Time, Traits, WakeContext, WakeSource};
 
 /// Why the path stops at a blocked thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,7 +27,7 @@ pub enum Doing {
     Running,
     Runnable,
     Throttled,
-    Blocked { place: Place, object: Option<Name>, end: End },
+    Blocked { place: Place, object: Option<Awaited>, end: End },
     Unknown,
 }
 

@@ -10,8 +10,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::{Place, Subject};
 use crate::model::{
-    Activity, Call, Entry, Meta, Observer, Outcome, PerThread, Selection, Serial, Sleep, Span,
-    Syscall, Thread, Tid, Time, Traits,
+    Activity, Call, Entry, LockKind, Meta, Observer, Outcome, PerThread, Selection, Serial, Sleep,
+    Span, Syscall, Thread, Tid, Time, Traits,
 };
 
 const MOST_STALLS: usize = 5;
@@ -152,6 +152,16 @@ impl Stalls {
     }
 
     fn judge(&mut self, thread: &Thread, sleep: Sleep) -> Wait {
+        match thread
+            .lock_wait
+            .as_ref()
+            .map(|wait| wait.on.lock.kind)
+            .filter(|_| sleep == Sleep::Interruptible)
+        {
+            Some(kind) if kind.excludes() => return Wait::Stall,
+            Some(LockKind::Futex) | None => {}
+            Some(_) => return Wait::ForWork,
+        }
         let call = match sleep {
             Sleep::Uninterruptible | Sleep::Io => return Wait::Stall,
             Sleep::Stopped if thread.call().is_none() && !thread.in_user_code() => {

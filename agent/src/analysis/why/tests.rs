@@ -29,7 +29,11 @@ fn path(script: &Script) -> Vec<(u32, Doing, u64)> {
 }
 
 fn blocked(name: &str, object: Option<&str>, end: End) -> Doing {
-    Doing::Blocked { place: Place::Call(syscall(name)), object: object.map(Name::new), end }
+    Doing::Blocked {
+        place: Place::Call(syscall(name)),
+        object: object.map(|file| Awaited::File(Name::new(file))),
+        end,
+    }
 }
 
 #[test]

@@ -13,9 +13,11 @@ use std::{
 
 use packets::{LOSS_TRACK, Packets, Task, track};
 
+use super::aliases::Aliases;
 use crate::model::{
-    Activity, Behind, Call, Cpu, Event, Kind, Loss, Meta, Name, Observer, Outcome, Peer, PerThread,
-    RunState, Selection, Sleep, Span, Switch, Thread, Tid, Time, Tracker, WakeContext, WakeSource,
+    Activity, Behind, Call, Cpu, Event, Kind, LockWait, Loss, Meta, Name, Observer, Outcome, Peer,
+    PerThread, RunState, Selection, Sleep, Span, StackId, Switch, Thread, Tid, Time, Tracker,
+    WaitEnd, WakeContext, WakeSource,
 };
 
 #[derive(Default)]
@@ -29,6 +31,7 @@ struct Shown {
     waker: Option<(Cpu, Tid, u8)>,
     /// Waits behind threads that are not shown, to be named at the next event.
     waits: Vec<(Span, Peer)>,
+    has_lock_track: bool,
 }
 
 pub struct Writer<W> {
@@ -40,6 +43,8 @@ pub struct Writer<W> {
     on_cpu: Vec<Task>,
     /// The end of the latest loss slice.
     loss_until: Option<Time>,
+    /// The latest call site that each thread's futex wait was given, as text.
+    sites: PerThread<Name>,
 }
 
 fn idle() -> Task {
@@ -48,6 +53,12 @@ fn idle() -> Task {
 
 fn task(thread: &Thread, prio: i16) -> Task {
     Task { tid: thread.tid, comm: thread.info.comm.clone(), prio }
+}
+
+fn stack_text(stack: StackId, tracker: &Tracker) -> Name {
+    let functions: Vec<_> =
+        tracker.symbols.levels(stack).map(|level| level.frame.function).collect();
+    Name::new(functions.iter().map(Name::bytes).collect::<Vec<_>>().join(&b" < "[..]))
 }
 
 impl<W: Write> Writer<W> {
@@ -61,6 +72,7 @@ impl<W: Write> Writer<W> {
             threads: PerThread::default(),
             on_cpu: Vec::new(),
             loss_until: None,
+            sites: PerThread::default(),
         }
     }
 
@@ -242,14 +254,13 @@ impl<W: Write> Observer for Writer<W> {
                 self.packets.sample(event.cpu, event.ts, thread, stack, &tracker.symbols);
             }
             (&Kind::OffCpu { stack }, Some(thread)) => {
-                let functions: Vec<_> =
-                    tracker.symbols.levels(stack).map(|level| level.frame.function).collect();
-                let text = Name::new(
-                    functions.iter().map(Name::bytes).collect::<Vec<_>>().join(&b" < "[..]),
-                );
+                let text = stack_text(stack, tracker);
                 let track = self.track(event.ts, thread);
                 self.packets.begin(event.ts, track, "off CPU");
                 self.packets.end(event.ts, track, None, [("stack", &text)].into_iter());
+            }
+            (&Kind::WaitSite { stack }, Some(thread)) => {
+                *self.sites.entry(thread) = stack_text(stack, tracker)
             }
             (Kind::Thread(info), Some(thread)) if info.traced && !info.born => {
                 self.describe(event.ts, thread)
@@ -299,6 +310,26 @@ impl<W: Write> Observer for Writer<W> {
                 texts,
             );
         }
+    }
+
+    /// These have a track of their own under the thread's, since a gap may cut a syscall and not them.
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+        let parent = self.track(wait.since, thread);
+        let track = track(thread) | 1 << 61;
+        if !std::mem::replace(&mut self.threads.entry(thread).has_lock_track, true) {
+            self.packets.child_track(wait.since, track, parent, "lock waits");
+        }
+        let name = Aliases::default().name(thread.info.pid, &wait.on.lock);
+        let holder = wait.holder.map(|holder| ("holder", holder.tid.0.into()));
+        let waker = end.waker.map(|waker| ("waker", waker.tid.0.into()));
+        let (kind, site) = (Name::new(wait.on.lock.kind.name()), self.sites.take(thread));
+        self.packets.begin(wait.since, track, &format!("wait for {name}"));
+        self.packets.end(
+            end.at,
+            track,
+            holder.or(waker),
+            site.iter().map(|site| ("stack", site)).chain([("kind", &kind)]),
+        );
     }
 
     fn thread_ended(&mut self, thread: &Thread, _: Time) {

@@ -190,6 +190,14 @@ impl Packets {
         });
     }
 
+    pub fn child_track(&mut self, ts: Time, track: u64, parent: u64, name: &str) {
+        self.packet(ts, |packet| {
+            _ = packet.message(60, |descriptor| {
+                _ = descriptor.uint(1, track).text(2, name).uint(5, parent)
+            })
+        });
+    }
+
     pub fn begin_call(&mut self, ts: Time, track: u64, syscall: Syscall) {
         let next = self.names.len() as u64 + 1;
         let id = *self.names.entry(syscall).or_insert(next);

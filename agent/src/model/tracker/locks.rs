@@ -125,14 +125,11 @@ impl Tracker {
     fn futex_wait(&mut self, slot: Slot, futex: FutexWait, observer: &mut impl Observer) {
         let (now, thread) = (self.now, &self.threads[slot.0]);
         let holder = futex.owner.and_then(|(_, id)| self.owner(thread, id));
-        let within = thread.pthread_call.and_then(|call| {
-            let kind = call.function.lock_kind()?;
-            (futex.word.wrapping_sub(call.object) < kind.size()).then_some((call.object, kind))
-        });
-        let claimed = futex.owner.filter(|_| holder.is_some()).map(|(kind, _)| match kind {
-            LockKind::RwLock => ((futex.word & !7).wrapping_sub(8), kind),
-            _ => (futex.word, kind),
-        });
+        let within = thread.pthread_call.and_then(|call| call.object_around(futex.word));
+        let claimed = futex
+            .owner
+            .filter(|_| holder.is_some())
+            .map(|(kind, _)| (kind.start(futex.word), kind));
         let on = match within.or(claimed) {
             Some((address, kind)) => self.learn_kind(slot, futex.word, address, kind),
             None => self.learn(slot, futex.word, None),
@@ -169,7 +166,14 @@ impl Tracker {
         observer: &mut impl Observer,
     ) {
         let thread = &mut self.threads[slot.0];
-        if let Some(wait) = thread.lock_wait.take() {
+        if let Some(mut wait) = thread.lock_wait.take() {
+            // Another waiter's stack may have told more of the object since.
+            let known =
+                self.words.get(&thread.process).and_then(|words| words.known.get(&wait.futex.word));
+            if let Some(known) = known.filter(|known| known.id == wait.on.id) {
+                wait.on.lock.clone_from(&known.lock);
+            }
+
             observer.lock_wait_ended(thread, &wait, &WaitEnd { at: self.now, result, waker });
         }
     }

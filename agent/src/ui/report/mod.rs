@@ -1,5 +1,6 @@
 //! Reports, each as text and as JSON.
 
+pub mod locks;
 pub mod processes;
 pub mod profile;
 pub mod sched;

@@ -40,6 +40,10 @@ pub fn interval(frame: &Frame, meta: &Meta, view: &View, clock: &Clock) -> Strin
     functions.rows.retain(|row| row.own.ns() > 0);
     functions.rows.truncate(CLOSING_ROWS);
     let heading = if meta.frequency > 0 { heading + &functions.plain() } else { heading };
+    let mut locks = tables::locks(frame, view);
+    locks.sort("waited", false);
+    locks.rows.truncate(CLOSING_ROWS);
+    let heading = if meta.locks { heading + &locks.plain() } else { heading };
     if !meta.syscalls && !meta.sched {
         return heading + "\n";
     }

@@ -46,7 +46,10 @@ pub fn draw(top: &Top, frame: &mut Frame) {
         Screen::Profile if top.meta.frequency == 0 => {
             page(vec![" There are no samples. Start top, or the recording, with -F 99.".into()])
         }
-        Screen::Scheduler | Screen::Profile => table(top, frame, body),
+        Screen::Locks if !top.meta.locks => page(vec![
+            " There are no lock events. Start top, or the recording, with -e locks.".into(),
+        ]),
+        Screen::Scheduler | Screen::Profile | Screen::Locks => table(top, frame, body),
         _ if !top.meta.syscalls => {
             page(vec![" This trace has no syscalls; t shows the scheduler.".into()])
         }
@@ -89,6 +92,7 @@ fn legend(top: &Top, width: usize) -> String {
         "s summary",
         "t sched",
         "h hot",
+        "l locks",
         "i internal",
         "p pause",
         "c clear",
@@ -138,6 +142,7 @@ fn table(top: &Top, frame: &mut Frame, area: Rect) {
         Screen::Summary => format!("Since the start, by {by}"),
         Screen::Scheduler => "CPU use and run-queue waits in this interval".into(),
         Screen::Profile => "Hottest functions in this interval".into(),
+        Screen::Locks => "Locks that were waited for in this interval".into(),
         _ => "File system calls since the start or c".into(),
     };
     let area = titled(frame, area, format!("{title} ({})", count(keys.len() as u64)));

@@ -37,6 +37,10 @@ pub fn help(screen: Screen) -> Vec<String> {
              queue; how long single waits took; and how often it left a CPU, in all and\n\
              when forced to."
         }
+        Screen::Locks => {
+            "Each lock that was waited for in this interval: the time of all its waiters, the\n\
+             waits that ended, the longest, and how many threads are waiting now."
+        }
         Screen::Profile => {
             "The functions that samples found on a CPU in this interval: their share of the\n\
              samples, by themselves and with all that they call, and of one CPU."
@@ -49,7 +53,7 @@ pub fn help(screen: Screen) -> Vec<String> {
     let keys = "\
         k  kernel          f  file system     t  scheduler\n\
         g  plot            s  summary         i  internal counters\n\
-        h  hottest functions\n\
+        h  hottest functions                  l  locks\n\
         \n\
         Left, Right  sort by another column     R      reverse the order\n\
         Up, Down     select a row               Enter  its latency and errors\n\

@@ -10,11 +10,12 @@ use crate::{
         histogram::Histogram,
         ledger::Ledger,
         load::ThreadLoad,
+        locks::board::Line,
         profile,
         syscalls::{Group, GroupKey, Grouping, Stats},
     },
     capture::Health,
-    model::{Meta, Name, SECOND, Serial},
+    model::{Meta, Name, SECOND, Serial, Tid},
     ui::grid::{Grid, Layout},
 };
 
@@ -27,6 +28,7 @@ pub enum Screen {
     Summary,
     Scheduler,
     Profile,
+    Locks,
     Plot,
     Internal,
 }
@@ -38,6 +40,7 @@ pub enum RowKey {
     Operation(&'static str),
     Thread(Serial),
     Function(Name, Name),
+    Lock(Tid, u64),
 }
 
 /// What Enter shows of a row.
@@ -73,6 +76,12 @@ impl Keyed for tables::Operation {
 impl Keyed for profile::Row {
     fn key(&self) -> RowKey {
         RowKey::Function(self.function.clone(), self.module.clone())
+    }
+}
+
+impl Keyed for Line {
+    fn key(&self) -> RowKey {
+        RowKey::Lock(self.pid, self.lock.address)
     }
 }
 
@@ -112,7 +121,7 @@ pub struct Top {
     pub(super) screen: Screen,
     pub(super) view: View,
     /// For each screen that has a table: its sorted column, and whether that is reversed.
-    sorts: [(&'static str, bool); 5],
+    sorts: [(&'static str, bool); 6],
     pub(super) selected: Option<RowKey>,
     pub(super) shows_detail: bool,
     pub(super) shows_help: bool,
@@ -120,14 +129,22 @@ pub struct Top {
 }
 
 impl Top {
-    const SORTS: [(&str, bool); 5] =
-        [("calls", false), ("", false), ("avg/int", false), ("CPU %", false), ("self %", false)];
+    const SORTS: [(&str, bool); 6] = [
+        ("calls", false),
+        ("", false),
+        ("avg/int", false),
+        ("CPU %", false),
+        ("self %", false),
+        ("waited", false),
+    ];
 
     pub fn new(controls: Arc<Controls>, meta: Meta, view: View) -> Self {
         Self {
             controls,
             screen: if meta.syscalls {
                 Screen::Kernel
+            } else if meta.locks {
+                Screen::Locks
             } else if meta.frequency > 0 {
                 Screen::Profile
             } else {
@@ -170,6 +187,7 @@ impl Top {
             Screen::Summary => Box::new(tables::summary(frame, &self.view)),
             Screen::Scheduler => Box::new(tables::scheduler(frame, &self.view)),
             Screen::Profile => Box::new(tables::functions(frame, &self.view)),
+            Screen::Locks => Box::new(tables::locks(frame, &self.view)),
             Screen::Plot | Screen::Internal => return None,
         };
         // Another grouping may lack the chosen column.
@@ -208,7 +226,7 @@ impl Top {
                     .find(|row| row.name == *name)?;
                 Some(calls(format!("{name} operations"), row.interval, row.overall))
             }
-            RowKey::Function(..) => None,
+            RowKey::Function(..) | RowKey::Lock(..) => None,
             RowKey::Thread(serial) => {
                 let row = tables::scheduler(frame, &self.view)
                     .rows
@@ -241,6 +259,7 @@ impl Top {
             KeyCode::Char('s') => self.show(Screen::Summary),
             KeyCode::Char('t') => self.show(Screen::Scheduler),
             KeyCode::Char('h') => self.show(Screen::Profile),
+            KeyCode::Char('l') => self.show(Screen::Locks),
             KeyCode::Char('i') => self.show(Screen::Internal),
             KeyCode::Char('p') => self.pause(!self.is_paused()),
             KeyCode::Char('c') => self.clear(),
@@ -271,7 +290,8 @@ impl Top {
             KeyCode::Enter | KeyCode::Esc if self.shows_detail => self.shows_detail = false,
             KeyCode::Enter => {
                 self.select(0);
-                self.shows_detail = self.selected.is_some() && self.screen != Screen::Profile;
+                self.shows_detail = self.selected.is_some()
+                    && !matches!(self.screen, Screen::Profile | Screen::Locks);
             }
             KeyCode::Esc if self.selected.is_some() || !self.view.filter.is_empty() => {
                 (self.selected, self.view.filter) = (None, String::new());

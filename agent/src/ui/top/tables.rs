@@ -9,10 +9,12 @@ use crate::{
         intervals::Frame,
         ledger::{Ledger, Record},
         load::ThreadLoad,
+        locks::board::Line,
         profile,
         syscalls::{Group, Grouping, Row, Stats, group},
     },
-    model::{Identity, Name, Object, Serial, Syscall},
+    formats::aliases::Aliases,
+    model::{Identity, LockKind, Name, Object, Serial, Syscall, Tid},
     ui::{
         grid::{Cell, Column, Grid},
         units::rate,
@@ -310,4 +312,44 @@ pub fn functions(frame: &Frame, view: &View) -> Grid<profile::Row> {
         Column::text("function", 0, 36, |row: &profile::Row| Cell::Text(row.function.clone())),
     ];
     Grid { columns, rows: rows.iter().filter(matches).cloned().collect() }
+}
+
+/// The locks that were waited for in the interval. Waiting that may be idleness has a column of its own.
+pub fn locks(frame: &Frame, view: &View) -> Grid<Line> {
+    let name = |line: &Line| {
+        if line.pid == Tid(0) {
+            Name::new("(other)")
+        } else {
+            Aliases::default().name(line.pid, &line.lock)
+        }
+    };
+    let filter = view.filter.to_lowercase();
+    let matches = |line: &&Line| {
+        let text = format!("{} {} {} {}", line.pid, line.lock.kind.name(), name(line), line.blamed)
+            .to_lowercase();
+        filter.split_whitespace().all(|word| text.contains(word))
+    };
+    let time = |title, rank, shows_idle: bool| {
+        Column::figure(title, rank, move |line: &Line| {
+            Cell::ns(
+                Some(line.ns).filter(|_| {
+                    matches!(line.lock.kind, LockKind::Cond | LockKind::Join) == shows_idle
+                }),
+                false,
+            )
+        })
+    };
+    let kind = |line: &Line| if line.is_deadlocked { "DEADLOCK" } else { line.lock.kind.name() };
+    let columns = vec![
+        time("waited", 0, false),
+        time("idle", 2, true),
+        Column::figure("waits", 0, |line: &Line| Cell::Count(line.waits)),
+        Column::figure("longest", 3, |line: &Line| Cell::ns(Some(line.max_ns), false)),
+        Column::figure("now", 1, |line: &Line| Cell::unless_zero(line.waiting, Cell::Count)),
+        Column::figure("pid", 4, |line: &Line| Cell::Id(line.pid)),
+        Column::text("kind", 0, 9, move |line: &Line| Cell::Text(Name::new(kind(line)))),
+        Column::text("lock", 0, 18, move |line: &Line| Cell::Text(name(line))),
+        Column::text("mostly", 1, 22, |line: &Line| Cell::Text(line.blamed.clone())),
+    ];
+    Grid { columns, rows: frame.locks.iter().filter(matches).cloned().collect() }
 }

@@ -84,6 +84,14 @@ fn script() -> Script {
             script.switch(tid, ASLEEP, 0);
         }
     }
+    let lock = Arc::new(Lock { address: 0x40, symbol: Name::new("cache_lock"), ..Lock::default() });
+    let wait =
+        FutexWait { word: 0x40, owner: Some((LockKind::Mutex, Tid(800))), ..FutexWait::default() };
+    script
+        .at(3750 * MILLISECOND)
+        .add(4_000_801, Kind::Lock { word: 0x40, lock })
+        .add(4_000_801, Kind::FutexWait(wait));
+    script.meta.locks = true;
     script.at(4 * SECOND).tick().clone()
 }
 
@@ -118,13 +126,14 @@ fn screen(top: &Top, width: u16, height: u16) -> String {
     terminal.backend().to_string()
 }
 
-const SCREENS: [(&str, &str); 13] = [
+const SCREENS: [(&str, &str); 14] = [
     ("kernel", "k"),
     ("plot", "g"),
     ("file_system", "f"),
     ("summary", "s"),
     ("scheduler", "t"),
     ("profile", "h"),
+    ("locks", "l"),
     ("internal", "i"),
     ("help", "?"),
     ("detail", "↓↓↓\n"),

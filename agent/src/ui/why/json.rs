@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Explanation;
 use crate::{
-    analysis::why::{Cause, Doing, End, Place, Stall, StallKind, Step},
+    analysis::why::{Awaited, Cause, Doing, End, Place, Stall, StallKind, Step},
     model::{Behind, Interrupt, RunState, Serial, Sleep, ThreadLabel, WakeSource},
     ui::report::{about, merged},
 };
@@ -35,6 +35,17 @@ impl Explanation {
         json!({"by_tid": self.label(thread).tid, "by_comm": self.label(thread).comm})
     }
 
+    fn json_blocked(&self, object: Option<&Awaited>) -> Value {
+        match object {
+            Some(Awaited::File(file)) => json!({"state": "blocked", "file": file}),
+            Some(&Awaited::Lock(id, holder)) => {
+                let (name, kind) = self.lock(id).unzip();
+                json!({"state": "blocked", "lock": name, "lock_kind": kind.map(|kind| kind.name()), "holder_tid": holder.map(|holder| holder.tid)})
+            }
+            None => json!({"state": "blocked"}),
+        }
+    }
+
     fn json_cause(&self, cause: &Cause) -> Value {
         match cause {
             Cause::Running(at) => merged(json!({"state": "running"}), place(*at)),
@@ -56,7 +67,10 @@ impl Explanation {
                     }
                     None => json!({}),
                 };
-                let state = json!({"state": "blocked", "sleep": RunState::Blocked(*sleep).name(), "file": object});
+                let state = merged(
+                    self.json_blocked(object.as_ref()),
+                    json!({"sleep": RunState::Blocked(*sleep).name()}),
+                );
                 merged(merged(state, place(*at)), by)
             }
             Cause::Unknown => json!({"state": "unknown"}),
@@ -82,7 +96,7 @@ impl Explanation {
                     End::Waking => json!({"end": "waking"}),
                     End::NeverWoken => json!({"end": "not_woken"}),
                 };
-                merged(merged(json!({"state": "blocked", "file": object}), place(*at)), end)
+                merged(merged(self.json_blocked(object.as_ref()), place(*at)), end)
             }
             Doing::Unknown => json!({"state": "unknown"}),
         };

@@ -10,7 +10,8 @@ use crate::{
         tally::Sum,
         why::{Cause, Site, Stall, Step, Subject},
     },
-    model::{LossCounts, Meta},
+    formats::aliases::Aliases,
+    model::{LockId, LockKind, LossCounts, Meta, Name},
 };
 
 pub struct Explanation {
@@ -25,10 +26,16 @@ pub struct Explanation {
     /// If the subject is the first of these.
     pub stalls: Option<Vec<Stall>>,
     pub directory: Directory,
+    pub aliases: Aliases,
     pub lost: LossCounts,
 }
 
 impl Explanation {
+    fn lock(&self, id: LockId) -> Option<(Name, LockKind)> {
+        let (pid, lock) = self.directory.locks.get(&id)?;
+        Some((self.aliases.name(*pid, lock), lock.kind))
+    }
+
     fn wall_ns(&self) -> u64 {
         self.causes.iter().map(|cause| cause.1.ns).sum()
     }

@@ -2,8 +2,8 @@
 
 use super::Explanation;
 use crate::{
-    analysis::why::{Cause, Doing, End, Place},
-    model::{Behind, Name, Serial, Sleep, WakeSource},
+    analysis::why::{Awaited, Cause, Doing, End, Place},
+    model::{Behind, LockKind, Name, Serial, Sleep, WakeSource},
     ui::{grid::cut, report::sched},
 };
 
@@ -15,10 +15,21 @@ impl Explanation {
         self.meta.syscalls && self.meta.syscall_filter.is_none()
     }
 
-    fn place(&self, place: Place, object: Option<&Name>) -> String {
-        let object = object
-            .map(|object| format!(" on {}", cut(&object.text(), LONGEST_PATH)))
-            .unwrap_or_default();
+    fn place(&self, place: Place, object: Option<&Awaited>) -> String {
+        let object = match object {
+            Some(Awaited::File(file)) => format!(" on {}", cut(&file.text(), LONGEST_PATH)),
+            Some(Awaited::Lock(id, _)) => match self.lock(*id) {
+                Some((_, LockKind::Join)) => return " in a join".into(),
+                Some((name, kind)) if name.text().starts_with(&format!("{} ", kind.name())) => {
+                    return format!(" on {name}");
+                }
+                Some((name, kind)) => {
+                    return format!(" on {} {}", kind.name(), cut(&name.text(), LONGEST_PATH));
+                }
+                None => String::new(),
+            },
+            None => String::new(),
+        };
         match place {
             Place::Call(syscall) => format!(" in {syscall}{object}"),
             Place::User if self.knows_user_code() => " in user code".into(),
@@ -27,7 +38,7 @@ impl Explanation {
         }
     }
 
-    pub(super) fn blocked(&self, sleep: Sleep, place: Place, object: Option<&Name>) -> String {
+    pub(super) fn blocked(&self, sleep: Sleep, place: Place, object: Option<&Awaited>) -> String {
         let state = match sleep {
             Sleep::Io => "I/O wait",
             Sleep::Uninterruptible => "uninterruptible wait",
@@ -40,7 +51,7 @@ impl Explanation {
             Place::User if self.knows_user_code() && sleep != Sleep::Interruptible => {
                 format!("{state} in a page fault")
             }
-            Place::User => state.into(),
+            Place::User if object.is_none() => state.into(),
             _ => format!("{state}{}", self.place(place, object)),
         }
     }
@@ -68,6 +79,13 @@ impl Explanation {
             ),
             Cause::Blocked { sleep, place, object, by } => {
                 let blocked = self.blocked(*sleep, *place, object.as_ref());
+                if let Some(Awaited::Lock(id, Some(holder))) = object {
+                    let is_join = self.lock(*id).is_some_and(|lock| lock.1 == LockKind::Join);
+                    return (
+                        blocked + if is_join { " of" } else { ", held by" },
+                        Some(other(holder.serial)),
+                    );
+                }
                 match by {
                     Some(WakeSource::Thread(peer)) => {
                         (blocked + ", woken by", Some(other(peer.serial)))
@@ -112,6 +130,10 @@ impl Explanation {
             End::Untraced(waker) => {
                 format!("{blocked}, woken by {}, which was not traced", self.directory.name(waker))
             }
+            End::Cycle(holder) if matches!(object, Some(Awaited::Lock(..))) => format!(
+                "{blocked}; a cycle, as {} has that and waits for it",
+                self.directory.name(holder)
+            ),
             End::Cycle(waker) => format!(
                 "{blocked}; a cycle, as its waker {} waits for it",
                 self.directory.name(waker)

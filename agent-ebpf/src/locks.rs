@@ -1,0 +1,175 @@
+//! Futex waits and wakes, with the memory of the lock and who ended the wait, and pthread calls.
+
+use aya_ebpf::{
+    EbpfContext,
+    btf_maps::Array,
+    helpers::generated,
+    macros::{btf_map, btf_tracepoint, uprobe},
+    programs::{BtfTracePointContext, ProbeContext},
+};
+use ktrail_common::{
+    config::{LossClass, role},
+    futex::Operation,
+    record::{FutexEnd, FutexWait, FutexWake, Pthread, context, flag, kind},
+};
+
+use crate::{
+    arch,
+    kernel::{Task, Typed, this_cpu},
+    ring::{emit, is_crowded, now},
+    settings::{config, control, cpu_state, is_open, rule},
+    stacks::emit_stack,
+    targets::{introduce, observe},
+};
+
+/// Stacks that a CPU may take in a row. Short waits get only the first half of them.
+const STACK_BURST: u64 = 1000;
+/// In the units of [`Waiting::since`].
+const LONG_WAIT: u32 = 1000;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Waiting {
+    /// In units of 1024 ns, and odd; 0 outside a wait.
+    since: u32,
+    waker: u32,
+}
+
+/// By thread id. The agent gives it its size.
+#[btf_map]
+static WAITS: Array<Waiting, 1> = Array::new();
+
+#[inline(always)]
+fn waiting(task: Task) -> Option<&'static mut Waiting> {
+    // SAFETY: array elements are never freed, and each member is written in one store.
+    WAITS.get_ptr_mut(task.tid()).map(|waiting| unsafe { &mut *waiting })
+}
+
+#[inline(always)]
+fn coarse(ns: u64) -> u32 {
+    (ns >> 10) as u32 | 1
+}
+
+/// Has the waker noted of a wait that may have begun before the trace.
+#[inline(always)]
+pub fn expect_waker(task: Task, compat: bool, nr: i32) {
+    if rule(compat, nr).role >= role::FUTEX
+        && let Some(waiting) = waiting(task)
+        && waiting.since == 0
+    {
+        *waiting = Waiting { since: 1, waker: 0 };
+    }
+}
+
+#[inline(always)]
+fn is_traced(task: Task) -> bool {
+    is_open()
+        && (config!(trace_self) != 0 || task.pid() != control!(agent_pid))
+        && observe(task, flag::ON_CPU)
+}
+
+/// What a traced thread's call does to a futex, and the word's address.
+#[inline(always)]
+fn operation(task: Task, regs: Typed, nr: i32) -> Option<(Operation, u64)> {
+    let compat = arch::in_compat_call(task);
+    let role = rule(compat, nr).role;
+    if role < role::FUTEX || !is_traced(task) {
+        return None;
+    }
+    Some((
+        Operation::of(role, |index| arch::argument(regs, compat, index))?,
+        arch::argument(regs, compat, 0),
+    ))
+}
+
+#[btf_tracepoint(function = "sys_enter")]
+fn futex_enter(ctx: BtfTracePointContext) {
+    let (task, regs) = (Task::current(), Typed(ctx.arg(0)));
+    match operation(task, regs, ctx.arg::<i64>(1) as i32) {
+        Some((Operation::Wait(wait), word)) => {
+            emit(kind::FUTEX_WAIT, LossClass::Lock, task.tid(), |record: &mut FutexWait| {
+                (record.word, record.pid) = (word, task.pid());
+                (record.op, record.value, record.timed) = (wait.op, wait.value, wait.timed.into());
+                (record.registers, record.pointer) =
+                    (arch::registers(regs), arch::thread_pointer(task));
+                let (memory, size) =
+                    (record.memory.as_mut_ptr().cast(), size_of_val(&record.memory));
+                // SAFETY: the helper checks the address, and the size is the buffer's.
+                unsafe {
+                    generated::bpf_probe_read_user(memory, size as u32, (word & !7) as *const _)
+                };
+                if let Some(waiting) = waiting(task) {
+                    *waiting = Waiting { since: coarse(record.head.ns()), waker: 0 };
+                }
+            });
+        }
+        Some((Operation::Wake(count), word)) => {
+            emit(kind::FUTEX_WAKE, LossClass::Lock, task.tid(), |record: &mut FutexWake| {
+                (record.word, record.count) = (word, count);
+            });
+        }
+        None => {}
+    }
+}
+
+#[btf_tracepoint(function = "sched_waking")]
+fn futex_waking(ctx: BtfTracePointContext) {
+    let (target, current) = (Task::new(ctx.arg(0)), Task::current());
+    if is_open()
+        && let Some(waiting) = waiting(target)
+        && waiting.since != 0
+    {
+        let by_thread =
+            matches!(arch::interrupt_context(current), context::TASK | context::UNKNOWN);
+        waiting.waker = if by_thread { current.tid() } else { 0 };
+        if by_thread {
+            introduce(current);
+        }
+    }
+}
+
+/// The stack is taken here, where the length of the wait is known.
+#[btf_tracepoint(function = "sys_exit")]
+fn futex_exit(ctx: BtfTracePointContext) {
+    let (task, regs) = (Task::current(), Typed(ctx.arg(0)));
+    let Some((Operation::Wait(_), _)) = operation(task, regs, arch::syscall_number(regs)) else {
+        return;
+    };
+    let Some(waiting) = waiting(task) else { return };
+    if may_take_stack(waiting.since) {
+        emit_stack(ctx.as_ptr(), kind::WAIT_SITE, task);
+    }
+    emit(kind::FUTEX_END, LossClass::Lock, task.tid(), |record: &mut FutexEnd| {
+        (record.result, record.waker) = (ctx.arg::<i64>(1) as i32, waiting.waker);
+    });
+    *waiting = Waiting { since: 0, waker: 0 };
+}
+
+/// Stacks are rationed for each CPU. One that is left out is no loss, since every wait is counted.
+#[inline(always)]
+fn may_take_stack(since: u32) -> bool {
+    let (Some(cpu), now) = (cpu_state(this_cpu()), now()) else { return false };
+    let is_long = coarse(now).wrapping_sub(since) >= LONG_WAIT;
+    let interval = config!(wait_stack_interval);
+    let due = cpu.wait_stacks_due.max(now);
+    if due - now > interval * if is_long { STACK_BURST } else { STACK_BURST / 2 } || is_crowded() {
+        return false;
+    }
+    cpu.wait_stacks_due = due + interval;
+    true
+}
+
+#[uprobe]
+fn pthread(ctx: ProbeContext) {
+    let task = Task::current();
+    if is_traced(task) {
+        emit(kind::PTHREAD, LossClass::Lock, task.tid(), |record: &mut Pthread| {
+            let regs = task.user_regs();
+            // SAFETY: the context is the probe's.
+            record.cookie = unsafe { generated::bpf_get_attach_cookie(ctx.as_ptr()) } as u32;
+            (record.pid, record.sp, record.pointer) =
+                (task.pid(), arch::registers(regs).sp, arch::thread_pointer(task));
+            (record.args, record.result) = arch::function_values(regs);
+        });
+    }
+}

@@ -1,0 +1,91 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::model::{
+    FutexWait, Tid,
+    testing::{Script, any_events, seeded},
+};
+
+fn wait(word: u64, owner: u32, found: bool) -> Kind {
+    Kind::FutexWait(FutexWait {
+        word,
+        timed: false,
+        owner: Some((LockKind::Mutex, Tid(owner))),
+        found,
+    })
+}
+
+fn end(waker: u32) -> Kind {
+    Kind::FutexEnd { result: 0, waker: Tid(waker) }
+}
+
+fn three_threads() -> Script {
+    let mut script = Script::new();
+    script.thread(1, 1, "a").thread(2, 1, "b").thread(3, 1, "c");
+    script
+}
+
+fn analyse(script: &Script, selection: Selection) -> Locks {
+    let mut locks = Locks::new(selection);
+    script.replay(&mut locks);
+    locks
+}
+
+#[test]
+fn a_wait_is_shared_among_those_who_held_the_mutex_during_it() {
+    let (mut script, wake) = (three_threads(), Kind::FutexWake { word: 8, count: 1 });
+    script.at(100).add(2, wait(8, 1, false)).at(110).add(3, wait(8, 1, false));
+    script.at(200).add(1, wake.clone()).at(205).add(2, end(1));
+    script.at(500).add(2, wake).at(510).add(3, end(2));
+    let holders = |selection| {
+        let row = analyse(&script, selection).rows().remove(0);
+        (
+            row.waits.ns,
+            row.holders
+                .ranked()
+                .iter()
+                .map(|(holder, sum)| (holder.0.tid.0, sum.ns))
+                .collect::<Vec<_>>(),
+        )
+    };
+    assert_eq!(holders(Selection::default()), (505, vec![(2, 310), (1, 195)]));
+    let part =
+        Selection { tids: vec![Tid(3)], from: Time(150), to: Time(300), ..Selection::default() };
+    assert_eq!(holders(part), (150, vec![(2, 100), (1, 50)]));
+}
+
+#[test]
+fn an_owner_that_was_read_before_its_own_wait_closes_no_cycle() {
+    let mut script = three_threads();
+    script.at(10).add(1, wait(8, 2, true)).at(20).add(2, wait(16, 1, true));
+    assert!(analyse(&script, Selection::default()).deadlocks.is_empty());
+    script.at(30).add(1, wait(8, 2, true));
+    assert_eq!(analyse(&script, Selection::default()).deadlocks.len(), 1);
+    // A third thread unlocks the mutex after all.
+    script.at(40).add(1, end(3));
+    assert!(analyse(&script, Selection::default()).deadlocks.is_empty());
+}
+
+#[test]
+fn objects_past_the_limit_keep_their_counts() {
+    let (mut script, words) = (three_threads(), 3 * MOST_OBJECTS as u64);
+    (0..words).for_each(|word| {
+        _ = script.at(word * 10).add(1, wait(word * 8, 2, false)).at(word * 10 + 3).add(1, end(2))
+    });
+    let rows = analyse(&script, Selection::default()).rows();
+    assert!(rows.len() <= MOST_OBJECTS + 1);
+    assert_eq!(
+        rows.iter().fold((0, 0), |sum, row| (sum.0 + row.waits.count, sum.1 + row.waits.ns)),
+        (words, 3 * words)
+    );
+}
+
+proptest! {
+    #![proptest_config(seeded(512))]
+    #[test]
+    fn holders_never_account_for_more_than_the_waiting(events in any_events(300, 1000), from in 0..50_000u64) {
+        for row in analyse(&Script::of(events), Selection { from: Time(from), ..Selection::default() }).rows() {
+            prop_assert!(row.holders.ranked().iter().map(|holder| holder.1.ns).sum::<u64>() <= row.waits.ns);
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Turns the records of futex and pthread calls into events, and looks at waits that last.
+
+mod batch;
+mod calls;
+mod futex;
+mod private;
+mod sites;
+pub mod uprobes;
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use ktrail_common::{
+    futex::{Operation, Wait},
+    record,
+};
+
+pub use batch::Batches;
+pub use futex::{Look, RawWait};
+pub use private::PrivateFile;
+
+use super::{Raw, RawStack};
+use crate::model::{Cpu, Event, Kind, Lock, LockKind, MILLISECOND, SECOND, StackId, Tid, Time};
+
+/// A wait is looked at once it has lasted this long.
+const LONG_WAIT: u64 = 50 * MILLISECOND;
+/// At most 8 MB.
+const STACKS_IN_A_LOOK: usize = 256;
+
+#[derive(Default)]
+struct Thread {
+    pointer: u64,
+    wait: Option<OpenWait>,
+    calls: calls::Open,
+}
+
+struct OpenWait {
+    pid: Tid,
+    cpu: Cpu,
+    raw: RawWait,
+    registers: record::Registers,
+    /// Tells it from the thread's next wait.
+    since: Time,
+    due: Time,
+    looked_at: bool,
+}
+
+/// Where the events of one record go.
+pub struct Output<'a> {
+    pub ts: Time,
+    pub cpu: Cpu,
+    pub tid: Tid,
+    pub events: &'a mut Vec<Event>,
+    pub raw: &'a mut Vec<Raw>,
+}
+
+impl Output<'_> {
+    fn push(&mut self, kind: Kind) {
+        self.events.push(Event { ts: self.ts, cpu: self.cpu, tid: self.tid, kind });
+    }
+}
+
+#[derive(Default)]
+pub struct Locks {
+    threads: HashMap<Tid, Thread>,
+    /// The words whose names have been asked for since `asked_since`. Each is named again every
+    /// second, for readers that start in the middle of a trace.
+    asked: HashSet<(Tid, u64, LockKind)>,
+    asked_since: Time,
+    /// The end of the latest gap. The end of a call that begins in it may be lost.
+    gap: Time,
+    last_look: Time,
+}
+
+impl Locks {
+    /// The event's lock is filled in by whoever knows the process's files.
+    fn ask_name(
+        &mut self,
+        pid: Tid,
+        word: u64,
+        (address, kind): (u64, LockKind),
+        output: &mut Output,
+    ) {
+        if output.ts.since(self.asked_since) > SECOND {
+            self.asked.clear();
+            self.asked_since = output.ts;
+        }
+        if self.asked.insert((pid, word, kind)) {
+            output.raw.push(Raw::Word { pid, tid: output.tid });
+            output.push(Kind::Lock {
+                word,
+                lock: Arc::new(Lock { address, kind, ..Lock::default() }),
+            });
+        }
+    }
+
+    fn thread(&mut self, pointer: u64, output: &mut Output) -> &mut Thread {
+        let thread = self.threads.entry(output.tid).or_default();
+        if std::mem::replace(&mut thread.pointer, pointer) != pointer {
+            output.push(Kind::ThreadPointer { address: pointer });
+        }
+        thread
+    }
+
+    pub fn wait(&mut self, pid: Tid, record: &record::FutexWait, output: &mut Output) {
+        let wait = Wait { op: record.op, value: record.value, timed: record.timed != 0 };
+        let raw = RawWait { word: record.word, wait, memory: record.memory };
+        self.begin(pid, raw, (record.registers, record.pointer), false, output);
+    }
+
+    fn begin(
+        &mut self,
+        pid: Tid,
+        raw: RawWait,
+        (registers, pointer): (record::Registers, u64),
+        found: bool,
+        output: &mut Output,
+    ) {
+        let (since, is_whole) = (output.ts, output.ts > self.gap);
+        let due = since.plus(if found { 0 } else { LONG_WAIT });
+        let thread = self.thread(pointer, output);
+        thread.wait = is_whole.then_some(OpenWait {
+            pid,
+            cpu: output.cpu,
+            raw,
+            registers,
+            since,
+            due,
+            looked_at: false,
+        });
+        let object =
+            thread.calls.object_around(raw.word).unwrap_or((raw.address(), LockKind::Futex));
+        self.ask_name(pid, raw.word, object, output);
+        output.push(Kind::FutexWait(raw.event(found)));
+    }
+
+    /// A traced thread, and the futex call that it is blocked in.
+    pub fn describe(
+        &mut self,
+        pid: Tid,
+        task: &record::Task,
+        call: Option<Operation>,
+        output: &mut Output,
+    ) {
+        // A new thread's id may be that of one whose end was lost.
+        if task.flags & record::flag::NEW != 0 {
+            self.threads.remove(&output.tid);
+        }
+        if self.thread(task.pointer, output).wait.is_none()
+            && let Some(Operation::Wait(wait)) = call
+        {
+            let raw = RawWait { word: task.args[0], wait, memory: [0; _] };
+            self.begin(pid, raw, (task.registers, task.pointer), true, output);
+        }
+    }
+
+    pub fn open_wait(&self, tid: Tid) -> Option<RawWait> {
+        Some(self.threads.get(&tid)?.wait.as_ref()?.raw)
+    }
+
+    pub fn end_wait(&mut self, tid: Tid) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.wait = None;
+        }
+    }
+
+    pub fn call(&mut self, pid: Tid, record: &record::Pthread, output: &mut Output) {
+        let is_whole = output.ts > self.gap;
+        let calls = &mut self.thread(record.pointer, output).calls;
+        let Some(kind) = calls.follow(record) else { return };
+        if !is_whole {
+            *calls = calls::Open::default();
+        }
+        if let Kind::PthreadEnter(call) | Kind::PthreadExit { call, .. } = kind
+            && let Some(kind) = call.function.lock_kind().filter(|_| call.object != 0)
+        {
+            self.ask_name(pid, call.object, (call.object, kind), output);
+        }
+        output.push(kind);
+    }
+
+    pub fn forked(&mut self, parent: Tid, child: Tid) {
+        let pointer = self.threads.get(&child).map_or(0, |child| child.pointer);
+        if let Some(parent) = self.threads.get_mut(&parent) {
+            parent.calls.newest_thread = pointer;
+        }
+    }
+
+    pub fn exited(&mut self, tid: Tid) {
+        self.threads.remove(&tid);
+    }
+
+    pub fn execed(&mut self, old_tid: Tid, tid: Tid) {
+        self.threads.remove(&old_tid);
+        self.threads.remove(&tid);
+        self.asked.clear();
+    }
+
+    pub fn lost(&mut self, until: Time) {
+        self.gap = self.gap.max(until);
+        self.threads.clear();
+    }
+
+    /// Reads the locks and stacks of waits that have newly become long. A lock changes hands
+    /// without a word to those who sleep on it, so each new wait that may close a cycle has all the
+    /// others read again.
+    pub fn look(&mut self, now: Time) -> Vec<Look> {
+        if now.since(self.last_look) < LONG_WAIT {
+            return Vec::new();
+        }
+        self.last_look = now;
+        let waits =
+            self.threads.iter_mut().filter_map(|(&tid, thread)| Some((tid, thread.wait.as_mut()?)));
+        let mut due: Vec<_> = waits.filter(|(_, wait)| wait.due <= now).collect();
+        let has_news = due.iter().any(|(_, wait)| !wait.looked_at && wait.raw.may_name_owner());
+        let mut stacks = 0;
+        let look = |(tid, wait): &mut (Tid, &mut OpenWait)| {
+            let with_stack = !wait.looked_at && stacks < STACKS_IN_A_LOOK;
+            if !(with_stack || has_news && wait.raw.may_name_owner()) {
+                return None;
+            }
+            stacks += usize::from(with_stack);
+            wait.looked_at |= with_stack;
+            Look::take(*tid, wait, with_stack)
+        };
+        due.iter_mut().filter_map(look).collect()
+    }
+
+    /// A look counts only if its wait is still open now that all earlier events have been seen.
+    pub fn confirm(&mut self, look: Look, output: &mut Output) {
+        let wait = self.threads.get_mut(&look.tid).and_then(|thread| thread.wait.as_mut());
+        let Some(wait) = wait.filter(|wait| wait.since == look.since) else { return };
+        (wait.raw.memory, output.cpu) = (look.memory, wait.cpu);
+        output.push(Kind::FutexWait(wait.raw.event(true)));
+        if let Some(memory) = look.stack {
+            let registers = wait.registers;
+            output.raw.push(Raw::Stack(RawStack {
+                pid: wait.pid,
+                tid: look.tid,
+                at_switch: false,
+                kernel: Vec::new(),
+                registers,
+                base: registers.sp,
+                memory,
+                wait: Some(wait.raw),
+            }));
+            output.push(Kind::WaitSite { stack: StackId(0) });
+        }
+    }
+}
