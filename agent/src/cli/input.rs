@@ -6,9 +6,10 @@ use std::{
     io::{self, IsTerminal, Read, Seek},
     os::fd::AsFd,
     path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use memmap2::Mmap;
 
 use super::{
@@ -17,7 +18,7 @@ use super::{
     values,
 };
 use crate::{
-    formats::kmon,
+    formats::{kmon, known::Known},
     model::{
         Cpu, LossCounts, Meta, Name, Observer, Selected, Selection, Source, Tid, Time, Tracker,
         replay,
@@ -35,6 +36,9 @@ use crate::{
 pub struct Args {
     /// A .ktr file or a kmon log; - is standard input
     pub file: PathBuf,
+    /// The pid file that names the threads of a kmon log
+    #[arg(long, value_name = "FILE")]
+    pub pids: Option<PathBuf>,
     /// Only these processes
     #[arg(long, value_delimiter = ',', value_parser = values::id, help_heading = "Filters")]
     pub pid: Vec<Tid>,
@@ -48,6 +52,8 @@ pub struct Filters {
     /// `top` shares its flag for this with the target.
     #[arg(skip)]
     pub pid: Vec<Tid>,
+    #[arg(skip)]
+    pid_file: Option<PidFile>,
     /// Only these threads
     #[arg(long, value_delimiter = ',', value_parser = values::id)]
     pub tid: Vec<Tid>,
@@ -63,6 +69,24 @@ pub struct Filters {
     /// End at this offset or wall-clock time
     #[arg(long, value_name = "TIME")]
     pub to: Option<Moment>,
+}
+
+/// It is read once however often the trace is, because it may be a pipe.
+#[derive(Clone)]
+struct PidFile {
+    path: PathBuf,
+    names: OnceLock<Arc<kmon::Names>>,
+}
+
+impl PidFile {
+    fn names(&self) -> Result<Arc<kmon::Names>> {
+        if let Some(names) = self.names.get() {
+            return Ok(names.clone());
+        }
+        let (file, name) = open_file(&self.path)?;
+        let names = kmon::Names::read(file).context(name)?;
+        Ok(self.names.get_or_init(|| names.into()).clone())
+    }
 }
 
 #[derive(clap::Args)]
@@ -115,7 +139,8 @@ pub struct Trace {
 
 impl Args {
     pub fn filters(&self) -> Filters {
-        Filters { pid: self.pid.clone(), ..self.filters.clone() }
+        let pid_file = self.pids.clone().map(|path| PidFile { path, names: OnceLock::new() });
+        Filters { pid: self.pid.clone(), pid_file, ..self.filters.clone() }
     }
 
     pub fn open(&self) -> Result<Trace> {
@@ -141,7 +166,8 @@ impl Trace {
     }
 
     pub fn read(file: File, name: String, filters: &Filters) -> Result<Self> {
-        let (source, format, version) = recognise(file).with_context(|| name.clone())?;
+        let names = filters.pid_file.as_ref().map(PidFile::names).transpose()?;
+        let (source, format, version) = recognise(file, names).with_context(|| name.clone())?;
         Ok(Self {
             selection: filters.resolve(source.meta())?,
             name,
@@ -211,23 +237,28 @@ impl Trace {
     }
 }
 
-fn recognise(mut file: File) -> Result<(Box<dyn Source + Send>, &'static str, Option<u16>)> {
+fn recognise(
+    mut file: File,
+    names: Option<Arc<kmon::Names>>,
+) -> Result<(Box<dyn Source + Send>, &'static str, Option<u16>)> {
     let mut start = Vec::new();
     (&mut file).take(store::RECOGNISABLE_WITHIN as u64).read_to_end(&mut start)?;
     ensure!(!start.is_empty(), "the file is empty");
     if store::recognises(&start) {
+        ensure!(names.is_none(), Usage("it has its own names; --pids is for kmon logs"));
         let reader = store::Reader::open(io::Cursor::new(start).chain(file))?;
         let version = reader.version;
         return Ok((Box::new(reader), "ktr", Some(version)));
     }
+    Known::Kmon.or_unknown(&start)?;
     if !file.metadata()?.is_file() {
         // A kmon log has to be sorted, so it cannot be read as a stream.
         file = spool(&mut start.chain(file))?;
     }
     // SAFETY: the reader checks every access, so bytes that change give at worst wrong events.
-    let Some(reader) = kmon::Reader::open(unsafe { Mmap::map(&file)? }) else {
-        bail!(OpenError::NotATrace)
-    };
+    let log = unsafe { Mmap::map(&file)? };
+    ensure!(kmon::recognises(&log), OpenError::NotATrace);
+    let reader = kmon::Reader::open(log, names.unwrap_or_default())?;
     let format = if reader.extended { "kmon-extended" } else { "kmon" };
     Ok((Box::new(reader), format, None))
 }
@@ -236,7 +267,10 @@ fn recognise(mut file: File) -> Result<(Box<dyn Source + Send>, &'static str, Op
 pub fn spool(input: &mut impl Read) -> Result<File> {
     let mut start = Vec::new();
     input.take(kmon::RECOGNISABLE_WITHIN).read_to_end(&mut start)?;
-    ensure!(store::recognises(&start) || kmon::recognises(&start), OpenError::NotATrace);
+    if !store::recognises(&start) {
+        Known::Kmon.or_unknown(&start)?;
+        ensure!(kmon::recognises(&start), OpenError::NotATrace);
+    }
     let mut copy = tempfile::tempfile().context("cannot create a temporary file")?;
     io::copy(&mut start.chain(input), &mut copy).context("cannot copy it to a temporary file")?;
     copy.rewind()?;

@@ -2,14 +2,17 @@
 
 use std::{
     io,
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::output::{Output, Placed};
+use super::{
+    Usage,
+    output::{Output, Placed},
+};
 use crate::{
     capture::Gate,
     formats::kmon,
@@ -18,6 +21,24 @@ use crate::{
 
 /// How stale the pid file may be after a kill, while it is quick to write.
 const PIDS_INTERVAL: Duration = Duration::from_millis(400);
+
+#[derive(clap::Args)]
+pub struct KmonArgs {
+    /// Keep every event in the kmon log, not only the four original types
+    #[arg(long)]
+    pub kmon_extended: bool,
+    /// Where the kmon log's pid file goes [default: pids.dat beside the log]
+    #[arg(long, value_name = "FILE")]
+    pub pids: Option<PathBuf>,
+}
+
+impl KmonArgs {
+    pub fn require(&self, is_kmon: bool) -> Result<()> {
+        let given = self.kmon_extended || self.pids.is_some();
+        ensure!(is_kmon || !given, Usage("--kmon-extended and --pids need --format kmon"));
+        Ok(())
+    }
+}
 
 /// Where it was asked for, or else beside the log. If that fails, so does the log.
 pub fn create_pids(log: &mut Output, path: Option<&Path>) -> Result<Output> {

@@ -101,6 +101,10 @@ impl Output {
             .and_then(|()| self.file.set_len(len))
     }
 
+    pub fn into_file(self) -> File {
+        self.file
+    }
+
     pub fn create_binary(path: &Path) -> Result<Self> {
         let output = Self::create(path)?;
         ensure!(

@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::{Usage, export::KmonArgs, recording, session::Session, target, values};
+use super::{Usage, kmon_files::KmonArgs, recording, session::Session, target, values};
 use crate::capture::Options;
 
 /// Record scheduler and syscall events to a file

@@ -11,6 +11,7 @@ use crate::model::{
 #[derive(Clone)]
 struct Open {
     name: Name,
+    is_socket: bool,
     survives_exec: bool,
 }
 
@@ -38,6 +39,11 @@ impl Descriptors {
         Some(open.map_or_else(|| Name::new(format!("fd {fd}")), |open| open.name.clone()))
     }
 
+    pub fn is_socket(&self, thread: &Thread, fd: i32) -> bool {
+        let open = self.tables.get(&thread.process).and_then(|table| table.get(&fd));
+        open.is_some_and(|open| open.is_socket)
+    }
+
     fn change(&mut self, thread: &Thread, call: &Call, result: i64) -> Option<()> {
         let (signature, name) = (call.syscall.signature(), call.syscall.known_name()?);
         let arg = |index: usize| call.args.get(index).map(|&arg| arg as i32);
@@ -63,7 +69,11 @@ impl Descriptors {
             "ioctl" if arg(1)? == libc::FIOCLEX as i32 => (arg(0)?, copy(false)),
             "socket" | "accept" | "accept4" => (
                 result as i32,
-                Some(Open { name: Name::new(format!("socket fd {result}")), survives_exec: false }),
+                Some(Open {
+                    name: Name::new(format!("socket fd {result}")),
+                    is_socket: true,
+                    survives_exec: false,
+                }),
             ),
             _ if signature.has(Traits::OPENS) => {
                 let flags = signature
@@ -74,7 +84,11 @@ impl Descriptors {
                 let survives_exec = flags.is_some_and(|flags| flags & libc::O_CLOEXEC == 0);
                 (
                     result as i32,
-                    call.paths.first().map(|path| Open { name: path.path.clone(), survives_exec }),
+                    call.paths.first().map(|path| Open {
+                        name: path.path.clone(),
+                        is_socket: false,
+                        survives_exec,
+                    }),
                 )
             }
             _ => return None,

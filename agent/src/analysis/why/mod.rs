@@ -14,6 +14,7 @@ mod stalls;
 mod tests;
 
 pub use causes::{Awaited, Cause, Causes, Place};
+pub use descriptors::Descriptors;
 pub use journal::{Journal, Segments};
 pub use path::{Doing, End, Step, critical_path};
 pub use sites::{Site, Sites};

@@ -1,5 +1,7 @@
 //! `ktrail export`.
 
+mod ti_perf;
+
 use std::{path::PathBuf, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use anyhow::{Result, ensure};
@@ -19,8 +21,11 @@ use crate::{
     ui::{overview, report::profile::Report, say, units::bytes},
 };
 
+const PIDS_HELP: &str = "With --format kmon, where the new pid file goes [default: pids.dat beside the log]; else the pid file that names a kmon log's threads";
+
 /// Write a trace in another program's format
 #[derive(clap::Args)]
+#[command(mut_arg("pids", |arg| arg.help(PIDS_HELP)))]
 pub struct Args {
     /// The format to write
     #[arg(long, ignore_case = true)]
@@ -31,8 +36,9 @@ pub struct Args {
     /// The length of an interval in ktop's log
     #[arg(long, default_value = "1s", value_parser = values::interval)]
     interval: Duration,
-    #[command(flatten)]
-    kmon: KmonArgs,
+    /// Keep every event in the kmon log, not only the four original types
+    #[arg(long)]
+    kmon_extended: bool,
     #[command(flatten)]
     weight: WeightArgs,
     #[command(flatten)]
@@ -47,6 +53,8 @@ enum Format {
     Kmon,
     /// ktop's log: calls and time for each interval, thread and syscall
     Ktop,
+    /// A folder with a TI PERF log for each thread
+    TiPerf,
     /// A timeline for ui.perfetto.dev
     Perfetto,
     /// The histogram of OZONE's profiler
@@ -64,7 +72,7 @@ enum Format {
 impl Format {
     fn of_profile(self) -> Option<profile_files::Format> {
         Some(match self {
-            Self::Kmon | Self::Ktop | Self::Perfetto => return None,
+            Self::Kmon | Self::Ktop | Self::TiPerf | Self::Perfetto => return None,
             Self::Ozone => profile_files::Format::Ozone,
             Self::Gmon => profile_files::Format::Gmon,
             Self::Pprof => profile_files::Format::Pprof,
@@ -74,31 +82,18 @@ impl Format {
     }
 }
 
-#[derive(clap::Args)]
-pub struct KmonArgs {
-    /// Keep every event in the kmon log, not only the four original types
-    #[arg(long)]
-    pub kmon_extended: bool,
-    /// Where the kmon log's pid file goes [default: pids.dat beside the log]
-    #[arg(long, value_name = "FILE")]
-    pub pids: Option<PathBuf>,
-}
-
-impl KmonArgs {
-    pub fn require(&self, is_kmon: bool) -> Result<()> {
-        let given = self.kmon_extended || self.pids.is_some();
-        ensure!(is_kmon || !given, Usage("--kmon-extended and --pids need --format kmon"));
-        Ok(())
-    }
-}
-
-pub fn run(args: Args) -> Result<()> {
-    args.kmon.require(args.format == Format::Kmon)?;
+pub fn run(mut args: Args) -> Result<()> {
+    let is_kmon = args.format == Format::Kmon;
+    ensure!(is_kmon || !args.kmon_extended, Usage("--kmon-extended needs --format kmon"));
+    let new_pids = args.input.pids.take_if(|_| is_kmon);
     let profile_format = args.format.of_profile();
     args.histogram.require(profile_format)?;
     let mut trace = args.input.open()?;
+    if args.format == Format::TiPerf {
+        return ti_perf::run(trace, &args.output);
+    }
     let meta = trace.meta().clone();
-    if args.format == Format::Kmon && !args.kmon.kmon_extended {
+    if args.format == Format::Kmon && !args.kmon_extended {
         ensure!(
             meta.sched,
             "{} has no scheduler events; only --kmon-extended holds the others",
@@ -116,12 +111,13 @@ pub fn run(args: Args) -> Result<()> {
     let (name, written) = (Name::new(&output.name), output.written.clone());
     match args.format {
         Format::Kmon => {
-            let pids = create_pids(&mut output, args.kmon.pids.as_deref())?;
-            let mut files = KmonFiles::new(output, pids, &meta, args.kmon.kmon_extended, None)?;
+            let pids = create_pids(&mut output, new_pids.as_deref())?;
+            let mut files = KmonFiles::new(output, pids, &meta, args.kmon_extended, None)?;
             let replayed = trace.replay(&mut files);
             let finished = files.finish();
             replayed.and(finished.map_err(Into::into))?;
         }
+        Format::TiPerf => unreachable!("it writes a folder"),
         Format::Perfetto => {
             trace.replay(&mut perfetto::Writer::new(output, &meta, trace.selection.clone()))?;
         }

@@ -1,12 +1,14 @@
 //! The log of kmon, a scheduler logger for Linux 2.6.21. docs/kmon.md describes it.
 
 mod ids;
+mod names;
 mod reader;
 #[cfg(test)]
 mod tests;
 mod writer;
 
-pub use reader::{RECOGNISABLE_WITHIN, Reader, recognises};
+pub use names::Names;
+pub use reader::{RECOGNISABLE_WITHIN, Reader, begins_a_log, extended_event, recognises};
 pub use writer::Writer;
 
 use crate::model::Time;
@@ -14,7 +16,7 @@ use crate::model::Time;
 const HEADER_SIZE: usize = 11;
 
 /// The first byte of a record's blob.
-mod kind {
+pub mod kind {
     pub const QUEUE: u8 = 1;
     pub const DEQUEUE: u8 = 2;
     pub const SWITCH: u8 = 3;
@@ -28,10 +30,10 @@ mod kind {
 }
 
 #[derive(Clone, Copy)]
-struct Record<'a> {
-    cpu: u8,
-    ts: Time,
-    blob: &'a [u8],
+pub struct Record<'a> {
+    pub cpu: u8,
+    pub ts: Time,
+    pub blob: &'a [u8],
 }
 
 impl<'a> Record<'a> {
@@ -43,13 +45,13 @@ impl<'a> Record<'a> {
         Some(Self { cpu, ts: Time(u64::from_le_bytes(ts)), blob })
     }
 
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         HEADER_SIZE + self.blob.len()
     }
 
     /// An original record's type and ids, and the bytes that follow them.
     #[inline]
-    fn original(&self) -> Option<(u8, [u16; 2], &'a [u8])> {
+    pub fn original(&self) -> Option<(u8, [u16; 2], &'a [u8])> {
         match *self.blob {
             [kind @ (kind::QUEUE | kind::DEQUEUE), a, b, ref rest @ ..] => {
                 Some((kind, [u16::from_le_bytes([a, b]), 0], rest))
@@ -63,7 +65,7 @@ impl<'a> Record<'a> {
 }
 
 /// The whole records of a log, in file order.
-fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
+pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record<'_>> {
     std::iter::from_fn(move || {
         Record::parse(bytes).inspect(|record| bytes = &bytes[record.size()..])
     })

@@ -3,9 +3,9 @@
 //! The original collector wrote each CPU's records in batches, so a log is a series of sorted
 //! runs. They are merged where they lie, with memory for each run and none for its records.
 
-use std::{cmp::Reverse, collections::BinaryHeap, io};
+use std::{cmp::Reverse, collections::BinaryHeap, io, sync::Arc};
 
-use super::{Record, kind, records};
+use super::{HEADER_SIZE, Names, Record, kind, records};
 use crate::{
     model::{
         Cpu, Event, Kind, Meta, Quota, RunState, Scope, Sleep, Source, Switch, ThreadInfo, Tid,
@@ -18,6 +18,14 @@ use crate::{
 };
 
 const BATCH: usize = 1024;
+/// Bounds the memory that merging takes.
+const MOST_RUNS: usize = 1 << 21;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "its time steps back over {MOST_RUNS} times, too often to sort; `ktrail legacy kmonparse` prints it as it is"
+)]
+pub struct TooDisordered;
 
 pub struct Reader<B> {
     log: B,
@@ -26,6 +34,7 @@ pub struct Reader<B> {
     /// The next time, position and end of each run.
     runs: BinaryHeap<Reverse<(Time, usize, usize)>>,
     tasks: Vec<Task>,
+    names: Arc<Names>,
     /// Where the whole records end.
     whole: usize,
     ended: bool,
@@ -75,39 +84,46 @@ pub fn recognises(log: &[u8]) -> bool {
     known > 0 && known * 4 >= all || is_extended(log)
 }
 
+/// Whether the first record is one that a log may well begin with. A few bytes are enough.
+pub fn begins_a_log(start: &[u8]) -> bool {
+    let is_described = matches!(start.get(HEADER_SIZE..), Some([kind::META, b'{', b'"', ..]));
+    is_described || Record::parse(start).is_some_and(|record| record.original().is_some())
+}
+
 impl<B: AsRef<[u8]>> Reader<B> {
-    /// None if the bytes are no kmon log.
-    pub fn open(log: B) -> Option<Self> {
+    /// `names` are for a plain log. An extended one has its own.
+    pub fn open(log: B, names: Arc<Names>) -> Result<Self, TooDisordered> {
         let described = description(log.as_ref());
-        if !recognises(log.as_ref()) {
-            return None;
-        }
         let mut reader = Self {
             extended: is_extended(log.as_ref()),
             meta: Meta { sched: true, start: Time::MAX, ..Meta::default() },
             log,
             runs: BinaryHeap::new(),
             tasks: vec![Task::default(); 1 << 16],
+            names,
             whole: 0,
             ended: false,
             malformed: 0,
         };
-        reader.survey();
+        reader.survey()?;
         reader.malformed += u64::from(reader.extended && described.is_none());
         reader.meta.syscalls = reader.extended;
         reader.meta = described.unwrap_or(reader.meta);
-        Some(reader)
+        Ok(reader)
     }
 
     /// Finds the runs, the start and the CPUs. If every switch takes up where the last on its CPU
     /// left off, the log is of the whole system.
-    fn survey(&mut self) {
+    fn survey(&mut self) -> Result<(), TooDisordered> {
         let (mut run, mut last) = (None, Time::MAX);
         let (mut current, mut chained) = ([None; 256], true);
         for record in records(self.log.as_ref()) {
             if (record.ts < last || run.is_none())
                 && let Some((ts, start)) = run.replace((record.ts, self.whole))
             {
+                if self.runs.len() + 1 >= MOST_RUNS {
+                    return Err(TooDisordered);
+                }
                 self.runs.push(Reverse((ts, start, self.whole)));
             }
             match record.original() {
@@ -138,11 +154,12 @@ impl<B: AsRef<[u8]>> Reader<B> {
             self.tasks[1..].iter_mut().for_each(|task| task.should_have_them = true);
         }
         self.meta.target = if is_whole { Scope::System } else { Scope::Unknown };
+        Ok(())
     }
 }
 
 /// None for a record that only repeats what another says, or is of a later version.
-fn extended_event(record: &Record) -> Result<Option<Event>, Malformed> {
+pub fn extended_event(record: &Record) -> Result<Option<Event>, Malformed> {
     let mut input = match (record.blob, record.original()) {
         ([kind::END, ..], _) => return Ok(Some(Event::global(record.ts, Kind::Tick))),
         ([kind::EVENT, rest @ ..], _) | (_, Some((_, _, rest @ [_, ..]))) => Input(rest),
@@ -155,19 +172,34 @@ fn extended_event(record: &Record) -> Result<Option<Event>, Malformed> {
     Ok(Some(Event { ts: record.ts, cpu, tid, kind: input.body(tag, record.ts)? }))
 }
 
-fn introduce_bystanders(record: &Record, tasks: &mut [Task], batch: &mut Vec<Event>) {
+/// Says who each thread is before its first record, if it has a name or is a bystander.
+fn introduce(record: &Record, tasks: &mut [Task], names: &Names, batch: &mut Vec<Event>) {
     for id in record.original().into_iter().flat_map(|original| original.1) {
-        let (task, tid) = (&mut tasks[usize::from(id)], Tid(id.into()));
-        if task.is_bystander() && !std::mem::replace(&mut task.introduced, true) {
-            let info = ThreadInfo { pid: tid, traced: false, ..ThreadInfo::default() };
-            batch.push(Event { tid, ..Event::global(record.ts, Kind::Thread(Box::new(info))) });
+        let task = &mut tasks[usize::from(id)];
+        if std::mem::replace(&mut task.introduced, true) {
+            continue;
         }
+        let (tid, traced, described) = (names.tid(id), !task.is_bystander(), names.describe(id));
+        if traced && described.is_none() {
+            continue;
+        }
+        let kernel = matches!(described, Some((_, None)));
+        let (comm, program) = described.unwrap_or_default();
+        let info = ThreadInfo { pid: tid, comm, traced, kernel, ..ThreadInfo::default() };
+        let program = program.map(|program| Kind::Program(program.into()));
+        let kinds = [Kind::Thread(info.into())].into_iter().chain(program);
+        batch.extend(kinds.map(|kind| Event {
+            ts: record.ts,
+            cpu: Cpu(record.cpu.into()),
+            tid,
+            kind,
+        }));
     }
 }
 
-fn plain_event(record: &Record, tasks: &mut [Task]) -> Option<Event> {
+fn plain_event(record: &Record, tasks: &mut [Task], names: &Names) -> Option<Event> {
     let (kind, [first, second], _) = record.original()?;
-    let (cpu, other) = (Cpu(record.cpu.into()), Tid(second.into()));
+    let (cpu, other) = (Cpu(record.cpu.into()), names.tid(second));
     let task = &mut tasks[usize::from(first)];
     let kind = match kind {
         kind::DEQUEUE => {
@@ -203,7 +235,7 @@ fn plain_event(record: &Record, tasks: &mut [Task]) -> Option<Event> {
         _ if first == 0 => Kind::Waking { target: other, context: WakeContext::OtherIrq },
         _ => Kind::Waking { target: other, context: WakeContext::Task },
     };
-    Some(Event { ts: record.ts, cpu, tid: Tid(first.into()), kind })
+    Some(Event { ts: record.ts, cpu, tid: names.tid(first), kind })
 }
 
 impl<B: AsRef<[u8]>> Source for Reader<B> {
@@ -229,8 +261,8 @@ impl<B: AsRef<[u8]>> Source for Reader<B> {
                     let event = extended_event(&record).inspect_err(|_| self.malformed += 1);
                     batch.extend(event.ok().flatten());
                 } else {
-                    introduce_bystanders(&record, &mut self.tasks, batch);
-                    batch.extend(plain_event(&record, &mut self.tasks));
+                    introduce(&record, &mut self.tasks, &self.names, batch);
+                    batch.extend(plain_event(&record, &mut self.tasks, &self.names));
                 }
             }
         }

@@ -12,6 +12,10 @@ fn write(script: &Script, extended: bool) -> std::io::Result<(Vec<u8>, String)> 
     Ok((log, pids))
 }
 
+fn open(log: Vec<u8>, pids: &str) -> Reader<Vec<u8>> {
+    Reader::open(log, Names::read(pids.as_bytes()).unwrap().into()).unwrap()
+}
+
 fn record(cpu: u8, ns: u64, blob: &[u8]) -> Vec<u8> {
     [&[cpu][..], &ns.to_le_bytes(), &[blob.len() as u8, 0], blob].concat()
 }
@@ -74,7 +78,7 @@ fn batches_from_each_cpu_are_read_in_time_order() {
         record(1, 30, &[1, 5, 0]),
         vec![1, 2, 3],
     ];
-    let mut reader = Reader::open(log.concat()).unwrap();
+    let mut reader = open(log.concat(), "");
     let mut expected = Script::new();
     expected.at(10).switch(5, ASLEEP, 0).on(1).at(20).wake(6, 5).on(0).at(40).switch(
         0,
@@ -93,10 +97,37 @@ fn a_thread_that_is_woken_and_never_queued_is_a_bystander() {
         record(0, 2, &[2, 5, 0]),
         record(0, 2, &[3, 5, 0, 18, 0]),
     ];
-    let mut reader = Reader::open(log.concat()).unwrap();
+    let mut reader = open(log.concat(), "");
     assert_eq!(reader.meta().target, Scope::Unknown);
     let first = drain(&mut reader).remove(0);
     assert!(first.tid == Tid(18) && matches!(first.kind, Kind::Thread(info) if !info.traced));
+}
+
+#[test]
+fn a_pid_file_gives_names_and_the_real_ids_of_aliases() {
+    let pids = "\u{feff}0\t[IDLE]\r\n4\t[ksoftirqd/0]\r\n\r\n 5  /bin/sh;-c;a\\x3bb; #tid=70000\r\n\
+                6 a; #tid=80000\n6 b; #tid=90000";
+    let log = [record(0, 1, &[3, 4, 0, 5, 0]), record(0, 2, &[3, 5, 0, 6, 0])];
+    let (mut threads, mut lines) = (Vec::new(), Vec::new());
+    for event in drain(&mut open(log.concat(), pids)) {
+        match event.kind {
+            Kind::Thread(info) => {
+                threads.push(format!("{} {} {}", event.tid, info.comm, info.kernel))
+            }
+            Kind::Program(program) => lines.push(program.command_line()),
+            _ => {}
+        }
+    }
+    assert_eq!(threads, ["4 ksoftirqd/0 true", "70000 sh false", "6 b false"]);
+    assert_eq!(lines, ["/bin/sh -c a;b", "b"]);
+    let error = Names::read(&b"1 a;\n\n70000 b;"[..]).err().unwrap();
+    assert!(error.to_string().starts_with("line 3:"));
+}
+
+#[test]
+fn a_log_with_too_many_runs_is_refused() {
+    let log: Vec<_> = (0..=1 << 21).rev().flat_map(|ns| record(0, ns, &[1, 1, 0])).collect();
+    assert!(Reader::open(log, Default::default()).is_err());
 }
 
 proptest! {
@@ -117,9 +148,46 @@ proptest! {
     }
 
     #[test]
+    fn a_cut_log_gives_the_events_before_the_cut_and_says_so(events in any_events(60, 50), cut: prop::sample::Index) {
+        let log = write(&Script::of(events.clone()), true).unwrap().0;
+        let first = records(&log).next().unwrap().size();
+        let cut = &log[..first + cut.index(log.len() - first)];
+        let whole = records(cut).filter(|record| extended_event(record).unwrap().is_some()).count();
+        let mut reader = open(cut.into(), "");
+        prop_assert_eq!(&drain(&mut reader)[..], &drain(&mut open(log.clone(), ""))[..whole]);
+        prop_assert!(reader.faults()[0].contains("cut short"));
+    }
+
+    #[test]
+    fn any_batches_of_a_plain_log_come_out_whole_and_sorted(wakes: Vec<(u8, u16, u8)>, cut in 0..16usize) {
+        let mut log: Vec<_> = wakes.iter().flat_map(|&(cpu, ns, id)| record(cpu, ns.into(), &[4, id, 0, 0, 0])).collect();
+        log.extend(&record(0, 0, &[4; 5])[..cut]);
+        let (mut reader, mut expected) = (open(log, ""), wakes);
+        expected.sort_by_key(|wake| wake.1);
+        let found = drain(&mut reader).into_iter().filter(|event| matches!(event.kind, Kind::Waking { .. }));
+        prop_assert_eq!(Vec::from_iter(found.map(|event| (event.cpu.0 as u8, event.ts.0 as u16, event.tid.0 as u8))), expected);
+        prop_assert_eq!(reader.faults().is_empty(), cut == 0);
+    }
+
+    #[test]
+    fn a_pid_file_gives_back_a_command_line_and_a_cut_one_its_whole_lines(
+        args in prop::collection::vec(prop::collection::vec(any::<u8>(), 1..9), 1..4), tid in 2..200_000u32, cut: prop::sample::Index,
+    ) {
+        let args = args.iter().map(|arg| Name::new([b"a", &arg[..]].concat())).collect();
+        let (program, mut script) = (Program { args, ..Program::default() }, Script::new());
+        script.thread(1, 1, "init").thread(tid, tid, "x").add(tid, Kind::Program(program.clone().into())).wake(1, tid);
+        let (pids, id) = (write(&script, false).unwrap().1, tid.min(65535) as u16);
+        let names = Names::read(pids.as_bytes()).unwrap();
+        prop_assert_eq!((names.tid(id), names.describe(id).unwrap().1), (Tid(tid), Some(program)));
+        let second = pids.find('\n').unwrap() + 3;
+        let names = Names::read(&pids.as_bytes()[..second + cut.index(pids.len() - second)]).unwrap();
+        prop_assert_eq!(names.describe(1).unwrap().0, Name::new("init"));
+    }
+
+    #[test]
     fn an_extended_log_gives_back_every_event(events in any_events(100, 50)) {
         let script = Script::of(events);
-        let mut reader = Reader::open(write(&script, true).unwrap().0).unwrap();
+        let mut reader = open(write(&script, true).unwrap().0, "");
         prop_assert_eq!(drain(&mut reader), script.events);
         prop_assert!(reader.faults().is_empty());
     }

@@ -1,0 +1,288 @@
+//! Writes a trace as a log for each thread.
+
+use std::{collections::BTreeMap, io};
+
+use foldhash::HashMap;
+
+use super::{
+    MICROS,
+    mapping::{self, tag},
+    record::{
+        Buffer, Direction, FourCc, Header, Record,
+        boundary::{CLEANUP, COMPLETED, SETUP, STEADY},
+    },
+};
+use crate::{
+    analysis::why::Descriptors,
+    model::{
+        Call, Entry, Event, Kind, Meta, Observer, Outcome, PerThread, Selection, Thread, Tid, Time,
+        Tracker, Traits, WakeContext,
+    },
+};
+
+/// Of the components that get rates, only the video encoder merges buffers of all sizes.
+const ID: FourCc = FourCc(*b"VE_T");
+const VIDEO_ENCODING: u32 = 1 << 19;
+/// TI's reader overflows in a log of 36 minutes.
+const LONGEST_LOG: u64 = 30 * 60 * MICROS;
+/// The most bytes that wait to be written, for all threads together.
+const MOST_PENDING: usize = 8 << 20;
+
+/// Where the logs go. It should keep no file open, since any number of logs grow at once.
+pub trait Store {
+    /// Adds to a file, which the first call for a name creates.
+    fn append(&mut self, name: &str, bytes: &[u8], is_last: bool) -> io::Result<()>;
+}
+
+/// Times are microseconds since 1970.
+struct Log {
+    name: String,
+    start: u64,
+    latest: u64,
+    pending: Vec<u8>,
+}
+
+impl Log {
+    /// Returns how many bytes they take.
+    fn add(&mut self, now: u64, records: &[Record]) -> usize {
+        let before = self.pending.len();
+        for record in records {
+            record.encode(now.saturating_sub(self.latest) as u32, &mut self.pending);
+            if !matches!(record, Record::Location(_)) {
+                self.latest = self.latest.max(now);
+            }
+        }
+        self.pending.len() - before
+    }
+}
+
+#[derive(Default)]
+struct Logged {
+    /// When the trace first described it. Its log waits for the rest of the description.
+    seen: Option<Time>,
+    log: Option<Log>,
+    waker: Tid,
+}
+
+pub struct Writer<S> {
+    store: S,
+    selection: Selection,
+    /// The start of the trace, and the same in nanoseconds since 1970.
+    origin: (Time, u64),
+    threads: PerThread<Logged>,
+    descriptors: Descriptors,
+    logs_by_tid: HashMap<Tid, u32>,
+    pending: usize,
+    failure: Option<io::Error>,
+    /// How many there were of each thing that the logs lack.
+    pub omitted: BTreeMap<&'static str, u64>,
+}
+
+impl<S: Store> Writer<S> {
+    pub fn new(store: S, meta: &Meta, selection: Selection) -> Self {
+        Self {
+            store,
+            selection,
+            origin: (meta.start, meta.wall_start_ns),
+            threads: PerThread::default(),
+            descriptors: Descriptors::default(),
+            logs_by_tid: HashMap::default(),
+            pending: 0,
+            failure: None,
+            omitted: BTreeMap::new(),
+        }
+    }
+
+    fn micros(&self, at: Time) -> u64 {
+        self.origin.1.saturating_add(at.since(self.origin.0)) / 1000
+    }
+
+    fn follows(&self, thread: &Thread) -> bool {
+        thread.info.traced && self.selection.thread(thread)
+    }
+
+    fn omit(&mut self, what: &'static str) {
+        *self.omitted.entry(what).or_default() += 1;
+    }
+
+    fn open(&mut self, thread: &Thread, start: u64) -> Log {
+        let (tid, pid) = (thread.tid, thread.info.pid.0);
+        let count = self.logs_by_tid.entry(tid).or_default();
+        *count += 1;
+        let sequence = if *count > 1 { format!(".{count}") } else { String::new() };
+        let name = format!("ktrail{sequence}-{tid:05}-{pid:08x}-{ID}.trace");
+        let mut log = Log { name, start, latest: start, pending: Vec::new() };
+        let kind = VIDEO_ENCODING | u32::from(thread.info.kernel);
+        Header { kind, id: ID, pid: tid.0, start }.encode(&mut log.pending);
+        log.add(start, &introduction(thread));
+        let parents = Record::Log(tag::PARENTS, pid.into(), thread.info.ppid.0.into());
+        log.add(start, &[parents, Record::Boundary(STEADY)]);
+        if tid.0 > Record::LARGEST_TID {
+            self.omit("thread ids above 26 bits");
+        }
+        self.pending += log.pending.len();
+        log
+    }
+
+    fn close(&mut self, mut log: Log) {
+        log.add(log.latest, &[Record::Done]);
+        if self.failure.is_none() {
+            self.failure = self.store.append(&log.name, &log.pending, true).err();
+        }
+    }
+
+    fn write(&mut self, thread: &Thread, at: Time, records: &[Record]) {
+        let (now, logged) = (self.micros(at), self.threads.entry(thread));
+        let (log, seen) = (logged.log.take(), logged.seen.unwrap_or(at));
+        let mut log = log.unwrap_or_else(|| self.open(thread, self.micros(seen)));
+        if now.saturating_sub(log.start) >= LONGEST_LOG {
+            log.add(log.latest, &[Record::Boundary(STEADY | COMPLETED)]);
+            self.close(log);
+            log = self.open(thread, now);
+        }
+        self.pending += log.add(now, records);
+        self.threads.entry(thread).log = Some(log);
+        if self.pending >= MOST_PENDING {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        self.pending = 0;
+        for log in self.threads.values_mut().filter_map(|logged| logged.log.as_mut()) {
+            let bytes = std::mem::take(&mut log.pending);
+            if self.failure.is_none() && !bytes.is_empty() {
+                self.failure = self.store.append(&log.name, &bytes, false).err();
+            }
+        }
+    }
+
+    /// The part of an event that belongs to the log of its own thread.
+    fn own_event(&mut self, event: &Event, thread: &Thread, tracker: &Tracker) {
+        let is_in_exec =
+            || thread.call().is_some_and(|call| call.syscall.signature().has(Traits::EXECS));
+        let records: &[Record] = match &event.kind {
+            Kind::Switch(switch) => &[
+                mapping::scheduling(mapping::SWITCHED_OUT, event.cpu, switch.next),
+                mapping::state(switch.state, switch.prev_prio),
+            ],
+            Kind::Wakeup { queue, .. } => {
+                let waker = std::mem::take(&mut self.threads.entry(thread).waker);
+                &[mapping::scheduling(mapping::WOKEN, *queue, waker)]
+            }
+            Kind::Fork { child } => {
+                let comm = &tracker.thread(*child).unwrap_or(thread).info.comm;
+                &mapping::thread(*child, exe(thread), comm)
+            }
+            Kind::Exec { filename, .. } => {
+                let [location, named] =
+                    mapping::thread(thread.tid, filename.bytes(), &thread.info.comm);
+                &[Record::Boundary(SETUP), location, named, Record::Boundary(SETUP | COMPLETED)]
+            }
+            Kind::Rename { .. } if !is_in_exec() => &introduction(thread),
+            Kind::Sample { stack } => &mapping::sample(*stack, &tracker.symbols),
+            Kind::Thread(_) | Kind::Status(_) | Kind::Program(_) | Kind::Exit { .. } => {
+                self.threads.entry(thread).seen.get_or_insert(event.ts);
+                return;
+            }
+            Kind::SysEnter { .. } | Kind::SysExit { .. } => return,
+            Kind::Rename { .. } | Kind::Waking { .. } => return,
+            Kind::Path(_) => return self.omit("paths"),
+            Kind::Migrate { .. } => return self.omit("migrations"),
+            Kind::OffCpu { .. } => return self.omit("off-CPU stacks"),
+            Kind::Ran { .. } => return self.omit("run times without a switch"),
+            _ => return self.omit("lock events"),
+        };
+        self.write(thread, event.ts, records);
+    }
+}
+
+fn exe(thread: &Thread) -> &[u8] {
+    thread.program.as_ref().map_or(&[], |program| program.exe.bytes())
+}
+
+fn introduction(thread: &Thread) -> [Record; 2] {
+    mapping::thread(thread.tid, exe(thread), &thread.info.comm)
+}
+
+impl<S: Store> Observer for Writer<S> {
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        self.descriptors.event(event, tracker);
+        let [own, other] = [Some(event.tid), event.other_tid()]
+            .map(|tid| tracker.thread(tid?).filter(|thread| self.follows(thread)));
+        if let Some(thread) = own {
+            self.own_event(event, thread, tracker);
+        }
+        match (&event.kind, other) {
+            (Kind::Switch(_), Some(next)) => {
+                let record = mapping::scheduling(mapping::SWITCHED_IN, event.cpu, event.tid);
+                self.write(next, event.ts, &[record]);
+            }
+            (Kind::Waking { context, .. }, Some(target)) => {
+                let by_thread = matches!(context, WakeContext::Task | WakeContext::Unknown);
+                self.threads.entry(target).waker = if by_thread { event.tid } else { Tid::IDLE };
+            }
+            // The lost events may have been any thread's.
+            (Kind::Loss(loss), _) => {
+                let record = mapping::wide(tag::LOST, loss.counts.total());
+                for thread in tracker.threads() {
+                    if self.follows(thread) {
+                        self.write(thread, event.ts.max(self.selection.from), &[record]);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn call_began(&mut self, thread: &Thread, call: &Call) {
+        if matches!(call.entry, Entry::Recorded | Entry::Refused) {
+            let first = call.args.first().copied().unwrap_or(0);
+            self.write(thread, call.since, &mapping::syscall(call, Direction::Sending, first));
+        }
+    }
+
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        self.descriptors.call_ended(thread, call, outcome);
+        let Outcome { at, result: Some(result), .. } = *outcome else { return };
+        self.write(thread, at, &mapping::syscall(call, Direction::Received, result as u64));
+        if i32::try_from(result).is_err() {
+            self.write(thread, at, &[mapping::wide(tag::RESULT, result as u64)]);
+        }
+        if result > 0 && call.syscall.signature().moves_bytes() {
+            let is_socket = |&fd| self.descriptors.is_socket(thread, fd as i32);
+            let record =
+                mapping::transfer(call, result as u64, call.args.first().is_some_and(is_socket));
+            self.write(thread, at, &[record]);
+            if result > Buffer::LARGEST.into() {
+                self.omit("buffer sizes above 24 bits");
+            }
+        }
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, at: Time) {
+        self.descriptors.thread_ended(thread, at);
+        let at = at.min(self.selection.to);
+        if self
+            .threads
+            .get(thread)
+            .is_some_and(|logged| logged.log.is_some() || logged.seen.is_some())
+        {
+            self.write(thread, at, &[Record::Boundary(STEADY | COMPLETED)]);
+            if let Some((_, status)) = thread.exit.filter(|exit| exit.0 <= at) {
+                let exit =
+                    Record::Log(tag::EXIT, (status & 0x7f).into(), (status >> 8 & 0xff).into());
+                let [begin, end] = [CLEANUP, CLEANUP | COMPLETED].map(Record::Boundary);
+                self.write(thread, at, &[begin, exit, end]);
+            }
+        }
+        if let Some(log) = self.threads.take(thread).and_then(|logged| logged.log) {
+            self.close(log);
+        }
+    }
+
+    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
+        let copy = |failure: &io::Error| io::Error::new(failure.kind(), failure.to_string());
+        self.failure.as_ref().map(copy).map_or(Ok(()), Err)
+    }
+}
