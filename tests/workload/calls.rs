@@ -1,6 +1,11 @@
 //! Known numbers of ordinary syscalls.
 
-use std::{ffi::CString, io::stdin, thread, time::Duration};
+use std::{
+    ffi::CString,
+    io::{Write, stdin},
+    thread,
+    time::{Duration, Instant},
+};
 
 use rustix::thread::sched_setaffinity;
 
@@ -86,4 +91,15 @@ pub fn names() {
 /// Short-lived threads, one after another, each with one getppid.
 pub fn churn(threads: u64) {
     (0..threads).for_each(|_| join([thread::spawn(getppid)]));
+}
+
+/// Makes `count` writes at `rate` a second, and one more to report how long they took.
+pub fn paced_writes(rate: u64, count: u64) {
+    let (mut sink, start) = (std::fs::File::create("/dev/null").unwrap(), Instant::now());
+    for n in 0..count {
+        let due = Duration::from_nanos(n * 1_000_000_000 / rate);
+        thread::sleep(due.saturating_sub(start.elapsed()));
+        sink.write_all(&[0; 100][..50 + n as usize % 50]).unwrap();
+    }
+    println!("ns {}", start.elapsed().as_nanos());
 }

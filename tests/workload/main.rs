@@ -18,6 +18,7 @@ fn main() {
         "numbered" => calls::numbered(number(1)),
         "names" => calls::names(),
         "churn" => calls::churn(number(1)),
+        "paced-writes" => calls::paced_writes(number(1), number(2)),
         "int80" => odd_calls::int80(),
         "signals" => odd_calls::signals(),
         "interrupted" => odd_calls::interrupted(),

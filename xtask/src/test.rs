@@ -62,7 +62,7 @@ pub fn build() -> Result<Vec<PathBuf>> {
 }
 
 /// Builds the original decoder, with stand-ins for the headers of kmon's kernel patch.
-fn build_kmonparse(reference: &Path, folder: &Path) -> Result<PathBuf> {
+pub fn build_kmonparse(reference: &Path, folder: &Path) -> Result<PathBuf> {
     let source = reference.join("originals/kmonparse.c");
     ensure!(source.exists(), "KTRAIL_REFERENCE_DIR has no {}", source.display());
     let headers = tempfile::tempdir()?;

@@ -2,6 +2,7 @@
 
 mod capture;
 mod ftrace;
+mod legacy;
 mod limits;
 mod locks;
 mod measure;
@@ -50,6 +51,8 @@ enum Part {
     Profile,
     /// What lock tracing costs, beside bpftrace's uprobes
     Locks,
+    /// How fast kmonparse is, beside the original
+    Legacy,
 }
 
 /// What every part works with.
@@ -89,6 +92,7 @@ pub fn run(args: &Args) -> Result<()> {
                 Part::Reports => reports::run(&bench),
                 Part::Profile => profile::run(&bench),
                 Part::Locks => locks::run(&bench),
+                Part::Legacy => legacy::run(&bench),
             }?;
         }
     }
