@@ -4,14 +4,14 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, BufWriter, Read, Write},
     os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::{Context, Result};
 
 use crate::{
-    cli::{input, output::Output},
+    cli::input,
     formats::{
         known::Known,
         ti_perf::{Destination, Fault, Header, Printer, Reader, Realtime, Record, Settings},
@@ -113,11 +113,10 @@ impl Replay {
         self.logs = self.logs.wrapping_add(1);
         let Settings { csv, replay_file, realtime, rt_file, analysis } = &self.settings;
         let mut realtime = Realtime::new(header, *analysis).filter(|_| *realtime);
-        let mut lines = self.open(replay_file, header, &Destination::Stdout)?;
+        let mut lines = self.open(replay_file, header, &Destination::Stdout);
         // Where the two share a destination, they keep their order.
         let is_apart = realtime.is_some() && rt_file != replay_file;
-        let mut report =
-            is_apart.then(|| self.open(rt_file, header, &Destination::Stderr)).transpose()?;
+        let mut report = is_apart.then(|| self.open(rt_file, header, &Destination::Stderr));
         let mut printer = Printer::start(header, self.logs, *csv, &mut lines)?;
         loop {
             let read = reader.record();
@@ -136,10 +135,10 @@ impl Replay {
         }
     }
 
-    fn open(&self, to: &Destination, header: &Header, fallback: &Destination) -> Result<Sink> {
-        Ok(BufWriter::new(match to {
+    fn open(&self, to: &Destination, header: &Header, fallback: &Destination) -> Sink {
+        BufWriter::new(match to {
             Destination::Nowhere => Box::new(io::sink()),
-            Destination::Stdout => Box::new(Output::create(Path::new("-"))?),
+            Destination::Stdout => Box::new(io::stdout()),
             Destination::Stderr => Box::new(io::stderr()),
             Destination::Files(base) => {
                 let id = header.id.to_string().replace('/', "_");
@@ -154,6 +153,6 @@ impl Replay {
                     }
                 }
             }
-        }))
+        })
     }
 }

@@ -65,7 +65,8 @@ impl Settings {
 
     fn apply(&mut self, line: &str) -> Result<(), &'static str> {
         let (key, value) = line.split_once('=').ok_or("expected `key = value`")?;
-        let (key, value) = (key.trim().to_ascii_lowercase(), value.trim());
+        let value = value.split(" #").next().unwrap_or(value).trim().trim_matches(['"', '\'']);
+        let key = key.to_ascii_lowercase();
         let (tag, key) = key.split_once('.').unwrap_or(("", &key));
         if !"replay".starts_with(tag.trim()) {
             return Ok(());

@@ -177,7 +177,7 @@ proptest! {
     fn settings_mean_the_same_however_they_are_saved(
         window in 1..16u64, debug in 0..512u32, end in "\r\n|\n|\r", space in "[ \t]{0,2}", mark in "\u{feff}?", upper: bool,
     ) {
-        let lines = [("replay.csv", "off".into()), ("rt_granularity", window.to_string()), ("rt_debug", format!("${debug:x}")), ("rt_file", "stdout".into())];
+        let lines = [("replay.csv", "off".into()), ("rt_granularity", window.to_string()), ("rt_debug", format!("${debug:x}")), ("rt_file", "\"stdout\" # with the records".into())];
         let text = mark + &lines.map(|(key, value)| format!("{space}{key}{space}={space}{value}{space}")).join(&end);
         let analysis = ini::Analysis { window_seconds: window, debug, ..Settings::default().analysis };
         let expected = Settings { csv: false, rt_file: Destination::Stdout, analysis, ..Settings::default() };
