@@ -13,21 +13,30 @@ use crate::shell::Run;
 
 const INIT: &str = include_str!("init.sh");
 /// Tests need these as Debian has them, not as busybox does.
-const TOOLS: [&str; 6] = ["unshare", "setpriv", "strace", "tar", "sort", "dash"];
+const TOOLS: [&str; 7] = ["unshare", "setpriv", "strace", "tar", "sort", "dash", "getent"];
 
 /// The first of `programs` are the integration suite and the unit tests.
 pub fn build(programs: &[PathBuf], archive: &Path) -> Result<()> {
     let root = tempfile::tempdir()?;
     let root = root.path();
     let tools = TOOLS.iter().map(which::which).collect::<Result<Vec<_>, _>>()?;
+    let place = |file: &Path| {
+        let path = root.join(file.strip_prefix("/")?);
+        fs::create_dir_all(path.parent().unwrap_or(root))?;
+        anyhow::Ok(path)
+    };
     for program in programs.iter().chain(&tools) {
         let libraries = Command::new("ldd").arg(program).read()?;
         let libraries =
             libraries.split_whitespace().filter(|word| word.starts_with('/')).map(Path::new);
         for file in libraries.chain([program.as_path()]) {
-            let copy = root.join(file.strip_prefix("/")?);
-            fs::create_dir_all(copy.parent().unwrap_or(root))?;
+            // Links stay links: the C library is found beside the loader's real path.
+            let real = file.canonicalize()?;
+            let (copy, link) = (place(&real)?, place(file)?);
             fs::copy(file, copy)?;
+            if link.symlink_metadata().is_err() {
+                std::os::unix::fs::symlink(real, link)?;
+            }
         }
     }
     fs::copy("/bin/busybox", root.join("busybox"))?;
