@@ -18,6 +18,7 @@ mod vm;
 
 mod host {
     mod accuracy;
+    mod fleet;
     mod legacy;
     mod locks;
     mod perfetto;

@@ -199,3 +199,26 @@ fn replace(folder: OwnedFd, name: &OsStr, may_move: impl Fn(u32) -> bool) -> Ope
     let file = fs::openat(&folder, name, flags, Mode::RUSR | Mode::WUSR)?;
     Ok((file, Some(Placed { folder, name: name.into(), displaced: found.is_some() })))
 }
+
+/// Creates a folder for outputs, by the rules for files. One that exists is used as it is.
+pub fn create_folder(path: &Path) -> Result<()> {
+    ensure!(!is_standard(path), Usage("this output is a folder; give its path"));
+    let plainly = || match fs::mkdir(path, Mode::RWXU) {
+        Err(rustix::io::Errno::EXIST) if path.is_dir() => Ok(()),
+        made => Ok(made?),
+    };
+    let as_root = |caller: &Caller| {
+        let path = path.components().as_path();
+        let ((parent, name), flags) = (split(path)?, OFlags::DIRECTORY | OFlags::CLOEXEC);
+        let safely = ResolveFlags::NO_SYMLINKS;
+        let parent = fs::openat2(fs::CWD, parent, flags, Mode::empty(), safely)?;
+        fs::mkdirat(&parent, name, Mode::RWXU)?;
+        let made = fs::openat2(&parent, name, flags, Mode::empty(), safely)?;
+        io::Result::Ok(fs::fchown(made, Some(caller.uid), Some(caller.gid))?)
+    };
+    let made = Caller::find().map_or_else(plainly, |caller| match caller.act(plainly) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => as_root(&caller),
+        made => made,
+    });
+    made.with_context(|| format!("cannot create the folder {}", path.display()))
+}

@@ -7,6 +7,7 @@ pub mod kmon;
 pub mod known;
 pub mod ktop;
 pub mod ozone;
+pub mod parquet;
 pub mod perfetto;
 pub mod pprof;
 mod protobuf;

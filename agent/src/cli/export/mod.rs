@@ -1,5 +1,6 @@
 //! `ktrail export`.
 
+mod parquet;
 mod ti_perf;
 
 use std::{path::PathBuf, sync::atomic::Ordering::Relaxed, time::Duration};
@@ -67,12 +68,14 @@ enum Format {
     Folded,
     /// An interactive SVG
     Flamegraph,
+    /// A folder of tables, for SQL over many machines
+    Parquet,
 }
 
 impl Format {
     fn of_profile(self) -> Option<profile_files::Format> {
         Some(match self {
-            Self::Kmon | Self::Ktop | Self::TiPerf | Self::Perfetto => return None,
+            Self::Kmon | Self::Ktop | Self::TiPerf | Self::Perfetto | Self::Parquet => return None,
             Self::Ozone => profile_files::Format::Ozone,
             Self::Gmon => profile_files::Format::Gmon,
             Self::Pprof => profile_files::Format::Pprof,
@@ -103,6 +106,11 @@ pub fn run(mut args: Args) -> Result<()> {
     if args.format == Format::Ktop {
         trace.require_syscalls()?;
     }
+    if args.format == Format::Parquet {
+        let written = parquet::write(&mut trace, &args.output)?;
+        conclude(&trace, written, &Name::new(args.output.as_os_str().as_encoded_bytes()));
+        return Ok(());
+    }
     let profile = profile_format.map(|_| args.weight.profile(&meta)).transpose()?;
     let is_text =
         args.format == Format::Ktop || profile_format.is_some_and(profile_files::Format::is_text);
@@ -131,6 +139,7 @@ pub fn run(mut args: Args) -> Result<()> {
                 say!("ktrail: {}", report.heading());
             }
         }
+        Format::Parquet => unreachable!("it has no single output"),
         Format::Ktop => {
             let log = ktop::Log { output, interval_ns: args.interval.as_nanos() as u64 };
             let mut intervals =
@@ -139,9 +148,13 @@ pub fn run(mut args: Args) -> Result<()> {
             intervals.finish(tracker.now.min(trace.selection.to), &tracker)?;
         }
     }
-    say!("ktrail: wrote {} to {name}", bytes(written.load(Relaxed)));
+    conclude(&trace, written.load(Relaxed), &name);
+    Ok(())
+}
+
+fn conclude(trace: &input::Trace, written: u64, name: &Name) {
+    say!("ktrail: wrote {} to {name}", bytes(written));
     if trace.lost.total() > 0 {
         say!("ktrail: warning: the recording lost {}", overview::loss(trace.lost));
     }
-    Ok(())
 }

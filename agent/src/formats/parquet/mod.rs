@@ -1,0 +1,293 @@
+//! Parquet tables, whose rows say which machine and moment they are from.
+
+mod rows;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, Write};
+
+use foldhash::HashMap;
+use rows::{
+    LockRow, LossRow, Origin, RunqRow, SampleRow, SchedRow, SyscallRow, ThreadRow, TraceRow,
+};
+use table::{Table, Timestamp, Word};
+
+use super::aliases::Aliases;
+use crate::model::{
+    Activity, Behind, Call, Cpu, Entry, Errno, Event, Kind, LockWait, Loss, Meta, Name, Observer,
+    Outcome, PerThread, RunState, SECOND, Selection, Span, StackId, Thread, Time, Tracker, WaitEnd,
+    WakeSource,
+};
+
+/// Gives each time its origin columns.
+struct Clock {
+    start: Origin,
+    wall_start_ns: u64,
+}
+
+impl Clock {
+    fn new(meta: &Meta) -> Self {
+        let known = |text: &str| Some(Name::new(text)).filter(|name| !name.is_empty());
+        let start = Origin {
+            host: known(&meta.host),
+            boot_id: known(&meta.boot_id),
+            trace: Name::new(format!("{}/{}/{}", meta.host, meta.boot_id, meta.start)),
+            time: None,
+            ts_ns: meta.start.0,
+        };
+        Self { start, wall_start_ns: meta.wall_start_ns }
+    }
+
+    fn at(&self, Time(ts_ns): Time) -> Origin {
+        let wall_ns =
+            i128::from(self.wall_start_ns) + i128::from(ts_ns) - i128::from(self.start.ts_ns);
+        let time = (self.wall_start_ns != 0).then_some(Timestamp((wall_ns / 1000) as i64));
+        Origin { time, ts_ns, ..self.start.clone() }
+    }
+}
+
+pub struct Writer<W: Write> {
+    syscalls: Table<W, SyscallRow>,
+    sched: Table<W, SchedRow>,
+    runq: Table<W, RunqRow>,
+    samples: Table<W, SampleRow>,
+    locks: Table<W, LockRow>,
+    threads: Table<W, ThreadRow>,
+    loss: Table<W, LossRow>,
+    traces: Table<W, TraceRow>,
+    clock: Clock,
+    selection: Selection,
+    has_sched: bool,
+    /// Where each thread entered its open call.
+    entry_cpus: PerThread<Cpu>,
+    functions: HashMap<StackId, Vec<Name>>,
+}
+
+impl<W: Write + Send> Writer<W> {
+    /// `create` is given each file's name. All are written, if need be with no rows.
+    pub fn new<E: From<io::Error>>(
+        mut create: impl FnMut(&str) -> Result<W, E>,
+        meta: &Meta,
+        selection: Selection,
+    ) -> Result<Self, E> {
+        Ok(Self {
+            syscalls: Table::new(create("syscalls.parquet")?)?,
+            sched: Table::new(create("sched.parquet")?)?,
+            runq: Table::new(create("runq.parquet")?)?,
+            samples: Table::new(create("samples.parquet")?)?,
+            locks: Table::new(create("locks.parquet")?)?,
+            threads: Table::new(create("threads.parquet")?)?,
+            loss: Table::new(create("loss.parquet")?)?,
+            traces: Table::new(create("traces.parquet")?)?,
+            clock: Clock::new(meta),
+            selection,
+            has_sched: meta.sched,
+            entry_cpus: PerThread::default(),
+            functions: HashMap::default(),
+        })
+    }
+
+    /// `lost` is None if the source cannot tell. It is `complete` unless it was cut or damaged.
+    pub fn finish(
+        mut self,
+        tracker: &Tracker,
+        lost: Option<u64>,
+        complete: bool,
+    ) -> io::Result<()> {
+        let meta = &tracker.meta;
+        let kinds = [
+            ("sched", meta.sched),
+            ("syscalls", meta.syscalls),
+            ("samples", meta.frequency > 0),
+            ("stacks", meta.stacks),
+            ("locks", meta.locks),
+        ];
+        self.traces.add(&TraceRow {
+            origin: self.clock.at(meta.start.max(self.selection.from)),
+            duration_ns: self.selection.length(tracker),
+            kernel: Name::new(&meta.kernel),
+            cpus: meta.cpus.into(),
+            recorded: kinds.iter().filter(|kind| kind.1).map(|kind| kind.0).collect(),
+            syscall_filter: meta.syscall_filter.as_ref().map(Name::new),
+            lost,
+            unreported_switches: tracker.unreported_switches,
+            complete,
+        });
+        self.syscalls.finish()?;
+        self.sched.finish()?;
+        self.runq.finish()?;
+        self.samples.finish()?;
+        self.locks.finish()?;
+        self.threads.finish()?;
+        self.loss.finish()?;
+        self.traces.finish()
+    }
+
+    fn functions(&self, stack: Option<StackId>) -> Vec<Name> {
+        stack.and_then(|stack| self.functions.get(&stack)).cloned().unwrap_or_default()
+    }
+
+    fn add_loss(&mut self, event: &Event, loss: &Loss) {
+        const KINDS: [&str; 8] =
+            ["sys_enter", "sys_exit", "path", "sched", "task", "unknown", "stack", "lock"];
+        for (kind, lost) in KINDS.into_iter().zip(loss.counts.to_array()) {
+            // Damage hides events that nobody has counted.
+            if lost > 0 || kind == "unknown" && loss.counts.total() == 0 {
+                self.loss.add(&LossRow {
+                    origin: self.clock.at(event.ts),
+                    until_ns: loss.until.0,
+                    cpu: (!loss.all_cpus).then_some(event.cpu.0.into()),
+                    cause: loss.cause.name(),
+                    kind,
+                    lost,
+                });
+            }
+        }
+    }
+}
+
+impl<W: Write + Send> Observer for Writer<W> {
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        match (&event.kind, tracker.thread(event.tid)) {
+            (Kind::SysEnter { .. }, Some(thread)) => *self.entry_cpus.entry(thread) = event.cpu,
+            (&Kind::Stack { id, .. }, _) => {
+                let levels = tracker.symbols.levels(id);
+                self.functions.insert(id, levels.map(|level| level.frame.function).collect());
+            }
+            (&Kind::Sample { stack }, Some(thread)) => {
+                let functions = self.functions(Some(stack));
+                self.samples.add(&SampleRow {
+                    origin: self.clock.at(event.ts),
+                    who: thread.into(),
+                    cpu: event.cpu.0.into(),
+                    period_ns: SECOND.checked_div(tracker.meta.frequency.into()),
+                    function: functions.first().cloned(),
+                    functions,
+                    cut: tracker.symbols.is_cut(stack),
+                });
+            }
+            (Kind::Loss(loss), _) => self.add_loss(event, loss),
+            _ => {}
+        }
+    }
+
+    fn span(&mut self, thread: &Thread, span: &Span) {
+        let (state, reason, by) = match span.activity {
+            _ if !self.has_sched => return,
+            Activity::Running => ("running", None, None),
+            Activity::Unknown => ("unknown", None, None),
+            Activity::Runnable(Behind::Thread(peer)) => ("runnable", Some("thread"), Some(peer)),
+            Activity::Runnable(Behind::Idle) => ("runnable", Some("idle"), None),
+            Activity::Runnable(Behind::Quota) => ("runnable", Some("quota"), None),
+            Activity::Runnable(Behind::Unknown) => ("runnable", None, None),
+            Activity::Blocked(sleep, waker) => {
+                let by = match waker.map(|waker| waker.source()) {
+                    Some(WakeSource::Thread(peer)) => Some(peer),
+                    _ => None,
+                };
+                ("blocked", Some(RunState::Blocked(sleep).name()), by)
+            }
+        };
+        let is_blocked = matches!(span.activity, Activity::Blocked(..));
+        let call = thread.call().filter(|call| is_blocked && !call.broken);
+        self.sched.add(&SchedRow {
+            origin: self.clock.at(span.from),
+            who: thread.into(),
+            cpu: span.cpu.0.into(),
+            state,
+            duration_ns: span.ns(),
+            reason,
+            syscall: call.map(|call| call.syscall.name()),
+            by_thread: by.map(|peer| peer.serial.0),
+            by_tid: by.map(|peer| peer.tid.0.into()),
+            functions: self.functions(thread.stack.filter(|_| is_blocked)),
+        });
+    }
+
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
+        self.runq.add(&RunqRow {
+            origin: self.clock.at(from),
+            who: thread.into(),
+            cpu: thread.cpu.0.into(),
+            duration_ns: to.since(from),
+        });
+    }
+
+    fn call_began(&mut self, thread: &Thread, _: &Call) {
+        self.entry_cpus.take(thread);
+    }
+
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        // After a gap, the exit may be that of a later call.
+        let outcome = Outcome { result: outcome.result.filter(|_| !call.broken), ..*outcome };
+        self.syscalls.add(&SyscallRow {
+            origin: self.clock.at(call.since),
+            who: thread.into(),
+            cpu: self.entry_cpus.take(thread).map(|cpu| cpu.0.into()),
+            syscall: call.syscall.name(),
+            abi: call.syscall.abi.name(),
+            args: call.args.iter().copied().map(Word).collect(),
+            ret: outcome.result,
+            errno: outcome.error(call).map(Errno::name),
+            duration_ns: outcome.elapsed.exact(),
+            paths: call.paths.iter().map(|path| path.path.clone()).collect(),
+            paths_cut: call.paths.iter().any(|path| path.cut),
+            entry: match call.entry {
+                Entry::Recorded => "recorded",
+                Entry::Refused => "refused",
+                Entry::BeforeTrace => "before_trace",
+                Entry::AfterGap => "after_gap",
+            },
+        });
+    }
+
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+        if !end.slept() {
+            return;
+        }
+        let lock = &wait.on.lock;
+        self.locks.add(&LockRow {
+            origin: self.clock.at(wait.since),
+            who: thread.into(),
+            name: Aliases::default().name(thread.info.pid, lock),
+            kind: lock.kind.name(),
+            address: Word(lock.address),
+            wait_ns: end.at.since(wait.since),
+            whole: !wait.began_earlier && end.result.is_some(),
+            ret: end.result,
+            holder_thread: wait.holder.map(|peer| peer.serial.0),
+            holder_tid: wait.holder.map(|peer| peer.tid.0.into()),
+            waker_tid: end.waker.map(|peer| peer.tid.0.into()),
+            functions: self.functions(wait.stack),
+        });
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, at: Time) {
+        if !self.selection.thread(thread) || at < self.selection.from {
+            return;
+        }
+        let program = thread.program.as_ref();
+        self.threads.add(&ThreadRow {
+            origin: self.clock.at(at),
+            who: thread.into(),
+            ppid: thread.info.ppid.0.into(),
+            traced: thread.info.traced,
+            kernel: thread.info.kernel,
+            exe: thread.identity().exe,
+            argv: program.map(|program| program.args.clone()).unwrap_or_default(),
+            argv_cut: program.is_some_and(|program| program.cut),
+            wait_status: thread.exit.map(|(_, status)| status.into()),
+        });
+    }
+
+    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
+        self.syscalls.check()?;
+        self.sched.check()?;
+        self.runq.check()?;
+        self.samples.check()?;
+        self.locks.check()?;
+        self.threads.check()?;
+        self.loss.check()
+    }
+}

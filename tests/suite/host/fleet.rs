@@ -1,0 +1,175 @@
+//! Parquet exports, read by DuckDB.
+
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
+
+use serde_json::{Value, json};
+
+use crate::{harness::*, sched};
+
+const DUCKDB: &str = "duckdb==2.0.1";
+/// The host of the fixture, which was recorded in a VM.
+const OTHER: &str = "example";
+const FIXTURE: &[u8] = include_bytes!("../../fixtures/whole-system.ktr");
+
+fn query(lab: &Lab, sql: &str) -> Vec<Value> {
+    const SCRIPT: &str = "import duckdb, json, sys
+result = duckdb.connect(config={'autoinstall_known_extensions': False}).sql(sys.argv[1])
+print(json.dumps([dict(zip(result.columns, row)) for row in result.fetchall()]))";
+    let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join(DUCKDB);
+    if !home.exists() {
+        let staging = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let pip = format!("python3 -m pip install -q --no-deps --only-binary=:all: {DUCKDB} -t");
+        Ran::from(lab.command(&pip).arg(staging.path()).output().unwrap()).ok();
+        // Another test may have been faster.
+        _ = fs::rename(staging.path(), &home);
+    }
+    let output = lab.command("python3 -c").args([SCRIPT, sql]).env("PYTHONPATH", home).output();
+    serde_json::from_str(&Ran::from(output.unwrap()).ok().out).unwrap()
+}
+
+fn export(lab: &Lab, words: &str) -> Ran {
+    lab.run(&format!("ktrail export --format parquet {words}"))
+}
+
+fn sum<'a>(rows: impl IntoIterator<Item = &'a Value>, field: &str) -> u64 {
+    rows.into_iter().map(|row| number(&row[field])).sum()
+}
+
+#[test]
+fn the_queries_of_the_docs_answer_for_two_hosts() {
+    let lab = tracing!();
+    let script = "workload counted 2 500; workload one-cpu 200; cat /no/such/file; :";
+    let minute = || lab.run("date -u '+%Y-%m-%d %H:%M'").out.trim().to_owned();
+    let earliest = minute();
+    lab.run(&format!("ktrail record -e sched,syscalls,samples -- sh -c '{script}'"));
+    let (latest, here) = (minute(), lab.run("uname -n").out.trim().to_owned());
+    fs::write(lab.path("other.ktr"), FIXTURE).unwrap();
+    fs::create_dir(lab.path("fleet")).unwrap();
+    export(&lab, "trace.ktr -o fleet/a");
+    export(&lab, "other.ktr -o fleet/b/");
+
+    let blocks = include_str!("../../../docs/fleet.md").split("```sql").skip(1);
+    let answers = blocks.map(|block| query(&lab, block.split("```").next().unwrap()));
+    let [traces, calls, waits, behind, functions, mutexes] = &answers.collect::<Vec<_>>()[..]
+    else {
+        panic!("the docs have a query that is not checked")
+    };
+    for (host, file) in [(&*here, "trace.ktr"), (OTHER, "other.ktr")] {
+        let of_host = |rows: &[Value]| -> Vec<_> {
+            rows.iter().filter(|row| row["host"] == host).cloned().collect()
+        };
+        let whole = json!({"host": host, "traces": 1, "lost": 0, "complete": true});
+        assert_eq!(of_host(traces), [whole]);
+        let report = lab.json(&format!("ktrail report syscalls --json {file}"));
+        let reported = report["rows"].as_array().unwrap();
+        assert_eq!(sum(&of_host(calls), "calls"), sum(reported, "calls"));
+        let threads = sched::rows(&lab, file);
+        let sql = format!(
+            "SELECT state, sum(duration_ns) AS ns FROM 'fleet/*/sched.parquet' \
+             WHERE host = '{host}' GROUP BY state"
+        );
+        let states = query(&lab, &sql);
+        assert_eq!(sum(&states, "ns"), sum(&threads, "wall_ns"));
+        for row in states {
+            assert_eq!(row["ns"], sum(&threads, &format!("{}_ns", row["state"].as_str().unwrap())));
+        }
+        let (first, last) = match host {
+            OTHER => ("2026-12-25 21:48", "2026-12-25 21:48"),
+            _ => (&*earliest, &*latest),
+        };
+        let waits = of_host(waits);
+        assert!(sum(&waits, "waits") > 20);
+        assert!(waits.iter().all(|row| (first..=last).contains(&row["minute"].as_str().unwrap())));
+    }
+    let here = |row: &&Value| row["host"] == here;
+    let call = |name| calls.iter().filter(here).find(|row| row["syscall"] == name).unwrap();
+    // The shell makes one too.
+    assert!((1500..=1501).contains(&number(&call("getppid")["calls"])));
+    assert!(number(&call("openat")["errors"]) > 0);
+    assert!(behind.iter().any(|row| row["comm"] == "spinner" && row["behind"] == "spinner"));
+    assert_eq!(sum(functions, "samples"), lab.info()["events_by_kind"]["sample"]);
+    assert!(functions.iter().any(|row| row["function"].to_string().contains("spin")));
+    assert!(mutexes.is_empty());
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    let sql = "SELECT boot_id, errno FROM 'fleet/*/syscalls.parquet' \
+               WHERE list_contains(paths, '/no/such/file')";
+    assert_eq!(query(&lab, sql), [json!({"boot_id": boot.trim(), "errno": "ENOENT"})]);
+}
+
+#[test]
+fn calls_have_the_values_of_dump_across_row_groups() {
+    let lab = tracing!();
+    let script = "workload names; workload paths; workload int80; workload numbered 70000; :";
+    lab.run(&format!("ktrail record -e syscalls -- sh -c '{script}'"));
+    export(&lab, "trace.ktr -o out");
+    assert_eq!(lab.info()["lost"], 0);
+    let groups =
+        query(&lab, "FROM parquet_file_metadata('out/syscalls.parquet') SELECT num_row_groups");
+    assert!(number(&groups[0]["num_row_groups"]) > 1);
+    let events = lab.events();
+    let compare = |kind, columns: &str, rest: &str| {
+        let rows = query(&lab, &format!("SELECT {columns} FROM 'out/syscalls.parquet' {rest}"));
+        let mut dumped: Vec<_> = of_kind(&events, kind)
+            .filter(|event| kind == "sys_enter" || event["duration_ns"].is_u64())
+            .collect();
+        dumped.sort_by_key(|event| (number(&event["ts_ns"]), number(&event["tid"])));
+        assert_eq!(rows.len(), dumped.len());
+        for (row, event) in rows.iter().zip(dumped) {
+            for (column, value) in row.as_object().unwrap() {
+                let is_absent = event[column].is_null() && *value == json!([]);
+                assert!(is_absent || *value == event[column], "{row} is not {event}");
+            }
+        }
+    };
+    let entries = "WHERE entry = 'recorded' ORDER BY 1, tid";
+    compare("sys_enter", "ts_ns, cpu, pid, tid, syscall, abi, args", entries);
+    let exits = "ts_ns + duration_ns AS ts_ns, comm, ret, errno, duration_ns, paths";
+    compare("sys_exit", exits, "WHERE duration_ns IS NOT NULL ORDER BY 1, tid");
+}
+
+#[test]
+fn loss_and_a_cut_are_declared() {
+    let lab = tracing!();
+    let script = "kill -STOP $PPID; workload counted 1 20000; kill -CONT $PPID";
+    lab.run(&format!("ktrail record --buffer-size 64K -- sh -c '{script}'"));
+    assert!(export(&lab, "trace.ktr -o lossy").err.contains("lost"));
+    let sql = "SELECT lost, (SELECT sum(lost) FROM 'lossy/loss.parquet') AS gaps \
+               FROM 'lossy/traces.parquet'";
+    let lost = number(&lab.info()["lost"]);
+    assert!(lost > 0 && query(&lab, sql) == [json!({"lost": lost, "gaps": lost})]);
+    fs::write(lab.path("cut.ktr"), &FIXTURE[..FIXTURE.len() - 100]).unwrap();
+    export(&lab, "cut.ktr -o cut");
+    assert_eq!(query(&lab, "SELECT complete FROM 'cut/traces.parquet'")[0]["complete"], false);
+}
+
+#[test]
+fn a_failed_export_leaves_the_earlier_one() {
+    let lab = Lab::new();
+    fs::write(lab.path("trace.ktr"), FIXTURE).unwrap();
+    export(&lab, "trace.ktr -o out --comm slow-filter");
+    let names = "SELECT DISTINCT comm FROM 'out/syscalls.parquet'";
+    assert_eq!(query(&lab, names), [json!({"comm": "slow-filter"})]);
+    assert_eq!(lab.path("out").metadata().unwrap().mode() & 0o777, 0o700);
+    let again = "ktrail export trace.ktr --format parquet -o";
+    lab.attempt(&format!("sh -c 'trap \"\" XFSZ; ulimit -f 8; exec {again} out'"))
+        .failed(1, &["cannot write out/syscalls.parquet"]);
+    assert_eq!(query(&lab, names), [json!({"comm": "slow-filter"})]);
+    assert_eq!(fs::read_dir(lab.path("out")).unwrap().count(), 8);
+    lab.attempt(&format!("{again} -")).failed(2, &["folder"]);
+    lab.attempt(&format!("{again} trace.ktr")).failed(1, &["cannot create the folder"]);
+}
+
+#[test]
+fn under_sudo_the_caller_owns_the_export() {
+    let lab = tracing!();
+    fs::write(lab.path("trace.ktr"), FIXTURE).unwrap();
+    lab.run("mkdir -m 755 roots");
+    for folder in ["out", "roots/out/"] {
+        lab.run(&format!(
+            "env SUDO_UID={NOBODY} ktrail export trace.ktr --format parquet -o {folder}"
+        ));
+        for path in [lab.path(folder), lab.path(folder).join("sched.parquet")] {
+            assert_eq!(path.metadata().unwrap().uid(), NOBODY);
+        }
+    }
+}
