@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod dist;
 mod ebpf;
 mod initramfs;
 mod setup;
@@ -31,6 +32,8 @@ enum Task {
     Vm(vm::Args),
     /// Measure ktrail beside its peers
     Bench(bench::Args),
+    /// Build the static binary and the .deb in target/dist, and check them
+    Dist(dist::Args),
     /// Rebuild the committed eBPF object
     Ebpf {
         /// Only check that it matches its sources
@@ -47,6 +50,7 @@ fn main() -> Result<ExitCode> {
         Task::Test => test::run(),
         Task::Vm(args) => vm::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Dist(args) => dist::run(&args),
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::update(),
         Task::Lint => lint(),

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    setup,
+    dist, setup,
     shell::{Run, cargo, target_dir},
     vm::{Kernel, Machine},
 };
@@ -35,7 +35,7 @@ pub fn run() -> Result<()> {
             .map(|thread| thread.join().ok().context("a VM's thread panicked")?)
             .collect()
     });
-    in_machines.into_iter().chain([on_host]).collect()
+    in_machines.into_iter().chain([on_host, dist::test()]).collect()
 }
 
 /// Builds the tests. Returns the integration suite, the unit tests, and the programs that they run.

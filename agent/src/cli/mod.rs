@@ -10,6 +10,7 @@ mod input;
 mod kmon_files;
 mod launch;
 mod legacy;
+mod manuals;
 mod output;
 mod profile;
 mod profile_files;
@@ -59,10 +60,13 @@ enum Command {
     Dump(dump::Args),
     Export(export::Args),
     /// Check that this machine can be traced
+    #[command(after_help = "Example:\n  sudo ktrail doctor")]
     Doctor,
     /// Run the successor of an old tool, with that tool's flags
     #[command(subcommand)]
     Legacy(legacy::Tool),
+    #[command(hide = true)]
+    Manuals(manuals::Args),
 }
 
 impl Command {
@@ -79,6 +83,7 @@ impl Command {
             Self::Export(args) => export::run(args).map(done),
             Self::Doctor => doctor::run(),
             Self::Legacy(tool) => tool.run(),
+            Self::Manuals(args) => manuals::run(&args).map(done),
         }
     }
 

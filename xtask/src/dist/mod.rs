@@ -1,0 +1,84 @@
+//! `cargo xtask dist`.
+
+mod check;
+mod deb;
+
+use std::{fs, path::Path, process::Command};
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    setup,
+    shell::{Run, cargo, root, target_dir},
+};
+
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only test packaging and `cargo install`, with a development build
+    #[arg(long)]
+    quick: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    if args.quick { test() } else { release() }
+}
+
+fn release() -> Result<()> {
+    setup::packages(&["binutils"])?;
+    // With a target, the flags do not reach build scripts and macros, which cannot be static.
+    cargo()
+        .args(["build", "--release", "--locked", "-p", "ktrail", "--target", TARGET])
+        .env("RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env("CARGO_PROFILE_RELEASE_STRIP", "symbols")
+        .run()?;
+    let folder = target_dir().join("dist");
+    fs::create_dir_all(&folder)?;
+    let binary = folder.join("ktrail");
+    fs::copy(target_dir().join(TARGET).join("release/ktrail"), &binary)?;
+    let headers = Command::new("readelf").arg("-dl").arg(&binary).read()?;
+    ensure!(!headers.contains("INTERP") && !headers.contains("NEEDED"), "ktrail is not static");
+    let package = deb::build(&binary, &folder, "xz")?;
+    check::package(&package)?;
+    println!("{}\n{}", binary.display(), package.display());
+    Ok(())
+}
+
+/// Both ways to install, from the dependencies that the tests have already compiled.
+pub fn test() -> Result<()> {
+    let work = tempfile::tempdir()?;
+    let binary = install_from_git(work.path())?;
+    check::records(&binary)?;
+    eprintln!("xtask: the ktrail that cargo installed from git passed");
+    check::package(&deb::build(&binary, work.path(), "none")?)
+}
+
+/// The repository is a new one with the files as they are now, committed or not.
+fn install_from_git(prefix: &Path) -> Result<std::path::PathBuf> {
+    setup::packages(&["git"])?;
+    // Cargo keeps a clone for each address, so the address stays the same.
+    let repository = target_dir().join("install.git");
+    if repository.exists() {
+        fs::remove_dir_all(&repository)?;
+    }
+    let git = |arguments: &[&str]| {
+        let mut git = Command::new("git");
+        git.env_clear().env("GIT_DIR", &repository).env("GIT_WORK_TREE", root());
+        git.envs(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"].map(|name| (name, "@0 +0000")));
+        git.args(["-c", "user.name=xtask", "-c", "user.email="]).args(arguments);
+        git.current_dir(root()).run()
+    };
+    git(&["init", "-q"])?;
+    git(&["add", "-A"])?;
+    git(&["commit", "-qm", "Snapshot"])?;
+    cargo()
+        .args(["install", "--debug", "--locked", "--git"])
+        .arg(format!("file://{}", repository.display()))
+        .args(["ktrail", "--config", "profile.dev.package.ktrail.opt-level=0", "--root"])
+        .arg(prefix)
+        .env("CARGO_TARGET_DIR", target_dir())
+        .current_dir(prefix)
+        .run()?;
+    Ok(prefix.join("bin/ktrail"))
+}
