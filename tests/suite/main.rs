@@ -4,6 +4,7 @@
 //! `lockdown` touch the whole system and run only there; those in `host` need tools that the VMs
 //! lack.
 
+mod capabilities;
 mod capture;
 mod failure;
 mod harness;

@@ -2,7 +2,7 @@
 
 use std::{fmt, fs, path::Path};
 
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::thread::{CapabilitySet as Caps, capabilities};
 
 pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
@@ -29,10 +29,46 @@ pub(super) fn require() -> Result<(), Problem> {
     privileges().and(lockdown()).and(btf()).map(drop)
 }
 
+/// Something that ktrail can do, and all that it needs for that. docs/install.md has the same list.
+pub struct Ability {
+    pub name: &'static str,
+    /// Beyond CAP_BPF and CAP_PERFMON.
+    pub needs: Caps,
+}
+
+pub const ABILITIES: [Ability; 8] = {
+    const fn ability(name: &'static str, needs: Caps) -> Ability {
+        Ability { name, needs }
+    }
+    let private = Caps::SYS_PTRACE.union(Caps::DAC_READ_SEARCH);
+    [
+        ability("recording", Caps::empty()),
+        ability("raised priority", Caps::SYS_NICE),
+        ability("kernel function names", Caps::SYSLOG),
+        ability("other users' executables and stacks", Caps::SYS_PTRACE),
+        ability("stacks in their private files", private),
+        ability("stacks in their deleted files", private.union(Caps::CHECKPOINT_RESTORE)),
+        ability("other users' deadlocks", Caps::SYS_PTRACE),
+        ability("pthread calls", Caps::SYS_ADMIN.union(Caps::CHOWN).union(Caps::FOWNER)),
+    ]
+};
+
+/// The effective capabilities, with those that the kernel takes them to imply.
+pub fn capabilities_held() -> Caps {
+    let mut held = capabilities(None).map_or(Caps::empty(), |sets| sets.effective);
+    if held.contains(Caps::SYS_ADMIN) {
+        held |= Caps::BPF | Caps::PERFMON | Caps::CHECKPOINT_RESTORE;
+    }
+    if held.contains(Caps::DAC_OVERRIDE) {
+        held |= Caps::DAC_READ_SEARCH;
+    }
+    held
+}
+
 pub fn privileges() -> Finding {
-    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-    let admin = held.contains(CapabilitySet::SYS_ADMIN);
-    if !admin && !held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON) {
+    let held = capabilities_held();
+    let admin = held.contains(Caps::SYS_ADMIN);
+    if !held.contains(Caps::BPF | Caps::PERFMON) {
         return if rustix::process::geteuid().is_root() {
             problem(
                 "this root lacks CAP_BPF and CAP_PERFMON, as in a container",

@@ -3,24 +3,57 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use rustix::thread::CapabilitySet as Caps;
 
 use super::print;
 use crate::capture::{
     self, Options, Probes, SMALLEST_RING, Target,
-    preflight::{self, Finding, Problem},
+    preflight::{self, Ability, Finding, Problem},
 };
 
-/// Attaches every probe, with nothing to trace.
+/// Options with nothing to trace.
+fn idle() -> Options {
+    Options { ring_size: Some(SMALLEST_RING), ..Options::new(Target::Command(Vec::new())) }
+}
+
 fn probes() -> Finding {
-    let options =
-        Options { ring_size: Some(SMALLEST_RING), ..Options::new(Target::Command(Vec::new())) };
-    match Probes::load(options) {
+    match Probes::load(idle()) {
         Ok(_) => Ok("the kernel accepts them all".into()),
         Err(capture::Error::Unfit(problem)) => Err(problem),
         Err(error) => {
             Err(Problem { cause: error.to_string(), fix: "run `ktrail -v doctor` for details" })
         }
     }
+}
+
+/// Recording works without stacks, so this is only advice.
+fn stacks() -> String {
+    let (cause, fix) = match Probes::load(Options { frequency: 1, stacks: true, ..idle() }) {
+        Ok(_) => return "ok    stacks      the kernel allows them\n".into(),
+        Err(error @ capture::Error::Kernel(..)) => {
+            (error, "without CAP_SYS_ADMIN, kernel.perf_event_paranoid must be 2 or less")
+        }
+        Err(error) => (error, "run `ktrail -v doctor` for details"),
+    };
+    format!("no    stacks      {cause}\n{:18}fix: {fix}\n", "")
+}
+
+/// A line for each ability, with what it needs and which of that is missing.
+fn abilities() -> String {
+    let names = |set: Caps| {
+        let mut names: Vec<_> = set.iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
+        names.sort();
+        names.join(" ")
+    };
+    let (held, base) = (preflight::capabilities_held(), Caps::BPF | Caps::PERFMON);
+    let line = |&Ability { name, needs }: &Ability| {
+        let listed = if needs.is_empty() { names(base) } else { format!("+ {}", names(needs)) };
+        match (needs | base) - held {
+            lacking if lacking.is_empty() => format!("ok    {name:<37}{listed}\n"),
+            lacking => format!("no    {name:<37}{listed} (lacks {})\n", names(lacking)),
+        }
+    };
+    preflight::ABILITIES.iter().map(line).collect()
 }
 
 pub fn run() -> Result<ExitCode> {
@@ -41,6 +74,10 @@ pub fn run() -> Result<ExitCode> {
             }
         })?;
     }
+    if matches!(findings.last(), Some(("probes", Ok(_)))) {
+        print(stacks())?;
+    }
+    print(format_args!("\nCapabilities\n{}", abilities()))?;
     Ok(if findings.iter().all(|finding| finding.1.is_ok()) {
         ExitCode::SUCCESS
     } else {
