@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, fs, os::unix::fs::PermissionsExt};
 
+use rustix::process::Signal;
+
 use crate::harness::*;
 
 type Set = BTreeSet<&'static str>;
@@ -137,6 +139,60 @@ fn under_debians_perf_setting_only_stacks_need_more() {
         doctor.contains("ok    recording") && doctor.contains("(lacks CAP_SYSLOG)"),
         "{doctor}"
     );
+}
+
+/// `works` must hold with the ability's capabilities, and not without any that its row names.
+fn needs_all_of(ability: &str, works: impl Fn(&str) -> bool) {
+    let needs = documented().into_iter().find(|row| row.0 == ability).unwrap().1;
+    assert!(works(&holding(&needs)), "{ability}");
+    for one in needs.difference(&BASE.into()) {
+        assert!(!works(&holding(&(&needs - &[*one].into()))), "{ability} without {one}");
+    }
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn deadlocks_and_pthread_calls_need_theirs() {
+    let lab = Lab::for_whole_system();
+    fs::write(PARANOID, "2").unwrap();
+    let mut stuck = lab.spawn("workload crossed");
+    stuck.expect("ready");
+    stuck.wait_until_asleep();
+    let record = "ktrail record --buffer-size 1M";
+    needs_all_of("other users' deadlocks", |user| {
+        lab.run(&format!("{user} {record} -e locks -d 3s -p {}", stuck.pid()));
+        lab.json("ktrail report locks --json trace.ktr")["deadlocks"][0].is_object()
+    });
+    needs_all_of("pthread calls", |user| {
+        lab.attempt(&format!("{user} {record} -e pthread -- workload counted 1 1")).code == Some(0)
+            && of_kind(&lab.events(), "pthread_enter").next().is_some()
+    });
+    fs::write(PARANOID, "3").unwrap();
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn the_services_command_line_writes_a_snapshot_with_its_capabilities() {
+    let lab = Lab::for_whole_system();
+    let unit = include_str!("../../packaging/ktrail.service");
+    let defaults = include_str!("../../packaging/ktrail.default");
+    let value = |file: &'static str, key: &str| {
+        file.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')).unwrap()
+    };
+    let command = value(unit, "ExecStart")
+        .replace("/usr/bin/", "")
+        .replace("/var/lib/private/ktrail", "snapshots")
+        .replace("$KTRAIL_ARGS", value(defaults, "KTRAIL_ARGS").trim_matches('"'));
+    let user = holding(&value(unit, "AmbientCapabilities").split(' ').collect());
+    let daemon = lab.spawn(&format!("{user} {command}"));
+    wait_until("the daemon has started", || lab.path("snapshots").exists() || has_exited(&daemon));
+    let snapshot = || Some(fs::read_dir(lab.path("snapshots")).ok()?.next()?.ok()?.path());
+    daemon.signal(Signal::USR1);
+    wait_until("there is a snapshot", || snapshot().is_some() || has_exited(&daemon));
+    daemon.signal(Signal::TERM);
+    daemon.finish().ok();
+    let info = lab.json(&format!("ktrail info --json {}", snapshot().unwrap().display()));
+    assert!(info["complete"] == true && number(&info["events"]) > 0, "{info}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Programs whose right answer is known. Each prints what it did as lines of a word and numbers.
 
 mod calls;
+mod crossed;
 mod locks;
 mod odd_calls;
 mod scheduling;
@@ -19,6 +20,7 @@ fn main() {
         "names" => calls::names(),
         "churn" => calls::churn(number(1)),
         "paced-writes" => calls::paced_writes(number(1), number(2)),
+        "crossed" => crossed::run(),
         "int80" => odd_calls::int80(),
         "signals" => odd_calls::signals(),
         "interrupted" => odd_calls::interrupted(),

@@ -38,10 +38,11 @@ fn sum<'a>(rows: impl IntoIterator<Item = &'a Value>, field: &str) -> u64 {
 #[test]
 fn the_queries_of_the_docs_answer_for_two_hosts() {
     let lab = tracing!();
-    let script = "workload counted 2 500; workload one-cpu 200; cat /no/such/file; :";
+    let script = "workload counted 2 500; workload one-cpu 200; cat /no/such/file; \
+        workload crossed >ready & until [ -s ready ]; do sleep 0.1; done; sleep 0.5; kill $!; wait";
     let minute = || lab.run("date -u '+%Y-%m-%d %H:%M'").out.trim().to_owned();
     let earliest = minute();
-    lab.run(&format!("ktrail record -e sched,syscalls,samples -- sh -c '{script}'"));
+    lab.run(&format!("ktrail record -e sched,syscalls,samples,locks -- sh -c '{script}'"));
     let (latest, here) = (minute(), lab.run("uname -n").out.trim().to_owned());
     fs::write(lab.path("other.ktr"), FIXTURE).unwrap();
     fs::create_dir(lab.path("fleet")).unwrap();
@@ -89,7 +90,8 @@ fn the_queries_of_the_docs_answer_for_two_hosts() {
     assert!(behind.iter().any(|row| row["comm"] == "spinner" && row["behind"] == "spinner"));
     assert_eq!(sum(functions, "samples"), lab.info()["events_by_kind"]["sample"]);
     assert!(functions.iter().any(|row| row["function"].to_string().contains("spin")));
-    assert!(mutexes.is_empty());
+    let crossed = mutexes.iter().filter(|row| row["name"].to_string().contains("MUTEXES"));
+    assert_eq!(crossed.map(|row| number(&row["waits"])).collect::<Vec<_>>(), [1, 1]);
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     let sql = "SELECT boot_id, errno FROM 'fleet/*/syscalls.parquet' \
                WHERE list_contains(paths, '/no/such/file')";
