@@ -1,10 +1,16 @@
 //! Alias files, which give names to addresses: `[PID:]ADDRESS NAME` on each line.
 
-use std::{collections::BTreeMap, io::Read};
+use std::{
+    collections::BTreeMap,
+    io::{self, BufRead, BufReader, Read},
+};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::model::{Lock, LockKind, Name, Tid};
 
 const LARGEST_FILE: u64 = 16 << 20;
+const LONGEST_LINE: usize = 4096;
 
 #[derive(Clone, Debug, Default)]
 pub struct Aliases(BTreeMap<(Option<Tid>, u64), Name>);
@@ -12,34 +18,61 @@ pub struct Aliases(BTreeMap<(Option<Tid>, u64), Name>);
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Io(#[from] std::io::Error),
+    Io(#[from] io::Error),
     #[error("an alias file is at most 16 MiB")]
     TooLarge,
     #[error("line {0}: expected an address in hex and a name, as in `0x4040a0 queue lock`")]
     BadLine(usize),
+    #[error("line {0} is longer than {LONGEST_LINE} bytes")]
+    LongLine(usize),
+    #[error("line {0}: the name is not UTF-8; save the file in that encoding")]
+    Encoding(usize),
     #[error("line {0}: the address has another name already, {1}")]
     Conflict(usize, Name),
 }
 
 impl Aliases {
     pub fn read(input: impl Read) -> Result<Self, Error> {
-        let mut bytes = Vec::new();
-        if input.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 > LARGEST_FILE {
-            return Err(Error::TooLarge);
-        }
-        let mut aliases = Self::default();
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-            if line.is_empty() || line.starts_with('#') {
-                continue;
+        let mut input = input.take(LARGEST_FILE + 1);
+        let mut decoding = DecodeReaderBytesBuilder::new();
+        decoding.encoding(Some(encoding_rs::UTF_8)).bom_override(true);
+        let aliases = Self::parse(BufReader::new(decoding.build(&mut input)));
+        if input.limit() == 0 { Err(Error::TooLarge) } else { aliases }
+    }
+
+    fn parse(mut text: impl BufRead) -> Result<Self, Error> {
+        let (mut aliases, mut bytes) = (Self::default(), Vec::new());
+        for number in 1.. {
+            bytes.clear();
+            match (&mut text).take(LONGEST_LINE as u64 + 1).read_until(b'\n', &mut bytes)? {
+                0 => break,
+                1..=LONGEST_LINE => {}
+                _ => return Err(Error::LongLine(number)),
             }
-            let (key, name) = parse_line(line).ok_or(Error::BadLine(number))?;
-            if let Some(other) = aliases.0.insert(key, name.clone()).filter(|other| *other != name)
-            {
-                return Err(Error::Conflict(number, other));
+            for line in String::from_utf8_lossy(&bytes).split('\r') {
+                aliases.add_line(line, number)?;
             }
         }
         Ok(aliases)
+    }
+
+    fn add_line(&mut self, line: &str, number: usize) -> Result<(), Error> {
+        // A name may be `worker #2`, so only a `#` that stands alone begins a comment after it.
+        let line = [" # ", "\t# "]
+            .iter()
+            .fold(line, |line, mark| line.split_once(mark).map_or(line, |parts| parts.0));
+        let line = line.trim();
+        if line.is_empty() || line.starts_with('#') {
+            return Ok(());
+        }
+        let (key, name) = parse_line(line).ok_or(Error::BadLine(number))?;
+        if line.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(Error::Encoding(number));
+        }
+        match self.0.insert(key, name.clone()) {
+            Some(other) if other != name => Err(Error::Conflict(number, other)),
+            _ => Ok(()),
+        }
     }
 
     pub fn get(&self, pid: Tid, address: u64) -> Option<&Name> {
@@ -55,6 +88,38 @@ impl Aliases {
     }
 }
 
+/// Collects names for an alias file that [`Aliases::read`] is sure to accept.
+#[derive(Default)]
+pub struct Collected {
+    /// None where an address has had two names, as either would be wrong some of the time.
+    names: BTreeMap<(Tid, u64), Option<Name>>,
+}
+
+impl Collected {
+    /// Names that come when the file is full are left out.
+    pub fn add(&mut self, pid: Tid, address: u64, name: &Name) {
+        const MOST_NAMES: usize = 50_000;
+        let has_room = self.names.len() < MOST_NAMES;
+        match self.names.get_mut(&(pid, address)) {
+            Some(known) => _ = known.take_if(|known| known != name),
+            None if has_room => _ = self.names.insert((pid, address), Some(name.clone())),
+            None => {}
+        }
+    }
+
+    pub fn text(&self) -> String {
+        const LONGEST_NAME: usize = 300;
+        let lines = self.names.iter().filter_map(|((pid, address), name)| {
+            let special =
+                |c: char| c.is_control() || ['#', char::REPLACEMENT_CHARACTER].contains(&c);
+            let name = name.as_ref()?.escaping(special);
+            let name = name[..name.floor_char_boundary(LONGEST_NAME)].trim();
+            (!name.is_empty()).then(|| format!("{pid}:{address:#x} {name}\n"))
+        });
+        lines.collect()
+    }
+}
+
 fn parse_line(line: &str) -> Option<((Option<Tid>, u64), Name)> {
     let (place, name) = line.split_once(char::is_whitespace)?;
     let (pid, address) = match place.split_once(':') {
@@ -64,4 +129,86 @@ fn parse_line(line: &str) -> Option<((Option<Tid>, u64), Name)> {
     let address =
         u64::from_str_radix(address.to_ascii_lowercase().trim_start_matches("0x"), 16).ok()?;
     Some(((pid, address), Name::new(name.trim())))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::testing::seeded;
+
+    fn read(bytes: impl AsRef<[u8]>) -> Result<Aliases, String> {
+        Aliases::read(bytes.as_ref()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_file_gives_the_same_names_however_it_was_saved() {
+        let clean = "0x4040a0 queue lock\n7:0x4040a0 café #2\n";
+        let utf16 =
+            "\u{feff}".encode_utf16().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes);
+        let typed = "\u{feff}# names\r\n\r\n 0X004040A0\tqueue lock  # hot\r7:4040a0   café #2 ";
+        for bytes in [clean.into(), typed.into(), utf16.collect::<Vec<_>>()] {
+            let aliases = read(bytes).unwrap();
+            let names = [1, 7].map(|pid| aliases.get(Tid(pid), 0x4040a0).unwrap().to_string());
+            assert_eq!(names, ["queue lock", "café #2"]);
+        }
+    }
+
+    #[test]
+    fn a_bad_file_is_refused_with_its_line_and_cause() {
+        for (bytes, cause) in [
+            (&b"0x10 a\nqueue 0x20"[..], "line 2: expected an address"),
+            (b"0x10", "line 1: expected an address"),
+            (b"0x10 a\n\n0x10 b", "line 3: the address has another name already, a"),
+            (b"# caf\xe9\n0x10 caf\xe9", "line 2: the name is not UTF-8"),
+        ] {
+            assert!(read(bytes).unwrap_err().starts_with(cause), "{cause}");
+        }
+        assert!(matches!(Aliases::read(io::repeat(b'a')), Err(Error::LongLine(1))));
+        assert!(matches!(Aliases::read(io::repeat(b'\n')), Err(Error::TooLarge)));
+    }
+
+    #[test]
+    fn an_address_with_two_names_gets_neither() {
+        let mut collected = Collected::default();
+        for (address, name) in [(1, "a"), (2, "b # \n"), (1, "c"), (1, "a"), (2, "b # \n")] {
+            collected.add(Tid(7), address, &Name::new(name));
+        }
+        assert_eq!(collected.text(), "7:0x2 b \\x23 \\n\n");
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        #[test]
+        fn names_come_back_and_a_cut_keeps_the_whole_lines(
+            names in prop::collection::btree_map(any::<(u32, u64)>(), 0..9999u32, 0..20),
+            cut in any::<prop::sample::Index>(),
+        ) {
+            let mut collected = Collected::default();
+            let name = |number| Name::new(format!("é lock {number}"));
+            names.iter().for_each(|(&(pid, at), n)| collected.add(Tid(pid), at, &name(n)));
+            let text = collected.text().into_bytes();
+            for text in [&text[..], &text[..cut.index(text.len() + 1)]] {
+                let whole = text.iter().filter(|&&byte| byte == b'\n').count();
+                match read(text) {
+                    Ok(aliases) => for (&(pid, at), n) in names.iter().take(whole) {
+                        prop_assert_eq!(aliases.get(Tid(pid), at), Some(&name(n)));
+                    },
+                    Err(cause) => {
+                        prop_assert!(!text.ends_with(b"\n"));
+                        prop_assert_eq!(cause.split(':').next().unwrap(), format!("line {}", whole + 1));
+                    }
+                }
+            }
+        }
+
+        #[test]
+        fn whatever_is_collected_can_be_read(name in prop::collection::vec(any::<u8>(), 0..900)) {
+            let mut collected = Collected::default();
+            collected.add(Tid(1), 2, &Name::new([b"x", &name[..]].concat()));
+            prop_assert!(read(collected.text()).unwrap().get(Tid(1), 2).is_some());
+        }
+    }
 }
