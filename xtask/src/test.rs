@@ -16,7 +16,9 @@ use crate::{
 };
 
 pub fn run() -> Result<()> {
-    setup::packages(&["binutils", "g++", "golang-1.19-go", "linux-perf", "perl"])?;
+    setup::packages(&["binutils", "g++", "golang-1.19-go", "linux-perf", "pajeng", "perl"])?;
+    // For PTT's reader at 32 bits.
+    setup::packages(&["lib32gcc-12-dev", "libc6-dev-i386"])?;
     let machine = Machine::prepare(&build()?)?;
     let kernels = [Kernel::Lts61, Kernel::Lts612];
     let images = kernels.iter().map(|kernel| kernel.fetch()).collect::<Result<Vec<_>>>()?;

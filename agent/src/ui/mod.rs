@@ -8,6 +8,7 @@ pub mod grid;
 mod histogram;
 pub mod kmonparse;
 pub mod overview;
+pub mod ptt;
 pub mod report;
 pub mod status;
 pub mod table;

@@ -1,6 +1,7 @@
 //! `ktrail export`.
 
 mod parquet;
+pub mod ptt;
 mod ti_perf;
 
 use std::{path::PathBuf, sync::atomic::Ordering::Relaxed, time::Duration};
@@ -41,6 +42,8 @@ pub struct Args {
     #[arg(long)]
     kmon_extended: bool,
     #[command(flatten)]
+    ptt: ptt::Args,
+    #[command(flatten)]
     weight: WeightArgs,
     #[command(flatten)]
     histogram: HistogramArgs,
@@ -70,12 +73,17 @@ enum Format {
     Flamegraph,
     /// A folder of tables, for SQL over many machines
     Parquet,
+    /// PTT's binary trace of threads and locks
+    Ptt,
+    /// PTT's timeline, for Paje viewers
+    Paje,
 }
 
 impl Format {
     fn of_profile(self) -> Option<profile_files::Format> {
         Some(match self {
             Self::Kmon | Self::Ktop | Self::TiPerf | Self::Perfetto | Self::Parquet => return None,
+            Self::Ptt | Self::Paje => return None,
             Self::Ozone => profile_files::Format::Ozone,
             Self::Gmon => profile_files::Format::Gmon,
             Self::Pprof => profile_files::Format::Pprof,
@@ -91,9 +99,13 @@ pub fn run(mut args: Args) -> Result<()> {
     let new_pids = args.input.pids.take_if(|_| is_kmon);
     let profile_format = args.format.of_profile();
     args.histogram.require(profile_format)?;
+    args.ptt.require(args.format, &args.output)?;
     let mut trace = args.input.open()?;
     if args.format == Format::TiPerf {
         return ti_perf::run(trace, &args.output);
+    }
+    if matches!(args.format, Format::Ptt | Format::Paje) {
+        return ptt::run(trace, args.format, &args.ptt, &args.output);
     }
     let meta = trace.meta().clone();
     if args.format == Format::Kmon && !args.kmon_extended {
@@ -139,7 +151,7 @@ pub fn run(mut args: Args) -> Result<()> {
                 say!("ktrail: {}", report.heading());
             }
         }
-        Format::Parquet => unreachable!("it has no single output"),
+        Format::Parquet | Format::Ptt | Format::Paje => unreachable!("they create their own files"),
         Format::Ktop => {
             let log = ktop::Log { output, interval_ns: args.interval.as_nanos() as u64 };
             let mut intervals =

@@ -3,6 +3,8 @@
 mod kmonlog;
 mod kmonparse;
 mod perf_reader;
+mod ptt_headers;
+mod ptt_view;
 
 use std::process::ExitCode;
 
@@ -11,6 +13,8 @@ pub enum Tool {
     Kmonlog(kmonlog::Args),
     Kmonparse(kmonparse::Args),
     PerfReader(perf_reader::Args),
+    PttHeaders(ptt_headers::Args),
+    PttView(ptt_view::Args),
 }
 
 impl Tool {
@@ -19,6 +23,8 @@ impl Tool {
             Self::Kmonlog(args) => kmonlog::run(args),
             Self::Kmonparse(args) => kmonparse::run(args),
             Self::PerfReader(args) => perf_reader::run(args),
+            Self::PttHeaders(args) => ptt_headers::run(args),
+            Self::PttView(args) => ptt_view::run(args),
         }
     }
 }
