@@ -24,6 +24,7 @@ mod host {
     mod locks;
     mod perfetto;
     mod profile;
+    mod ptt;
     mod recording;
     mod top;
 }
