@@ -277,6 +277,8 @@ pub struct Waker {
 pub(super) struct Wait {
     /// None if it began before the trace or in a gap.
     pub began: Option<Time>,
+    /// Its index among the queue's waiters.
+    pub place: usize,
     /// The quota when the thread joined its present queue.
     pub quota: Option<Quota>,
     /// Where each stretch since [`Thread::since`] ended, what had the CPU, and whether that was

@@ -69,6 +69,8 @@ struct Queue {
     /// The thread that the latest switch put on the CPU.
     current: Option<Tid>,
     waiters: Vec<Slot>,
+    /// The latest switch that had too many waiters to be noted for each.
+    crowded_until: Time,
 }
 
 impl Tracker {

@@ -2,13 +2,17 @@
 
 use super::Tracker;
 use crate::model::{
-    Activity, Behind, Cpu, Event, Observer, Quota, RunState, Scope, Slot, Span, Switch, Tid, Time,
-    WakeContext, Waker,
+    Activity, Behind, Cpu, Event, Observer, Quota, RunState, Scope, Slot, Span, Switch, Thread,
+    Tid, Time, Wait, WakeContext, Waker,
 };
 
 /// A wait's stretches are held back until its end shows how much of it was throttling. Past this
 /// many they are handed on as they stand.
 const MOST_STRETCHES: usize = 4096;
+
+/// Each switch costs time for each waiter. With more than this on one CPU, whom they wait behind
+/// is left unknown.
+const CROWD: usize = 256;
 
 impl Tracker {
     /// Returns the thread that left the CPU.
@@ -37,7 +41,15 @@ impl Tracker {
         {
             self.disbelieve(slot);
         }
-        for index in (0..self.queue(event.cpu).waiters.len()).rev() {
+        let now = self.now;
+        let queue = self.queue(event.cpu);
+        let followed = if queue.waiters.len() > CROWD {
+            queue.crowded_until = now;
+            0
+        } else {
+            queue.waiters.len()
+        };
+        for index in (0..followed).rev() {
             let waiter = self.queues[usize::from(event.cpu.0)].waiters[index];
             self.add_stretch(waiter, Some(prev), observer);
         }
@@ -139,7 +151,7 @@ impl Tracker {
             }
             self.settle_wait(slot, Some(throttled_ns), observer);
             self.leave_queue(slot);
-            self.queue(to).waiters.push(slot);
+            self.join_queue(slot, to);
             // The quota's clock is per CPU, and the new one's reading is not in the event.
             self.threads[slot.0].wait.quota = None;
             self.threads[slot.0].cpu = to;
@@ -196,12 +208,21 @@ impl Tracker {
         thread.wait.stretches.clear();
     }
 
+    fn join_queue(&mut self, slot: Slot, cpu: Cpu) {
+        self.threads[slot.0].wait.place = self.queue(cpu).waiters.len();
+        self.queue(cpu).waiters.push(slot);
+    }
+
     fn leave_queue(&mut self, slot: Slot) {
         let thread = &self.threads[slot.0];
         if thread.state == Some(RunState::Runnable) {
+            let place = thread.wait.place;
             let waiters = &mut self.queue(thread.cpu).waiters;
-            if let Some(index) = waiters.iter().position(|&waiter| waiter == slot) {
-                waiters.swap_remove(index);
+            if waiters.get(place) == Some(&slot) {
+                waiters.swap_remove(place);
+                if let Some(&moved) = waiters.get(place) {
+                    self.threads[moved.0].wait.place = place;
+                }
             }
         }
     }
@@ -222,7 +243,7 @@ impl Tracker {
         } else if state == RunState::Runnable {
             thread.wait.began = Some(self.now);
             thread.wait.quota = quota;
-            self.queue(cpu).waiters.push(slot);
+            self.join_queue(slot, cpu);
         }
     }
 
@@ -271,7 +292,11 @@ impl Tracker {
             Some(None) => (Behind::Idle, false),
             _ => (Behind::Unknown, false),
         };
-        let stretches = &mut self.threads[slot.0].wait.stretches;
+        let crowded_until = self.queue(self.threads[slot.0].cpu).crowded_until.min(self.now);
+        let Thread { since, wait: Wait { stretches, .. }, .. } = &mut self.threads[slot.0];
+        if stretches.last().map_or(*since, |stretch| stretch.0) < crowded_until {
+            stretches.push((crowded_until, Behind::Unknown, false));
+        }
         stretches.push((self.now, behind, same_quota));
         if stretches.len() >= MOST_STRETCHES {
             self.settle_wait(slot, None, observer);
@@ -324,6 +349,7 @@ impl Tracker {
             self.emit_span(slot, since.plus(taken), Activity::Runnable(Behind::Quota), observer);
             self.emit_span(slot, to, Activity::Runnable(behind), observer);
         }
+        stretches.shrink_to(64);
         self.threads[slot.0].wait.stretches = stretches;
     }
 }

@@ -140,3 +140,26 @@ proptest! {
         prop_assert_eq!(log.began, log.calls.len());
     }
 }
+
+#[test]
+fn a_crowded_cpu_costs_few_spans_and_blames_no_one_falsely() {
+    #[derive(Default)]
+    struct Waits(u64, u64);
+    impl Observer for Waits {
+        fn span(&mut self, _: &Thread, span: &Span) {
+            if let Activity::Runnable(behind) = span.activity {
+                (self.0, self.1) = (self.0 + 1, self.1 + span.ns());
+                // Thread n has the CPU from 10n to 10n + 10.
+                assert!(
+                    !matches!(behind, Behind::Thread(other) if (span.from.0, span.ns()) != (10 * u64::from(other.tid.0), 10))
+                );
+            }
+        }
+    }
+    let (mut script, mut waits) = (Script::new(), Waits::default());
+    (1..=5000).for_each(|tid| _ = script.thread(tid, 1, "one").wake(0, tid));
+    (1..=5000).for_each(|tid| _ = script.at(10 * u64::from(tid)).switch(tid - 1, ASLEEP, tid));
+    script.replay(&mut waits);
+    assert_eq!(waits.1, 10 * 5000 * 5001 / 2);
+    assert!(waits.0 < 50_000, "{}", waits.0);
+}
