@@ -21,7 +21,7 @@ use super::{
 use crate::model::{Cpu, Event, Kind, LossCause, MILLISECOND, Meta, SECOND, Source, Tid, Time};
 
 /// Few enough events to stay in the cache until their consumer has seen them.
-const BATCH: usize = 1024;
+pub const BATCH: usize = 1024;
 /// At most 8 MB of stacks.
 const BATCH_WITH_STACKS: usize = 256;
 /// Allows for CPUs whose clocks or stores trail a little.

@@ -4,7 +4,10 @@
 //! each ring's producer position, every record beyond those positions is later than that time.
 //! That time is the round's horizon, and idle CPUs need no heartbeat.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, binary_heap::PeekMut},
+};
 
 use crate::model::Time;
 
@@ -59,28 +62,27 @@ impl<S: Stream> Merge<S> {
         mut most: usize,
         mut take: impl FnMut(usize, Time, &[u8]),
     ) -> bool {
-        while let Some(&Reverse((mut ts, index))) = self.fronts.peek() {
+        while let Some(mut first) = self.fronts.peek_mut() {
+            let Reverse((ts, index)) = *first;
             if ts > until.min(self.horizon) {
                 break;
             }
             if most == 0 {
                 return false;
             }
-            self.fronts.pop();
-            let rival = self.fronts.peek().map_or(Time::MAX, |front| front.0.0);
-            let limit = rival.min(until).min(self.horizon);
+            most -= 1;
+            self.late += u64::from(ts < self.now);
+            self.now = self.now.max(ts);
             let stream = &mut self.streams[index];
-            loop {
-                self.late += u64::from(ts < self.now);
-                self.now = self.now.max(ts);
-                stream.pop(|record| take(index, self.now, record));
-                most -= 1;
-                match stream.front() {
-                    Front::At(next) if next <= limit && most > 0 => ts = next,
-                    Front::At(next) => break self.fronts.push(Reverse((next, index))),
-                    Front::Busy => break self.horizon = self.now,
-                    Front::Empty => break,
+            stream.pop(|record| take(index, self.now, record));
+            match stream.front() {
+                // It sinks no further than it must, so a CPU that is busy alone costs one comparison.
+                Front::At(next) => first.0.0 = next,
+                Front::Busy => {
+                    self.horizon = self.now;
+                    PeekMut::pop(first);
                 }
+                Front::Empty => _ = PeekMut::pop(first),
             }
         }
         true

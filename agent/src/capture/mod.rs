@@ -18,6 +18,7 @@ pub mod preflight;
 mod probes;
 mod raw;
 mod ring;
+mod synthetic;
 
 use std::{io, path::PathBuf};
 
@@ -27,6 +28,7 @@ pub use locks::{PrivateFile, RawWait};
 pub use probes::{Diagnostics, Probes};
 pub use raw::{Mapping, Raw, RawStack};
 pub use ring::{LARGEST_RING, SMALLEST_RING};
+pub use synthetic::Synthetic;
 
 use crate::model::{CgroupId, PthreadLevel, Scope, Syscall, SyscallSet, Tid};
 

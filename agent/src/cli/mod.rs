@@ -19,6 +19,7 @@ mod recording;
 mod report;
 mod session;
 mod signals;
+mod synthetic;
 mod target;
 mod top;
 mod values;
@@ -67,6 +68,8 @@ enum Command {
     Legacy(legacy::Tool),
     #[command(hide = true)]
     Manuals(manuals::Args),
+    #[command(hide = true)]
+    Synthetic(synthetic::Args),
 }
 
 impl Command {
@@ -81,6 +84,7 @@ impl Command {
             Self::Info(args) => info::run(args).map(done),
             Self::Dump(args) => dump::run(args).map(done),
             Self::Export(args) => export::run(args).map(done),
+            Self::Synthetic(args) => synthetic::run(&args).map(done),
             Self::Doctor => doctor::run(),
             Self::Legacy(tool) => tool.run(),
             Self::Manuals(args) => manuals::run(&args).map(done),

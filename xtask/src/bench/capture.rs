@@ -1,10 +1,15 @@
 //! What recording costs the workload and the machine.
 
-use anyhow::Result;
+use std::{
+    io::{BufRead, BufReader, Write},
+    process::Stdio,
+};
+
+use anyhow::{Context, Result};
 
 use super::{
-    Bench, ftrace,
-    measure::{Measured, at_most, measure, median},
+    Bench, floor, ftrace,
+    measure::{Measured, at_most, children_cpu_s, measure, median},
     number,
 };
 use crate::shell::Run;
@@ -40,8 +45,13 @@ impl Turn {
 
 type Contender = fn(&Bench, &str) -> Result<Turn>;
 
-const CONTENDERS: [(&str, Contender); 4] =
-    [("untraced", untraced), ("ktrail", ktrail), ("perf record -z", perf), ("ftrace", ftrace)];
+const CONTENDERS: [(&str, Contender); 5] = [
+    ("untraced", untraced),
+    ("ktrail", ktrail),
+    ("perf record -z", perf),
+    ("ftrace", ftrace),
+    ("floor", floor),
+];
 
 fn untraced(bench: &Bench, workload: &str) -> Result<Turn> {
     Turn::new(&measure(&mut bench.command(workload))?, 0.0, 1.0, 0.0)
@@ -56,7 +66,7 @@ fn ktrail(bench: &Bench, workload: &str) -> Result<Turn> {
 fn perf(bench: &Bench, workload: &str) -> Result<Turn> {
     let events = EVENTS.join(",");
     let run = measure(&mut bench.command(&format!("perf record -z -N -e {events} -- {workload}")))?;
-    let report = bench.command("perf report --stats").stdin(std::process::Stdio::null()).read()?;
+    let report = bench.command("perf report --stats").stdin(Stdio::null()).read()?;
     // After the totals, each event has a section of its own, with its lost samples.
     let (totals, sections) =
         report.split_once(&format!("{} stats", EVENTS[0])).unwrap_or((&report, ""));
@@ -86,8 +96,29 @@ fn ftrace(bench: &Bench, workload: &str) -> Result<Turn> {
     )
 }
 
-/// Prints a table. Returns ktrail's added time as a share of perf's and ftrace's, and its loss.
-fn compare(bench: &Bench, title: &str, workload: &str) -> Result<[f64; 3]> {
+/// The workload is held in a shell until the probe has its id.
+fn floor(bench: &Bench, workload: &str) -> Result<Turn> {
+    let workload = bench.command(workload);
+    let mut shell = bench.command("sh -c");
+    shell
+        .args(["read go && exec \"$@\"", "sh"])
+        .arg(workload.get_program())
+        .args(workload.get_args());
+    let (cpu_before, mut shell) =
+        (children_cpu_s(), shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
+    let _probes = floor::attach(shell.id())?;
+    writeln!(shell.stdin.take().context("no pipe")?)?;
+    let output = String::from_utf8(shell.wait_with_output()?.stdout)?;
+    Turn::new(
+        &Measured { wall_s: 0.0, cpu_s: children_cpu_s() - cpu_before, output },
+        0.0,
+        1.0,
+        0.0,
+    )
+}
+
+/// Prints a table. `targets` are for ktrail's added time, as shares of ftrace's and of perf's.
+fn compare(bench: &Bench, title: &str, workload: &str, targets: [f64; 2]) -> Result<()> {
     let round =
         |_| CONTENDERS.iter().map(|(_, turn)| turn(bench, workload)).collect::<Result<Vec<_>>>();
     let rounds = (0..bench.rounds).map(round).collect::<Result<Vec<_>>>()?;
@@ -111,15 +142,55 @@ fn compare(bench: &Bench, title: &str, workload: &str) -> Result<[f64; 3]> {
         );
     }
     let share = |peer| median(rounds.iter().map(|round| added(round, 1) / added(round, peer)));
-    Ok([share(2), share(3), most_lost(1)])
+    let of_perf = |figure: fn(&Turn) -> f64| {
+        median(rounds.iter().map(|round| figure(&round[1]) / figure(&round[2])))
+    };
+    at_most("added time, as a share of ftrace's", share(3), targets[0]);
+    at_most("added time, as a share of perf's", share(2), targets[1]);
+    at_most("CPU, as a share of perf's", of_perf(|turn| turn.cpu_s), 0.35);
+    at_most("file size, as a share of perf's", of_perf(|turn| turn.bytes), 0.6);
+    at_most("events lost", most_lost(1), 0.0);
+    println!("  added time: {:.2} times the floor's, which probes only syscalls", share(4));
+    Ok(())
+}
+
+/// What a process that is no target pays.
+fn bystander(bench: &Bench) -> Result<()> {
+    let time = || measure(&mut bench.command("workload loop 5000000"))?.ns_each();
+    let round = |_| {
+        let (untraced, filtered) = (time()?, floor::attach(u32::MAX).and_then(|_probes| time())?);
+        let mut agent = bench.command("ktrail record -- workload on-request");
+        let mut agent =
+            agent.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut output = BufReader::new(agent.stdout.take().context("no pipe")?);
+        output.read_line(&mut String::new())?;
+        let beside = time()?;
+        agent.wait()?;
+        Ok([beside - untraced, filtered - untraced])
+    };
+    let rounds = (0..bench.rounds).map(round).collect::<Result<Vec<_>>>()?;
+    let [ours, filter] = [0, 1].map(|index| median(rounds.iter().map(|round| round[index])));
+    println!(
+        "\nA syscall of a process that is no target: ktrail adds {ours:.0} ns, and a probe that only filters {filter:.0} ns"
+    );
+    at_most(
+        "added time, as a share of that probe's",
+        median(rounds.iter().map(|round| round[0] / round[1])),
+        1.1,
+    );
+    Ok(())
+}
+
+fn start_up(bench: &Bench) -> Result<()> {
+    let ([ours, perfs], share) = bench.race("ktrail record -- true", "perf record -N -- true")?;
+    println!("\nRecording `true`: {ours:.2} s, and perf record {perfs:.2} s");
+    at_most("time, as a share of perf's", share, 0.5);
+    Ok(())
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let [of_perf, of_ftrace, lost] = compare(bench, "Syscall loop", "workload loop 2000000")?;
-    at_most("added time, as a share of ftrace's", of_ftrace, 0.7);
-    at_most("added time, as a share of perf's", of_perf, 0.35);
-    at_most("events lost", lost, 0.0);
-    let [of_perf, of_ftrace, _] = compare(bench, "Pipe round trip", "workload ping-pong 150000")?;
-    println!("  added time: {of_ftrace:.2} of ftrace's, {of_perf:.2} of perf's");
-    Ok(())
+    compare(bench, "Syscall loop", "workload loop 2000000", [0.45, 0.22])?;
+    compare(bench, "Pipe round trip", "workload ping-pong 150000", [0.6, 0.25])?;
+    bystander(bench)?;
+    start_up(bench)
 }

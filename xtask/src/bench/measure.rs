@@ -17,7 +17,7 @@ pub struct Measured {
     pub output: String,
 }
 
-fn children_cpu_s() -> f64 {
+pub fn children_cpu_s() -> f64 {
     // SAFETY: the struct is plain integers, which the call fills in.
     let usage = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: ktrail beside its peers, in turns, in one run.
 
 mod capture;
+mod floor;
 mod ftrace;
 mod legacy;
 mod limits;
@@ -8,6 +9,7 @@ mod locks;
 mod measure;
 mod profile;
 mod reports;
+mod scaling;
 mod top;
 
 use std::{
@@ -43,6 +45,8 @@ enum Part {
     Capture,
     /// Memory over a short and a long run, and the time to stop
     Limits,
+    /// The merge and the writer alone, on made-up rings of up to 256 CPUs
+    Scaling,
     /// What live top costs, beside bpftrace
     Top,
     /// How fast traces are read, beside perf
@@ -88,6 +92,7 @@ pub fn run(args: &Args) -> Result<()> {
             match part {
                 Part::Capture => capture::run(&bench),
                 Part::Limits => limits::run(&bench),
+                Part::Scaling => scaling::run(&bench),
                 Part::Top => top::run(&bench),
                 Part::Reports => reports::run(&bench),
                 Part::Profile => profile::run(&bench),
@@ -113,6 +118,26 @@ impl Bench {
 
     fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// The seconds that two commands take with their output dropped, and the ratio of those.
+    fn race(&self, ours: &str, theirs: &str) -> Result<([f64; 2], f64)> {
+        let seconds = |words| {
+            let start = std::time::Instant::now();
+            anyhow::ensure!(
+                measure::quietly(&mut self.command(words))?.wait()?.success(),
+                "{words} failed"
+            );
+            Ok(start.elapsed().as_secs_f64())
+        };
+        let rounds = (0..self.rounds)
+            .map(|_| Ok([seconds(ours)?, seconds(theirs)?]))
+            .collect::<Result<Vec<_>>>()?;
+        let middle = |figure: fn(&[f64; 2]) -> f64| measure::median(rounds.iter().map(figure));
+        Ok((
+            [middle(|round| round[0]), middle(|round| round[1])],
+            middle(|round| round[0] / round[1]),
+        ))
     }
 
     fn info(&self, trace: &str) -> Result<Value> {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{
     Bench,
-    measure::{at_least, at_most, measure, median, peak_memory_mb, quietly},
+    measure::{at_least, at_most, measure, peak_memory_mb, quietly},
     number,
 };
 
@@ -16,19 +16,13 @@ pub fn run(bench: &Bench) -> Result<()> {
     // `perf sched record` would trace the whole system.
     measure(&mut bench.command(&format!("perf record -N -R -c 1 -m 8192 {events} -- {WORKLOAD}")))?;
     let events = number(&bench.info("trace.ktr")?, "events")?;
-    let seconds = |words| anyhow::Ok(measure(&mut bench.command(words))?.wall_s);
-    let round = |_| Ok([seconds("ktrail report sched trace.ktr")?, seconds("perf sched latency")?]);
-    let rounds = (0..bench.rounds).map(round).collect::<Result<Vec<_>>>()?;
-    let [ours, perfs] = [0, 1].map(|index| median(rounds.iter().map(|round| round[index])));
+    let ([ours, perfs], share) =
+        bench.race("ktrail report sched trace.ktr", "perf sched latency")?;
     println!(
         "\nReports ({WORKLOAD}, {events} events): report sched {ours:.2} s, perf sched latency {perfs:.2} s"
     );
     at_least("report sched, million events a second", events / ours / 1e6, 5.0);
-    at_most(
-        "its time, as a share of perf sched latency's",
-        median(rounds.iter().map(|round| round[0] / round[1])),
-        1.0,
-    );
+    at_most("its time, as a share of perf sched latency's", share, 1.0);
     for words in ["report sched", "why", "export --format perfetto -o /dev/null"] {
         let reader = quietly(&mut bench.command(&format!("ktrail {words} trace.ktr")))?;
         at_most(
@@ -37,5 +31,24 @@ pub fn run(bench: &Bench) -> Result<()> {
             64.0,
         );
     }
+    syscalls(bench)
+}
+
+fn syscalls(bench: &Bench) -> Result<()> {
+    const CALLS: &str = "workload loop 1000000";
+    measure(&mut bench.command(&format!("ktrail record -e syscalls -- {CALLS}")))?;
+    measure(&mut bench.command(&format!(
+        "perf record -N -R -c 1 -m 16384 -e raw_syscalls:sys_enter,raw_syscalls:sys_exit -- {CALLS}"
+    )))?;
+    for (ours, theirs, target) in
+        [("report syscalls", "perf trace -s -i perf.data", 2.0), ("dump", "perf script", 5.0)]
+    {
+        let (seconds, share) = bench.race(&format!("ktrail {ours} trace.ktr"), theirs)?;
+        println!("  {CALLS}: {ours} {:.2} s, {theirs} {:.2} s", seconds[0], seconds[1]);
+        at_least("times as fast", 1.0 / share, target);
+    }
+    measure(&mut bench.command("ktrail record -- workload loop 10000000"))?;
+    let report = quietly(&mut bench.command("ktrail report syscalls trace.ktr"))?;
+    at_most("peak RssAnon of report syscalls at 20M events, MB", peak_memory_mb(report)?, 64.0);
     Ok(())
 }
