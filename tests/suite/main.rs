@@ -6,12 +6,14 @@
 
 mod capabilities;
 mod capture;
+mod daemon;
 mod failure;
 mod harness;
 mod kmon;
 mod lockdown;
 mod locks;
 mod profile;
+mod rotation;
 mod sched;
 mod syscalls;
 mod terminal;
@@ -19,6 +21,7 @@ mod vm;
 
 mod host {
     mod accuracy;
+    mod daemon;
     mod fleet;
     mod legacy;
     mod locks;

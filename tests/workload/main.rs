@@ -6,6 +6,7 @@ mod locks;
 mod odd_calls;
 mod scheduling;
 mod stacks;
+mod stalls;
 mod support;
 
 fn main() {
@@ -35,6 +36,7 @@ fn main() {
         "tcp" => scheduling::tcp(),
         "pipeline" => scheduling::pipeline(),
         "stalling-server" => scheduling::stalling_server(),
+        "planted-stall" => stalls::planted(),
         "compute" => calls::timed_work(number(1)),
         "garbage" => stacks::garbage(),
         "jit" => stacks::jit(),

@@ -34,6 +34,8 @@ enum Task {
     Bench(bench::Args),
     /// Build the static binary and the .deb in target/dist, and check them
     Dist(dist::Args),
+    /// Check that the daemon's memory stays flat while processes come and go
+    Soak(bench::soak::Args),
     /// Rebuild the committed eBPF object
     Ebpf {
         /// Only check that it matches its sources
@@ -51,6 +53,7 @@ fn main() -> Result<ExitCode> {
         Task::Vm(args) => vm::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Dist(args) => dist::run(&args),
+        Task::Soak(args) => bench::soak::run(&args),
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::update(),
         Task::Lint => lint(),

@@ -19,6 +19,7 @@ pub fn run() -> Result<()> {
     setup::packages(&["binutils", "g++", "golang-1.19-go", "linux-perf", "pajeng", "perl"])?;
     // For PTT's reader at 32 bits.
     setup::packages(&["lib32gcc-12-dev", "libc6-dev-i386"])?;
+    setup::packages(&["curl", "python3-prometheus-client"])?;
     let machine = Machine::prepare(&build()?)?;
     let kernels = [Kernel::Lts61, Kernel::Lts612];
     let images = kernels.iter().map(|kernel| kernel.fetch()).collect::<Result<Vec<_>>>()?;

@@ -10,7 +10,8 @@ use crate::{
     analysis::overview::Overview,
     model::Name,
     ui::{
-        clock, overview,
+        clock::{self, Clock},
+        overview, trigger,
         units::{count, counted, duration},
     },
 };
@@ -46,6 +47,7 @@ pub fn run(args: Args) -> Result<()> {
             "unreported_switches": tracker.unreported_switches,
             "threads": overview.threads,
             "processes": overview.processes,
+            "trigger": meta.trigger,
             "recording": meta,
             "busiest": overview.busiest,
         }));
@@ -72,6 +74,7 @@ pub fn run(args: Args) -> Result<()> {
         meta.syscall_filter.as_ref().map(|list| format!("only {list}")).unwrap_or_default(),
     );
     line("Started", clock::started(meta).unwrap_or_default());
+    line("Trigger", trigger::text(meta, &Clock::offsets(meta)).unwrap_or_default());
     line("Duration", duration(duration_ns));
     line(
         "Traced",

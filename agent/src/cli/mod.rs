@@ -2,6 +2,7 @@
 
 mod aliases;
 mod caller;
+mod daemon;
 mod doctor;
 mod dump;
 mod export;
@@ -17,6 +18,7 @@ mod profile_files;
 mod record;
 mod recording;
 mod report;
+mod rotation;
 mod session;
 mod signals;
 mod synthetic;
@@ -53,6 +55,7 @@ enum Command {
     Record(record::Args),
     Top(top::Args),
     Profile(profile::Args),
+    Daemon(daemon::Args),
     Why(why::Args),
     /// Sum up a trace
     #[command(subcommand)]
@@ -80,6 +83,7 @@ impl Command {
             Self::Top(args) => top::run(args),
             Self::Report(args) => report::run(args).map(done),
             Self::Profile(args) => profile::run(args),
+            Self::Daemon(args) => daemon::run(args),
             Self::Why(args) => why::run(args).map(done),
             Self::Info(args) => info::run(args).map(done),
             Self::Dump(args) => dump::run(args).map(done),
@@ -97,6 +101,7 @@ impl Command {
             Self::Record(args) if args.target.has_command() => 125,
             Self::Top(args) if args.target.has_command() => 125,
             Self::Profile(args) if args.target.has_command() => 125,
+            Self::Daemon(args) if args.target.has_command() => 125,
             _ => 1,
         }
     }

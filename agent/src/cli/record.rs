@@ -5,7 +5,9 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::{Usage, kmon_files::KmonArgs, recording, session::Session, target, values};
+use super::{
+    Usage, kmon_files::KmonArgs, recording, rotation::Rotation, session::Session, target, values,
+};
 use crate::capture::Options;
 
 /// Record scheduler and syscall events to a file
@@ -17,6 +19,8 @@ pub struct Args {
     /// Stop after this long, such as 10s; a command then gets SIGTERM
     #[arg(short, long, value_parser = values::duration, allow_hyphen_values = true)]
     duration: Option<Duration>,
+    #[command(flatten)]
+    rotation: Rotation,
     #[command(flatten)]
     probes: target::ProbeArgs,
     /// The format of the output
@@ -37,12 +41,16 @@ enum Format {
 pub fn run(args: Args) -> Result<ExitCode> {
     let KmonArgs { kmon_extended: extended, ref pids } = args.kmon;
     let (format, default_name) = match args.format {
-        Format::Ktr => (recording::Format::Ktr, "trace.ktr"),
+        Format::Ktr => (recording::Format::Ktr(args.rotation), "trace.ktr"),
         Format::Kmon => {
             (recording::Format::Kmon { extended, pids: pids.as_deref(), limit: None }, "trace.kmon")
         }
     };
     args.kmon.require(args.format == Format::Kmon)?;
+    ensure!(
+        args.format == Format::Ktr || !args.rotation.is_wanted(),
+        Usage("only a .ktr file can be rotated")
+    );
     let (sched, _) = args.probes.wanted()?;
     // A plain kmon log has no record for a syscall, so probing them would only cost time.
     let holds_syscalls = args.format == Format::Ktr || extended;

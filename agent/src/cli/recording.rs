@@ -17,14 +17,14 @@ use rustix::time::{ClockId, clock_gettime};
 use super::{
     kmon_files::{KmonFiles, create_pids},
     launch::Unlaunchable,
-    output::{Output, Placed, is_standard},
+    output::{Placed, is_standard},
+    rotation::{Parts, Rotation},
     session::{Feed, Session},
 };
 use crate::{
     analysis::overview::Overview,
     capture::Health,
     model::{Name, Observer, Tracker, replay},
-    store,
     ui::{
         overview, say,
         units::{bytes, count, counted, duration, percent, rate},
@@ -32,7 +32,7 @@ use crate::{
 };
 
 pub enum Format<'a> {
-    Ktr,
+    Ktr(Rotation),
     Kmon { extended: bool, pids: Option<&'a Path>, limit: Option<u64> },
 }
 
@@ -54,15 +54,17 @@ struct Summary {
     overview: Overview,
     tracker: Tracker,
     health: Health,
+    later_parts: u64,
     cpu_ns: u64,
     /// The time in which that was used.
     wall_ns: u64,
 }
 
 pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode> {
-    let mut output = Output::create_binary(path)?;
+    let rotation = if let Format::Ktr(rotation) = format { rotation } else { Rotation::default() };
+    let mut output = rotation.create_first(path)?;
     let mut kmon = match format {
-        Format::Ktr => None,
+        Format::Ktr(_) => None,
         Format::Kmon { extended, pids, limit } => {
             Some((create_pids(&mut output, pids)?, extended, limit))
         }
@@ -78,9 +80,11 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
     );
     let progress = Arc::<Progress>::default();
     session.status = Some(Box::new(status(progress.clone(), written.clone())));
+    let path = path.to_owned();
     let consume = move |feed: &mut Feed| {
         let (cpu_before, started) = (cpu_ns(), Instant::now());
         let mut watchers = (Overview::default(), progress);
+        let mut later_parts = 0;
         let tracker = if let Some((pids, extended, limit)) = kmon {
             let mut files = KmonFiles::new(
                 output,
@@ -93,13 +97,14 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
             let replayed = replay(&mut *feed.source, &mut (&mut files, &mut watchers));
             files.finish().and(replayed)?
         } else {
-            let mut writer = store::Writer::new(output, feed.source.meta())?;
-            let tracker = replay(&mut *feed.source, &mut (&mut writer, &mut watchers))?;
-            writer.finish()?;
+            let mut parts = Parts::new(output, path, rotation, feed.source.meta())?;
+            let tracker = replay(&mut *feed.source, &mut (&mut parts, &mut watchers))?;
+            later_parts = parts.finish()? - 1;
             tracker
         };
         let (cpu_ns, wall_ns) = (cpu_ns() - cpu_before, started.elapsed().as_nanos() as u64);
-        Ok(Summary { overview: watchers.0, tracker, health: feed.gate.health(), cpu_ns, wall_ns })
+        let (overview, health) = (watchers.0, feed.gate.health());
+        Ok(Summary { overview, tracker, health, later_parts, cpu_ns, wall_ns })
     };
     let result = session.run(consume, |summary| {
         summary.print(&name, written.load(Relaxed));
@@ -144,7 +149,11 @@ pub fn status(progress: Arc<Progress>, written: Arc<AtomicU64>) -> impl FnMut(Du
 
 impl Summary {
     fn print(&self, name: &str, size: u64) {
-        let Self { overview, tracker, health, cpu_ns, wall_ns } = self;
+        let Self { overview, tracker, health, later_parts, cpu_ns, wall_ns } = self;
+        let name = match later_parts {
+            0 => name.into(),
+            &later => format!("{name} and {}", counted(later, "later part")),
+        };
         let (events, ns) = (counted(tracker.events, "event"), tracker.duration_ns());
         let threads = counted(overview.threads, "thread");
         let lost = count(tracker.lost.total());

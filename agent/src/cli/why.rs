@@ -16,14 +16,14 @@ use crate::{
         directory::Directory,
         why::{Causes, Journal, Segments, Sites, Stalls, Subject, critical_path},
     },
-    model::{MILLISECOND, Scope, Selection, replay},
-    ui::why::Explanation,
+    model::{MILLISECOND, Meta, Scope, Selection, replay},
+    ui::{clock::Moment, trigger, why::Explanation},
 };
 
 /// Explain where a thread's time went, and follow its wakers to the cause
 ///
 /// By default the thread is the traced command's main one. In a trace with no command, it is the
-/// one with the worst stall.
+/// one with the worst stall. A daemon's snapshot opens at the thread and the wait that fired it.
 #[derive(clap::Args)]
 pub struct Args {
     /// Explain the worst stall, of any thread or of those that the filters choose
@@ -39,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let filters = args.common.input.filters();
+    let mut filters = args.common.input.filters();
     ensure!(
         args.worst || filters.tid.len() <= 1,
         Usage("why explains one thread; give one --tid, or add --worst")
@@ -59,6 +59,10 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut trace = open(&filters)?;
     trace.require_sched()?;
+    if !args.worst && !trace.selection.names_threads() {
+        open_at_trigger(&mut filters, trace.meta());
+        trace.selection = filters.resolve(trace.meta())?;
+    }
     let (meta, clock) = (trace.meta().clone(), args.common.clock.clock(trace.meta())?);
     let spill = BufWriter::with_capacity(
         1 << 20,
@@ -103,9 +107,28 @@ pub fn run(args: Args) -> Result<()> {
         lost: trace.lost,
     };
     if args.common.json {
-        return print_json(&explanation.json());
+        let mut json = explanation.json();
+        if let Some(trigger) = &explanation.meta.trigger {
+            json["trigger"] = serde_json::to_value(trigger)?;
+        }
+        return print_json(&json);
     }
-    print(explanation.text(args.all, &clock) + "\n" + &trace.sched_loss_line())
+    let trigger =
+        trigger::text(&explanation.meta, &clock).map(|text| format!("Trigger: {text}.\n"));
+    let text = explanation.text(args.all, &clock);
+    print(trigger.unwrap_or_default() + &text + "\n" + &trace.sched_loss_line())
+}
+
+/// Chooses the thread that fired a snapshot, and its wait unless the user has given a time.
+fn open_at_trigger(filters: &mut Filters, meta: &Meta) {
+    let Some(delay) = meta.trigger.as_ref().and_then(|trigger| trigger.delay.as_ref()) else {
+        return;
+    };
+    filters.tid = vec![delay.tid];
+    if filters.from.is_none() && filters.to.is_none() && delay.to > meta.start {
+        [filters.from, filters.to] =
+            [delay.from, delay.to].map(|at| Some(Moment::Offset(at.since(meta.start))));
+    }
 }
 
 /// With no filter the first thread, which is the command's. Otherwise the longest-lived of those

@@ -6,6 +6,7 @@ pub mod gmon;
 pub mod kmon;
 pub mod known;
 pub mod ktop;
+pub mod openmetrics;
 pub mod ozone;
 pub mod paje;
 pub mod parquet;

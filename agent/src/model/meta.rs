@@ -38,9 +38,50 @@ pub struct Meta {
     pub pthread: Vec<PthreadLevel>,
     /// The `--syscalls` list, if one was given.
     pub syscall_filter: Option<String>,
+    /// Why the daemon wrote this snapshot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<Trigger>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trigger {
+    /// As it was given, or `SIGUSR1`.
+    pub rule: String,
+    #[serde(rename = "fired_ns")]
+    pub fired: Time,
+    /// The name that the daemon gave the file. It prunes only files that still have it.
+    pub file: String,
+    #[serde(flatten)]
+    pub delay: Option<Delay>,
+}
+
+/// The wait that broke a rule.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delay {
+    pub pid: Tid,
+    pub tid: Tid,
+    pub comm: String,
+    /// What the thread did, such as `was in fsync`.
+    pub doing: String,
+    #[serde(rename = "from_ns")]
+    pub from: Time,
+    #[serde(rename = "to_ns")]
+    pub to: Time,
+    /// The trace has both its start and its end. Otherwise it was longer.
+    pub whole: bool,
 }
 
 impl Meta {
+    /// The description of the part of this trace that begins at `start`.
+    pub fn starting_at(&self, start: Time) -> Self {
+        let wall_start_ns = match self.wall_start_ns {
+            0 => 0,
+            wall => wall.saturating_add(start.since(self.start)),
+        };
+        Self { start, wall_start_ns, trigger: None, ..self.clone() }
+    }
+
     pub fn has_stacks(&self) -> bool {
         self.frequency > 0 || self.stacks || self.locks
     }

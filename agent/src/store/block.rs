@@ -1,10 +1,11 @@
 //! The framing of a .ktr file: its header, and blocks that can be found again after damage.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use bytemuck::{Pod, Zeroable};
 
 use super::{MAGIC, VERSION};
+use crate::model::{Meta, Time};
 
 const _: () = assert!(cfg!(target_endian = "little"), "headers are copied as they lie in memory");
 
@@ -14,6 +15,7 @@ const HEADER_SIZE: usize = size_of::<Header>();
 /// The most bytes in a payload, stored or unpacked.
 pub const PAYLOAD_LIMIT: u32 = 16 << 20;
 pub const EVENT_LIMIT: u32 = 1 << 18;
+pub const COMPRESSION_LEVEL: i32 = 1;
 
 pub mod kind {
     pub const META: u16 = 1;
@@ -79,6 +81,48 @@ impl Header {
             && header.events <= EVENT_LIMIT
             && header.from_ns <= header.to_ns)
             .then_some(header)
+    }
+}
+
+/// A block before it is framed, which happens when its place in a file is known.
+pub struct Block {
+    pub header: Header,
+    pub stored: Vec<u8>,
+}
+
+impl Block {
+    /// The end of a whole file.
+    pub fn end(at: Time, events_before: u64) -> io::Result<Self> {
+        Self::instant(kind::END, at, events_before, &[])
+    }
+
+    pub fn description(meta: &Meta, at: Time, events_before: u64) -> io::Result<Self> {
+        Self::instant(kind::META, at, events_before, &serde_json::to_vec(meta)?)
+    }
+
+    fn instant(kind: u16, at: Time, events_before: u64, payload: &[u8]) -> io::Result<Self> {
+        let (unpacked_len, from_ns, to_ns) = (payload.len() as u32, at.0, at.0);
+        Ok(Self {
+            header: Header {
+                kind,
+                unpacked_len,
+                from_ns,
+                to_ns,
+                events_before,
+                ..Header::default()
+            },
+            stored: zstd::bulk::compress(payload, COMPRESSION_LEVEL)?,
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        (HEADER_SIZE + self.stored.len()) as u64
+    }
+
+    /// Writes it to a file that lacks the first `omitted` events of the stream.
+    pub fn write(&self, output: &mut impl Write, omitted: u64) -> io::Result<()> {
+        let header = Header { events_before: self.header.events_before - omitted, ..self.header };
+        output.write_all(&[bytemuck::bytes_of(&header.sealed(&self.stored)), &self.stored].concat())
     }
 }
 

@@ -2,13 +2,16 @@
 
 mod block;
 mod columns;
+mod packer;
 mod reader;
 pub mod record;
 #[cfg(test)]
 mod tests;
+mod window;
 mod writer;
 
 pub use reader::{OpenError, RECOGNISABLE_WITHIN, Reader, recognises};
+pub use window::{Excerpt, Window};
 pub use writer::Writer;
 
 /// The version that is written, and the latest that is read.

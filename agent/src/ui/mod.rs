@@ -13,6 +13,7 @@ pub mod report;
 pub mod status;
 pub mod table;
 pub mod top;
+pub mod trigger;
 pub mod units;
 pub mod why;
 

@@ -61,12 +61,16 @@ pub fn quietly(command: &mut Command) -> Result<Child> {
 pub fn peak_memory_mb(mut child: Child) -> Result<f64> {
     let mut peak = 0f64;
     while child.try_wait()?.is_none() {
-        let status = fs::read_to_string(format!("/proc/{}/status", child.id()))?;
-        let kb = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
-        peak = peak.max(kb.map_or(Ok(0.0), |kb| kb.trim().parse())?);
+        peak = peak.max(memory_mb(&child)?);
         thread::sleep(Duration::from_millis(10));
     }
-    Ok(peak / 1024.0)
+    Ok(peak)
+}
+
+pub fn memory_mb(child: &Child) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", child.id()))?;
+    let kb = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+    Ok(kb.map_or(Ok(0.0), |kb| kb.trim().parse())? / 1024.0)
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {

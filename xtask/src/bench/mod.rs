@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: ktrail beside its peers, in turns, in one run.
 
 mod capture;
+mod daemon;
 mod floor;
 mod ftrace;
 mod legacy;
@@ -10,6 +11,7 @@ mod measure;
 mod profile;
 mod reports;
 mod scaling;
+pub mod soak;
 mod top;
 
 use std::{
@@ -47,6 +49,8 @@ enum Part {
     Limits,
     /// The merge and the writer alone, on made-up rings of up to 256 CPUs
     Scaling,
+    /// What the daemon costs a server and a build, beside perf
+    Daemon,
     /// What live top costs, beside bpftrace
     Top,
     /// How fast traces are read, beside perf
@@ -70,11 +74,7 @@ pub fn run(args: &Args) -> Result<()> {
     let built = args.built.clone().map_or_else(build_release, Ok)?;
     setup::packages(&["linux-perf"])?;
     if !is_root() {
-        return as_root(env::current_exe()?)
-            .args(env::args_os().skip(1))
-            .arg("--built")
-            .arg(built)
-            .run();
+        return again_as_root(&built);
     }
     ftrace::mount_privately()?;
     let bench = Bench { built, folder: tempfile::tempdir()?, rounds: args.rounds };
@@ -93,6 +93,7 @@ pub fn run(args: &Args) -> Result<()> {
                 Part::Capture => capture::run(&bench),
                 Part::Limits => limits::run(&bench),
                 Part::Scaling => scaling::run(&bench),
+                Part::Daemon => daemon::run(&bench),
                 Part::Top => top::run(&bench),
                 Part::Reports => reports::run(&bench),
                 Part::Profile => profile::run(&bench),
@@ -102,6 +103,10 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn again_as_root(built: &Path) -> Result<()> {
+    as_root(env::current_exe()?).args(env::args_os().skip(1)).arg("--built").arg(built).run()
 }
 
 impl Bench {

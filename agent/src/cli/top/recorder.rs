@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use crate::{
     cli::output::Output,
-    model::{Event, Meta, Observer, Tracker},
+    model::{Event, Observer, Tracker},
     store::Writer,
     ui::top::{Controls, terminal::Remote},
 };
@@ -36,11 +36,7 @@ impl Recorder {
         let mut names =
             std::iter::once(format!("{stem}.ktr")).chain((2..).map(|n| format!("{stem}-{n}.ktr")));
         let name = names.find(|name| !Path::new(name).exists()).unwrap_or_default();
-        let wall_start_ns = match tracker.meta.wall_start_ns {
-            0 => 0,
-            start => start.saturating_add(tracker.duration_ns()),
-        };
-        let meta = Meta { start: tracker.now, wall_start_ns, ..tracker.meta.clone() };
+        let meta = tracker.meta.starting_at(tracker.now);
         let mut writer = Writer::new(Output::create(Path::new(&name))?, &meta)?;
         writer.write_checkpoint(tracker)?;
         self.tell(format!("recording to {name}"));

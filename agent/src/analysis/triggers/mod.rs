@@ -1,0 +1,281 @@
+//! Decides when the daemon writes a snapshot.
+//!
+//! A wait is held against the rules when it ends, and on a timer while it lasts. The first to break
+//! one is followed to its end, since what ends a wait is often what explains it.
+
+mod rule;
+#[cfg(test)]
+mod tests;
+
+use foldhash::HashMap;
+use rule::may_idle_in;
+pub use rule::{Rule, Wait};
+
+use crate::model::{
+    Activity, Call, Delay, Elapsed, Entry, MILLISECOND, Observer, Outcome, PerThread, RunState,
+    SECOND, Serial, Span, Syscall, Thread, Tid, Time, Tracker, Trigger,
+};
+
+const SCAN_INTERVAL: u64 = 50 * MILLISECOND;
+/// How long a snapshot is put off for its wait to end.
+const PATIENCE: u64 = 3 * SECOND;
+
+/// One wait of one thread, as far as it is known.
+#[derive(Clone, Copy)]
+struct Sighting {
+    doing: Doing,
+    from: Time,
+    to: Time,
+    /// The trace has both its start and its end.
+    whole: bool,
+    /// Nothing more will be learnt of it.
+    over: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Doing {
+    Queued,
+    Call(Syscall),
+}
+
+struct Firing {
+    rule: usize,
+    at: Time,
+    thread: Serial,
+    wait: Sighting,
+    delay: Delay,
+}
+
+#[derive(Default)]
+pub struct Triggers {
+    /// With how many waits have broken each.
+    pub rules: Vec<(Rule, u64)>,
+    aftermath_ns: u64,
+    cooldown_ns: u64,
+    agent: Option<Tid>,
+    /// The lowest limit of each kind of rule, which spares nearly all waits any other check.
+    queue_limit: u64,
+    call_limit: u64,
+    /// The latest unbroken run of each thread's runnable spans.
+    queued: PerThread<(Time, Time)>,
+    /// By rule: when the wait that last broke it began, and when that was noticed.
+    noticed: PerThread<HashMap<usize, (Time, Time)>>,
+    scanned: Time,
+    firing: Option<Firing>,
+    request: Option<Time>,
+    /// The end of the last snapshot that a rule fired.
+    covered: Option<Time>,
+}
+
+impl Triggers {
+    pub fn new(rules: Vec<Rule>, aftermath_ns: u64, cooldown_ns: u64, agent: Option<Tid>) -> Self {
+        let lowest = |is_kind: fn(&Wait) -> bool| {
+            rules
+                .iter()
+                .filter(|rule| is_kind(&rule.wait))
+                .map(|rule| rule.limit_ns)
+                .min()
+                .unwrap_or(u64::MAX)
+        };
+        Self {
+            queue_limit: lowest(|wait| matches!(wait, Wait::RunQueue)),
+            call_limit: lowest(|wait| matches!(wait, Wait::Syscall(_))),
+            rules: rules.into_iter().map(|rule| (rule, 0)).collect(),
+            aftermath_ns,
+            cooldown_ns,
+            agent,
+            ..Self::default()
+        }
+    }
+
+    /// Asks for a snapshot, whatever the cooldown. One that is under way serves.
+    pub fn request(&mut self, at: Time) {
+        self.request.get_or_insert(at);
+    }
+
+    /// If a snapshot is under way: the moment whose lead-up it must hold, and when it is complete.
+    pub fn pending(&self) -> Option<(Time, Time)> {
+        let (moment, last) = match &self.firing {
+            Some(Firing { at, wait, .. }) if wait.over => (wait.from, wait.to.max(*at)),
+            Some(Firing { at, wait, .. }) => (wait.from, at.plus(PATIENCE)),
+            None => (self.request?, self.request?),
+        };
+        Some((moment, last.plus(self.aftermath_ns).max(self.request.unwrap_or_default())))
+    }
+
+    /// Ends the snapshot that is under way.
+    pub fn take(&mut self, now: Time) -> Option<Trigger> {
+        let request = self.request.take();
+        let Some(Firing { rule, at, wait, delay, .. }) = self.firing.take() else {
+            return Some(Trigger {
+                rule: "SIGUSR1".into(),
+                fired: request?.min(now),
+                ..Trigger::default()
+            });
+        };
+        self.covered = Some(now);
+        let delay = Some(Delay { to: wait.to, whole: wait.whole, ..delay });
+        Some(Trigger {
+            rule: self.rules[rule].0.text.clone(),
+            fired: at,
+            delay,
+            ..Trigger::default()
+        })
+    }
+
+    /// The wait that is being followed, if it is this thread's.
+    #[inline]
+    fn followed(&mut self, thread: &Thread) -> Option<&mut Sighting> {
+        let firing = self.firing.as_mut().filter(|firing| firing.thread == thread.serial)?;
+        Some(&mut firing.wait).filter(|wait| !wait.over)
+    }
+
+    #[cold]
+    fn judge(&mut self, thread: &Thread, wait: Sighting) {
+        if let Some(followed) =
+            self.followed(thread).filter(|it| (it.doing, it.from) == (wait.doing, wait.from))
+        {
+            *followed = wait;
+        }
+        for (index, (rule, count)) in self.rules.iter_mut().enumerate() {
+            let applies = match (&rule.wait, wait.doing) {
+                (Wait::RunQueue, Doing::Queued) => true,
+                (Wait::Syscall(calls), Doing::Call(syscall)) => calls.contains(syscall),
+                _ => false,
+            };
+            if !applies
+                || wait.to.since(wait.from) <= rule.limit_ns
+                || Some(thread.info.pid) == self.agent
+            {
+                continue;
+            }
+            let noticed = self.noticed.entry(thread).entry(index).or_insert((Time::MAX, wait.to));
+            if noticed.0 != wait.from {
+                *noticed = (wait.from, wait.to);
+                *count += 1;
+            }
+            // A wait that a snapshot has shown fires no other. One that outlasts the cooldown does.
+            let is_news = self
+                .covered
+                .is_none_or(|end| noticed.1 > end && wait.to.since(end) >= self.cooldown_ns);
+            // Of those that one scan finds, the first to be stuck is nearest to the cause.
+            let is_first = self
+                .firing
+                .as_ref()
+                .is_none_or(|other| other.at == wait.to && other.wait.from > wait.from);
+            if is_news && is_first {
+                let delay = describe(thread, wait);
+                self.firing =
+                    Some(Firing { rule: index, at: wait.to, thread: thread.serial, wait, delay });
+            }
+        }
+    }
+
+    fn judge_call(&mut self, thread: &Thread, call: &Call, to: Time, elapsed: Elapsed, over: bool) {
+        // A thread that was resting when tracing began has asked for nothing since.
+        let is_resting = call.entry != Entry::Recorded && may_idle_in(call.syscall);
+        let doing = Doing::Call(call.syscall);
+        if elapsed != Elapsed::Unknown && !is_resting {
+            self.judge(
+                thread,
+                Sighting { doing, from: call.since, to, whole: elapsed.exact().is_some(), over },
+            );
+        } else if let Some(wait) = self.followed(thread).filter(|wait| wait.doing == doing) {
+            wait.over = true;
+        }
+    }
+
+    /// The followed thread is no longer queued, and no switch said when that ended. If the kernel
+    /// hid that switch, the thread may have been running all along.
+    fn reconsider(&mut self, thread: &Thread) {
+        let known = self.queued.get(thread).copied();
+        self.firing.take_if(|Firing { rule, wait, .. }| {
+            wait.to = known.filter(|run| run.0 == wait.from).map_or(wait.from, |run| run.1);
+            wait.over = true;
+            let (rule, count) = &mut self.rules[*rule];
+            let is_mistaken = wait.to.since(wait.from) <= rule.limit_ns;
+            *count -= u64::from(is_mistaken);
+            is_mistaken
+        });
+    }
+
+    fn scan(&mut self, thread: &Thread, tracker: &Tracker) {
+        let now = tracker.now;
+        if thread.state == Some(RunState::Runnable) {
+            let earlier = self.queued.get(thread).filter(|run| run.1 == thread.since);
+            let from = earlier.map_or(thread.since, |run| run.0);
+            if now.since(from) > self.queue_limit {
+                self.judge(
+                    thread,
+                    Sighting { doing: Doing::Queued, from, to: now, whole: false, over: false },
+                );
+            }
+        }
+        if let Some(call) = thread.call().filter(|call| now.since(call.since) > self.call_limit) {
+            self.judge_call(thread, call, now, call.elapsed(now, false), false);
+        }
+    }
+}
+
+fn describe(thread: &Thread, Sighting { doing, from, to, whole, .. }: Sighting) -> Delay {
+    let doing = match doing {
+        Doing::Queued => "waited for a CPU".into(),
+        Doing::Call(syscall) => format!("was in {syscall}"),
+    };
+    let comm = thread.info.comm.unicode().into();
+    Delay { pid: thread.info.pid, tid: thread.tid, comm, doing, from, to, whole }
+}
+
+impl Observer for Triggers {
+    #[inline]
+    fn span(&mut self, thread: &Thread, span: &Span) {
+        if self.queue_limit == u64::MAX {
+            return;
+        }
+        if let Activity::Runnable(_) = span.activity {
+            let run = self.queued.slot(thread.slot);
+            *run = Some((
+                run.filter(|run| run.1 == span.from).map_or(span.from, |run| run.0),
+                span.to,
+            ));
+        } else if self.followed(thread).is_some_and(|wait| wait.doing == Doing::Queued) {
+            self.reconsider(thread);
+        }
+    }
+
+    #[inline]
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
+        if to.since(from) > self.queue_limit {
+            self.judge(
+                thread,
+                Sighting { doing: Doing::Queued, from, to, whole: true, over: true },
+            );
+        }
+    }
+
+    #[inline]
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        if outcome.at.since(call.since) > self.call_limit {
+            self.judge_call(thread, call, outcome.at, outcome.elapsed, true);
+        }
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+        if let Some(wait) = self.followed(thread) {
+            wait.over = true;
+        }
+        self.queued.take(thread);
+        self.noticed.take(thread);
+    }
+
+    fn checkpoint(&mut self, tracker: &Tracker) -> std::io::Result<()> {
+        if !self.rules.is_empty() && tracker.now.since(self.scanned) >= SCAN_INTERVAL {
+            self.scanned = tracker.now;
+            tracker
+                .threads()
+                .filter(|thread| thread.info.traced)
+                .for_each(|thread| self.scan(thread, tracker));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! The rules of `--trigger`.
+
+use std::str::FromStr;
+
+use crate::model::{Syscall, SyscallSet, Traits};
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub text: String,
+    pub wait: Wait,
+    /// A wait that is longer breaks the rule.
+    pub limit_ns: u64,
+}
+
+#[derive(Clone, Debug)]
+pub enum Wait {
+    RunQueue,
+    Syscall(Calls),
+    Lock,
+    Deadlock,
+}
+
+#[derive(Clone, Debug)]
+pub struct Calls {
+    /// None for all.
+    pub set: Option<SyscallSet>,
+    /// Those that are given by name, and not through a class.
+    named: Vec<Syscall>,
+}
+
+/// Whether a thread that has nothing to do may rest in this call.
+pub fn may_idle_in(syscall: Syscall) -> bool {
+    [Traits::AWAITS_WORK, Traits::SLEEPS, Traits::READS]
+        .into_iter()
+        .any(|it| syscall.signature().has(it))
+}
+
+impl Calls {
+    fn parse(list: Option<&str>) -> Result<Self, String> {
+        let is_named = |call: &Syscall| {
+            list.unwrap_or_default().split(',').any(|word| call.name().eq_ignore_ascii_case(word))
+        };
+        Ok(Self {
+            set: list.map(str::parse).transpose()?,
+            named: Syscall::all_named().filter(is_named).collect(),
+        })
+    }
+
+    pub fn contains(&self, syscall: Syscall) -> bool {
+        self.named.contains(&syscall)
+            || !may_idle_in(syscall) && self.set.as_ref().is_none_or(|set| set.contains(syscall))
+    }
+}
+
+impl FromStr for Rule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const FORMS: &str = "a rule is 'runq>20ms', 'syscall:NAME>500ms', 'lock>100ms' or \
+                             'deadlock'; quote it, or the shell takes the > for itself";
+        let text: String = text.split_whitespace().collect();
+        if text.eq_ignore_ascii_case("deadlock") {
+            return Ok(Self { text, wait: Wait::Deadlock, limit_ns: 0 });
+        }
+        let (subject, limit) = text.split_once('>').ok_or(FORMS)?;
+        let subject = subject.to_ascii_lowercase();
+        let wait = match subject
+            .split_once(':')
+            .map_or((&*subject, None), |(kind, list)| (kind, Some(list)))
+        {
+            ("runq", None) => Wait::RunQueue,
+            ("lock", None) => Wait::Lock,
+            ("syscall", list) => Wait::Syscall(Calls::parse(list)?),
+            _ => return Err(FORMS.into()),
+        };
+        let limit_ns = humantime::parse_duration(limit)
+            .ok()
+            .and_then(|limit| limit.as_nanos().try_into().ok());
+        let limit_ns = limit_ns
+            .filter(|&ns| ns > 0)
+            .ok_or("a threshold is a number above zero and a unit, such as 20ms")?;
+        Ok(Self { text, wait, limit_ns })
+    }
+}

@@ -1,0 +1,170 @@
+//! `ktrail daemon`.
+//!
+//! The draining thread does no I/O. Snapshots are written and scrapers are served by threads of
+//! their own, so neither a disk nor a client can hold up the capture.
+
+mod folder;
+mod reading;
+mod recorder;
+mod server;
+mod snapshots;
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    process::ExitCode,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use folder::Folder;
+use recorder::Recorder;
+use snapshots::Snapshots;
+
+use super::{
+    Usage,
+    session::{Feed, Session},
+    target, values,
+};
+use crate::{
+    analysis::{
+        metrics::Metrics,
+        triggers::{Rule, Triggers, Wait},
+    },
+    capture::Options,
+    model::{Name, SyscallSet, Tracker},
+    store::Window,
+    ui::{
+        overview, say,
+        units::{count, counted, duration},
+    },
+};
+
+const LEAST_MEMORY: u64 = 1 << 20;
+
+/// Keep the latest events in memory, and write them out when something stalls
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  ktrail daemon --dir /var/lib/ktrail --trigger 'runq>20ms' --trigger 'syscall:fsync>500ms'
+  ktrail daemon --dir snapshots --listen 9464 --cgroup /system.slice/redis.service
+
+SIGUSR1 writes a snapshot too. Explain one with: ktrail why SNAPSHOT")]
+pub struct Args {
+    /// The folder for snapshots; created if need be
+    #[arg(long)]
+    dir: PathBuf,
+    /// Write a snapshot on 'runq>20ms', 'syscall:NAME>500ms', 'lock>100ms' or 'deadlock'; may be repeated
+    #[arg(long, value_name = "RULE")]
+    trigger: Vec<Rule>,
+    /// How far back a snapshot reaches
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
+    window: Duration,
+    /// The most memory for the window, which is shorter if it does not fit; at least 1M
+    #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = values::size)]
+    memory: u64,
+    /// How long a snapshot goes on after the wait that fired it
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = values::duration)]
+    aftermath: Duration,
+    /// How long no rule fires after one has had its snapshot
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
+    cooldown: Duration,
+    /// Remove the oldest snapshots to keep all within this size
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = values::size)]
+    max_size: u64,
+    /// Serve OpenMetrics at /metrics: a port on loopback, or IP:PORT
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    listen: Option<SocketAddr>,
+    /// The most series that name a thread; the rest is summed up as (other)
+    #[arg(long, value_name = "COUNT", default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
+    max_series: u32,
+    /// Stop after this long; a command then gets SIGTERM
+    #[arg(short, long, value_parser = values::duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    probes: target::ProbeArgs,
+    #[command(flatten)]
+    pub target: target::Args,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim();
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    let on_loopback = port.parse().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    on_loopback.or(text.parse()).map_err(|_| "an address is a port such as 9464, or IP:PORT")
+}
+
+/// Adds what a rule needs in order to fire, and what `why` needs to explain it.
+fn provide_for(rule: &Rule, options: &mut Options) {
+    options.sched = true;
+    if let Wait::Syscall(calls) = &rule.wait {
+        options.syscalls = true;
+        add_calls(&mut options.syscall_filter, calls.set.as_ref().map_or("", |set| &set.list));
+    }
+}
+
+fn add_calls(filter: &mut Option<SyscallSet>, list: &str) {
+    *filter = filter
+        .take()
+        .and_then(|set| format!("{},{list}", set.list).trim_end_matches(',').parse().ok());
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.probes.wanted()?;
+    ensure!(args.memory >= LEAST_MEMORY, Usage("--memory is at least 1M"));
+    let mut rules = std::mem::take(&mut args.trigger);
+    rules.sort_by(|a, b| a.text.cmp(&b.text));
+    rules.dedup_by(|a, b| a.text == b.text);
+    // Until it has a handler, this signal would end the process.
+    let signalled = Arc::<AtomicBool>::default();
+    signal_hook::flag::register(libc::SIGUSR1, signalled.clone())?;
+    let mut session = Session::prepare(&args.target, |options| {
+        args.probes.apply(options);
+        rules.iter().for_each(|rule| provide_for(rule, options));
+    })?;
+    session.duration = args.duration;
+    let (address, scrapes) = args.listen.map(server::start).transpose()?.unzip();
+    let (snapshots, writer) = Snapshots::start(Folder::open(&args.dir, args.max_size)?)?;
+    let (tally, folder) =
+        (snapshots.tally.clone(), Name::new(args.dir.as_os_str().as_encoded_bytes()));
+
+    let consume = move |feed: &mut Feed| {
+        let ns = |duration: Duration| duration.as_nanos() as u64;
+        let (meta, memory) = (feed.source.meta(), args.memory.min(args.max_size).max(LEAST_MEMORY));
+        let window = Window::new(meta.start, ns(args.window), memory)?;
+        let triggers = Triggers::new(rules, ns(args.aftermath), ns(args.cooldown), meta.agent_pid);
+        let metrics = scrapes.map(|scrapes| (Metrics::new(args.max_series as usize), scrapes));
+        let (length, pid) = (humantime::format_duration(args.window), std::process::id());
+        say!(
+            "ktrail: keeping the last {length}; snapshots go to {folder}, also on kill -USR1 {pid}"
+        );
+        if let Some(address) = address {
+            say!("ktrail: metrics are at http://{address}/metrics");
+        }
+        let gate = feed.gate.clone();
+        let mut recorder = Recorder { window, triggers, metrics, snapshots, gate, signalled };
+        Ok((recorder.run(&mut *feed.source)?, recorder.triggers.rules))
+    };
+    session.run(consume, |(tracker, rules)| {
+        _ = writer.join();
+        summarise(&tracker, &rules, tally.read());
+        Ok(())
+    })
+}
+
+fn summarise(tracker: &Tracker, rules: &[(Rule, u64)], [written, failed]: [u64; 2]) {
+    say!(
+        "ktrail: {} in {}, {} lost; {} written{}",
+        counted(tracker.events, "event"),
+        duration(tracker.duration_ns()),
+        count(tracker.lost.total()),
+        counted(written, "snapshot"),
+        if failed > 0 { format!(", {failed} failed") } else { String::new() }
+    );
+    for (rule, waits) in rules {
+        say!("  {} broke {}", counted(*waits, "wait"), rule.text);
+    }
+    if tracker.lost.total() > 0 {
+        say!("Lost {}.", overview::loss(tracker.lost));
+    }
+}

@@ -1,0 +1,65 @@
+//! The daemon's figures at one moment, and their names at /metrics.
+
+use std::fs;
+
+use crate::{
+    analysis::metrics::Row,
+    cli::recording::cpu_ns,
+    formats::openmetrics::{Exposition, label, seconds},
+};
+
+pub struct Reading {
+    pub rows: Vec<Row>,
+    pub events: u64,
+    pub lost: u64,
+    pub unreported_switches: u64,
+    pub window_ns: u64,
+    pub window_bytes: u64,
+    /// With how many waits have broken each.
+    pub rules: Vec<(String, u64)>,
+    /// Written and failed.
+    pub snapshots: [u64; 2],
+}
+
+fn resident_bytes() -> Option<usize> {
+    let pages: usize =
+        fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * rustix::param::page_size())
+}
+
+impl Reading {
+    pub fn text(&self) -> String {
+        let mut text = Exposition::default();
+        text.threads(&self.rows);
+        text.counter("events", "Events that the agent has handled.", self.events);
+        text.counter("lost_events", "Events that are missing from all other figures.", self.lost);
+        text.counter(
+            "unreported_switches",
+            "Switches that the kernel hid.",
+            self.unreported_switches,
+        );
+        let rules = self.rules.iter().map(|(rule, waits)| (label("rule", rule), waits));
+        text.counters("triggers", "Waits that broke a rule, with or without a snapshot.", rules);
+        text.counter("snapshots", "Snapshots that were written.", self.snapshots[0]);
+        text.counter(
+            "snapshot_failures",
+            "Snapshots that could not be written.",
+            self.snapshots[1],
+        );
+        text.gauge(
+            "window_seconds",
+            "How far back a snapshot would reach.",
+            seconds(self.window_ns),
+        );
+        text.gauge("window_bytes", "The memory that the window takes.", self.window_bytes);
+        text.counter("cpu_seconds", "The agent's CPU time, without its probes.", seconds(cpu_ns()));
+        if let Some(bytes) = resident_bytes() {
+            text.gauge(
+                "resident_memory_bytes",
+                "The agent's memory, with its mapped rings.",
+                bytes,
+            );
+        }
+        text.finish()
+    }
+}

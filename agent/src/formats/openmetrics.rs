@@ -1,0 +1,104 @@
+//! The OpenMetrics 1.0 text format.
+
+use std::fmt::{Display, Write};
+
+use crate::analysis::metrics::{BOUNDS, Row};
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// `name="value"`.
+pub fn label(name: &str, value: &str) -> String {
+    format!("{name}=\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}
+
+pub fn seconds(ns: u64) -> f64 {
+    ns as f64 / 1e9
+}
+
+#[derive(Default)]
+pub struct Exposition(String);
+
+impl Exposition {
+    fn family(&mut self, name: &str, kind: &str, help: &str) {
+        _ = writeln!(self.0, "# TYPE ktrail_{name} {kind}\n# HELP ktrail_{name} {help}");
+        if let Some(unit @ ("seconds" | "bytes")) = name.rsplit('_').next() {
+            _ = writeln!(self.0, "# UNIT ktrail_{name} {unit}");
+        }
+    }
+
+    fn sample(&mut self, name: &str, suffix: &str, labels: &str, value: impl Display) {
+        let (open, close) = if labels.is_empty() { ("", "") } else { ("{", "}") };
+        _ = writeln!(self.0, "ktrail_{name}{suffix}{open}{labels}{close} {value}");
+    }
+
+    pub fn gauge(&mut self, name: &str, help: &str, value: impl Display) {
+        self.family(name, "gauge", help);
+        self.sample(name, "", "", value);
+    }
+
+    pub fn counter(&mut self, name: &str, help: &str, value: impl Display) {
+        self.counters(name, help, [("", value)]);
+    }
+
+    /// Each value comes with its labels.
+    pub fn counters(
+        &mut self,
+        name: &str,
+        help: &str,
+        values: impl IntoIterator<Item = (impl AsRef<str>, impl Display)>,
+    ) {
+        self.family(name, "counter", help);
+        values
+            .into_iter()
+            .for_each(|(labels, value)| self.sample(name, "_total", labels.as_ref(), value));
+    }
+
+    fn histograms(&mut self, name: &str, help: &str, rows: &[(String, &Row)]) {
+        self.family(name, "histogram", help);
+        // The specification asks for bounds as Go prints them.
+        let bounds = BOUNDS.map(|ns| format!("{:?}", seconds(ns)).replace("e-", "e-0"));
+        for (labels, row) in rows {
+            let mut count = 0;
+            for (bound, more) in bounds.iter().map(String::as_str).chain(["+Inf"]).zip(row.buckets)
+            {
+                count += more;
+                self.sample(name, "_bucket", &format!("{labels},le=\"{bound}\""), count);
+            }
+            self.sample(name, "_count", labels, count);
+            self.sample(name, "_sum", labels, seconds(row.sum_ns));
+        }
+    }
+
+    /// The families about the traced threads.
+    pub fn threads(&mut self, rows: &[Row]) {
+        let labelled = rows.iter().map(|row| {
+            let mut labels =
+                vec![label("comm", &row.labels.comm), label("cgroup", &row.labels.cgroup)];
+            if let Some(call) = row.syscall {
+                labels.extend([
+                    label("syscall", call.known_name().unwrap_or("(unknown)")),
+                    label("abi", call.abi.name()),
+                ]);
+            }
+            (labels.join(","), row)
+        });
+        let (calls, sched): (Vec<_>, Vec<_>) = labelled.partition(|(_, row)| row.syscall.is_some());
+        let counts =
+            |index: usize| calls.iter().map(move |(labels, row)| (labels, row.counts[index]));
+        self.counters("syscalls", "Syscalls that have ended.", counts(0));
+        self.counters("syscall_errors", "Syscalls that failed.", counts(1));
+        self.histograms("syscall_duration_seconds", "From entry to exit.", &calls);
+        let switches = sched.iter().flat_map(|(labels, row)| {
+            ["voluntary", "involuntary"]
+                .map(|kind| format!("{labels},{}", label("kind", kind)))
+                .into_iter()
+                .zip(row.counts)
+        });
+        self.counters("context_switches", "Times that a thread left its CPU.", switches);
+        self.histograms("runqueue_latency_seconds", "Waits for a CPU.", &sched);
+    }
+
+    pub fn finish(self) -> String {
+        self.0 + "# EOF\n"
+    }
+}

@@ -1,0 +1,142 @@
+//! The flight recorder: triggers, snapshots and their folder.
+
+use std::fs;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::harness::*;
+
+pub const DAEMON: &str = "ktrail daemon --dir snaps --buffer-size 1M --aftermath 100ms";
+
+/// Runs `script` in a shell, with its messages in `log`, and returns once the daemon is recording.
+pub fn start_in(lab: &Lab, shell: &str, script: &str) -> Running {
+    fs::write(lab.path("log"), "").unwrap();
+    let daemon = lab.spawn(&format!("{shell} -c \"{script} 2>log\""));
+    wait_for_log(lab, "keeping the last", 1);
+    daemon
+}
+
+pub fn start(lab: &Lab, flags: &str) -> Running {
+    start_in(lab, "sh", &format!("exec {DAEMON} {flags}"))
+}
+
+pub fn wait_for_log(lab: &Lab, words: &str, times: usize) {
+    wait_until(words, || lab.read("log").matches(words).count() >= times);
+}
+
+/// Everything in the folder, oldest first.
+pub fn files(lab: &Lab) -> Vec<String> {
+    let entries = fs::read_dir(lab.path("snaps")).unwrap().flatten();
+    let mut names: Vec<_> =
+        entries.map(|entry| format!("snaps/{}", entry.file_name().display())).collect();
+    names.sort();
+    names
+}
+
+/// Asks for a snapshot, and returns its path.
+pub fn snapshot(lab: &Lab, daemon: &Running) -> String {
+    let before = lab.read("log").matches("; wrote ").count();
+    daemon.signal(Signal::USR1);
+    wait_for_log(lab, "; wrote ", before + 1);
+    lab.read("log").rsplit("; wrote ").next().unwrap().split(' ').next().unwrap().into()
+}
+
+/// What `why` says of the only snapshot, which is whole and becomes trace.ktr.
+#[track_caller]
+pub fn explain_the_only_snapshot(lab: &Lab) -> Value {
+    let [only] = &files(lab)[..] else { panic!("{}", lab.read("log")) };
+    fs::copy(lab.path(only), lab.path("trace.ktr")).unwrap();
+    assert_eq!(lab.info()["complete"], true);
+    lab.json("ktrail why --json trace.ktr")
+}
+
+#[test]
+fn a_planted_stall_yields_one_snapshot_that_why_explains() {
+    let lab = tracing!();
+    let mut server = lab.spawn("workload planted-stall");
+    server.expect("ready");
+    server.wait_until_asleep();
+    // The server idles in read. Each rule adds the events that it needs.
+    let rules =
+        "--trigger 'syscall:flock>200ms' --trigger 'syscall:%desc>300ms' --syscalls getppid";
+    let daemon = start(&lab, &format!("-e syscalls {rules} -p {}", server.pid()));
+    server.send("stall");
+    wait_for_log(&lab, "; wrote ", 1);
+    let waited = server.finish().reports("waited").remove(0);
+    daemon.finish().ok();
+
+    let why = explain_the_only_snapshot(&lab);
+    assert_eq!((number(&why["tid"]), &why["comm"]), (waited[0], &"victim".into()));
+    assert!(why["trigger"]["whole"] == true && why["trigger"]["tid"] == why["tid"], "{why}");
+    assert!((waited[1] / 2..=waited[1]).contains(&number(&why["wall_ns"])), "{why}");
+    assert_eq!([&why["causes"][0]["syscall"], &why["causes"][0]["by_comm"]], ["flock", "holder"]);
+    assert_eq!(entries(&lab.events(), "getppid").count(), 77);
+    for command in ["why", "info"] {
+        let text = lab.run(&format!("ktrail {command} trace.ktr")).out;
+        assert!(text.contains(&format!("victim {} was in flock for", waited[0])), "{text}");
+    }
+}
+
+#[test]
+fn many_waits_for_a_cpu_yield_one_snapshot() {
+    let lab = tracing!();
+    lab.run(&format!("{DAEMON} --cooldown 1h --trigger runq>1ms -- workload one-cpu 400"));
+    let why = explain_the_only_snapshot(&lab);
+    assert!(number(&why["wall_ns"]) > 1_000_000 && why["trigger"]["rule"] == "runq>1ms", "{why}");
+    assert!(
+        why["causes"].as_array().unwrap().iter().all(|cause| cause["state"] == "runnable"),
+        "{why}"
+    );
+}
+
+#[test]
+fn a_snapshot_has_lost_the_old_events_and_kept_the_names() {
+    let lab = tracing!();
+    let mut server = lab.start_server();
+    let daemon = start(&lab, &format!("--window 300ms -p {}", server.pid()));
+    server.request(100);
+    wait_until("the calls have left the window", || {
+        fs::rename(lab.path(&snapshot(&lab, &daemon)), lab.path("trace.ktr")).unwrap();
+        entries(&lab.events(), "getppid").count() == 0
+    });
+    let info = lab.info();
+    assert!(info["complete"] == true && info["trigger"]["rule"] == "SIGUSR1", "{info}");
+    let why = lab.json("ktrail why --json --comm dormant trace.ktr");
+    assert!(
+        why["causes"][0]["syscall"] == "clock_nanosleep" && why["wall_ns"] == info["duration_ns"],
+        "{why}"
+    );
+    daemon.signal(Signal::TERM);
+    daemon.finish().ok();
+}
+
+#[test]
+fn pruning_takes_earlier_runs_snapshots_and_nothing_else() {
+    let lab = tracing!();
+    let server = lab.start_server();
+    let flags = format!("--max-size 100 -p {}", server.pid());
+    let first = snapshot(&lab, &start(&lab, &flags));
+    let others = ["snaps/ktrail-0-copy.ktr", "snaps/ktrail-1-link.ktr", "snaps/ktrail-2-notes.ktr"];
+    fs::copy(lab.path(&first), lab.path(others[0])).unwrap();
+    std::os::unix::fs::symlink(lab.path(&first), lab.path(others[1])).unwrap();
+    fs::write(lab.path(others[2]), [0; 999]).unwrap();
+    let daemon = start(&lab, &flags);
+    let newest = [(); 2].map(|()| snapshot(&lab, &daemon));
+    assert_eq!(files(&lab), [&others[..], &[&newest[1]]].concat());
+}
+
+#[test]
+fn bad_flags_are_refused_before_the_command_runs() {
+    let lab = tracing!();
+    fs::write(lab.path("file"), "").unwrap();
+    for (flags, code, word) in [
+        ("--dir d --trigger runq", 2, "quote"),
+        ("--dir d --listen example:80", 2, "IP:PORT"),
+        ("--dir d --memory 4K", 2, "1M"),
+        ("--dir file --buffer-size 1M", 125, "cannot write snapshots to file"),
+    ] {
+        lab.attempt(&format!("ktrail daemon {flags} -- touch ran")).failed(code, &[word]);
+    }
+    assert!(!lab.path("ran").exists());
+}
