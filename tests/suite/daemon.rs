@@ -102,7 +102,8 @@ fn a_snapshot_has_lost_the_old_events_and_kept_the_names() {
     });
     let info = lab.info();
     assert!(info["complete"] == true && info["trigger"]["rule"] == "SIGUSR1", "{info}");
-    let why = lab.json("ktrail why --json --comm dormant trace.ktr");
+    let dormant = &lab.json("ktrail report sched --json --comm dormant trace.ktr")["rows"][0];
+    let why = lab.json(&format!("ktrail why --json --tid {} trace.ktr", dormant["tid"]));
     assert!(
         why["causes"][0]["syscall"] == "clock_nanosleep" && why["wall_ns"] == info["duration_ns"],
         "{why}"

@@ -1,6 +1,6 @@
 //! The OpenMetrics 1.0 text format.
 
-use std::fmt::{Display, Write};
+use std::fmt::{self, Display};
 
 use crate::analysis::metrics::{BOUNDS, Row};
 
@@ -15,20 +15,29 @@ pub fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9
 }
 
+/// A page is kept in pieces. In one, it would leave megabytes of holes in the heap as it grew.
+const PIECE: usize = 32 << 10;
+
 #[derive(Default)]
-pub struct Exposition(String);
+pub struct Exposition(Vec<String>);
 
 impl Exposition {
+    fn line(&mut self, line: fmt::Arguments) {
+        let line = line.to_string();
+        let roomy = self.0.pop_if(|piece| piece.len() + line.len() < PIECE);
+        self.0.push(roomy.unwrap_or_else(|| String::with_capacity(PIECE)) + &line + "\n");
+    }
+
     fn family(&mut self, name: &str, kind: &str, help: &str) {
-        _ = writeln!(self.0, "# TYPE ktrail_{name} {kind}\n# HELP ktrail_{name} {help}");
+        self.line(format_args!("# TYPE ktrail_{name} {kind}\n# HELP ktrail_{name} {help}"));
         if let Some(unit @ ("seconds" | "bytes")) = name.rsplit('_').next() {
-            _ = writeln!(self.0, "# UNIT ktrail_{name} {unit}");
+            self.line(format_args!("# UNIT ktrail_{name} {unit}"));
         }
     }
 
     fn sample(&mut self, name: &str, suffix: &str, labels: &str, value: impl Display) {
         let (open, close) = if labels.is_empty() { ("", "") } else { ("{", "}") };
-        _ = writeln!(self.0, "ktrail_{name}{suffix}{open}{labels}{close} {value}");
+        self.line(format_args!("ktrail_{name}{suffix}{open}{labels}{close} {value}"));
     }
 
     pub fn gauge(&mut self, name: &str, help: &str, value: impl Display) {
@@ -98,7 +107,8 @@ impl Exposition {
         self.histograms("runqueue_latency_seconds", "Waits for a CPU.", &sched);
     }
 
-    pub fn finish(self) -> String {
-        self.0 + "# EOF\n"
+    pub fn finish(mut self) -> Vec<String> {
+        self.line(format_args!("# EOF"));
+        self.0
     }
 }

@@ -28,7 +28,7 @@ fn resident_bytes() -> Option<usize> {
 }
 
 impl Reading {
-    pub fn text(&self) -> String {
+    pub fn text(&self) -> Vec<String> {
         let mut text = Exposition::default();
         text.threads(&self.rows);
         text.counter("events", "Events that the agent has handled.", self.events);

@@ -30,7 +30,7 @@ const MOST_CONNECTIONS: usize = 16;
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
 
 /// Rendered by the first of the scrapers that share it, and never on the draining thread.
-type Page = Arc<LazyLock<String, Box<dyn FnOnce() -> String + Send>>>;
+type Page = Arc<LazyLock<Vec<String>, Box<dyn FnOnce() -> Vec<String> + Send>>>;
 
 /// How scrapers ask the draining thread for its figures, without ever making it wait.
 #[derive(Clone, Default)]
@@ -135,8 +135,11 @@ async fn serve(mut stream: TcpStream, scrapes: Scrapes) -> io::Result<()> {
     match verdict {
         Verdict::Metrics { with_body } => {
             let Some(page) = scrapes.ask().await else { return Ok(()) };
-            stream.write_all(head("200 OK", CONTENT_TYPE, page.len()).as_bytes()).await?;
-            stream.write_all(if with_body { page.as_bytes() } else { &[] }).await?;
+            let len = page.iter().map(String::len).sum();
+            stream.write_all(head("200 OK", CONTENT_TYPE, len).as_bytes()).await?;
+            for piece in page.iter().filter(|_| with_body) {
+                stream.write_all(piece.as_bytes()).await?;
+            }
         }
         Verdict::Refused(status) => {
             let body = format!("{status}. The metrics are at GET /metrics.\n");
