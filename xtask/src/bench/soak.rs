@@ -23,7 +23,8 @@ use crate::shell::{build_release, is_root};
 /// Each turn makes a process with a name that no other had, and some threads.
 const CHURN: &str =
     "while :; do n=$((n + 1)); (echo churn-$n >/proc/self/comm; \"$0\" churn 5); done";
-const MOST_GROWTH_PERCENT: f64 = 5.0;
+/// Allows for the window, whose size follows the rate of events.
+const MOST_GROWTH_MB: f64 = 1.0;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,7 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (address, window) =
         (TcpListener::bind("127.0.0.1:0")?.local_addr()?, (args.seconds / 20).min(30));
     let flags = format!(
-        "--window {window}s --max-size 256M --listen {address} --trigger runq>20ms --trigger syscall>1s"
+        "--window {window}s --memory 4M --max-size 64M --listen {address} --trigger runq>20ms --trigger syscall>1s"
     );
     let mut daemon = bench.command(&format!("ktrail daemon --dir snapshots {flags} -- sh -c"));
     daemon
@@ -84,9 +85,9 @@ pub fn run(args: &Args) -> Result<()> {
         samples.chunks_exact(samples.len() / 4).map(|part| median(part.iter().copied())).collect();
     println!("RssAnon in each quarter of the run, MB: {quarters:.1?}");
     // The first quarter fills the window.
-    let growth = 100.0 * quarters[3] / quarters[1] - 100.0;
-    at_most("percent grown from the second quarter to the last", growth, MOST_GROWTH_PERCENT);
+    let growth = quarters[3] - quarters[1];
+    at_most("MB grown from the second quarter to the last", growth, MOST_GROWTH_MB);
     at_most("events lost", lost(&said)?, 0.0);
-    ensure!(growth <= MOST_GROWTH_PERCENT, "the daemon's memory grew");
+    ensure!(growth <= MOST_GROWTH_MB, "the daemon's memory grew");
     Ok(())
 }
