@@ -79,6 +79,32 @@ fn a_planted_stall_yields_one_snapshot_that_why_explains() {
 }
 
 #[test]
+fn contention_and_deadlock_fire_and_idle_waits_do_not() {
+    // In the second case `lock>` is broken first, and gives way.
+    for (line, rule, comm, words) in [
+        ("stall", "lock>100ms", "victim", "waited for mutex"),
+        ("deadlock", "deadlock", "holder", "was deadlocked with victim"),
+    ] {
+        let lab = tracing!();
+        let mut daemon =
+            start(&lab, "--trigger 'lock>100ms' --trigger deadlock -- workload planted-locks");
+        daemon.expect("ready");
+        // By now the idle threads have waited past the threshold.
+        for _ in 0..2 {
+            fs::remove_file(lab.path(&snapshot(&lab, &daemon))).unwrap();
+        }
+        daemon.send(line);
+        wait_for_log(&lab, "; wrote ", 3);
+        daemon.finish().ok();
+        let why = explain_the_only_snapshot(&lab);
+        assert_eq!([&why["trigger"]["rule"], &why["comm"]], [rule, comm], "{why}");
+        assert!(why["causes"][0]["lock"].as_str().unwrap().contains("MUTEXES"), "{why}");
+        let log = lab.read("log");
+        assert!(log.contains(words) && log.contains(&format!("1 wait broke {rule}")), "{log}");
+    }
+}
+
+#[test]
 fn many_waits_for_a_cpu_yield_one_snapshot() {
     let lab = tracing!();
     lab.run(&format!("{DAEMON} --cooldown 1h --trigger runq>1ms -- workload one-cpu 400"));

@@ -37,6 +37,7 @@ fn main() {
         "pipeline" => scheduling::pipeline(),
         "stalling-server" => scheduling::stalling_server(),
         "planted-stall" => stalls::planted(),
+        "planted-locks" => stalls::locks(),
         "compute" => calls::timed_work(number(1)),
         "garbage" => stacks::garbage(),
         "jit" => stacks::jit(),

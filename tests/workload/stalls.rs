@@ -1,6 +1,11 @@
 //! Stalls that happen on request.
 
-use std::{fs::File, io::stdin, time::Instant};
+use std::{
+    fs::File,
+    io::stdin,
+    sync::{Barrier, Condvar, Mutex},
+    time::Instant,
+};
 
 use crate::support::*;
 
@@ -21,5 +26,39 @@ pub fn planted() {
             println!("waited {} {}", tid(), start.elapsed().as_nanos());
             join([holder]);
         })]);
+    }
+}
+
+static mut MUTEXES: [libc::pthread_mutex_t; 2] = [libc::PTHREAD_MUTEX_INITIALIZER; 2];
+
+fn on_mutex(index: usize, call: unsafe extern "C" fn(*mut libc::pthread_mutex_t) -> i32) {
+    // SAFETY: the mutex is initialised, and only the C library touches it.
+    assert_eq!(unsafe { call(&raw mut MUTEXES[index]) }, 0);
+}
+
+/// Two threads idle, on a condition variable and in a join. For each line of input, `victim` waits
+/// for a mutex. Its holder spins and lets go, or after `deadlock` waits for the victim's.
+pub fn locks() {
+    static TURN: Barrier = Barrier::new(2);
+    let idler = named("idler", || drop(Condvar::new().wait(Mutex::new(()).lock().unwrap())));
+    named("joiner", || join([idler]));
+    println!("ready");
+    for line in stdin().lines() {
+        let deadlocks = line.unwrap() == "deadlock";
+        named("holder", move || {
+            on_mutex(0, libc::pthread_mutex_lock);
+            TURN.wait();
+            spin(600);
+            if deadlocks {
+                on_mutex(1, libc::pthread_mutex_lock);
+            }
+            on_mutex(0, libc::pthread_mutex_unlock);
+        });
+        named("victim", || {
+            on_mutex(1, libc::pthread_mutex_lock);
+            TURN.wait();
+            on_mutex(0, libc::pthread_mutex_lock);
+            [0, 1].into_iter().for_each(|index| on_mutex(index, libc::pthread_mutex_unlock));
+        });
     }
 }

@@ -11,9 +11,10 @@ use foldhash::HashMap;
 use rule::may_idle_in;
 pub use rule::{Rule, Wait};
 
+use super::locks::deadlock::cycle_through;
 use crate::model::{
-    Activity, Call, Delay, Elapsed, Entry, MILLISECOND, Observer, Outcome, PerThread, RunState,
-    SECOND, Serial, Span, Syscall, Thread, Tid, Time, Tracker, Trigger,
+    Activity, Call, Delay, Elapsed, Entry, LockWait, MILLISECOND, Observer, Outcome, PerThread,
+    RunState, SECOND, Serial, Span, Syscall, Thread, Tid, Time, Tracker, Trigger, WaitEnd,
 };
 
 const SCAN_INTERVAL: u64 = 50 * MILLISECOND;
@@ -36,6 +37,8 @@ struct Sighting {
 enum Doing {
     Queued,
     Call(Syscall),
+    Locking,
+    Deadlocked,
 }
 
 struct Firing {
@@ -56,6 +59,8 @@ pub struct Triggers {
     /// The lowest limit of each kind of rule, which spares nearly all waits any other check.
     queue_limit: u64,
     call_limit: u64,
+    lock_limit: u64,
+    seeks_deadlocks: bool,
     /// The latest unbroken run of each thread's runnable spans.
     queued: PerThread<(Time, Time)>,
     /// By rule: when the wait that last broke it began, and when that was noticed.
@@ -80,6 +85,8 @@ impl Triggers {
         Self {
             queue_limit: lowest(|wait| matches!(wait, Wait::RunQueue)),
             call_limit: lowest(|wait| matches!(wait, Wait::Syscall(_))),
+            lock_limit: lowest(|wait| matches!(wait, Wait::Lock)),
+            seeks_deadlocks: rules.iter().any(|rule| matches!(rule.wait, Wait::Deadlock)),
             rules: rules.into_iter().map(|rule| (rule, 0)).collect(),
             aftermath_ns,
             cooldown_ns,
@@ -96,6 +103,7 @@ impl Triggers {
     /// If a snapshot is under way: the moment whose lead-up it must hold, and when it is complete.
     pub fn pending(&self) -> Option<(Time, Time)> {
         let (moment, last) = match &self.firing {
+            Some(Firing { at, wait, .. }) if wait.doing == Doing::Deadlocked => (wait.from, *at),
             Some(Firing { at, wait, .. }) if wait.over => (wait.from, wait.to.max(*at)),
             Some(Firing { at, wait, .. }) => (wait.from, at.plus(PATIENCE)),
             None => (self.request?, self.request?),
@@ -131,7 +139,7 @@ impl Triggers {
     }
 
     #[cold]
-    fn judge(&mut self, thread: &Thread, wait: Sighting) {
+    fn judge(&mut self, thread: &Thread, wait: Sighting, doing: &dyn Fn() -> String) {
         if let Some(followed) =
             self.followed(thread).filter(|it| (it.doing, it.from) == (wait.doing, wait.from))
         {
@@ -139,7 +147,9 @@ impl Triggers {
         }
         for (index, (rule, count)) in self.rules.iter_mut().enumerate() {
             let applies = match (&rule.wait, wait.doing) {
-                (Wait::RunQueue, Doing::Queued) => true,
+                (Wait::RunQueue, Doing::Queued)
+                | (Wait::Lock, Doing::Locking)
+                | (Wait::Deadlock, Doing::Deadlocked) => true,
                 (Wait::Syscall(calls), Doing::Call(syscall)) => calls.contains(syscall),
                 _ => false,
             };
@@ -164,11 +174,67 @@ impl Triggers {
                 .as_ref()
                 .is_none_or(|other| other.at == wait.to && other.wait.from > wait.from);
             if is_news && is_first {
-                let delay = describe(thread, wait);
+                let (pid, tid, comm) =
+                    (thread.info.pid, thread.tid, thread.info.comm.unicode().into());
+                let Sighting { from, to, whole, .. } = wait;
+                let delay = Delay { pid, tid, comm, doing: doing(), from, to, whole };
                 self.firing =
                     Some(Firing { rule: index, at: wait.to, thread: thread.serial, wait, delay });
             }
         }
+    }
+
+    fn judge_queue(&mut self, thread: &Thread, from: Time, to: Time, over: bool) {
+        let wait = Sighting { doing: Doing::Queued, from, to, whole: over, over };
+        self.judge(thread, wait, &|| "waited for a CPU".into());
+    }
+
+    /// Only a wait that means that another thread is in the way is contention.
+    #[inline]
+    fn judge_lock(&mut self, thread: &Thread, wait: &LockWait, to: Time, end: Option<&WaitEnd>) {
+        let lock = &wait.on.lock;
+        if to.since(wait.since) > self.lock_limit && lock.kind.excludes() {
+            let whole = !wait.began_earlier && end.is_some_and(|end| end.result.is_some());
+            let wait = Sighting {
+                doing: Doing::Locking,
+                from: wait.since,
+                to,
+                whole,
+                over: end.is_some(),
+            };
+            self.judge(thread, wait, &|| match lock.symbol.unicode() {
+                name if name.is_empty() => {
+                    format!("waited for {} {:#x}", lock.kind.name(), lock.address)
+                }
+                name => format!("waited for {} {name}", lock.kind.name()),
+            });
+        }
+    }
+
+    /// A cycle is put down to the thread that closed it, so that it counts once.
+    fn judge_cycle(&mut self, thread: &Thread, tracker: &Tracker) -> Option<()> {
+        let links = cycle_through(tracker, thread)?.links;
+        let last = links.iter().max_by_key(|link| link.wait.since);
+        let from = last.filter(|last| last.thread == thread.peer())?.wait.since;
+        // It says more than a lesser rule that one of its waits has broken.
+        self.firing.take_if(|firing| {
+            firing.wait.doing != Doing::Deadlocked
+                && !firing.wait.over
+                && links.iter().any(|link| link.thread.serial == firing.thread)
+        });
+        let wait =
+            Sighting { doing: Doing::Deadlocked, from, to: tracker.now, whole: false, over: false };
+        self.judge(thread, wait, &|| {
+            let others = links.iter().filter(|link| link.thread != thread.peer());
+            let others: Vec<_> = others
+                .map(|link| format!("{} {}", link.label.comm.unicode(), link.label.tid))
+                .collect();
+            format!(
+                "was deadlocked with {}",
+                if others.is_empty() { "itself".into() } else { others.join(", ") }
+            )
+        });
+        Some(())
     }
 
     fn judge_call(&mut self, thread: &Thread, call: &Call, to: Time, elapsed: Elapsed, over: bool) {
@@ -176,10 +242,9 @@ impl Triggers {
         let is_resting = call.entry != Entry::Recorded && may_idle_in(call.syscall);
         let doing = Doing::Call(call.syscall);
         if elapsed != Elapsed::Unknown && !is_resting {
-            self.judge(
-                thread,
-                Sighting { doing, from: call.since, to, whole: elapsed.exact().is_some(), over },
-            );
+            let wait =
+                Sighting { doing, from: call.since, to, whole: elapsed.exact().is_some(), over };
+            self.judge(thread, wait, &|| format!("was in {}", call.syscall));
         } else if let Some(wait) = self.followed(thread).filter(|wait| wait.doing == doing) {
             wait.over = true;
         }
@@ -205,25 +270,16 @@ impl Triggers {
             let earlier = self.queued.get(thread).filter(|run| run.1 == thread.since);
             let from = earlier.map_or(thread.since, |run| run.0);
             if now.since(from) > self.queue_limit {
-                self.judge(
-                    thread,
-                    Sighting { doing: Doing::Queued, from, to: now, whole: false, over: false },
-                );
+                self.judge_queue(thread, from, now, false);
             }
+        }
+        if let Some(wait) = &thread.lock_wait {
+            self.judge_lock(thread, wait, now, None);
         }
         if let Some(call) = thread.call().filter(|call| now.since(call.since) > self.call_limit) {
             self.judge_call(thread, call, now, call.elapsed(now, false), false);
         }
     }
-}
-
-fn describe(thread: &Thread, Sighting { doing, from, to, whole, .. }: Sighting) -> Delay {
-    let doing = match doing {
-        Doing::Queued => "waited for a CPU".into(),
-        Doing::Call(syscall) => format!("was in {syscall}"),
-    };
-    let comm = thread.info.comm.unicode().into();
-    Delay { pid: thread.info.pid, tid: thread.tid, comm, doing, from, to, whole }
 }
 
 impl Observer for Triggers {
@@ -246,10 +302,7 @@ impl Observer for Triggers {
     #[inline]
     fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
         if to.since(from) > self.queue_limit {
-            self.judge(
-                thread,
-                Sighting { doing: Doing::Queued, from, to, whole: true, over: true },
-            );
+            self.judge_queue(thread, from, to, true);
         }
     }
 
@@ -258,6 +311,11 @@ impl Observer for Triggers {
         if outcome.at.since(call.since) > self.call_limit {
             self.judge_call(thread, call, outcome.at, outcome.elapsed, true);
         }
+    }
+
+    #[inline]
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+        self.judge_lock(thread, wait, end.at, Some(end));
     }
 
     fn thread_ended(&mut self, thread: &Thread, _: Time) {
@@ -275,6 +333,9 @@ impl Observer for Triggers {
                 .threads()
                 .filter(|thread| thread.info.traced)
                 .for_each(|thread| self.scan(thread, tracker));
+            if self.seeks_deadlocks {
+                tracker.threads().for_each(|thread| _ = self.judge_cycle(thread, tracker));
+            }
         }
         Ok(())
     }

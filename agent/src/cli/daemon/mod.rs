@@ -97,6 +97,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 /// Adds what a rule needs in order to fire, and what `why` needs to explain it.
 fn provide_for(rule: &Rule, options: &mut Options) {
     options.sched = true;
+    options.locks |= matches!(rule.wait, Wait::Lock | Wait::Deadlock);
     if let Wait::Syscall(calls) = &rule.wait {
         options.syscalls = true;
         add_calls(&mut options.syscall_filter, calls.set.as_ref().map_or("", |set| &set.list));
