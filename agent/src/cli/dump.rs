@@ -12,6 +12,8 @@ use crate::{
 
 /// Print every event; syscalls read as in strace
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  ktrail dump --comm cc1 --syscalls %file trace.ktr")]
 pub struct Args {
     /// Print one JSON object a line
     #[arg(long)]

@@ -18,6 +18,8 @@ use crate::{
 
 /// Say what a trace holds, and whether anything is missing
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  ktrail info trace.ktr")]
 pub struct Args {
     /// Print JSON
     #[arg(long)]

@@ -42,6 +42,10 @@ use crate::{model::Name, ui::say};
 /// Traces the Linux scheduler and syscalls, and says why something is slow.
 #[derive(Parser)]
 #[command(name = "ktrail", version, max_term_width = 100)]
+#[command(after_help = "Examples:
+  sudo ktrail record -- make && ktrail why trace.ktr
+  sudo ktrail top
+  sudo ktrail profile -- ./prog")]
 struct Cli {
     /// Print diagnostics, the probes' own among them
     #[arg(short, long, global = true, display_order = 900)]
@@ -59,6 +63,8 @@ enum Command {
     Why(why::Args),
     /// Sum up a trace
     #[command(subcommand)]
+    #[command(after_help = "Example:
+  ktrail report syscalls trace.ktr")]
     Report(report::Report),
     Info(info::Args),
     Dump(dump::Args),
@@ -68,6 +74,8 @@ enum Command {
     Doctor,
     /// Run the successor of an old tool, with that tool's flags
     #[command(subcommand)]
+    #[command(after_help = "Example:
+  ktrail legacy kmonparse trace.kmon")]
     Legacy(legacy::Tool),
     #[command(hide = true)]
     Manuals(manuals::Args),
@@ -190,5 +198,26 @@ mod tests {
     #[test]
     fn no_flags_clash() {
         <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+
+    #[test]
+    fn every_help_has_an_example_that_parses() {
+        let mut commands = vec![<super::Cli as clap::CommandFactory>::command()];
+        while let Some(command) = commands.pop() {
+            commands.extend(
+                command.get_subcommands().filter(|command| !command.is_hide_set()).cloned(),
+            );
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let lines = help
+                .lines()
+                .filter(|line| line.starts_with("  "))
+                .flat_map(|line| line.split(['&', '|']));
+            let examples: Vec<_> =
+                lines.filter_map(|line| shlex::split(&line[line.find("ktrail ")?..])).collect();
+            assert!(!examples.is_empty(), "{}", command.get_name());
+            for words in examples {
+                assert!(<super::Cli as clap::Parser>::try_parse_from(&words).is_ok(), "{words:?}");
+            }
+        }
     }
 }

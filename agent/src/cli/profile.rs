@@ -37,6 +37,9 @@ const OZONE_FREQUENCY: u32 = 10;
 /// OZ_PROFILE=file,low,high,step in the environment writes OZONE's wall-clock profile to that
 /// file, unless -o or --format is given.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo ktrail profile -o prog.svg -- ./prog
+  sudo ktrail profile --wall -p 812 -d 10s")]
 pub struct Args {
     /// Also write this file: a trace, unless --format or an ending of .svg, .folded or .pb.gz says otherwise
     #[arg(short, long, value_name = "FILE")]

@@ -12,6 +12,9 @@ use crate::capture::Options;
 
 /// Record scheduler and syscall events to a file
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo ktrail record -- make
+  sudo ktrail record -e sched,syscalls,locks -p 812 -d 10s -o server.ktr")]
 pub struct Args {
     /// Where to write; - is standard output [default: trace.ktr, or trace.kmon]
     #[arg(short, long, value_name = "FILE")]

@@ -27,6 +27,8 @@ pub enum Report {
     Syscalls(SyscallsArgs),
     Sched(SchedArgs),
     /// Show the process tree, with command lines, times and exit statuses
+    #[command(after_help = "Example:
+  ktrail report processes trace.ktr")]
     Processes(Common),
     Profile(ProfileArgs),
     Locks(LocksArgs),
@@ -45,6 +47,8 @@ pub struct Common {
 
 /// Count and time syscalls, as strace -c does, with the slowest, the errors and histograms
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  ktrail report syscalls --by process trace.ktr")]
 pub struct SyscallsArgs {
     /// Whose calls share a row; JSON is always by thread
     #[arg(long, default_value = "syscall", ignore_case = true)]
@@ -64,6 +68,8 @@ pub struct SyscallsArgs {
 
 /// Split each thread's time into running, runnable and blocked, with whom it waited for
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  ktrail report sched --pid 812 trace.ktr")]
 pub struct SchedArgs {
     /// For how many threads to say whom they waited behind and who woke them
     #[arg(long, value_name = "N", default_value_t = 5)]
@@ -74,6 +80,8 @@ pub struct SchedArgs {
 
 /// Show who waited for which lock, who held it, and any deadlock
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  sudo ktrail record -e locks -p 812 -d 5s && ktrail report locks trace.ktr")]
 pub struct LocksArgs {
     /// How many rows each table has; JSON has all
     #[arg(long, value_name = "N", default_value_t = 10)]
@@ -89,6 +97,8 @@ pub struct LocksArgs {
 
 /// Show where sampled time went
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  ktrail report profile --by line trace.ktr")]
 pub struct ProfileArgs {
     #[command(flatten)]
     view: ProfileView,

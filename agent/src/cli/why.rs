@@ -25,6 +25,9 @@ use crate::{
 /// By default the thread is the traced command's main one. In a trace with no command, it is the
 /// one with the worst stall. A daemon's snapshot opens at the thread and the wait that fired it.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  ktrail why trace.ktr
+  ktrail why --tid 815 --from 1.5s --to 2s trace.ktr")]
 pub struct Args {
     /// Explain the worst stall, of any thread or of those that the filters choose
     #[arg(long)]

@@ -1,18 +1,24 @@
 //! `ktrail export`.
 
 mod parquet;
-pub mod ptt;
+mod ptt;
 mod ti_perf;
 
-use std::{path::PathBuf, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::atomic::Ordering::Relaxed,
+    time::Duration,
+};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::{
-    Usage, input,
+    Usage,
+    aliases::AliasArgs,
+    input::{self, Trace},
     kmon_files::{KmonFiles, create_pids},
-    output::{Output, Placed},
+    output::{Output, Placed, is_standard},
     profile_files::{self, HistogramArgs, WeightArgs},
     values,
 };
@@ -28,6 +34,9 @@ const PIDS_HELP: &str = "With --format kmon, where the new pid file goes [defaul
 /// Write a trace in another program's format
 #[derive(clap::Args)]
 #[command(mut_arg("pids", |arg| arg.help(PIDS_HELP)))]
+#[command(after_help = "Examples:
+  ktrail export trace.ktr --format perfetto -o trace.pftrace
+  ktrail export trace.ktr --format ptt -o app --split 10M --max-parts 5")]
 pub struct Args {
     /// The format to write
     #[arg(long, ignore_case = true)]
@@ -43,6 +52,8 @@ pub struct Args {
     kmon_extended: bool,
     #[command(flatten)]
     ptt: ptt::Args,
+    #[command(flatten)]
+    aliases: AliasArgs,
     #[command(flatten)]
     weight: WeightArgs,
     #[command(flatten)]
@@ -79,94 +90,104 @@ enum Format {
     Paje,
 }
 
+pub fn run(mut args: Args) -> Result<()> {
+    let is_kmon = args.format == Format::Kmon;
+    ensure!(is_kmon || !args.kmon_extended, Usage("--kmon-extended needs --format kmon"));
+    ensure!(
+        matches!(args.format, Format::Paje | Format::Perfetto) || args.aliases.aliases.is_none(),
+        Usage("--aliases needs --format paje or perfetto")
+    );
+    let new_pids = args.input.pids.take_if(|_| is_kmon);
+    args.histogram.require(args.format.of_profile())?;
+    args.ptt.require(args.format, &args.output)?;
+    let (aliases, mut trace) = (args.aliases.read()?, args.input.open()?);
+    let written = match args.format {
+        Format::TiPerf => return ti_perf::run(trace, &args.output),
+        Format::Ptt | Format::Paje => {
+            return ptt::run(trace, args.format, &args.ptt, aliases, &args.output);
+        }
+        Format::Parquet => parquet::write(&mut trace, &args.output),
+        Format::Kmon => kmon(&mut trace, &args, new_pids.as_deref()),
+        Format::Ktop => ktop(&mut trace, &args),
+        Format::Perfetto => counting(Output::create_binary(&args.output)?, |output| {
+            let mut timeline =
+                perfetto::Writer::new(output, trace.meta(), trace.selection.clone(), aliases);
+            trace.replay(&mut timeline).map(drop)
+        }),
+        Format::Ozone | Format::Gmon | Format::Pprof | Format::Folded | Format::Flamegraph => {
+            profile(&mut trace, &args)
+        }
+    }?;
+    let name = if is_standard(&args.output) {
+        Name::new("standard output")
+    } else {
+        Name::new(args.output.as_os_str().as_encoded_bytes())
+    };
+    say!("ktrail: wrote {} to {name}", bytes(written));
+    if trace.lost.total() > 0 {
+        say!("ktrail: warning: the recording lost {}", overview::loss(trace.lost));
+    }
+    Ok(())
+}
+
 impl Format {
     fn of_profile(self) -> Option<profile_files::Format> {
         Some(match self {
-            Self::Kmon | Self::Ktop | Self::TiPerf | Self::Perfetto | Self::Parquet => return None,
-            Self::Ptt | Self::Paje => return None,
             Self::Ozone => profile_files::Format::Ozone,
             Self::Gmon => profile_files::Format::Gmon,
             Self::Pprof => profile_files::Format::Pprof,
             Self::Folded => profile_files::Format::Folded,
             Self::Flamegraph => profile_files::Format::Flamegraph,
+            _ => return None,
         })
     }
 }
 
-pub fn run(mut args: Args) -> Result<()> {
-    let is_kmon = args.format == Format::Kmon;
-    ensure!(is_kmon || !args.kmon_extended, Usage("--kmon-extended needs --format kmon"));
-    let new_pids = args.input.pids.take_if(|_| is_kmon);
-    let profile_format = args.format.of_profile();
-    args.histogram.require(profile_format)?;
-    args.ptt.require(args.format, &args.output)?;
-    let mut trace = args.input.open()?;
-    if args.format == Format::TiPerf {
-        return ti_perf::run(trace, &args.output);
-    }
-    if matches!(args.format, Format::Ptt | Format::Paje) {
-        return ptt::run(trace, args.format, &args.ptt, &args.output);
-    }
-    let meta = trace.meta().clone();
-    if args.format == Format::Kmon && !args.kmon_extended {
-        ensure!(
-            meta.sched,
-            "{} has no scheduler events; only --kmon-extended holds the others",
-            trace.name
-        );
-    }
-    if args.format == Format::Ktop {
-        trace.require_syscalls()?;
-    }
-    if args.format == Format::Parquet {
-        let written = parquet::write(&mut trace, &args.output)?;
-        conclude(&trace, written, &Name::new(args.output.as_os_str().as_encoded_bytes()));
-        return Ok(());
-    }
-    let profile = profile_format.map(|_| args.weight.profile(&meta)).transpose()?;
-    let is_text =
-        args.format == Format::Ktop || profile_format.is_some_and(profile_files::Format::is_text);
-    let create = if is_text { Output::create } else { Output::create_binary };
-    let mut output = create(&args.output)?;
-    let (name, written) = (Name::new(&output.name), output.written.clone());
-    match args.format {
-        Format::Kmon => {
-            let pids = create_pids(&mut output, new_pids.as_deref())?;
-            let mut files = KmonFiles::new(output, pids, &meta, args.kmon_extended, None)?;
-            let replayed = trace.replay(&mut files);
-            let finished = files.finish();
-            replayed.and(finished.map_err(Into::into))?;
-        }
-        Format::TiPerf => unreachable!("it writes a folder"),
-        Format::Perfetto => {
-            trace.replay(&mut perfetto::Writer::new(output, &meta, trace.selection.clone()))?;
-        }
-        Format::Ozone | Format::Gmon | Format::Pprof | Format::Folded | Format::Flamegraph => {
-            if let Some((format, mut profile)) = profile_format.zip(profile) {
-                let (placed, tracker) = (output.placed.take(), trace.replay(&mut profile)?);
-                let report =
-                    Report { profile: &profile, symbols: &tracker.symbols, lost: trace.lost };
-                profile_files::write(output, format, &args.histogram, &report, &tracker)
-                    .inspect_err(|_| _ = placed.map(Placed::undo))?;
-                say!("ktrail: {}", report.heading());
-            }
-        }
-        Format::Parquet | Format::Ptt | Format::Paje => unreachable!("they create their own files"),
-        Format::Ktop => {
-            let log = ktop::Log { output, interval_ns: args.interval.as_nanos() as u64 };
-            let mut intervals =
-                Intervals::new(trace.selection.from.max(meta.start), log, trace.selection.clone());
-            let tracker = trace.replay(&mut intervals)?;
-            intervals.finish(tracker.now.min(trace.selection.to), &tracker)?;
-        }
-    }
-    conclude(&trace, written.load(Relaxed), &name);
-    Ok(())
+/// Returns how many bytes `write` wrote.
+fn counting(output: Output, write: impl FnOnce(Output) -> Result<()>) -> Result<u64> {
+    let written = output.written.clone();
+    write(output).map(|()| written.load(Relaxed))
 }
 
-fn conclude(trace: &input::Trace, written: u64, name: &Name) {
-    say!("ktrail: wrote {} to {name}", bytes(written));
-    if trace.lost.total() > 0 {
-        say!("ktrail: warning: the recording lost {}", overview::loss(trace.lost));
-    }
+fn kmon(trace: &mut Trace, args: &Args, pids: Option<&Path>) -> Result<u64> {
+    ensure!(
+        trace.meta().sched || args.kmon_extended,
+        "{} has no scheduler events; only --kmon-extended holds the others",
+        trace.name
+    );
+    counting(Output::create_binary(&args.output)?, |mut output| {
+        let pids = create_pids(&mut output, pids)?;
+        let mut files = KmonFiles::new(output, pids, trace.meta(), args.kmon_extended, None)?;
+        let replayed = trace.replay(&mut files);
+        replayed.and(files.finish().map_err(Into::into))
+    })
+}
+
+fn ktop(trace: &mut Trace, args: &Args) -> Result<u64> {
+    trace.require_syscalls()?;
+    counting(Output::create(&args.output)?, |output| {
+        let log = ktop::Log { output, interval_ns: args.interval.as_nanos() as u64 };
+        let mut intervals = Intervals::new(
+            trace.selection.from.max(trace.meta().start),
+            log,
+            trace.selection.clone(),
+        );
+        let tracker = trace.replay(&mut intervals)?;
+        intervals.finish(tracker.now.min(trace.selection.to), &tracker)?;
+        Ok(())
+    })
+}
+
+fn profile(trace: &mut Trace, args: &Args) -> Result<u64> {
+    let format = args.format.of_profile().context("that format holds no profile")?;
+    let mut profile = args.weight.profile(trace.meta())?;
+    let create = if format.is_text() { Output::create } else { Output::create_binary };
+    counting(create(&args.output)?, |mut output| {
+        let (placed, tracker) = (output.placed.take(), trace.replay(&mut profile)?);
+        let report = Report { profile: &profile, symbols: &tracker.symbols, lost: trace.lost };
+        profile_files::write(output, format, &args.histogram, &report, &tracker)
+            .inspect_err(|_| _ = placed.map(Placed::undo))?;
+        say!("ktrail: {}", report.heading());
+        Ok(())
+    })
 }

@@ -1,9 +1,9 @@
 //! `export --format ptt` and `paje`.
 
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, Write},
-    path::{Path, PathBuf},
+    path::Path,
     sync::atomic::Ordering::Relaxed,
 };
 
@@ -15,7 +15,7 @@ use crate::{
         Usage,
         caller::Caller,
         input::Trace,
-        output::{Output, is_standard, protect},
+        output::{Output, is_standard},
         values,
     },
     formats::{
@@ -34,17 +34,12 @@ use crate::{
 #[group(skip)]
 pub struct Args {
     /// Write the PTT trace as PATH-0001.bin and so on, each of at most this size
-    ///
-    /// Example: ktrail export trace.ktr --format ptt -o app --split 10M --max-parts 5
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     split: Option<u64>,
     /// Keep only the last N parts
     #[arg(long, value_name = "N", requires = "split")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(LAST_PART)))]
     max_parts: Option<u32>,
-    /// Names for the Paje timeline: `[PID:]ADDRESS NAME` on each line
-    #[arg(long, value_name = "FILE")]
-    aliases: Option<PathBuf>,
 }
 
 impl Args {
@@ -55,22 +50,17 @@ impl Args {
             is_whole || !is_standard(path) && !path.as_os_str().as_encoded_bytes().ends_with(b"/"),
             Usage("with --split, -o is the start of the parts' names, such as out/app")
         );
-        ensure!(
-            self.aliases.is_none() || format == Format::Paje,
-            Usage("--aliases needs --format paje")
-        );
         Ok(())
     }
 }
 
-pub fn read_aliases(path: Option<&Path>) -> Result<Aliases> {
-    let Some(path) = path else { return Ok(Aliases::default()) };
-    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-    protect(&file)?;
-    Aliases::read(file).with_context(|| path.display().to_string())
-}
-
-pub(super) fn run(mut trace: Trace, format: Format, args: &Args, path: &Path) -> Result<()> {
+pub(super) fn run(
+    mut trace: Trace,
+    format: Format,
+    args: &Args,
+    aliases: Aliases,
+    path: &Path,
+) -> Result<()> {
     let meta = trace.meta();
     ensure!(meta.locks, "{} has no lock events; record it with -e pthread or -e locks", trace.name);
     if meta.pthread.is_empty() {
@@ -81,7 +71,7 @@ pub(super) fn run(mut trace: Trace, format: Format, args: &Args, path: &Path) ->
         );
     }
     match format {
-        Format::Paje => write_paje(&mut trace, args, path)?,
+        Format::Paje => write_paje(&mut trace, aliases, path)?,
         _ => write_ptt(&mut trace, args, path)?,
     }
     if trace.lost.total() > 0 {
@@ -100,8 +90,7 @@ fn translate<S: Sink>(trace: &mut Trace, sink: S) -> Result<(S, u64)> {
     Ok((translator.finish()?, tracker.now.min(trace.selection.to).since(tracker.meta.start)))
 }
 
-fn write_paje(trace: &mut Trace, args: &Args, path: &Path) -> Result<()> {
-    let aliases = read_aliases(args.aliases.as_deref())?;
+fn write_paje(trace: &mut Trace, aliases: Aliases, path: &Path) -> Result<()> {
     let output = Output::create(path)?;
     let (name, written) = (Name::new(&output.name), output.written.clone());
     let (writer, end) = translate(trace, paje::Writer::new(output, aliases)?)?;

@@ -8,6 +8,8 @@ use crate::cli::{recording, session::Session, target, values};
 
 /// Log the whole system's scheduler events, as kmon's collector did
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  sudo ktrail legacy kmonlog -o trace.kmon")]
 pub struct Args {
     /// Ignored: there is no device
     #[arg(short = 'd', value_name = "KDEV")]

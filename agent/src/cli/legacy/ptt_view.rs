@@ -5,7 +5,7 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 use anyhow::{Result, bail};
 
 use crate::{
-    cli::{export::ptt::read_aliases, input::open_file, standard_output},
+    cli::{aliases, input::open_file, standard_output},
     formats::ptt::{Event, Fault, Field, Problem, Reader, Stats},
     model::Name,
     ui::{self, say, units::counted},
@@ -66,7 +66,7 @@ fn bounds(text: &str) -> Result<(u64, u64), &'static str> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let aliases = read_aliases(args.aliases.as_deref())?;
+    let aliases = aliases::read(args.aliases.as_deref())?;
     let (file, name) = open_file(&args.file)?;
     let mut reader = match Reader::open(file, name, &args.file) {
         Err(Fault { file, problem: problem @ (Problem::Ktr | Problem::Io(_)), .. }) => {

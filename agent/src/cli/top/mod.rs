@@ -35,6 +35,9 @@ use crate::{
 
 /// Show which threads make which syscalls, and which use the CPUs, live or from a file
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo ktrail top -p 812
+  ktrail top -b -i trace.ktr")]
 pub struct Args {
     /// Print plain text each interval; the default if the output is no terminal
     #[arg(short, long)]

@@ -38,6 +38,7 @@ pub struct Writer<W> {
     output: W,
     packets: Packets,
     selection: Selection,
+    aliases: Aliases,
     threads: PerThread<Shown>,
     /// Who the timeline has on each CPU.
     on_cpu: Vec<Task>,
@@ -62,13 +63,14 @@ fn stack_text(stack: StackId, tracker: &Tracker) -> Name {
 }
 
 impl<W: Write> Writer<W> {
-    pub fn new(output: W, meta: &Meta, selection: Selection) -> Self {
+    pub fn new(output: W, meta: &Meta, selection: Selection, aliases: Aliases) -> Self {
         let mut packets = Packets::default();
         packets.start(meta);
         Self {
             output,
             packets,
             selection,
+            aliases,
             threads: PerThread::default(),
             on_cpu: Vec::new(),
             loss_until: None,
@@ -319,7 +321,7 @@ impl<W: Write> Observer for Writer<W> {
         if !std::mem::replace(&mut self.threads.entry(thread).has_lock_track, true) {
             self.packets.child_track(wait.since, track, parent, "lock waits");
         }
-        let name = Aliases::default().name(thread.info.pid, &wait.on.lock);
+        let name = self.aliases.name(thread.info.pid, &wait.on.lock);
         let holder = wait.holder.map(|holder| ("holder", holder.tid.0.into()));
         let waker = end.waker.map(|waker| ("waker", waker.tid.0.into()));
         let (kind, site) = (Name::new(wait.on.lock.kind.name()), self.sites.take(thread));
