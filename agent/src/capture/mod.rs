@@ -24,7 +24,7 @@ use std::{io, path::PathBuf};
 
 pub use gate::Gate;
 pub use live::{Health, Live};
-pub use locks::{PrivateFile, RawWait};
+pub use locks::{Pieces, PrivateFile, RawWait};
 pub use probes::{Diagnostics, Probes};
 pub use raw::{Mapping, Raw, RawStack};
 pub use ring::{LARGEST_RING, SMALLEST_RING};

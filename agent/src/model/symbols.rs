@@ -70,6 +70,8 @@ pub struct Location {
     pub address: u64,
     /// The inlined functions, innermost first, then the one that holds them. Empty if unnamed.
     pub frames: Vec<Frame>,
+    /// Where its function starts, as linked, if that has an unwind entry but no name.
+    pub function_start: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -87,7 +89,8 @@ pub struct Symbols {
     pub stacks: HashMap<StackId, Arc<Stack>>,
 }
 
-/// A frame with where it is. An unnamed one has its object's name, in brackets.
+/// A frame with where it is. An unnamed one has its object's name and its function's start, in
+/// brackets.
 #[derive(Clone)]
 pub struct Level<'a> {
     pub frame: Frame,
@@ -162,7 +165,10 @@ impl Symbols {
     pub fn outline(&self, id: StackId, most: usize) -> Vec<Name> {
         let has_user_part = self.places(id).any(|place| !place.2.is_kernel());
         let levels = self.levels(id).filter(|level| level.object.is_kernel() != has_user_part);
-        let mut names: Vec<_> = levels.map(|level| level.frame.function).collect();
+        let mut levels: Vec<_> = levels.collect();
+        // Several nameless functions of one file say no more than the first.
+        levels.dedup_by(|a, b| !a.is_named && !b.is_named && a.object == b.object);
+        let mut names: Vec<_> = levels.into_iter().map(|level| level.frame.function).collect();
         names.dedup();
         names.truncate(
             names
@@ -178,11 +184,10 @@ impl Location {
     pub fn levels<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = Level<'a>> {
         let unnamed = self.frames.is_empty().then(|| {
             let name = object.file_name();
-            let function = if name.bytes().starts_with(b"[") {
-                name
-            } else {
-                Name::new([b"[", name.bytes(), b"]"].concat())
-            };
+            let bare = name.bytes().strip_prefix(b"[").and_then(|rest| rest.strip_suffix(b"]"));
+            let start = self.function_start.map(|start| format!("+{start:#x}")).unwrap_or_default();
+            let function =
+                Name::new([b"[", bare.unwrap_or(name.bytes()), start.as_bytes(), b"]"].concat());
             Level {
                 frame: Frame { function, ..Frame::default() },
                 object,

@@ -223,9 +223,9 @@ fn any_task() -> impl Strategy<Value = Kind> {
         1 => (any_name(), any_name(), any::<(u32, u64, u64)>()).prop_map(|(path, build_id, (id, low, high))| {
             Kind::Object { id: ObjectId(id), object: Arc::new(Object { path, build_id, text: low..high }) }
         }),
-        1 => (prop::option::of((any_name(), any_name())), any::<(u32, u64)>()).prop_map(|(names, (id, address))| {
+        1 => (prop::option::of((any_name(), any_name())), any::<(u32, u64, Option<u64>)>()).prop_map(|(names, (id, address, function_start))| {
             let frames = Vec::from_iter(names.map(|(function, file)| Frame { function, file, line: id }));
-            Kind::Location { id: LocationId(id), location: Arc::new(Location { object: ObjectId(id), address, frames }) }
+            Kind::Location { id: LocationId(id), location: Arc::new(Location { object: ObjectId(id), address, frames, function_start }) }
         }),
         1 => any::<(u32, bool, [u32; 3])>().prop_map(|(id, cut, locations)| {
             Kind::Stack { id: StackId(id), stack: Arc::new(Stack { locations: locations.map(LocationId).into(), cut }) }

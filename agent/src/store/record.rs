@@ -194,7 +194,9 @@ impl Output<'_> {
                 self.uint(id.0)
                     .uint(location.object.0)
                     .uint(location.address)
-                    .uint(location.frames.len() as u64);
+                    .flags([location.function_start.is_some()]);
+                location.function_start.into_iter().for_each(|start| _ = self.uint(start));
+                self.uint(location.frames.len() as u64);
                 location.frames.iter().fold(self, |out, frame| {
                     out.name(&frame.function).name(&frame.file).uint(frame.line)
                 })
@@ -412,10 +414,15 @@ impl<'a> Input<'a> {
             20 => {
                 let (id, object, address) =
                     (LocationId(self.uint()?), ObjectId(self.uint()?), self.uint()?);
+                let [has_start] = self.flags()?;
+                let function_start = has_start.then(|| self.uint()).transpose()?;
                 let frames = self.list(|input| {
                     Ok(Frame { function: input.name()?, file: input.name()?, line: input.uint()? })
                 })?;
-                Kind::Location { id, location: Arc::new(Location { object, address, frames }) }
+                Kind::Location {
+                    id,
+                    location: Arc::new(Location { object, address, frames, function_start }),
+                }
             }
             21 => {
                 let (id, [cut]) = (StackId(self.uint()?), self.flags()?);

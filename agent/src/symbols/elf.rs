@@ -4,7 +4,10 @@ use std::{fs::File, ops::Range};
 
 use object::{Object, ObjectSection, ObjectSegment, ReadCache};
 
-use crate::{capture::Mapping, model::Name};
+use crate::{
+    capture::{Mapping, Pieces},
+    model::Name,
+};
 
 /// Larger unwind tables are taken for corrupt.
 const LARGEST_TABLE: u64 = 96 << 20;
@@ -69,6 +72,21 @@ impl Layout {
     }
 }
 
+fn table<'a>(section: &impl ObjectSection<'a>) -> Option<Vec<u8>> {
+    section
+        .compressed_file_range()
+        .ok()
+        .filter(|range| range.uncompressed_size <= LARGEST_TABLE)?;
+    Some(section.uncompressed_data().ok()?.into_owned())
+}
+
+pub fn pieces(file: &File) -> Option<Pieces> {
+    let cache = ReadCache::new(file);
+    let elf = object::File::parse(&cache).ok().filter(Object::is_64)?;
+    let section = elf.section_by_name(".eh_frame")?;
+    Pieces::parse(&table(&section)?, section.address())
+}
+
 pub fn unwind_tables(file: &File) -> Option<framehop::ExplicitModuleSectionInfo<Vec<u8>>> {
     let cache = ReadCache::new(file);
     let elf = object::File::parse(&cache)
@@ -79,14 +97,7 @@ pub fn unwind_tables(file: &File) -> Option<framehop::ExplicitModuleSectionInfo<
         section(name)
             .map(|section| section.address()..section.address().saturating_add(section.size()))
     };
-    let data = |name| {
-        let section = section(name)?;
-        section
-            .compressed_file_range()
-            .ok()
-            .filter(|range| range.uncompressed_size <= LARGEST_TABLE)?;
-        Some(section.uncompressed_data().ok()?.into_owned())
-    };
+    let data = |name| table(&section(name)?);
     let eh_frame = data(".eh_frame");
     Some(framehop::ExplicitModuleSectionInfo {
         text_svma: range(".text"),

@@ -1,11 +1,15 @@
 //! Gives each distinct object, location and stack an id, and does the work for each only once.
 
-use std::sync::{Arc, Weak};
+use std::{
+    cell::OnceCell,
+    fs::File,
+    sync::{Arc, Weak},
+};
 
 use foldhash::HashMap;
 
 use super::{
-    elf::Layout,
+    elf::{self, Layout},
     files::MappedFile,
     jit::JitMap,
     names::{Names, guarded},
@@ -13,7 +17,7 @@ use super::{
     unwind::Unwinder,
 };
 use crate::{
-    capture::RawStack,
+    capture::{Pieces, RawStack},
     model::{Frame, Kind, Location, LocationId, Name, Object, ObjectId, Stack, StackId},
 };
 
@@ -25,8 +29,23 @@ struct Known {
     id: ObjectId,
     file: Weak<MappedFile>,
     layout: Layout,
-    /// With when they were last used. While it has these, the unwinder has its tables.
-    names: Option<(Names, u64)>,
+    /// While it has this, the unwinder has its tables.
+    parsed: Option<Parsed>,
+}
+
+struct Parsed {
+    names: Names,
+    /// Read when first needed, which with all symbols is seldom.
+    pieces: OnceCell<Pieces>,
+    last_use: u64,
+}
+
+impl Parsed {
+    /// The start of the unwind entry that covers `address`.
+    fn function_start(&self, file: &File, address: u64) -> Option<u64> {
+        let read = || guarded(|| elf::pieces(file)).flatten().unwrap_or_default();
+        Some(self.pieces.get_or_init(read).around(address)?.start)
+    }
 }
 
 #[derive(Default)]
@@ -59,12 +78,12 @@ impl Definitions {
         &mut self,
         key: (ObjectId, u64, bool, u64),
         defined: &mut Vec<Kind>,
-        name: impl FnOnce() -> (Vec<Frame>, u64),
+        describe: impl FnOnce() -> Location,
     ) -> (LocationId, bool) {
         let id = LocationId(self.locations.len() as u32 + 1);
         *self.locations.entry(key).or_insert_with(|| {
-            let (frames, address) = name();
-            let is_tracing = frames.last().is_none_or(|frame| {
+            let location = Location { object: key.0, ..describe() };
+            let is_tracing = location.frames.last().is_none_or(|frame| {
                 let starts: [&[u8]; _] = [
                     b"bpf_",
                     b"__bpf_trace",
@@ -75,10 +94,7 @@ impl Definitions {
                 ];
                 starts.iter().any(|start| frame.function.bytes().starts_with(start))
             });
-            defined.push(Kind::Location {
-                id,
-                location: Arc::new(Location { object: key.0, address, frames }),
-            });
+            defined.push(Kind::Location { id, location: Arc::new(location) });
             (id, is_tracing)
         })
     }
@@ -116,7 +132,7 @@ impl Stacks {
                 id: self.definitions.object(object, defined),
                 file: Arc::downgrade(mapped),
                 layout,
-                names: None,
+                parsed: None,
             }
         });
         known.id
@@ -157,9 +173,13 @@ impl Stacks {
         let mut unwinder = self.unwinder.take().unwrap_or_default();
         self.parse(file, &mut unwinder);
         self.unwinder = Some(unwinder);
-        let names =
-            self.known.get_mut(&file.serial)?.names.as_mut().filter(|_| file.unchanged().is_some());
-        let symbol = names.and_then(|names| names.0.look_up(linked));
+        let parsed = self
+            .known
+            .get_mut(&file.serial)?
+            .parsed
+            .as_mut()
+            .filter(|_| file.unchanged().is_some());
+        let symbol = parsed.and_then(|parsed| parsed.names.look_up(linked));
         Some((
             file.path.clone(),
             symbol.and_then(|(mut frames, offset)| Some((frames.pop()?.function, offset))),
@@ -171,7 +191,9 @@ impl Stacks {
         let locate = |(depth, &address): (usize, &u64)| {
             let key = (self.definitions.home(Object::KERNEL, defined), address, depth > 0, 0);
             self.definitions.location(key, defined, || {
-                self.kernel.look_up(address - u64::from(depth > 0)).unwrap_or_default()
+                let (frames, address) =
+                    self.kernel.look_up(address - u64::from(depth > 0)).unwrap_or_default();
+                Location { address, frames, ..Location::default() }
             })
         };
         let all = raw.kernel.iter().enumerate().map(locate);
@@ -212,10 +234,8 @@ impl Stacks {
                     space.own_pid,
                     address - back,
                 );
-                (
-                    Vec::from_iter(function.map(|function| Frame { function, ..Frame::default() })),
-                    address,
-                )
+                let frame = function.map(|function| Frame { function, ..Frame::default() });
+                Location { address, frames: Vec::from_iter(frame), ..Location::default() }
             };
             return Some((
                 self.definitions
@@ -227,8 +247,14 @@ impl Stacks {
         self.parse(file, unwinder);
         let known = self.known.get_mut(&file.serial)?;
         let name = || {
-            let names = known.names.as_mut().filter(|_| file.unchanged().is_some());
-            (names.and_then(|names| names.0.look_up(linked - back)).unwrap_or_default().0, linked)
+            let mut location = Location { address: linked, ..Location::default() };
+            if let Some((parsed, file)) = known.parsed.as_mut().zip(file.unchanged()) {
+                match parsed.names.look_up(linked - back) {
+                    Some((frames, _)) => location.frames = frames,
+                    None => location.function_start = parsed.function_start(file, linked - back),
+                }
+            }
+            location
         };
         Some((
             self.definitions.location((known.id, linked, is_return, 0), defined, name).0,
@@ -238,26 +264,28 @@ impl Stacks {
 
     fn parse(&mut self, mapped: &MappedFile, unwinder: &mut Unwinder) {
         self.uses += 1;
-        if let Some((_, used)) =
-            self.known.get_mut(&mapped.serial).and_then(|known| known.names.as_mut())
+        if let Some(parsed) =
+            self.known.get_mut(&mapped.serial).and_then(|known| known.parsed.as_mut())
         {
-            *used = self.uses;
+            parsed.last_use = self.uses;
             return;
         }
         let mut uses: Vec<_> =
-            self.known.values().filter_map(|known| Some(known.names.as_ref()?.1)).collect();
+            self.known.values().filter_map(|known| Some(known.parsed.as_ref()?.last_use)).collect();
         uses.sort_unstable_by(|a, b| b.cmp(a));
         let stale = uses.get(MOST_PARSED - 1).copied().unwrap_or(0);
         self.known.retain(|_, known| {
             let is_closed = known.file.strong_count() == 0;
-            if known.names.take_if(|names| is_closed || names.1 <= stale).is_some() {
+            if known.parsed.take_if(|parsed| is_closed || parsed.last_use <= stale).is_some() {
                 unwinder.remove(known.id);
             }
             !is_closed
         });
         if let Some(known) = self.known.get_mut(&mapped.serial) {
             mapped.unchanged().and_then(|file| guarded(|| unwinder.add(known.id, file)));
-            known.names = guarded(|| (Names::of(mapped, &known.layout), self.uses));
+            let names = guarded(|| Names::of(mapped, &known.layout));
+            known.parsed =
+                names.map(|names| Parsed { names, pieces: OnceCell::new(), last_use: self.uses });
         }
     }
 }

@@ -78,6 +78,32 @@ fn names_come_from_dwarf_debug_files_the_vdso_and_jit_maps() {
 }
 
 #[test]
+fn a_stripped_file_has_a_row_for_each_function() {
+    let lab = tracing!();
+    for flags in ["-pie", "-no-pie"] {
+        compile(&lab, flags);
+        let symbols = lab.run("nm split").out;
+        let row = |name: &str| {
+            let start = symbols.lines().find_map(|line| line.strip_suffix(&format!(" T {name}")));
+            format!("[split+0x{}]", start.unwrap().trim_start_matches('0'))
+        };
+        lab.run("strip split");
+        let report = profile(&lab, "-- ./split 1000");
+        for (name, truth) in [("heavy", 0.75), ("light", 0.25)] {
+            assert!((share(&report, &row(name), "self") - truth).abs() < 0.06, "{report}");
+        }
+        assert!(share(&report, &row("caller"), "total") > 0.95);
+        assert!(fraction(&report, "unnamed") > 0.9);
+        fs::remove_file(lab.path("split")).unwrap();
+        assert_eq!(lab.json("ktrail report profile --json trace.ktr"), report);
+        let modules = lab.json("ktrail report profile --json --by module trace.ktr");
+        assert!(
+            modules["rows"][0]["function"] == "split" && share(&modules, "split", "self") > 0.9
+        );
+    }
+}
+
+#[test]
 fn brief_processes_other_namespaces_and_unloaded_libraries_are_named() {
     let lab = tracing!();
     compile(&lab, "");

@@ -3,6 +3,7 @@
 mod batch;
 mod calls;
 mod futex;
+mod pieces;
 mod private;
 mod sites;
 pub mod uprobes;
@@ -17,6 +18,7 @@ use ktrail_common::{
 
 pub use batch::Batches;
 pub use futex::{Look, RawWait};
+pub use pieces::Pieces;
 pub use private::PrivateFile;
 
 use super::{Raw, RawStack};

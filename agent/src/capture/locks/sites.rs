@@ -1,16 +1,13 @@
 //! Finds where in an ELF file the pthread functions begin and return.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
 use iced_x86::{Decoder, FlowControl};
 use object::{
     Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, read::elf::ElfFile64,
 };
 
+use super::Pieces;
 use crate::model::Function;
 
 /// Every program that uses the C library calls this first.
@@ -57,8 +54,7 @@ pub enum Unprobeable {
 
 struct Image<'a> {
     elf: ElfFile64<'a, Endianness>,
-    /// The code that each unwind entry covers, by its start.
-    pieces: BTreeMap<u64, u64>,
+    pieces: Pieces,
 }
 
 /// The sites by their offsets in the file. A static program has only the functions that it uses.
@@ -90,17 +86,7 @@ impl<'a> Image<'a> {
             .ok()
             .filter(|elf| elf.architecture() == object::Architecture::X86_64)?;
         let section = elf.section_by_name(".eh_frame")?;
-        let (table, bases) = (
-            EhFrame::new(section.data().ok()?, LittleEndian),
-            BaseAddresses::default().set_eh_frame(section.address()),
-        );
-        let (mut entries, mut pieces) = (table.entries(&bases), BTreeMap::new());
-        while let Some(entry) = entries.next().ok()? {
-            if let CieOrFde::Fde(partial) = entry {
-                let entry = partial.parse(EhFrame::cie_from_offset).ok()?;
-                pieces.insert(entry.initial_address(), entry.end_address());
-            }
-        }
+        let pieces = Pieces::parse(section.data().ok()?, section.address())?;
         Some(Self { elf, pieces })
     }
 
@@ -142,16 +128,11 @@ impl<'a> Image<'a> {
         })
     }
 
-    fn piece(&self, address: u64) -> Option<Range<u64>> {
-        let (&start, &end) = self.pieces.range(..=address).next_back()?;
-        (address < end).then_some(start..end)
-    }
-
     /// The return instructions of the function at `entry` and of all that it jumps to. None if its
     /// code cannot be decoded, or starts with a locked instruction, where a probe never fires.
     fn returns(&self, entry: u64) -> Option<Vec<u64>> {
         let (mut left, mut seen, mut returns) =
-            (vec![self.piece(entry)?], BTreeSet::new(), Vec::new());
+            (vec![self.pieces.around(entry)?], BTreeSet::new(), Vec::new());
         while let Some(piece) = left.pop() {
             if !seen.insert(piece.start) {
                 continue;
@@ -171,7 +152,7 @@ impl<'a> Image<'a> {
                 match instruction.flow_control() {
                     FlowControl::Return => returns.push(instruction.ip()),
                     FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch => {
-                        left.extend(self.piece(instruction.near_branch_target()))
+                        left.extend(self.pieces.around(instruction.near_branch_target()))
                     }
                     _ => {}
                 }

@@ -124,6 +124,7 @@ impl<W: Write> Json<W> {
                     .put("id", id)?
                     .put("object", location.object)?
                     .put("address", location.address)?
+                    .put("function_start", location.function_start)?
                     .put("frames", frames.collect::<Vec<_>>())?
             }
             Kind::Stack { id, stack } => {

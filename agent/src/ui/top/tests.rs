@@ -54,7 +54,7 @@ fn script() -> Script {
     for (id, function) in (1..).zip(["main", "copy_file", "checksum"]) {
         let frames =
             vec![crate::model::Frame { function: Name::new(function), ..Default::default() }];
-        let location = Arc::new(Location { object: ObjectId(1), address: 0, frames });
+        let location = Arc::new(Location { object: ObjectId(1), frames, ..Location::default() });
         let stack =
             Arc::new(Stack { locations: (1..=id).rev().map(LocationId).collect(), cut: false });
         script
