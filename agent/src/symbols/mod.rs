@@ -6,6 +6,7 @@
 mod elf;
 mod files;
 mod jit;
+mod kernel;
 mod locks;
 mod names;
 mod spaces;

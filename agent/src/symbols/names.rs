@@ -6,12 +6,9 @@ use std::{
     path::PathBuf,
 };
 
-use blazesym::{
-    MaybeDefault,
-    symbolize::{
-        CodeInfo, Input, Sym, Symbolizer,
-        source::{Elf, Kernel, Source},
-    },
+use blazesym::symbolize::{
+    CodeInfo, Input, Sym, Symbolizer,
+    source::{Elf, Source},
 };
 
 use super::{
@@ -46,16 +43,6 @@ impl Names {
         }
     }
 
-    pub fn kernel() -> Self {
-        let kernel = Kernel {
-            vmlinux: MaybeDefault::None,
-            kaslr_offset: Some(0),
-            debug_syms: false,
-            ..Kernel::default()
-        };
-        Self::new(vec![Source::Kernel(kernel)], None)
-    }
-
     /// blazesym follows a debug link by itself. A build id is looked up here, under the process's root too.
     pub fn of(mapped: &MappedFile, layout: &Layout) -> Self {
         let id = layout.build_id.text();
@@ -88,14 +75,9 @@ impl Names {
             if found.is_some() {
                 return true;
             }
-            let input = if matches!(source, Source::Kernel(_)) {
-                Input::AbsAddr(address)
-            } else {
-                Input::VirtOffset(address)
-            };
             let result = guarded(|| {
                 self.symbolizer
-                    .symbolize_single(source, input)
+                    .symbolize_single(source, Input::VirtOffset(address))
                     .map(|symbolized| symbolized.as_sym().map(frames))
             });
             result.and_then(Result::ok).map(|frames| found = frames).is_some()

@@ -12,6 +12,7 @@ use super::{
     elf::{self, Layout},
     files::MappedFile,
     jit::JitMap,
+    kernel::KernelFunctions,
     names::{Names, guarded},
     spaces::Space,
     unwind::Unwinder,
@@ -100,11 +101,16 @@ impl Definitions {
     }
 }
 
+fn named(function: Option<Name>, address: u64) -> Location {
+    let frame = function.map(|function| Frame { function, ..Frame::default() });
+    Location { address, frames: Vec::from_iter(frame), ..Location::default() }
+}
+
 pub struct Stacks {
     definitions: Definitions,
     /// By the file's serial.
     known: HashMap<u64, Known>,
-    kernel: Names,
+    kernel: OnceCell<KernelFunctions>,
     jit_maps: HashMap<u64, JitMap>,
     /// Taken out for each walk.
     unwinder: Option<Unwinder>,
@@ -113,8 +119,8 @@ pub struct Stacks {
 
 impl Stacks {
     pub fn new() -> Self {
-        let (definitions, known, jit_maps, unwinder) = Default::default();
-        Self { definitions, known, kernel: Names::kernel(), jit_maps, unwinder, uses: 0 }
+        let (definitions, known, kernel, jit_maps, unwinder) = Default::default();
+        Self { definitions, known, kernel, jit_maps, unwinder, uses: 0 }
     }
 
     pub fn object(&mut self, mapped: &Arc<MappedFile>, defined: &mut Vec<Kind>) -> ObjectId {
@@ -191,9 +197,10 @@ impl Stacks {
         let locate = |(depth, &address): (usize, &u64)| {
             let key = (self.definitions.home(Object::KERNEL, defined), address, depth > 0, 0);
             self.definitions.location(key, defined, || {
-                let (frames, address) =
-                    self.kernel.look_up(address - u64::from(depth > 0)).unwrap_or_default();
-                Location { address, frames, ..Location::default() }
+                let functions = self.kernel.get_or_init(KernelFunctions::read);
+                let (function, offset) =
+                    functions.at(address.wrapping_sub((depth > 0).into())).unzip();
+                named(function, offset.unwrap_or(0))
             })
         };
         let all = raw.kernel.iter().enumerate().map(locate);
@@ -234,8 +241,7 @@ impl Stacks {
                     space.own_pid,
                     address - back,
                 );
-                let frame = function.map(|function| Frame { function, ..Frame::default() });
-                Location { address, frames: Vec::from_iter(frame), ..Location::default() }
+                named(function, address)
             };
             return Some((
                 self.definitions
