@@ -1,9 +1,11 @@
 // Spends a quarter of its time in light() and the rest in heavy(). Built with -O2 and no frame
 // pointers. Its arguments are milliseconds of CPU time, and one of the modes in main().
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #define APART __attribute__((noinline, noclone))
@@ -56,6 +58,33 @@ APART void deep(int depth) {
     room[0] = 0;
 }
 
+// The first signal's handler raises the second.
+APART void handler(int number) {
+    if (number == SIGUSR1) raise(SIGUSR2); else caller();
+    __asm__ volatile("");
+}
+
+// Faults at its very first byte, which is no return address.
+__asm__(".text; .type faulty, @function; faulty: .cfi_startproc; ud2; .cfi_endproc; .size faulty, 2");
+void faulty(void);
+APART void last_rites(int number) { caller(); _exit(0); }
+
+static char other_stack[1 << 16];
+
+APART void in_context(void) {
+    static ucontext_t outer, inner;
+    getcontext(&inner);
+    inner.uc_stack = (stack_t){.ss_sp = other_stack, .ss_size = sizeof other_stack};
+    inner.uc_link = &outer;
+    makecontext(&inner, caller, 0);
+    swapcontext(&outer, &inner);
+}
+
+#ifdef EARLY
+// In a library, the loader calls this before the program starts.
+__attribute__((constructor)) static void early(void) { for (milliseconds = 300; !is_over();) heavy(3); }
+#endif
+
 int main(int argc, char **argv) {
     const char *mode = argc > 2 ? argv[2] : "";
     int pair[2] = {0};
@@ -65,7 +94,16 @@ int main(int argc, char **argv) {
     else if (!strcmp(mode, "vdso")) for (time_t end = time(0) + 2; time(0) < end;) clock_gettime(CLOCK_MONOTONIC, &(struct timespec){0});
     else if (!strcmp(mode, "chains")) for (int path = 0; path % 64 || !is_over(); path++) left(12, path, 0);
     else if (!strcmp(mode, "deep")) deep(100);
-    else if (!strcmp(mode, "dlopen")) {
+    else if (!strcmp(mode, "context")) in_context();
+    else if (!strcmp(mode, "signal")) {
+        signal(SIGUSR1, handler);
+        signal(SIGUSR2, handler);
+        raise(SIGUSR1);
+    } else if (!strcmp(mode, "fault")) {
+        if (argc > 3) sigaltstack(&(stack_t){.ss_sp = other_stack, .ss_size = sizeof other_stack}, 0);
+        sigaction(SIGILL, &(struct sigaction){.sa_handler = last_rites, .sa_flags = SA_ONSTACK}, 0);
+        faulty();
+    } else if (!strcmp(mode, "dlopen")) {
         for (int turn = 3; turn < argc; turn++) {
             void *library = dlopen(argv[turn], RTLD_NOW);
             void (*work)(long) = dlsym(library, turn % 2 ? "heavy" : "light");

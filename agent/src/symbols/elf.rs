@@ -18,6 +18,7 @@ pub struct Layout {
     segments: Vec<(Range<u64>, u64)>,
     /// The link-time address at which its last segment ends.
     end: u64,
+    pub entry: u64,
     pub build_id: Name,
     pub debug_bytes: u64,
 }
@@ -41,6 +42,7 @@ impl Layout {
                 .segments()
                 .map(|segment| segment.address().saturating_add(segment.size()))
                 .max()?,
+            entry: elf.entry(),
             build_id: Name::new(build_id.map(|byte| format!("{byte:02x}")).collect::<String>()),
             debug_bytes: debug
                 .flat_map(|section| section.compressed_file_range())

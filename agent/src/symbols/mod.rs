@@ -9,6 +9,7 @@ mod jit;
 mod kernel;
 mod locks;
 mod names;
+mod roles;
 mod spaces;
 mod stacks;
 mod unwind;

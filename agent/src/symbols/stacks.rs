@@ -14,8 +14,9 @@ use super::{
     jit::JitMap,
     kernel::KernelFunctions,
     names::{Names, guarded},
+    roles::{Role, is_go_root, is_in_entry_code},
     spaces::Space,
-    unwind::Unwinder,
+    unwind::{Place, Unwinder},
 };
 use crate::{
     capture::{Pieces, RawStack},
@@ -47,6 +48,31 @@ impl Parsed {
         let read = || guarded(|| elf::pieces(file)).flatten().unwrap_or_default();
         Some(self.pieces.get_or_init(read).around(address)?.start)
     }
+
+    /// The instruction is at `linked`, and at `offset` in the file. For a return address it is the
+    /// byte before. `entry` is the file's entry point.
+    fn describe(
+        &mut self,
+        file: &File,
+        entry: u64,
+        (linked, offset): (u64, u64),
+        is_return: bool,
+    ) -> (Location, Role) {
+        let back = u64::from(is_return);
+        let mut location = named(None, linked + back);
+        let trampoline = Role::of_trampoline(file, offset.wrapping_add(back), is_return);
+        let own = if trampoline.is_some() { location.address } else { linked };
+        match self.names.look_up(own) {
+            Some((frames, _)) => location.frames = frames,
+            None => location.function_start = self.function_start(file, own),
+        }
+        // The loader's entry code has no unwind entry to say that it is the outermost.
+        let is_outermost = location.frames.last().is_some_and(|frame| is_go_root(&frame.function))
+            || is_in_entry_code(file, offset, linked.wrapping_sub(entry))
+                && self.function_start(file, linked).is_none();
+        let role = if is_outermost { Role::Outermost } else { Role::Ordinary };
+        (location, trampoline.unwrap_or(role))
+    }
 }
 
 #[derive(Default)]
@@ -55,7 +81,7 @@ struct Definitions {
     /// For code that has no file.
     homes: HashMap<&'static str, ObjectId>,
     /// By object, address, whether that is a return address, and for code with no file its space.
-    locations: HashMap<(ObjectId, u64, bool, u64), (LocationId, bool)>,
+    locations: HashMap<(ObjectId, u64, bool, u64), (LocationId, Role)>,
     stacks: HashMap<(Vec<LocationId>, bool), StackId>,
 }
 
@@ -74,29 +100,18 @@ impl Definitions {
         *self.homes.entry(name).or_insert(id)
     }
 
-    /// Also returns whether the function belongs to the tracing of a switch.
     fn location(
         &mut self,
         key: (ObjectId, u64, bool, u64),
         defined: &mut Vec<Kind>,
-        describe: impl FnOnce() -> Location,
-    ) -> (LocationId, bool) {
+        describe: impl FnOnce() -> (Location, Role),
+    ) -> (LocationId, Role) {
         let id = LocationId(self.locations.len() as u32 + 1);
         *self.locations.entry(key).or_insert_with(|| {
-            let location = Location { object: key.0, ..describe() };
-            let is_tracing = location.frames.last().is_none_or(|frame| {
-                let starts: [&[u8]; _] = [
-                    b"bpf_",
-                    b"__bpf_trace",
-                    b"__traceiter",
-                    b"trace_sched_switch",
-                    b"__schedule",
-                    b"schedule",
-                ];
-                starts.iter().any(|start| frame.function.bytes().starts_with(start))
-            });
-            defined.push(Kind::Location { id, location: Arc::new(location) });
-            (id, is_tracing)
+            let (location, role) = describe();
+            let location = Arc::new(Location { object: key.0, ..location });
+            defined.push(Kind::Location { id, location });
+            (id, role)
         })
     }
 }
@@ -200,11 +215,14 @@ impl Stacks {
                 let functions = self.kernel.get_or_init(KernelFunctions::read);
                 let (function, offset) =
                     functions.at(address.wrapping_sub((depth > 0).into())).unzip();
-                named(function, offset.unwrap_or(0))
+                let role = Role::of_kernel(function.as_ref());
+                (named(function, offset.unwrap_or(0)), role)
             })
         };
         let all = raw.kernel.iter().enumerate().map(locate);
-        all.skip_while(|location| raw.at_switch && location.1).map(|location| location.0).collect()
+        all.skip_while(|location| raw.at_switch && location.1 == Role::Tracing)
+            .map(|location| location.0)
+            .collect()
     }
 
     fn user_frame(
@@ -214,7 +232,7 @@ impl Stacks {
         address: u64,
         is_return: bool,
         defined: &mut Vec<Kind>,
-    ) -> Option<(LocationId, Option<(ObjectId, u64)>)> {
+    ) -> Option<(LocationId, Option<Place>)> {
         // A return address may lie just past its function, and past the line of the call.
         let back = u64::from(is_return);
         let Some(region) = space.region(address.wrapping_sub(back)) else {
@@ -241,7 +259,7 @@ impl Stacks {
                     space.own_pid,
                     address - back,
                 );
-                named(function, address)
+                (named(function, address), Role::Ordinary)
             };
             return Some((
                 self.definitions
@@ -252,20 +270,15 @@ impl Stacks {
         };
         self.parse(file, unwinder);
         let known = self.known.get_mut(&file.serial)?;
-        let name = || {
-            let mut location = Location { address: linked, ..Location::default() };
-            if let Some((parsed, file)) = known.parsed.as_mut().zip(file.unchanged()) {
-                match parsed.names.look_up(linked - back) {
-                    Some((frames, _)) => location.frames = frames,
-                    None => location.function_start = parsed.function_start(file, linked - back),
-                }
+        let describe = || match known.parsed.as_mut().zip(file.unchanged()) {
+            Some((parsed, file)) => {
+                parsed.describe(file, known.layout.entry, (linked - back, offset), is_return)
             }
-            location
+            None => (named(None, linked), Role::Ordinary),
         };
-        Some((
-            self.definitions.location((known.id, linked, is_return, 0), defined, name).0,
-            Some((known.id, linked)),
-        ))
+        let (id, role) =
+            self.definitions.location((known.id, linked, is_return, 0), defined, describe);
+        Some((id, Some(Place { object: known.id, address: linked, role })))
     }
 
     fn parse(&mut self, mapped: &MappedFile, unwinder: &mut Unwinder) {

@@ -6,6 +6,8 @@ use serde_json::Value;
 
 use crate::{harness::*, profile::share};
 
+const GO: &str = "/usr/lib/go-1.19/bin/go";
+
 fn compile(lab: &Lab, flags: &str) {
     fs::write(lab.path("split.c"), include_str!("../../workload/split.c")).unwrap();
     lab.run(&format!("gcc -O2 -g -fomit-frame-pointer -falign-loops=64 -o split split.c {flags}"));
@@ -155,6 +157,44 @@ fn the_probes_own_code_is_named_as_bpf() {
 }
 
 #[test]
+fn stacks_go_on_through_signal_handlers() {
+    let lab = tracing!();
+    for flags in ["", "-static"] {
+        compile(&lab, flags);
+        for (mode, interrupted) in [("signal", "handler"), ("fault", "faulty")] {
+            let report = profile(&lab, &format!("-- ./split 200 {mode}"));
+            assert!(share(&report, interrupted, "total") > 0.9, "{report}");
+            assert!(
+                share(&report, "main", "total") > 0.9 && fraction(&report, "cut") < 0.05,
+                "{report}"
+            );
+        }
+        let apart = profile(&lab, "-- ./split 200 fault on-another-stack");
+        assert!(share(&apart, "faulty", "total") > 0.9 && fraction(&apart, "cut") > 0.9, "{apart}");
+    }
+}
+
+#[test]
+fn stacks_that_begin_in_the_loader_a_context_or_a_goroutine_are_whole() {
+    let lab = tracing!();
+    compile(&lab, "");
+    lab.run("gcc -O2 -DEARLY -shared -fPIC -o early.so split.c");
+    fs::write(lab.path("hot.go"), include_str!("../../workload/hot.go")).unwrap();
+    lab.run(&format!("env GOCACHE={} {GO} build hot.go", lab.path("cache").display()));
+    for (command, function) in [
+        ("env LD_PRELOAD=./early.so true", "early"),
+        ("./split 200 context", "caller"),
+        ("./hot", "runtime.goexit"),
+    ] {
+        let report = profile(&lab, &format!("-- {command}"));
+        assert!(
+            share(&report, function, "total") > 0.8 && fraction(&report, "cut") < 0.1,
+            "{report}"
+        );
+    }
+}
+
+#[test]
 fn thousands_of_chains_stay_apart() {
     let lab = tracing!();
     compile(&lab, "");
@@ -253,7 +293,7 @@ fn gprof_addr2line_and_pprof_agree_with_the_report() {
 }
 
 fn pprof() -> String {
-    let folder = Command::new("/usr/lib/go-1.19/bin/go").args(["env", "GOTOOLDIR"]).output();
+    let folder = Command::new(GO).args(["env", "GOTOOLDIR"]).output();
     format!(
         "{}/pprof",
         String::from_utf8(folder.expect("`cargo xtask test` installs pprof").stdout)
