@@ -32,7 +32,6 @@ impl Layout {
                 let (offset, size) = segment.file_range();
                 (offset..offset.saturating_add(size), segment.address())
             });
-        let build_id = elf.build_id().ok().flatten().unwrap_or_default().iter().take(64);
         let debug = elf
             .sections()
             .filter(|section| section.name().is_ok_and(|name| name.starts_with(".debug_")));
@@ -43,7 +42,7 @@ impl Layout {
                 .map(|segment| segment.address().saturating_add(segment.size()))
                 .max()?,
             entry: elf.entry(),
-            build_id: Name::new(build_id.map(|byte| format!("{byte:02x}")).collect::<String>()),
+            build_id: Name::new(build_id(&elf)),
             debug_bytes: debug
                 .flat_map(|section| section.compressed_file_range())
                 .fold(0, |sum, range| range.uncompressed_size.saturating_add(sum)),
@@ -72,6 +71,12 @@ impl Layout {
             .map(|(range, address)| *address..address.saturating_add(range.end - range.start));
         ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
     }
+}
+
+/// In hex; empty if it has none.
+pub fn build_id<'a>(elf: &impl Object<'a>) -> String {
+    let bytes = elf.build_id().ok().flatten().unwrap_or_default();
+    bytes.iter().take(64).map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn table<'a>(section: &impl ObjectSection<'a>) -> Option<Vec<u8>> {

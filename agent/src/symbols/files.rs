@@ -14,6 +14,7 @@ use std::{
 
 use foldhash::HashMap;
 
+use super::{debug_files::DebugFile, names::guarded};
 use crate::{
     capture::Mapping,
     model::{Name, Tid},
@@ -28,8 +29,7 @@ pub struct MappedFile {
     pub path: Name,
     /// None if it could not be found.
     pub file: Option<File>,
-    /// The process's root, as the agent reaches it.
-    pub root: PathBuf,
+    pub debug_files: Vec<DebugFile>,
     version: Option<(u64, i64, i64)>,
 }
 
@@ -69,7 +69,7 @@ impl Files {
         if let Some(known) = self.open.get(&key).filter(|known| known.unchanged().is_some()) {
             return (known.clone(), false);
         }
-        if self.open.len() >= MOST_OPEN {
+        if self.open.values().map(|file| 1 + file.debug_files.len()).sum::<usize>() >= MOST_OPEN {
             self.open.retain(|_, file| Arc::strong_count(file) > 1);
         }
         let (file, root) = if mapping.inode == 0 {
@@ -82,12 +82,17 @@ impl Files {
         let path = Name::new(
             mapping.path.bytes().strip_suffix(b" (deleted)").unwrap_or(mapping.path.bytes()),
         );
+        let debug_files = file.as_ref().zip(root).and_then(|(file, root)| {
+            guarded(|| {
+                DebugFile::candidates(file, Path::new(OsStr::from_bytes(path.bytes())), &root)
+            })
+        });
         self.serials += 1;
         let file = Arc::new(MappedFile {
             serial: self.serials,
             path,
             file,
-            root: root.unwrap_or_default(),
+            debug_files: debug_files.unwrap_or_default(),
             version,
         });
         self.open.insert(key, file.clone());
@@ -95,6 +100,8 @@ impl Files {
     }
 }
 
+/// The file and the root that it lies under.
+///
 /// A path may lead to another file by now, or in another namespace, so the inode must agree.
 fn find(mapping: &Mapping, relatives: &[Tid]) -> Option<(File, PathBuf)> {
     let path = Path::new(OsStr::from_bytes(mapping.path.bytes())).strip_prefix("/").ok()?;

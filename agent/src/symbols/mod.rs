@@ -3,6 +3,7 @@
 //! One thread drains the rings, follows mappings and opens files at once. Another unwinds and
 //! names, which can take long, behind a bounded queue.
 
+mod debug_files;
 mod elf;
 mod files;
 mod jit;

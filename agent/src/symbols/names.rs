@@ -3,7 +3,6 @@
 use std::{
     os::{fd::AsRawFd, unix::ffi::OsStrExt},
     panic::{self, AssertUnwindSafe},
-    path::PathBuf,
 };
 
 use blazesym::symbolize::{
@@ -11,10 +10,7 @@ use blazesym::symbolize::{
     source::{Elf, Source},
 };
 
-use super::{
-    elf::Layout,
-    files::{MappedFile, open_regular},
-};
+use super::{elf::Layout, files::MappedFile};
 use crate::model::{Frame, Name};
 
 /// With more DWARF than this, a file gives only its symbols. Parsing takes several times its size.
@@ -27,7 +23,6 @@ pub struct Names {
     symbolizer: Symbolizer,
     /// Each is tried in turn. One that fails is dropped, so that it costs its time once.
     sources: Vec<Source<'static>>,
-    _debug_file: Option<std::fs::File>,
 }
 
 fn elf(file: &std::fs::File, debug_syms: bool) -> Source<'static> {
@@ -35,37 +30,24 @@ fn elf(file: &std::fs::File, debug_syms: bool) -> Source<'static> {
 }
 
 impl Names {
-    fn new(sources: Vec<Source<'static>>, debug_file: Option<std::fs::File>) -> Self {
-        Self {
-            symbolizer: Symbolizer::builder().enable_auto_reload(false).build(),
-            sources,
-            _debug_file: debug_file,
-        }
-    }
-
-    /// blazesym follows a debug link by itself. A build id is looked up here, under the process's root too.
+    /// It reads through the descriptors of `mapped`, so it is of use only while that lives.
     pub fn of(mapped: &MappedFile, layout: &Layout) -> Self {
-        let id = layout.build_id.text();
-        let debug_file = id.split_at_checked(2).and_then(|(folder, name)| {
-            let path = format!("usr/lib/debug/.build-id/{folder}/{name}.debug");
-            [mapped.root.clone(), PathBuf::from("/")]
-                .iter()
-                .find_map(|root| open_regular(&root.join(&path), 0))
-        });
-        let is_small = |layout: &Layout| layout.debug_bytes <= MOST_DEBUG_BYTES;
-        let separate = debug_file
+        let separate = mapped
+            .debug_files
             .iter()
-            .map(|file| elf(file, Layout::read(file).as_ref().is_some_and(is_small)));
-        let with_dwarf = mapped
-            .file
-            .iter()
-            .filter(|_| debug_file.is_none() && is_small(layout))
-            .map(|file| elf(file, true));
-        let sources = separate
-            .chain(with_dwarf)
-            .chain(mapped.file.iter().map(|file| elf(file, false)))
-            .collect();
-        Self::new(sources, debug_file)
+            .find_map(|debug| Some((&debug.file, debug.verified(layout)?)));
+        let separate = separate.as_ref().map(|(file, layout)| (*file, layout));
+        let mut sources = Vec::new();
+        for (file, layout) in
+            separate.into_iter().chain(mapped.file.iter().map(|file| (file, layout)))
+        {
+            // Asked for DWARF that is not there, blazesym would follow the debug link on its own.
+            if sources.is_empty() && (1..=MOST_DEBUG_BYTES).contains(&layout.debug_bytes) {
+                sources.push(elf(file, true));
+            }
+            sources.push(elf(file, false));
+        }
+        Self { symbolizer: Symbolizer::builder().enable_auto_reload(false).build(), sources }
     }
 
     /// The frames, innermost first, and the offset in the function.

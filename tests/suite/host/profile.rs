@@ -195,6 +195,34 @@ fn stacks_that_begin_in_the_loader_a_context_or_a_goroutine_are_whole() {
 }
 
 #[test]
+fn a_debug_link_is_followed_in_another_namespace_but_only_to_the_same_build() {
+    let lab = tracing!();
+    fs::create_dir(lab.path("mnt")).unwrap();
+    for flags in ["", "-Wl,--build-id=none"] {
+        compile(&lab, &format!("-O1 {flags}"));
+        lab.run("objcopy --only-keep-debug split stale.debug");
+        compile(&lab, flags);
+        lab.run("objcopy --only-keep-debug split split.debug");
+        lab.run("objcopy --strip-all --add-gnu-debuglink=split.debug split");
+        for (setup, is_found) in [
+            ("cp ../split.debug .", true),
+            ("cp ../stale.debug split.debug; mkdir .debug; cp ../split.debug .debug", true),
+            ("cp ../split.debug real; ln -s $PWD/real split.debug", true),
+            ("cp ../stale.debug split.debug", false),
+            ("mkfifo split.debug", false),
+        ] {
+            let script =
+                format!("mount -t tmpfs x mnt; cd mnt; cp ../split .; {setup}; ./split 300");
+            let report = profile(&lab, &format!("-- unshare -m sh -c '{script}'"));
+            let (named, unnamed) =
+                (share(&report, "heavy", "self"), share(&report, "[split+", "self"));
+            let (right, wrong) = if is_found { (named, unnamed) } else { (unnamed, named) };
+            assert!(right > 0.5 && wrong < 0.05, "{flags} {setup}: {report}");
+        }
+    }
+}
+
+#[test]
 fn thousands_of_chains_stay_apart() {
     let lab = tracing!();
     compile(&lab, "");
