@@ -13,6 +13,18 @@ pub fn share(report: &Value, name: &str, field: &str) -> f64 {
 }
 
 #[test]
+fn a_thread_that_was_already_asleep_or_stopped_has_its_stack() {
+    let lab = tracing!();
+    let server = lab.start_server();
+    for state in ['S', 'T'] {
+        server.wait_for_state(state);
+        let report = lab.json(&format!("ktrail profile --json --wall -d 1s -p {}", server.pid()));
+        assert!(share(&report, "workload::main", "total") > 0.99 && report["cut"] == 0, "{report}");
+        server.signal(rustix::process::Signal::STOP);
+    }
+}
+
+#[test]
 fn running_and_waiting_threads_have_whole_named_stacks() {
     let lab = tracing!();
     lab.run("ktrail record --buffer-size 8M -e syscalls,samples,stacks -- workload pipeline");

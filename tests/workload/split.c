@@ -94,6 +94,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(mode, "vdso")) for (time_t end = time(0) + 2; time(0) < end;) clock_gettime(CLOCK_MONOTONIC, &(struct timespec){0});
     else if (!strcmp(mode, "chains")) for (int path = 0; path % 64 || !is_over(); path++) left(12, path, 0);
     else if (!strcmp(mode, "deep")) deep(100);
+    else if (!strcmp(mode, "pause")) pause();
     else if (!strcmp(mode, "context")) in_context();
     else if (!strcmp(mode, "signal")) {
         signal(SIGUSR1, handler);

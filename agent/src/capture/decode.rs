@@ -13,6 +13,7 @@ use super::{
     Options, Raw, RawStack, Target, arch,
     locks::{Locks, Look, Output},
     probes::role_of,
+    sleepers::{Sleepers, SleepingStack},
 };
 use crate::model::{
     Args, CgroupId, Cpu, Event, Kind, Name, PathArg, Program, Quota, RunState, Sleep, StackId,
@@ -31,6 +32,7 @@ pub struct Decoder {
     pub raw: Vec<Raw>,
     pub raw_bytes: usize,
     pub locks: Locks,
+    pub sleepers: Sleepers,
 }
 
 /// The start of a record, which the ring has aligned.
@@ -62,6 +64,7 @@ impl Decoder {
             raw: Vec::new(),
             raw_bytes: 0,
             locks: Locks::default(),
+            sleepers: Sleepers::default(),
         }
     }
 
@@ -99,6 +102,7 @@ impl Decoder {
                         kind: Kind::Ran { ns: switch.ran_ns },
                     });
                 }
+                self.sleepers.ran(self.tid(switch.next));
                 self.switch(switch)
             }
             kind::WAKING => {
@@ -227,6 +231,14 @@ impl Decoder {
         self.locks.confirm(look, output);
     }
 
+    pub fn sleeper(&mut self, ts: Time, stack: SleepingStack, events: &mut Vec<Event>) {
+        if let Some((cpu, raw)) = self.sleepers.confirm(stack) {
+            events.push(Event { ts, cpu, tid: raw.tid, kind: Kind::OffCpu { stack: StackId(0) } });
+            self.raw_bytes += raw.memory.len();
+            self.raw.push(Raw::Stack(raw));
+        }
+    }
+
     /// The event's stack is filled in when the raw one has been unwound.
     fn stack(&mut self, cpu: Cpu, ts: Time, record: &[u8]) -> Event {
         let header: &record::Stack = view(record);
@@ -235,6 +247,7 @@ impl Decoder {
             (self.tid(pid), self.tid(head.id), kernel[..kernel_len.max(0) as usize / 8].to_vec());
         let memory = record[size_of_val(header)..][..len as usize].to_vec();
         self.raw_bytes += memory.len();
+        self.sleepers.ran(tid);
         self.raw.push(Raw::Stack(RawStack {
             pid,
             tid,
@@ -297,10 +310,14 @@ impl Decoder {
         if let Some(state) = state {
             push(Kind::Status(Box::new(Status { state, cpu: Cpu(task.cpu as u16), call })));
         }
+        let (pid, tid) = (self.tid(task.pid), self.tid(task.head.id));
+        if self.options.stacks && !has(flag::KERNEL) && matches!(state, Some(RunState::Blocked(_)))
+        {
+            self.sleepers.found(pid, tid, cpu, task.registers, ts);
+        }
         if self.options.locks && has(flag::TRACED) && !has(flag::KERNEL) {
             let futex =
                 Operation::of(role_of(syscall), |index| task.args[index]).filter(|_| in_call);
-            let (pid, tid) = (self.tid(task.pid), self.tid(task.head.id));
             self.locks.describe(
                 pid,
                 task,

@@ -17,6 +17,7 @@ use super::{
     losses::{self, ByClass},
     merge::{Front, Merge, Stream},
     ring::Ring,
+    sleepers::SleepingStack,
 };
 use crate::model::{Cpu, Event, Kind, LossCause, MILLISECOND, Meta, SECOND, Source, Tid, Time};
 
@@ -35,6 +36,7 @@ enum Aside {
     Loss(Event),
     Raw(Raw),
     Look(Look),
+    Sleeper(SleepingStack),
 }
 
 /// How the capture itself is doing.
@@ -147,12 +149,12 @@ impl Live {
         {
             self.snapshot()?;
         }
-        let (looks, taken) = (self.decoder.locks.look(self.merge.now), gate.now());
+        let waits = self.decoder.locks.look(self.merge.now).into_iter().map(Aside::Look);
+        let sleepers = self.decoder.sleepers.look().into_iter().map(Aside::Sleeper);
+        let (looks, taken) = (Vec::from_iter(waits.chain(sleepers)), gate.now());
         // Once the gate has closed, nothing would show that a wait had ended before its look.
         if !looks.is_empty() && gate.wait(Duration::ZERO).is_none() {
-            looks
-                .into_iter()
-                .for_each(|look| set_aside(&mut self.asides, taken, Aside::Look(look)));
+            looks.into_iter().for_each(|look| set_aside(&mut self.asides, taken, look));
         }
         for event in &mut self.probes.perf_events {
             event.drain(|ts, raw| set_aside(&mut self.asides, ts, Aside::Raw(raw)));
@@ -191,7 +193,11 @@ impl Live {
             Aside::Task(task) => self.decoder.task(Cpu(task.cpu as u16), ts, &task, batch),
             Aside::Raw(raw) => self.decoder.raw.push(raw),
             Aside::Look(look) => self.decoder.look(ts, look, batch),
+            Aside::Sleeper(stack) => self.decoder.sleeper(ts, stack, batch),
             Aside::Loss(loss) => {
+                if let Kind::Loss(loss) = &loss.kind {
+                    self.decoder.sleepers.lost(loss.until);
+                }
                 if let Kind::Loss(loss) = &loss.kind
                     && loss.counts.breaks_locks()
                 {

@@ -18,6 +18,7 @@ pub mod preflight;
 mod probes;
 mod raw;
 mod ring;
+mod sleepers;
 mod synthetic;
 
 use std::{io, path::PathBuf};

@@ -41,6 +41,14 @@ pub struct RawStack {
     pub wait: Option<RawWait>,
 }
 
+impl RawStack {
+    /// `memory` was read from the stack pointer up, while the thread slept.
+    pub(super) fn from_outside(pid: Tid, tid: Tid, registers: Registers, memory: Vec<u8>) -> Self {
+        let (kernel, base) = (Vec::new(), registers.sp);
+        Self { pid, tid, at_switch: false, kernel, registers, base, memory, wait: None }
+    }
+}
+
 /// Executable memory.
 #[derive(Clone)]
 pub struct Mapping {

@@ -91,7 +91,7 @@ fn drain(
     batches: &SyncSender<io::Result<Batch>>,
     queued: &Arc<AtomicUsize>,
 ) {
-    let mut spaces = Spaces::default();
+    let mut spaces = Spaces::new(&source.meta().target);
     loop {
         while queued.load(Relaxed) > MOST_QUEUED_BYTES && Arc::strong_count(queued) > 1 {
             thread::sleep(Duration::from_millis(1));

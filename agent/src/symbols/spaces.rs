@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::files::{Files, MappedFile};
 use crate::{
     capture::{Mapping, Raw, RawStack},
-    model::{Event, Kind, Tid},
+    model::{Event, Kind, Scope, Tid},
 };
 
 const LINGERING: usize = 32;
@@ -94,11 +94,20 @@ pub struct Spaces {
     exited: VecDeque<Tid>,
     files: Files,
     serials: u64,
+    /// Opens the files of a target that was already there, though it may never have a stack.
+    is_eager: bool,
 }
 
 impl Spaces {
+    pub fn new(target: &Scope) -> Self {
+        Self {
+            is_eager: matches!(target, Scope::Pids { .. } | Scope::Cgroup { .. }),
+            ..Self::default()
+        }
+    }
+
     pub fn follow(&mut self, events: &[Event], raw: Vec<Raw>) -> Vec<Work> {
-        let (mut work, mut changed) = (Vec::new(), Vec::new());
+        let (mut work, mut changed, mut found) = (Vec::new(), Vec::new(), Vec::new());
         for event in events {
             if let Kind::Thread(info) = &event.kind
                 && info.traced
@@ -106,6 +115,7 @@ impl Spaces {
             {
                 self.traced.insert(info.pid, info.ns_tid.unwrap_or(info.pid));
                 changed.push(info.pid);
+                found.extend((self.is_eager && !info.born).then_some(info.pid));
             }
         }
         for item in raw {
@@ -152,6 +162,7 @@ impl Spaces {
                 Raw::Gap => self.processes.clear(),
             }
         }
+        found.into_iter().for_each(|pid| _ = self.space_of(pid, pid, &mut work));
         changed.into_iter().for_each(|pid| self.open_if_traced(pid, &mut work));
         work
     }

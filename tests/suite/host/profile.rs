@@ -357,6 +357,24 @@ fn oz_profile_weighs_waiting_and_refuses_bad_values_by_name() {
 }
 
 #[test]
+fn a_sleeping_process_has_an_ozone_profile() {
+    let lab = tracing!();
+    compile(&lab, "");
+    let sleeper = lab.spawn("./split 0 pause");
+    sleeper.wait_until_asleep();
+    let words = format!("-d 1s -p {}", sleeper.pid());
+    lab.run(&format!("env OZ_PROFILE=wall.oz,1000,2000,1 ktrail profile {words}"));
+    let text = lab.read("wall.oz");
+    let buckets = text.lines().filter_map(|line| line.strip_prefix("    100%")?.split_once(" : "));
+    let addresses: Vec<_> = buckets.map(|bucket| bucket.1).collect();
+    assert_eq!(addresses.len(), 2, "{text}");
+    let functions = lab.run(&format!("addr2line -f -e split {}", addresses.join(" "))).out;
+    assert_eq!(Vec::from_iter(functions.lines().step_by(2)), ["main", "_start"]);
+    let on_cpu = lab.run(&format!("ktrail profile --format ozone {words}")).out;
+    assert!(on_cpu.contains("[total hits 0,"), "{on_cpu}");
+}
+
+#[test]
 fn the_top_functions_of_a_real_program_are_perfs() {
     let lab = tracing!();
     let program = "/usr/bin/perl -e '$h{$_ % 5000} .= sprintf(q(%x), $_) for 1..6000000'";

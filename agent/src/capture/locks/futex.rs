@@ -1,18 +1,15 @@
 //! What a futex wait's arguments and memory say of its lock, if that is one of glibc's.
 
-use std::io::IoSliceMut;
-
 use ktrail_common::{
     futex::{Wait, command},
-    record::{LockMemory, STACK_LIMIT},
-};
-use nix::{
-    sys::uio::{RemoteIoVec, process_vm_readv},
-    unistd::Pid,
+    record::LockMemory,
 };
 
 use super::OpenWait;
-use crate::model::{FutexWait, LockKind, Tid, Time};
+use crate::{
+    capture::sleepers::{read_memory, read_stack},
+    model::{FutexWait, LockKind, Tid, Time},
+};
 
 /// In the word of a robust or priority-inheriting mutex.
 const OWNER_BITS: u32 = 0x3fff_ffff;
@@ -102,21 +99,10 @@ impl Look {
     }
 
     pub(super) fn take(tid: Tid, wait: &OpenWait, with_stack: bool) -> Option<Self> {
-        // It reads up to the first page that is not mapped.
-        let read = |base: u64, buffer: &mut [u8]| {
-            let remote = [RemoteIoVec { base: base as usize, len: buffer.len() }];
-            process_vm_readv(Pid::from_raw(tid.0 as i32), &mut [IoSliceMut::new(buffer)], &remote)
-                .ok()
-        };
         let mut memory = LockMemory::default();
-        read(wait.raw.word & !7, bytemuck::bytes_of_mut(&mut memory))?;
-        let stack = with_stack.then(|| {
-            let mut stack = vec![0; STACK_LIMIT];
-            let len = read(wait.registers.sp, &mut stack)?;
-            stack.truncate(len);
-            Some(stack)
-        });
-        Some(Self { tid, since: wait.since, memory, stack: stack.flatten() })
+        read_memory(tid, wait.raw.word & !7, bytemuck::bytes_of_mut(&mut memory))?;
+        let stack = with_stack.then(|| read_stack(tid, wait.registers.sp)).flatten();
+        Some(Self { tid, since: wait.since, memory, stack })
     }
 }
 

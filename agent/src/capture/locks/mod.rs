@@ -235,17 +235,8 @@ impl Locks {
         (wait.raw.memory, output.cpu) = (look.memory, wait.cpu);
         output.push(Kind::FutexWait(wait.raw.event(true)));
         if let Some(memory) = look.stack {
-            let registers = wait.registers;
-            output.raw.push(Raw::Stack(RawStack {
-                pid: wait.pid,
-                tid: look.tid,
-                at_switch: false,
-                kernel: Vec::new(),
-                registers,
-                base: registers.sp,
-                memory,
-                wait: Some(wait.raw),
-            }));
+            let stack = RawStack::from_outside(wait.pid, look.tid, wait.registers, memory);
+            output.raw.push(Raw::Stack(RawStack { wait: Some(wait.raw), ..stack }));
             output.push(Kind::WaitSite { stack: StackId(0) });
         }
     }
