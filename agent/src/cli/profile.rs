@@ -167,28 +167,36 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         writer.map(store::Writer::finish).transpose()?;
         Ok((profile, tracker))
     };
+    // Part of a trace is of use, but not part of any other file.
+    let mut is_worth_keeping = format.is_none();
     let result = session.run(consume, |(profile, tracker): (Profile, Tracker)| {
         let report = report::profile::Report {
             profile: &profile,
             symbols: &tracker.symbols,
             lost: tracker.lost,
         };
-        if let Some((output, format)) = output.zip(format) {
-            profile_files::write(output, format, &args.histogram, &report, &tracker)?;
-        }
+        let saved = output.zip(format).map_or(Ok(()), |(output, format)| {
+            profile_files::write(output, format, &args.histogram, &report, &tracker)
+        });
+        is_worth_keeping |= saved.is_ok();
+        // The run cannot be had again, so the report is printed even if the file has failed.
         let loss = report::loss_line(tracker.lost, true);
-        if takes_stdout {
+        let printed = if takes_stdout {
             say!("ktrail: {} {}", report.heading(), loss.trim_end());
+            Ok(())
         } else {
-            print_profile(&report, &args.view, args.json, &loss)?;
-        }
+            print_profile(&report, &args.view, args.json, &loss)
+        };
+        saved.and(printed)?;
         written
             .iter()
             .for_each(|(name, size)| say!("ktrail: wrote {} to {name}", bytes(size.load(Relaxed))));
         Ok(())
     });
     placed
-        .filter(|_| result.as_ref().is_err_and(anyhow::Error::is::<Unlaunchable>))
+        .filter(|_| {
+            !is_worth_keeping || result.as_ref().is_err_and(anyhow::Error::is::<Unlaunchable>)
+        })
         .into_iter()
         .for_each(|placed| placed.undo());
     result

@@ -375,6 +375,21 @@ fn a_sleeping_process_has_an_ozone_profile() {
 }
 
 #[test]
+fn a_file_that_cannot_be_written_leaves_the_report_and_the_path() {
+    let lab = tracing!();
+    compile(&lab, "");
+    fs::write(lab.path("kept.oz"), "earlier").unwrap();
+    for file in ["new.oz", "kept.oz"] {
+        let ran = lab.attempt(&format!(
+            "ktrail profile --format ozone --object nosuch -o {file} -- ./split 200"
+        ));
+        ran.failed(1, &["no object nosuch"]);
+        assert!(ran.out.contains("heavy"), "{}", ran.out);
+    }
+    assert!(!lab.path("new.oz").exists() && lab.read("kept.oz") == "earlier");
+}
+
+#[test]
 fn the_top_functions_of_a_real_program_are_perfs() {
     let lab = tracing!();
     let program = "/usr/bin/perl -e '$h{$_ % 5000} .= sprintf(q(%x), $_) for 1..6000000'";
