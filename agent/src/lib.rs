@@ -5,6 +5,8 @@ mod capture;
 mod cli;
 mod enrich;
 mod formats;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod model;
 mod store;
 mod symbols;

@@ -4,6 +4,7 @@ mod bench;
 mod demo;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod initramfs;
 mod setup;
 mod shell;
@@ -42,6 +43,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Fuzz the parsers
+    Fuzz(fuzz::Args),
     /// Run rustfmt and clippy on all code
     Lint,
 }
@@ -56,6 +59,7 @@ fn main() -> Result<ExitCode> {
         Task::Soak(args) => bench::soak::run(&args),
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::update(),
+        Task::Fuzz(args) => fuzz::run(&args),
         Task::Lint => lint(),
     }?;
     Ok(ExitCode::SUCCESS)
@@ -64,5 +68,6 @@ fn main() -> Result<ExitCode> {
 fn lint() -> Result<()> {
     cargo().args(["fmt", "--all", "--check"]).run()?;
     cargo().args(["clippy", "--locked", "--all-targets", "--", "-D", "warnings"]).run()?;
+    fuzz::clippy()?;
     ebpf::clippy()
 }

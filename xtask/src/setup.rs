@@ -15,6 +15,7 @@ use crate::shell::{Run, as_root, cargo, target_dir};
 /// bpf-linker must use the compiler's own major version of LLVM.
 const LLVM: &str = "22";
 const BPF_LINKER: &str = "0.13.0";
+const CARGO_FUZZ: &str = "0.13.2";
 
 /// Refreshes apt's package lists, once a run.
 pub fn apt_update() -> Result<()> {
@@ -74,6 +75,16 @@ pub fn ebpf_toolchain() -> Result<OsString> {
     }
     rust_source(&sysroot()?.join("lib/rustlib"))?;
     Ok(path)
+}
+
+/// libFuzzer is C++, and is built from source.
+pub fn cargo_fuzz() -> Result<()> {
+    packages(&["g++"])?;
+    if cargo().args(["fuzz", "--version"]).output()?.status.success() {
+        return Ok(());
+    }
+    eprintln!("xtask: installing cargo-fuzz {CARGO_FUZZ}");
+    cargo().args(["install", "cargo-fuzz", "--version", CARGO_FUZZ, "--locked"]).run()
 }
 
 /// The BPF target has no prebuilt `core`, so its source is needed.

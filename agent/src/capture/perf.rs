@@ -104,7 +104,7 @@ impl PerfEvent {
     }
 }
 
-fn decode(record: &[u8]) -> Option<Raw> {
+pub fn decode(record: &[u8]) -> Option<Raw> {
     const LOST: u32 = 2;
     const COMM: u32 = 3;
     const EXIT: u32 = 4;

@@ -6,6 +6,8 @@ mod daemon;
 mod doctor;
 mod dump;
 mod export;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod info;
 mod input;
 mod kmon_files;

@@ -28,7 +28,7 @@ pub struct Output {
 }
 
 /// The files that this command reads or writes, by device and inode.
-static IN_USE: Mutex<Vec<(u64, u64)>> = Mutex::new(Vec::new());
+pub(super) static IN_USE: Mutex<Vec<(u64, u64)>> = Mutex::new(Vec::new());
 
 /// Keeps any output from taking the file's place.
 pub fn protect(file: &File) -> io::Result<()> {

@@ -85,7 +85,7 @@ enum Format {
 pub struct BadSetting(&'static str);
 
 impl Args {
-    fn apply_ozone_setting(&mut self, setting: &OsStr) -> Result<(), BadSetting> {
+    pub(super) fn apply_ozone_setting(&mut self, setting: &OsStr) -> Result<(), BadSetting> {
         let mut fields = setting
             .as_bytes()
             .rsplitn(4, |&byte| byte == b',')

@@ -10,6 +10,8 @@ mod tests;
 mod window;
 mod writer;
 
+#[cfg(fuzzing)]
+pub use block::{FILE_HEADER_SIZE, Header};
 pub use reader::{OpenError, RECOGNISABLE_WITHIN, Reader, recognises};
 pub use window::{Excerpt, Window};
 pub use writer::Writer;

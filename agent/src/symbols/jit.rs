@@ -33,12 +33,16 @@ impl JitMap {
                 .and_then(|_| file.take(LARGEST_FILE - self.read).read_to_end(&mut text));
             self.add(&text);
         }
+        self.find(address)
+    }
+
+    pub fn find(&self, address: u64) -> Option<Name> {
         let (end, name) = self.functions.range(..=address).next_back()?.1;
         (address < *end).then(|| name.clone())
     }
 
     /// A last line without its end may be half written, so it is read again next time.
-    fn add(&mut self, text: &[u8]) {
+    pub fn add(&mut self, text: &[u8]) {
         self.read += text.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last as u64 + 1);
         for line in text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).split(|&byte| byte == b'\n')
         {

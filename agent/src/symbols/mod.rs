@@ -15,6 +15,9 @@ mod spaces;
 mod stacks;
 mod unwind;
 
+#[cfg(fuzzing)]
+pub use jit::JitMap;
+
 use std::{
     io,
     sync::{

@@ -186,7 +186,7 @@ impl Reader {
         self.fill(len)?;
         let (covered, last) = self.bytes.split_at(len - 4);
         let (stored, computed) = (number(last) as u32, checksum(covered));
-        if stored != computed {
+        if stored != computed && !cfg!(fuzzing) {
             return Err(Problem::Checksum { stored, computed });
         }
         let record = Record::decode(event, header.width, &self.bytes, |ticks| header.ns(ticks));

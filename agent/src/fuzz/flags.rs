@@ -1,0 +1,47 @@
+//! The values of flags, and OZ_PROFILE. No command does its work on them.
+
+use super::{Seeds, choose, chosen};
+use crate::{
+    analysis::triggers::Rule,
+    cli::fuzz,
+    model::{Meta, SyscallSet, Time},
+    ui::clock::Moment,
+};
+
+type Parser = fn(&[u8]);
+
+/// Each with samples.
+const PARSERS: &[(Parser, &[&str])] = &[
+    (fuzz::values, &["1h 2.5s", "512K", "1.5 GiB", "0x10:ff", "99", "LEVEL_MUTEX_ALL"]),
+    (syscalls, &["getpid, %FILE"]),
+    (rule, &["runq > 20ms", "syscall:fsync,%file>1s", "lock>100ms", "deadlock"]),
+    (moment, &["1.5s", "14:03:27.5", "2026-01-31T14:03:27Z", "2026-01-31 14:03"]),
+    (fuzz::ozone_setting, &["a,b.prof, 1000,0x2000,10"]),
+    (fuzz::kmonparse_flags, &["-xiin -o out -s +12 --extended log"]),
+    (fuzz::ptt_view_flags, &["-e mutex,COND -z 1:2 -Z :5 in"]),
+];
+
+fn syscalls(text: &[u8]) {
+    _ = String::from_utf8_lossy(text).parse::<SyscallSet>();
+}
+
+fn rule(text: &[u8]) {
+    _ = String::from_utf8_lossy(text).parse::<Rule>();
+}
+
+fn moment(text: &[u8]) {
+    let Ok(moment) = String::from_utf8_lossy(text).parse::<Moment>() else { return };
+    for ns in [0, 1, 1 << 60, u64::MAX] {
+        _ = moment.resolve(&Meta { start: Time(ns), wall_start_ns: ns, ..Meta::default() });
+    }
+}
+
+pub fn seeds() -> Seeds {
+    let samples = PARSERS.iter().map(|parser| parser.1).enumerate();
+    samples.flat_map(|(choice, texts)| texts.iter().map(move |text| chosen(choice, text))).collect()
+}
+
+pub fn run(input: &[u8]) {
+    let ((parse, _), text) = choose(PARSERS, input);
+    parse(text);
+}

@@ -1,0 +1,53 @@
+//! What the kernel gives: BTF, `maps` files and perf records.
+
+use super::{Seeds, choose, chosen};
+use crate::capture::{Btf, Layout, Mapping, decode_perf_record};
+
+const MMAP2: u32 = 10;
+
+fn btf(bytes: &[u8]) {
+    if let Some(btf) = Btf::parse(bytes) {
+        _ = (btf.bit_offset("s.a"), btf.bit_offset("s.a.a"), btf.per_cpu("a"), Layout::read(&btf));
+    }
+}
+
+fn maps(text: &[u8]) {
+    Mapping::parse(text).for_each(drop);
+}
+
+/// The kernel reports no mapping that wraps around the address space, and the decoder relies on that.
+fn perf_record(record: &[u8]) {
+    let long = |at: usize| Some(u64::from_ne_bytes(*record.get(at..)?.first_chunk()?));
+    let wraps = long(16).zip(long(24)).is_some_and(|(start, len)| start.checked_add(len).is_none());
+    if !wraps {
+        decode_perf_record(record);
+    }
+}
+
+/// A struct with an anonymous union, a typedef of the struct, and a per-CPU variable.
+fn sample_btf() -> Vec<u8> {
+    let strings = b"\0s\0a\0.data..percpu\0";
+    let types: [&[u32]; 5] = [
+        &[1, 4 << 24 | 2, 32, 0, 2, 64, 3, 3, 128],
+        &[0, 5 << 24 | 1, 8, 3, 3, 8],
+        &[1, 8 << 24, 1],
+        &[3, 14 << 24, 1, 0],
+        &[5, 15 << 24 | 1, 8, 4, 16, 8],
+    ];
+    let types = types.concat();
+    let len = size_of_val(&types[..]) as u32;
+    let header = [0x0001_eb9f, 24, 0, len, len, strings.len() as u32];
+    [bytemuck::cast_slice(&[&header, &types[..]].concat()), &strings[..]].concat()
+}
+
+pub fn seeds() -> Seeds {
+    let line = "55d0c8a00000-55d0c8a21000 r-xp 00002000 fe:01 1234    /usr/bin/a b (deleted)\n";
+    let record = |kind| [[kind, 1 << 13].as_slice(), &[7; 20]].concat();
+    let records = (1..=MMAP2).map(|kind| chosen(2, bytemuck::cast_slice(&record(kind))));
+    [chosen(0, sample_btf()), chosen(1, line)].into_iter().chain(records).collect()
+}
+
+pub fn run(input: &[u8]) {
+    let (parse, bytes) = choose(&[btf, maps, perf_record], input);
+    parse(bytes);
+}
