@@ -19,12 +19,18 @@ pub enum OpenError {
     Io(#[from] io::Error),
 }
 
+/// A file may unpack to this many bytes, and [`MOST_RATIO`] more for each of its own.
+const UNPACKED_ALLOWANCE: u64 = 64 << 20;
+const MOST_RATIO: u64 = 4096;
+
 pub struct Reader<R> {
     scanner: Scanner<R>,
     decompressor: zstd::bulk::Decompressor<'static>,
     /// A block that has been unpacked into `payload` and not yet used.
     held: Option<Header>,
     payload: Vec<u8>,
+    /// What the blocks so far say that they unpack to.
+    unpacked: u64,
     meta: Meta,
     pub version: u16,
     now: Time,
@@ -70,6 +76,7 @@ impl<R: Read> Reader<R> {
             decompressor: zstd::bulk::Decompressor::new()?,
             held: None,
             payload: Vec::new(),
+            unpacked: 0,
             meta: Meta { sched: true, syscalls: true, ..Meta::default() },
             version: version.unwrap_or(VERSION),
             now: Time(0),
@@ -100,7 +107,16 @@ impl<R: Read> Reader<R> {
         if let Some(header) = self.held.take() {
             return Ok(Some(header));
         }
-        while let Some((header, stored)) = self.scanner.next()? {
+        loop {
+            let offset = self.scanner.offset();
+            let Some((header, stored)) = self.scanner.next()? else { return Ok(None) };
+            self.unpacked += u64::from(header.unpacked_len);
+            let size = offset + stored.len() as u64;
+            if self.unpacked.saturating_sub(UNPACKED_ALLOWANCE) / MOST_RATIO > size {
+                return Err(io::Error::other(format!(
+                    "the trace unpacks to over {MOST_RATIO} times its size, which no recording does"
+                )));
+            }
             self.payload.clear();
             self.payload.reserve(header.unpacked_len as usize);
             let unpacked = self.decompressor.decompress_to_buffer(stored, &mut self.payload);
@@ -109,7 +125,6 @@ impl<R: Read> Reader<R> {
             }
             self.unreadable_blocks += 1;
         }
-        Ok(None)
     }
 
     /// Declares the events that lay between the last good block and this one.

@@ -140,3 +140,16 @@ fn a_later_version_is_refused_by_number() {
     file[12..16].copy_from_slice(&checksum.to_le_bytes());
     assert!(matches!(Reader::open(&file[..]), Err(OpenError::TooNew(2))));
 }
+
+#[test]
+fn a_file_that_unpacks_to_far_more_than_its_size_is_refused() {
+    let stored = zstd::bulk::compress(&vec![0; block::PAYLOAD_LIMIT as usize], 1).unwrap();
+    let header = Header { kind: 99, unpacked_len: block::PAYLOAD_LIMIT, ..Header::default() };
+    let block = [bytemuck::bytes_of(&header.sealed(&stored)), &stored].concat();
+    let replay_blocks = |count| {
+        let file = [&block::file_header()[..], &block.repeat(count)].concat();
+        replay(&mut Reader::open(&file[..]).unwrap(), &mut ()).map(drop)
+    };
+    assert!(replay_blocks(4).is_ok());
+    assert!(replay_blocks(5).unwrap_err().to_string().contains("4096 times its size"));
+}
