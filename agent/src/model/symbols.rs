@@ -82,6 +82,9 @@ pub struct Stack {
     pub cut: bool,
 }
 
+/// More than ktrail records. A file could otherwise name its longest location 4096 times in a stack.
+const MOST_LEVELS: usize = 1 << 14;
+
 #[derive(Clone, Default)]
 pub struct Symbols {
     pub objects: HashMap<ObjectId, Arc<Object>>,
@@ -136,7 +139,7 @@ impl Symbols {
 
     /// Innermost first, with inlined functions.
     pub fn levels(&self, id: StackId) -> impl Iterator<Item = Level<'_>> {
-        self.places(id).flat_map(|(_, location, object)| location.levels(object))
+        self.places(id).flat_map(|(_, location, object)| location.levels(object)).take(MOST_LEVELS)
     }
 
     /// The innermost `most` frames from the one that asked for a lock, or all if none did.
@@ -202,5 +205,21 @@ impl Location {
             is_inlined: at + 1 < self.frames.len(),
         };
         self.frames.iter().enumerate().map(level).chain(unnamed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stack_that_repeats_a_deep_location_has_bounded_levels() {
+        let mut symbols = Symbols::default();
+        let location = Location { frames: vec![Frame::default(); 4096], ..Location::default() };
+        let stack = Stack { locations: vec![LocationId(1); 4096], cut: false };
+        symbols.objects.insert(location.object, Arc::default());
+        symbols.locations.insert(LocationId(1), location.into());
+        symbols.stacks.insert(StackId(1), stack.into());
+        assert_eq!(symbols.levels(StackId(1)).count(), MOST_LEVELS);
     }
 }
