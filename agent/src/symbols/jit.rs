@@ -10,6 +10,7 @@ use super::files::open_regular;
 use crate::model::{Name, Tid};
 
 const LARGEST_FILE: u64 = 64 << 20;
+const LONGEST_LINE: usize = 4096;
 
 #[derive(Default)]
 pub struct JitMap {
@@ -41,11 +42,13 @@ impl JitMap {
         (address < *end).then(|| name.clone())
     }
 
-    /// A last line without its end may be half written, so it is read again next time.
+    /// A last line without its end may be half written, so it is read again next time, unless
+    /// it is already too long to be used.
     pub fn add(&mut self, text: &[u8]) {
-        self.read += text.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last as u64 + 1);
-        for line in text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).split(|&byte| byte == b'\n')
-        {
+        let unfinished = text.iter().rev().take_while(|&&byte| byte != b'\n').count();
+        self.read += (text.len() - if unfinished > LONGEST_LINE { 0 } else { unfinished }) as u64;
+        let lines = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).split(|&byte| byte == b'\n');
+        for line in lines.filter(|line| line.len() <= LONGEST_LINE) {
             let mut rest = line.trim_ascii();
             let mut hex = || {
                 let word = rest.split_off(..rest.iter().position(u8::is_ascii_whitespace)?)?;
@@ -73,5 +76,14 @@ mod tests {
             [0x100f, 0x1010, 0x2000].map(&mut name),
             [Some("first one".into()), None, Some("LazyCompile:*f a.js:1".into())]
         );
+    }
+
+    #[test]
+    fn an_endless_line_is_neither_kept_nor_read_again() {
+        let (mut map, text) =
+            (JitMap::default(), format!("10 1 a\n20 1 {}", "b".repeat(LONGEST_LINE)));
+        map.add(text.as_bytes());
+        assert_eq!((map.find(0x10), map.find(0x20)), (Some(Name::new("a")), None));
+        assert_eq!(map.read, text.len() as u64);
     }
 }
