@@ -10,6 +10,8 @@ use std::{
 const STEP: u64 = 2;
 /// Each record covers this much, so that the parts of a large program with no hit take no room.
 const RECORD_SPAN: u64 = 4096;
+/// A month of one thread at 99 Hz. Each 65,535 of them cost a record.
+const MOST_SAMPLES: u64 = 1 << 28;
 
 /// `hits` are link-time addresses with their sample counts.
 pub fn write(
@@ -22,8 +24,13 @@ pub fn write(
     let empty = || vec![0; (RECORD_SPAN / STEP) as usize];
     records.insert(text.start / RECORD_SPAN, empty());
     for (address, count) in hits.filter(|hit| text.contains(&hit.0)) {
-        records.entry(address / RECORD_SPAN).or_insert_with(empty)
-            [(address % RECORD_SPAN / STEP) as usize] += count;
+        let bins = records.entry(address / RECORD_SPAN).or_insert_with(empty);
+        let bin = &mut bins[(address % RECORD_SPAN / STEP) as usize];
+        *bin = bin.saturating_add(count);
+        if *bin > MOST_SAMPLES {
+            let cause = format!("gmon holds at most {MOST_SAMPLES} samples at one address");
+            return Err(io::Error::other(cause));
+        }
     }
     output.write_all(&[&b"gmon"[..], &1u32.to_le_bytes(), &[0; 12]].concat())?;
     for (index, mut bins) in records {
@@ -65,5 +72,12 @@ mod tests {
         let bins =
             file[20..].chunks(41 + 4096).map(|record| u16::from_le_bytes([record[43], record[44]]));
         assert_eq!(bins.collect::<Vec<_>>(), [65_535, 4_465]);
+    }
+
+    #[test]
+    fn a_bin_that_would_fill_the_disk_is_refused_before_any_output() {
+        let (mut file, hits) = ([0; 64], [(1, 1), (1, u64::MAX)].into_iter());
+        let error = super::write(&mut file[..], &(0..2), 99, hits).unwrap_err();
+        assert!(error.to_string().contains("at most") && file == [0; 64], "{error}");
     }
 }
