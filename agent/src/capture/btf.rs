@@ -19,6 +19,8 @@ const ENUM64: u32 = 19;
 
 /// Bounds the walk through anonymous members and qualifiers.
 const DEEPEST: u32 = 16;
+/// Bounds its breadth too, since types that contain each other multiply at every level.
+const MOST_VISITS: u32 = 1 << 12;
 
 pub struct Btf<'a> {
     /// By id, less one.
@@ -93,7 +95,7 @@ impl<'a> Btf<'a> {
         let (name, members) = path.split_once('.')?;
         self.structs.get(name.as_bytes())?.iter().find_map(|&id| {
             let step = |(id, offset), name| {
-                let (id, further) = self.member(id, name, 0)?;
+                let (id, further) = self.member(id, name, 0, &mut 0)?;
                 Some((id, further.checked_add(offset)?))
             };
             Some(members.split('.').try_fold((id, 0), step)?.1)
@@ -101,15 +103,19 @@ impl<'a> Btf<'a> {
     }
 
     /// A member's type and offset in bits.
-    fn member(&self, id: u32, name: &str, depth: u32) -> Option<(u32, u32)> {
-        let outer = self.get(id).filter(|_| depth < DEEPEST)?;
+    fn member(&self, id: u32, name: &str, depth: u32, visits: &mut u32) -> Option<(u32, u32)> {
+        let outer = self.get(id).filter(|_| depth < DEEPEST && *visits < MOST_VISITS)?;
+        *visits += 1;
         match outer.kind() {
-            TYPEDEF..=RESTRICT | TYPE_TAG => self.member(outer.target, name, depth + 1),
+            TYPEDEF..=RESTRICT | TYPE_TAG => self.member(outer.target, name, depth + 1, visits),
             STRUCT | UNION => outer.triples().find_map(|[member, id, offset]| {
                 // With this flag the top byte is the width of a bit field.
                 let offset = if outer.info >> 31 != 0 { offset & 0xff_ffff } else { offset };
                 match self.string(member) {
-                    b"" => self.member(id, name, depth + 1).map(|(id, inner)| (id, offset + inner)),
+                    b"" => {
+                        let (id, inner) = self.member(id, name, depth + 1, visits)?;
+                        Some((id, offset.checked_add(inner)?))
+                    }
                     member => (member == name.as_bytes()).then_some((id, offset)),
                 }
             }),
@@ -124,5 +130,32 @@ impl<'a> Btf<'a> {
         sections.flat_map(Type::triples).find_map(|[id, offset, _]| {
             (self.string(self.get(id)?.name) == name.as_bytes()).then_some(offset)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The offset of `s.a`, where the name at 1 is `s` and that at 3 is `a`.
+    fn offset(types: &[u32]) -> Option<u32> {
+        let (len, strings) = (size_of_val(types) as u32, b"\0s\0a\0");
+        let words = [&[0x0001_eb9f, 24, 0, len, len, strings.len() as u32], types].concat();
+        Btf::parse(&[bytemuck::cast_slice(&words), &strings[..]].concat())
+            .unwrap()
+            .bit_offset("s.a")
+    }
+
+    #[test]
+    fn a_struct_that_contains_itself_many_times_is_searched_to_an_end() {
+        let members = [[0, 1, 0]; 9].concat();
+        assert_eq!(offset(&[&[1, STRUCT << 24 | 10, 8], &members[..], &[5, 0, 0]].concat()), None);
+    }
+
+    #[test]
+    fn an_offset_past_32_bits_is_none() {
+        let nested =
+            |at| offset(&[1, STRUCT << 24 | 1, 8, 0, 2, at, 0, UNION << 24 | 1, 8, 3, 0, 8]);
+        assert_eq!([8, u32::MAX].map(nested), [Some(16), None]);
     }
 }
