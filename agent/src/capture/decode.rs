@@ -202,7 +202,7 @@ impl Decoder {
                 let &record::FutexEnd { result, waker, .. } = view(record);
                 // After any other result, whoever woke the thread had only sent a signal.
                 let waker = self.tid(if result >= 0 { waker } else { 0 });
-                self.locks.end_wait(tid);
+                self.locks.end_wait(tid, result);
                 events.push(Event {
                     ts,
                     cpu,

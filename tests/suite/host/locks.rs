@@ -66,3 +66,26 @@ fn a_process_in_another_root_is_probed_through_its_own_library() {
     agent.interrupt().ok();
     assert_eq!(row(&report(&lab), "m")["acquired"], 50);
 }
+
+#[test]
+fn unusual_mutexes_signals_and_reused_memory_are_not_misread() {
+    let lab = tracing!();
+    fs::write(lab.path("tangles.c"), include_str!("../../workload/tangles.c")).unwrap();
+    lab.run("gcc -O2 -o tangles tangles.c");
+    for how in ["inheriting", "robust", "signalled"] {
+        lab.run(&format!("ktrail record -e locks -- ./tangles {how}"));
+        let report = report(&lab);
+        assert_eq!(report["deadlocks"][0]["locks"], json!(["forks+0x28", "forks"]), "{how}");
+        let rows = report["rows"].as_array().unwrap().iter();
+        assert_eq!(
+            rows.filter(|row| row["kind"] == "mutex" && row["internal"] == false).count(),
+            2
+        );
+    }
+    lab.run("ktrail record -e locks -- ./tangles reused");
+    let rows = report(&lab)["rows"].as_array().unwrap().clone();
+    let rows = rows.iter().filter(|row| row["name"] == "reused");
+    let mut found = Vec::from_iter(rows.map(|row| json!([row["kind"], row["waits"]]).to_string()));
+    found.sort();
+    assert_eq!(found, [r#"["mutex",1]"#, r#"["semaphore",1]"#]);
+}

@@ -10,6 +10,8 @@ pub struct Link {
     pub label: ThreadLabel,
     /// Its holder is the next link's thread.
     pub wait: LockWait,
+    /// False from when a signal ends the wait until it is restarted.
+    is_waiting: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +28,23 @@ impl Deadlock {
 
     pub fn link(&mut self, thread: &Thread) -> Option<&mut Link> {
         self.links.iter_mut().find(|link| link.thread.serial == thread.serial)
+    }
+
+    pub fn wait_began(&mut self, thread: &Thread, word: u64) {
+        self.link(thread)
+            .into_iter()
+            .for_each(|link| link.is_waiting = link.wait.futex.word == word);
+    }
+
+    /// Whether it was a deadlock after all. It was none if a thread `got_it` while the rest still
+    /// waited: someone has unlocked a mutex that was not theirs. A member that is killed frees its
+    /// robust mutexes, but only once its own wait has ended.
+    pub fn outlasts(&mut self, thread: &Thread, wait: &LockWait, got_it: bool) -> bool {
+        let was_whole = self.links.iter().all(|link| link.is_waiting);
+        let Some(link) = self.link(thread).filter(|link| link.is_waiting) else { return true };
+        link.is_waiting = false;
+        (link.wait.on, link.wait.stack) = (wait.on.clone(), wait.stack.or(link.wait.stack));
+        !(got_it && was_whole)
     }
 }
 
@@ -48,6 +67,7 @@ pub fn cycle_through(tracker: &Tracker, start: &Thread) -> Option<Deadlock> {
                     thread: thread.peer(),
                     label: thread.label(),
                     wait: thread.lock_wait.clone()?,
+                    is_waiting: true,
                 })
             };
             return Some(Deadlock { links: path.iter().map(link).collect::<Option<_>>()? });

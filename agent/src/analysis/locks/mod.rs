@@ -18,7 +18,7 @@ pub use row::{Evidence, Row, Times};
 
 use super::tally::Tally;
 use crate::model::{
-    Event, Kind, LockId, LockKind, LockRef, LockWait, Observer, PerThread, Selection, Thread,
+    Event, Kind, LockId, LockKind, LockRef, LockWait, Observer, PerThread, Selection, Slot, Thread,
     ThreadLabel, Time, Tracker, WaitEnd,
 };
 
@@ -33,6 +33,8 @@ struct Object {
     queue: Option<Queue>,
     /// Open waits and holds.
     users: u64,
+    /// Who took it last.
+    taker: Option<Slot>,
 }
 
 /// One thread's waiting.
@@ -148,6 +150,8 @@ impl Locks {
         if self.deadlocks.len() < MOST_DEADLOCKS
             && let Some(deadlock) = cycle_through(tracker, thread)
             && deadlock.since() <= self.selection.to
+            && let mut members = deadlock.links.iter().flat_map(|it| tracker.thread(it.thread.tid))
+            && members.any(|member| self.selection.thread(member))
             && self.deadlocks.iter_mut().all(|known| known.link(thread).is_none())
         {
             self.deadlocks.push(deadlock);
@@ -161,16 +165,17 @@ impl Observer for Locks {
         let thread = || tracker.thread(event.tid);
         match &event.kind {
             Kind::FutexWait(futex) => {
-                let Some(thread) = thread().filter(|thread| self.selection.thread(thread)) else {
-                    return;
-                };
-                let live = self.live.entry(thread);
-                live.holding.has_waited = true;
-                if let (None, Some(wait)) = (live.open, &thread.lock_wait) {
-                    self.begin(thread, wait, tracker);
-                }
+                let Some(thread) = thread() else { return };
+                self.deadlocks.iter_mut().for_each(|known| known.wait_began(thread, futex.word));
                 if futex.found {
                     self.look_for_deadlock(thread, tracker);
+                }
+                if self.selection.thread(thread) {
+                    let live = self.live.entry(thread);
+                    live.holding.has_waited = true;
+                    if let (None, Some(wait)) = (live.open, &thread.lock_wait) {
+                        self.begin(thread, wait, tracker);
+                    }
                 }
             }
             Kind::FutexWake { word, .. } => {
@@ -191,7 +196,7 @@ impl Observer for Locks {
                 }
             }
             Kind::PthreadEnter(_) | Kind::PthreadExit { .. } => {
-                if let Some(thread) = thread().filter(|thread| self.selection.thread(thread)) {
+                if let Some(thread) = thread() {
                     self.call(thread, &event.kind, tracker);
                 }
             }
@@ -203,20 +208,14 @@ impl Observer for Locks {
     }
 
     fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
-        // Someone has unlocked a mutex that was not theirs.
         let got_it = end.result.is_some_and(|result| result >= 0) || !end.slept();
-        self.deadlocks.retain_mut(|deadlock| {
-            let link = deadlock.link(thread).filter(|link| link.wait.since == wait.since);
-            link.map(|link| (link.wait.on, link.wait.stack) = (wait.on.clone(), wait.stack))
-                .is_none()
-                || !got_it
-        });
+        self.deadlocks.retain_mut(|deadlock| deadlock.outlasts(thread, wait, got_it));
         let at = self.within(end.at);
         let is_chosen =
             self.selection.clip(wait.since, end.at).is_some() && self.selection.thread(thread);
         let open = self.live.entry(thread).open.take();
         // One that began in a gap ends at once, before its event is seen.
-        let Some(open) = open.or_else(|| {
+        let Some(mut open) = open.or_else(|| {
             is_chosen.then(|| self.object(thread, &wait.on).users += 1)?;
             Some(Open {
                 object: wait.on.id,
@@ -227,7 +226,7 @@ impl Observer for Locks {
         }) else {
             return;
         };
-        let Some(Object { row, queue, users }) = self.objects.get_mut(&open.object) else { return };
+        let Some(Object { queue, users, .. }) = self.objects.get_mut(&open.object) else { return };
         *users -= 1;
         let release =
             queue.as_mut().filter(|_| open.is_queued).and_then(|queue| queue.leave(open.since));
@@ -235,6 +234,12 @@ impl Observer for Locks {
         if ns == 0 && !is_chosen {
             return;
         }
+        // Its stack has shown that the memory holds another object by now.
+        if wait.on.id != open.object && release.is_none() {
+            self.object(thread, &wait.on);
+            (open.object, open.is_queued) = (wait.on.id, false);
+        }
+        let Some(Object { row, .. }) = self.objects.get_mut(&open.object) else { return };
         if wait.on.id == open.object {
             row.lock = wait.on.lock.clone();
         }

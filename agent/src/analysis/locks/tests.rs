@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::model::{
-    FutexWait, Tid,
+    Function, FutexWait, PthreadCall, Tid,
     testing::{Script, any_events, seeded},
 };
 
@@ -64,6 +64,41 @@ fn an_owner_that_was_read_before_its_own_wait_closes_no_cycle() {
     // A third thread unlocks the mutex after all.
     script.at(40).add(1, end(3));
     assert!(analyse(&script, Selection::default()).deadlocks.is_empty());
+}
+
+#[test]
+fn a_deadlock_shows_for_each_member_and_outlasts_their_deaths() {
+    let mut script = three_threads();
+    script.at(10).add(1, wait(8, 2, true)).add(2, wait(16, 1, true));
+    script.at(20).add(1, Kind::FutexEnd { result: -512, waker: Tid(0) }).at(30).add(2, end(1));
+    let only = |tid| Selection { tids: vec![Tid(tid)], ..Selection::default() };
+    assert_eq!([1, 2, 3].map(|tid| analyse(&script, only(tid)).deadlocks.len()), [1, 1, 0]);
+}
+
+#[test]
+fn a_waker_that_has_ended_is_still_named() {
+    let mut script = three_threads();
+    script.at(10).add(1, Kind::FutexWait(FutexWait { word: 8, ..FutexWait::default() }));
+    script.at(20).add(2, Kind::Exit { status: 0 }).meta.sched = false;
+    script.at(30).add(1, end(2));
+    let holders = analyse(&script, Selection::default()).rows().remove(0).holders.ranked();
+    assert_eq!((holders[0].0.0.tid, holders[0].1.ns), (Tid(2), 20));
+}
+
+#[test]
+fn a_hold_ends_when_another_thread_succeeds_in_unlocking() {
+    let mut script = three_threads();
+    let mut call = |at, tid, name, result| {
+        let function = Function::all().find(|function| function.name() == name).unwrap();
+        let call = PthreadCall { function, object: 8, other: 0 };
+        script.at(at).add(tid, Kind::PthreadEnter(call));
+        script.at(at + 1).add(tid, Kind::PthreadExit { call, result });
+    };
+    call(9, 1, "pthread_mutex_lock", 0);
+    call(20, 2, "pthread_mutex_unlock", libc::EPERM);
+    call(50, 3, "pthread_mutex_unlock", 0);
+    script.at(900).add(1, Kind::Tick);
+    assert_eq!(analyse(&script, Selection::default()).rows()[0].holds, Times::one(40));
 }
 
 #[test]

@@ -49,6 +49,12 @@ impl RawWait {
         self.shape() == Some(LockKind::Mutex) && self.wait.command() != command::WAIT_BITSET
     }
 
+    /// How glibc sleeps when a priority-inheriting mutex can never be had: on a zero in its own frame.
+    pub fn is_parking(&self, stack_pointer: u64) -> bool {
+        (self.wait.command(), self.wait.value) == (command::WAIT_BITSET, 0)
+            && self.word.wrapping_sub(stack_pointer) < 512
+    }
+
     /// No value, and a count of waiters beside it.
     pub fn is_like_semaphore(&self) -> bool {
         let [_, waiters, sharing, ..] = self.memory;

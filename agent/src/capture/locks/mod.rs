@@ -33,6 +33,8 @@ const STACKS_IN_A_LOOK: usize = 256;
 struct Thread {
     pointer: u64,
     wait: Option<OpenWait>,
+    /// The latest wait with its error, unless it succeeded.
+    failed: Option<(OpenWait, i32)>,
     calls: calls::Open,
 }
 
@@ -45,6 +47,8 @@ struct OpenWait {
     since: Time,
     due: Time,
     looked_at: bool,
+    /// The kernel refused to let it wait for this mutex, and it sleeps on its stack instead.
+    is_parked: bool,
 }
 
 /// Where the events of one record go.
@@ -113,14 +117,26 @@ impl Locks {
     fn begin(
         &mut self,
         pid: Tid,
-        raw: RawWait,
+        mut raw: RawWait,
         (registers, pointer): (record::Registers, u64),
         found: bool,
         output: &mut Output,
     ) {
         let (since, is_whole) = (output.ts, output.ts > self.gap);
-        let due = since.plus(if found { 0 } else { LONG_WAIT });
+        let mut is_parked = false;
+        let mut due = since.plus(if found { 0 } else { LONG_WAIT });
         let thread = self.thread(pointer, output);
+        if let Some((last, error)) = thread.failed.take() {
+            is_parked = raw.is_parking(registers.sp)
+                && (last.is_parked || matches!(error, libc::EDEADLK | libc::ESRCH));
+            if is_parked {
+                raw = RawWait { wait: Wait { timed: raw.wait.timed, ..last.raw.wait }, ..last.raw };
+            }
+            // However often signals restart it, it is one long wait.
+            if raw.word == last.raw.word && !matches!(error, libc::EAGAIN | libc::ETIMEDOUT) {
+                due = due.min(last.due);
+            }
+        }
         thread.wait = is_whole.then_some(OpenWait {
             pid,
             cpu: output.cpu,
@@ -129,6 +145,7 @@ impl Locks {
             since,
             due,
             looked_at: false,
+            is_parked,
         });
         let object =
             thread.calls.object_around(raw.word).unwrap_or((raw.address(), LockKind::Futex));
@@ -160,9 +177,9 @@ impl Locks {
         Some(self.threads.get(&tid)?.wait.as_ref()?.raw)
     }
 
-    pub fn end_wait(&mut self, tid: Tid) {
+    pub fn end_wait(&mut self, tid: Tid, result: i32) {
         if let Some(thread) = self.threads.get_mut(&tid) {
-            thread.wait = None;
+            thread.failed = thread.wait.take().filter(|_| result < 0).map(|wait| (wait, -result));
         }
     }
 

@@ -7,6 +7,9 @@ use crate::model::{
     Calling, Observer, Program, RunState, Scope, Serial, Sleep, Slot, Thread, ThreadInfo, Tid, Time,
 };
 
+/// How many ended threads can still be named.
+const DEPARTED: usize = 256;
+
 impl Tracker {
     #[inline]
     pub(super) fn find(&self, tid: Tid) -> Option<Slot> {
@@ -196,6 +199,8 @@ impl Tracker {
         self.abandon_call(slot, false, observer);
         let thread = &self.threads[slot.0];
         observer.thread_ended(thread, self.now);
+        self.departed.truncate(DEPARTED - 1);
+        self.departed.push_front((thread.peer(), thread.info.comm.clone()));
         self.by_tid.remove(&thread.tid);
         self.recent = None;
         if let Some(process) = self.processes.get_mut(&thread.info.pid)

@@ -29,7 +29,7 @@ impl Tracker {
         match event.kind {
             Kind::FutexWait(futex) => self.futex_wait(slot, futex, observer),
             Kind::FutexEnd { result, waker } => {
-                let waker = self.thread(waker).map(Thread::peer);
+                let waker = self.latest(waker).map(|waker| waker.0);
                 self.end_lock_wait(slot, Some(result), waker, observer);
             }
             Kind::WaitSite { stack } => {

@@ -11,13 +11,13 @@ mod states;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    CgroupId, Cpu, Event, Kind, Loss, LossCounts, Meta, Name, Observer, Program, RunState, Serial,
-    Slot, Symbols, Thread, Tid, Time, WakeContext, softirq_name,
+    CgroupId, Cpu, Event, Kind, Loss, LossCounts, Meta, Name, Observer, Peer, Program, RunState,
+    Serial, Slot, Symbols, Thread, Tid, Time, WakeContext, softirq_name,
 };
 
 #[derive(Default)]
@@ -39,6 +39,8 @@ pub struct Tracker {
     /// The latest answer from `by_tid`. Most events concern the same thread as the one before.
     recent: Option<(Tid, Slot)>,
     serials: u64,
+    /// The threads that ended last. A wait's end can be recorded after that of its waker.
+    departed: VecDeque<(Peer, Name)>,
     processes: HashMap<Tid, Process>,
     cgroups: HashMap<CgroupId, Name>,
     irqs: HashMap<u32, Name>,
@@ -81,6 +83,13 @@ impl Tracker {
     #[inline]
     pub fn thread(&self, tid: Tid) -> Option<&Thread> {
         self.find(tid).map(|slot| &self.threads[slot.0])
+    }
+
+    /// The thread with this id, and its name, also if it has just ended.
+    pub fn latest(&self, tid: Tid) -> Option<(Peer, &Name)> {
+        let live = self.thread(tid).map(|thread| (thread.peer(), &thread.info.comm));
+        let departed = self.departed.iter().take_while(|_| tid != Tid::IDLE);
+        live.or_else(|| departed.map(|(peer, comm)| (*peer, comm)).find(|it| it.0.tid == tid))
     }
 
     /// The live threads, in no particular order.

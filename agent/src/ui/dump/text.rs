@@ -46,7 +46,8 @@ impl<W: Write> Text<W> {
 }
 
 fn name(tracker: &Tracker, tid: Tid) -> std::borrow::Cow<'_, str> {
-    tracker.thread(tid).map_or("idle".into(), |thread| thread.info.comm.text())
+    let unknown = if tid == Tid::IDLE { "idle" } else { "?" };
+    tracker.latest(tid).map_or(unknown.into(), |(_, comm)| comm.text())
 }
 
 fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Result {

@@ -134,15 +134,17 @@ impl Report<'_> {
             let blamed = row.holders.ranked().first().map(|&((thread, evidence), _)| {
                 format!("{} {}", verb(row, evidence), self.directory.name(thread.serial))
             });
+            let is_probed = row.acquired > 0 || row.holds.count > 0;
+            let probed = |cell| if is_probed { cell } else { String::new() };
             let cells = [
                 percent(row.waits.ns, total_ns),
                 duration(row.waits.ns),
                 count(row.waits.count),
                 duration(row.waits.max_ns),
-                count(row.acquired),
-                count(row.uncontended),
-                duration(row.holds.ns),
-                duration(row.holds.max_ns),
+                probed(count(row.acquired)),
+                probed(count(row.uncontended)),
+                probed(duration(row.holds.ns)),
+                probed(duration(row.holds.max_ns)),
                 row.pid.to_string(),
                 row.lock.kind.name().into(),
                 cut(&self.name(row).text(), LONGEST_NAME),
