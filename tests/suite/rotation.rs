@@ -37,6 +37,15 @@ fn parts_read_alone_and_hold_each_event_once() {
 }
 
 #[test]
+fn no_part_of_an_earlier_recording_stays_among_the_new() {
+    let lab = tracing!();
+    (1..=3)
+        .for_each(|part| std::fs::write(lab.path(&format!("trace.000{part}.ktr")), "old").unwrap());
+    lab.run("ktrail record --buffer-size 8M --rotate-time 1h -- true");
+    assert_eq!((calls_by_part(&lab).len(), lab.read("trace.0003.ktr.old")), (1, "old".into()));
+}
+
+#[test]
 fn only_ktr_files_rotate() {
     let lab = tracing!();
     lab.attempt("ktrail record --rotate-time 1s -o - -- true").failed(2, &["-o must name a file"]);

@@ -4,7 +4,10 @@ use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io::{self, IsTerminal, Seek, Write},
-    os::fd::{AsFd, OwnedFd},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::DirBuilderExt,
+    },
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex, PoisonError,
@@ -49,6 +52,11 @@ fn old(name: &OsStr) -> OsString {
 }
 
 impl Placed {
+    /// Removes the file, and leaves what it displaced as `.old`.
+    pub fn remove(self) {
+        Self { displaced: false, ..self }.undo();
+    }
+
     /// Takes the file away, and puts back the one that it displaced.
     pub fn undo(self) {
         let Self { folder, name, displaced } = &self;
@@ -203,10 +211,7 @@ fn replace(folder: OwnedFd, name: &OsStr, may_move: impl Fn(u32) -> bool) -> Ope
 /// Creates a folder for outputs, by the rules for files. One that exists is used as it is.
 pub fn create_folder(path: &Path) -> Result<()> {
     ensure!(!is_standard(path), Usage("this output is a folder; give its path"));
-    let plainly = || match fs::mkdir(path, Mode::RWXU) {
-        Err(rustix::io::Errno::EXIST) if path.is_dir() => Ok(()),
-        made => Ok(made?),
-    };
+    let plainly = || std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
     let as_root = |caller: &Caller| {
         let path = path.components().as_path();
         let ((parent, name), flags) = (split(path)?, OFlags::DIRECTORY | OFlags::CLOEXEC);

@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 
 use super::{
     Usage,
-    output::{Output, is_standard},
+    output::{Output, Placed, is_standard},
     values,
 };
 use crate::{
@@ -89,7 +89,14 @@ impl Parts {
 
     /// Returns how many parts there are.
     pub fn finish(self) -> io::Result<u64> {
-        self.writer.finish().map(|_| self.count)
+        self.writer.finish()?;
+        // Like the parts that were replaced, the rest of an earlier recording becomes `.old`.
+        let later = (self.count + 1..).map(|number| numbered(&self.path, number));
+        for stale in later.take_while(|part| self.rotation.is_wanted() && part.is_file()) {
+            let placed = Output::create_binary(&stale).ok().and_then(|mut new| new.placed.take());
+            placed.into_iter().for_each(Placed::remove);
+        }
+        Ok(self.count)
     }
 
     /// However small the size, a part gets one block of events.

@@ -33,6 +33,7 @@ pub fn may_idle_in(syscall: Syscall) -> bool {
     [Traits::AWAITS_WORK, Traits::SLEEPS, Traits::READS]
         .into_iter()
         .any(|it| syscall.signature().has(it))
+        || matches!(syscall.known_name(), Some("splice" | "tee" | "vmsplice"))
 }
 
 impl Calls {

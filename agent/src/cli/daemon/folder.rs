@@ -16,8 +16,8 @@ use rustix::{
 
 use crate::{
     cli::caller::Caller,
-    model::{Source, Trigger},
-    store::Reader,
+    model::{Meta, Source, Trigger},
+    store::{Excerpt, Reader},
 };
 
 const PREFIX: &str = "ktrail-";
@@ -46,17 +46,32 @@ impl Folder {
 
     /// The file has no name until it is on the disk, so no failure leaves a part of it behind.
     /// Returns its size.
-    pub fn add(
-        &self,
-        name: &str,
-        host: &str,
-        write: impl FnOnce(&mut File) -> io::Result<()>,
-    ) -> io::Result<u64> {
+    pub fn add(&self, name: &str, meta: &Meta, excerpt: &Excerpt) -> io::Result<u64> {
+        loop {
+            match self.add_once(name, meta, excerpt) {
+                Err(error) if is_full(&error) && self.make_way(&meta.host, excerpt.bytes()) => {}
+                added => return added,
+            }
+        }
+    }
+
+    /// Removes the oldest snapshot, if all but the newest could make room for that many bytes.
+    fn make_way(&self, host: &str, bytes: u64) -> bool {
+        let Ok((folder, _)) = self.create() else { return false };
+        let own = own_files(&folder, host).unwrap_or_default();
+        let (older, Ok(disk)) = (own.get(1..).unwrap_or_default(), fs::fstatvfs(&folder)) else {
+            return false;
+        };
+        let room = disk.f_bavail * disk.f_frsize + older.iter().map(|file| file.0).sum::<u64>();
+        room >= bytes && older.last().is_some_and(|(_, oldest)| remove(&folder, oldest))
+    }
+
+    fn add_once(&self, name: &str, meta: &Meta, excerpt: &Excerpt) -> io::Result<u64> {
         let (folder, mut file) = self.create()?;
-        write(&mut file)?;
+        excerpt.write(&mut file, meta)?;
         file.sync_all()?;
         let size = file.metadata()?.len();
-        prune(&folder, host, self.limit.saturating_sub(size))?;
+        prune(&folder, &meta.host, self.limit.saturating_sub(size))?;
         let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
         fs::linkat(fs::CWD, unnamed, &folder, name, AtFlags::SYMLINK_FOLLOW)?;
         fs::fsync(&folder)?;
@@ -104,23 +119,38 @@ fn unnamed_file(folder: OwnedFd) -> io::Result<(OwnedFd, File)> {
     }
 }
 
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
 /// Removes the oldest snapshots until the rest fit in `room`.
 fn prune(folder: &OwnedFd, host: &str, room: u64) -> io::Result<()> {
+    let mut total = 0;
+    for (size, name) in own_files(folder, host)? {
+        total += size;
+        if total > room {
+            remove(folder, &name);
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether it is gone.
+fn remove(folder: &OwnedFd, name: &CStr) -> bool {
+    let warn = |error: &Errno| {
+        let name = name.to_string_lossy();
+        crate::ui::say!("ktrail: warning: cannot remove {}: {error}", name.escape_debug());
+    };
+    fs::unlinkat(folder, name, AtFlags::empty()).inspect_err(warn).is_ok()
+}
+
+/// With their sizes, the newest first.
+fn own_files(folder: &OwnedFd, host: &str) -> io::Result<Vec<(u64, CString)>> {
     let names = fs::Dir::read_from(folder)?.flatten().map(|entry| CString::from(entry.file_name()));
     let mut own: Vec<_> =
         names.filter_map(|name| Some((own_size(folder, &name, host)?, name))).collect();
     own.sort_by(|a, b| b.1.cmp(&a.1));
-    let mut total = 0;
-    for (size, name) in own {
-        total += size;
-        if total > room
-            && let Err(error) = fs::unlinkat(folder, &name, AtFlags::empty())
-        {
-            let name = name.to_string_lossy();
-            crate::ui::say!("ktrail: warning: cannot remove {}: {error}", name.escape_debug());
-        }
-    }
-    Ok(())
+    Ok(own)
 }
 
 /// The file's size, if it says that a daemon on this host wrote it under this very name.

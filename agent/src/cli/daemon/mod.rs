@@ -33,7 +33,7 @@ use crate::{
         triggers::{Rule, Triggers, Wait},
     },
     capture::Options,
-    model::{Name, SyscallSet, Tracker},
+    model::{Name, Tracker},
     store::Window,
     ui::{
         overview, say,
@@ -41,7 +41,7 @@ use crate::{
     },
 };
 
-const LEAST_MEMORY: u64 = 1 << 20;
+const LEAST_MEMORY: u64 = 1_000_000;
 
 /// Keep the latest events in memory, and write them out when something stalls
 #[derive(clap::Args)]
@@ -100,14 +100,10 @@ fn provide_for(rule: &Rule, options: &mut Options) {
     options.locks |= matches!(rule.wait, Wait::Lock | Wait::Deadlock);
     if let Wait::Syscall(calls) = &rule.wait {
         options.syscalls = true;
-        add_calls(&mut options.syscall_filter, calls.set.as_ref().map_or("", |set| &set.list));
+        let lists = options.syscall_filter.as_ref().zip(calls.set.as_ref());
+        options.syscall_filter =
+            lists.and_then(|(a, b)| format!("{},{}", a.list, b.list).parse().ok());
     }
-}
-
-fn add_calls(filter: &mut Option<SyscallSet>, list: &str) {
-    *filter = filter
-        .take()
-        .and_then(|set| format!("{},{list}", set.list).trim_end_matches(',').parse().ok());
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {

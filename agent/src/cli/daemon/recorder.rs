@@ -55,7 +55,10 @@ impl Recorder {
             self.triggers.request(self.gate.now());
         }
         let pending = self.triggers.pending();
-        self.window.anchor = pending.map(|(moment, _)| moment);
+        // A wait that has yet to break its rule needs its lead-up too.
+        let limits = self.triggers.rules.iter().map(|(rule, _)| rule.limit_ns);
+        let unbroken = Time(now.0.saturating_sub(limits.max().unwrap_or(0)));
+        self.window.anchor = Some(pending.map_or(unbroken, |(moment, _)| moment));
         *packed = pending.and(packed.or(Some(self.window.packed_bytes)));
         let Some(((_, due), before)) = pending.zip(*packed) else { return false };
         let is_crowding = self.window.packed_bytes - before > self.window.memory / AFTERMATH_SHARE;

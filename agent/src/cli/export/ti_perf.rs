@@ -1,21 +1,20 @@
 //! `ktrail export --format ti-perf`.
 
 use std::{
-    fs::{DirBuilder, File},
+    fs::File,
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
 use crate::{
     cli::{
         Usage,
-        caller::Caller,
         input::Trace,
-        output::{Output, is_standard},
+        output::{Output, create_folder, is_standard},
     },
     formats::ti_perf::{Store, Writer},
     model::Name,
@@ -68,10 +67,7 @@ impl Store for &mut Folder<'_> {
 
 pub fn run(mut trace: Trace, path: &Path) -> Result<()> {
     ensure!(!is_standard(path), Usage("ti-perf is a log for each thread; give -o a folder"));
-    let create = || DirBuilder::new().recursive(true).mode(0o700).create(path);
-    Caller::find()
-        .map_or_else(create, |caller| caller.act(create))
-        .with_context(|| format!("cannot create the folder {}", path.display()))?;
+    create_folder(path)?;
     let mut folder = Folder { path, unfinished: HashMap::default(), files: 0, written: 0 };
     let mut writer = Writer::new(&mut folder, trace.meta(), trace.selection.clone());
     trace.replay(&mut writer)?;
