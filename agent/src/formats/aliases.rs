@@ -2,14 +2,13 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, Read},
 };
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-
+use super::text_file;
 use crate::model::{Lock, LockKind, Name, Tid};
 
-const LARGEST_FILE: u64 = 16 << 20;
+const LARGEST_MIB: u64 = 16;
 const LONGEST_LINE: usize = 4096;
 
 #[derive(Clone, Debug, Default)]
@@ -19,8 +18,7 @@ pub struct Aliases(BTreeMap<(Option<Tid>, u64), Name>);
 pub enum Error {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("an alias file is at most 16 MiB")]
-    TooLarge,
+
     #[error("line {0}: expected an address in hex and a name, as in `0x4040a0 queue lock`")]
     BadLine(usize),
     #[error("line {0} is longer than {LONGEST_LINE} bytes")]
@@ -33,25 +31,9 @@ pub enum Error {
 
 impl Aliases {
     pub fn read(input: impl Read) -> Result<Self, Error> {
-        let mut input = input.take(LARGEST_FILE + 1);
-        let mut decoding = DecodeReaderBytesBuilder::new();
-        decoding.encoding(Some(encoding_rs::UTF_8)).bom_override(true);
-        let aliases = Self::parse(BufReader::new(decoding.build(&mut input)));
-        if input.limit() == 0 { Err(Error::TooLarge) } else { aliases }
-    }
-
-    fn parse(mut text: impl BufRead) -> Result<Self, Error> {
-        let (mut aliases, mut bytes) = (Self::default(), Vec::new());
-        for number in 1.. {
-            bytes.clear();
-            match (&mut text).take(LONGEST_LINE as u64 + 1).read_until(b'\n', &mut bytes)? {
-                0 => break,
-                1..=LONGEST_LINE => {}
-                _ => return Err(Error::LongLine(number)),
-            }
-            for line in String::from_utf8_lossy(&bytes).split('\r') {
-                aliases.add_line(line, number)?;
-            }
+        let mut aliases = Self::default();
+        for (number, line) in text_file::lines(&text_file::read(input, LARGEST_MIB)?) {
+            aliases.add_line(line, number)?;
         }
         Ok(aliases)
     }
@@ -61,9 +43,9 @@ impl Aliases {
         let line = [" # ", "\t# "]
             .iter()
             .fold(line, |line, mark| line.split_once(mark).map_or(line, |parts| parts.0));
-        let line = line.trim();
-        if line.is_empty() || line.starts_with('#') {
-            return Ok(());
+        let line = line.trim_end();
+        if line.len() > LONGEST_LINE {
+            return Err(Error::LongLine(number));
         }
         let (key, name) = parse_line(line).ok_or(Error::BadLine(number))?;
         if line.contains(char::REPLACEMENT_CHARACTER) {
@@ -165,8 +147,9 @@ mod tests {
         ] {
             assert!(read(bytes).unwrap_err().starts_with(cause), "{cause}");
         }
-        assert!(matches!(Aliases::read(io::repeat(b'a')), Err(Error::LongLine(1))));
-        assert!(matches!(Aliases::read(io::repeat(b'\n')), Err(Error::TooLarge)));
+        assert!(matches!(Aliases::read(io::repeat(b'a').take(5000)), Err(Error::LongLine(1))));
+        assert!(Aliases::read(io::repeat(b'a')).unwrap_err().to_string().contains("16 MiB"));
+        assert!(read("0x10 a\r".repeat(1000) + "b").unwrap_err().starts_with("line 1001:"));
     }
 
     #[test]

@@ -128,6 +128,8 @@ fn an_old_kmon_log_is_read_with_the_names_in_its_pid_file() {
     }
     lab.attempt("ktrail info log --pids bad").failed(1, &["bad", "line 2"]);
     lab.attempt("ktrail info x.ktr --pids pids").failed(2, &["--pids"]);
+    lab.attempt("ktrail export log --pids pids --format kmon -o sorted").failed(1, &["displace"]);
+    lab.attempt("ktrail legacy ptt-view log").failed(1, &["kmonparse"]);
     lab.run("ktrail export log --pids pids --format perfetto -o timeline");
     let Some(reference) = env::var_os("KTRAIL_REFERENCE_DIR") else {
         return skipped("the part that runs Perfetto's importer, which needs KTRAIL_REFERENCE_DIR");

@@ -155,6 +155,12 @@ fn kmon(trace: &mut Trace, args: &Args, pids: Option<&Path>) -> Result<u64> {
         "{} has no scheduler events; only --kmon-extended holds the others",
         trace.name
     );
+    let beside = args.output.with_file_name("pids.dat");
+    ensure!(
+        trace.format != "kmon" || !pids.unwrap_or(&beside).is_file(),
+        "a pid file with no names would displace {}; give --pids a new file",
+        pids.unwrap_or(&beside).display()
+    );
     counting(Output::create_binary(&args.output)?, |mut output| {
         let pids = create_pids(&mut output, pids)?;
         let mut files = KmonFiles::new(output, pids, trace.meta(), args.kmon_extended, None)?;

@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let aliases = aliases::read(args.aliases.as_deref())?;
     let (file, name) = open_file(&args.file)?;
     let mut reader = match Reader::open(file, name, &args.file) {
-        Err(Fault { file, problem: problem @ (Problem::Ktr | Problem::Io(_)), .. }) => {
+        Err(Fault { file, problem: problem @ (Problem::Other(_) | Problem::Io(_)), .. }) => {
             bail!("{file}: {problem}")
         }
         opened => opened?,

@@ -47,7 +47,9 @@ struct Task {
     left: Option<Cpu>,
     running: bool,
     has_queue_records: bool,
-    /// It is woken, or the log's switches do not follow on from each other.
+    first_wake: Option<Time>,
+    first_run: Option<Time>,
+    /// It is woken before it first runs, or the log's switches do not follow on from each other.
     should_have_them: bool,
     introduced: bool,
 }
@@ -57,6 +59,10 @@ impl Task {
     fn is_bystander(&self) -> bool {
         self.should_have_them && !self.has_queue_records
     }
+}
+
+fn keep_first(first: &mut Option<Time>, time: Time) {
+    *first = Some(first.map_or(time, |first| first.min(time)));
 }
 
 fn description(log: &[u8]) -> Option<Meta> {
@@ -128,9 +134,12 @@ impl<B: AsRef<[u8]>> Reader<B> {
             }
             match record.original() {
                 Some((kind::SWITCH, [prev, next], _)) => {
-                    if let Some(expected) =
-                        current[usize::from(record.cpu)].replace(next).filter(|&id| id != prev)
-                    {
+                    let before = current[usize::from(record.cpu)].replace(next);
+                    keep_first(&mut self.tasks[usize::from(next)].first_run, record.ts);
+                    if before.is_none() {
+                        self.tasks[usize::from(prev)].first_run = Some(Time(0));
+                    }
+                    if let Some(expected) = before.filter(|&id| id != prev) {
                         chained = false;
                         [expected, prev]
                             .into_iter()
@@ -138,7 +147,7 @@ impl<B: AsRef<[u8]>> Reader<B> {
                     }
                 }
                 Some((kind::WAKEUP, [_, id], _)) => {
-                    self.tasks[usize::from(id)].should_have_them = id != 0
+                    keep_first(&mut self.tasks[usize::from(id)].first_wake, record.ts)
                 }
                 Some((_, [id, _], _)) => self.tasks[usize::from(id)].has_queue_records = true,
                 None => {}
@@ -149,6 +158,11 @@ impl<B: AsRef<[u8]>> Reader<B> {
             self.meta.cpus = self.meta.cpus.max(u32::from(record.cpu) + 1);
         }
         self.runs.extend(run.map(|(ts, start)| Reverse((ts, start, self.whole))));
+        // The original also logged the waking of threads that were awake.
+        for task in &mut self.tasks[1..] {
+            task.should_have_them |=
+                task.first_wake.is_some_and(|woken| task.first_run.is_none_or(|ran| woken <= ran));
+        }
         let is_whole = chained && !self.tasks.iter().any(Task::is_bystander);
         if !is_whole && self.tasks.iter().any(|task| task.has_queue_records) {
             self.tasks[1..].iter_mut().for_each(|task| task.should_have_them = true);

@@ -104,6 +104,19 @@ fn a_thread_that_is_woken_and_never_queued_is_a_bystander() {
 }
 
 #[test]
+fn a_thread_that_is_woken_while_it_runs_is_no_bystander() {
+    let log = [
+        record(0, 1, &[3, 0, 0, 7, 0]),
+        record(0, 2, &[4, 0, 0, 7, 0]),
+        record(0, 3, &[1, 5, 0]),
+        record(0, 4, &[3, 7, 0, 5, 0]),
+    ];
+    let mut reader = open(log.concat(), "");
+    assert_eq!(reader.meta().target, Scope::System);
+    assert!(drain(&mut reader).iter().all(|event| !matches!(event.kind, Kind::Thread(_))));
+}
+
+#[test]
 fn a_pid_file_gives_names_and_the_real_ids_of_aliases() {
     let pids = "\u{feff}0\t[IDLE]\r\n4\t[ksoftirqd/0]\r\n\r\n 5  /bin/sh;-c;a\\x3bb; #tid=70000\r\n\
                 6 a; #tid=80000\n6 b; #tid=90000";

@@ -13,7 +13,7 @@ use super::{
     layout::{HEADER_SIZE, LITTLE_ENDIAN, MARK, Record, Width, checksum, number, part_path},
     table::{Event, Inner, MAJOR, MINOR},
 };
-use crate::store;
+use crate::formats::known::Known;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{file}: offset {offset}: {problem}")]
@@ -29,10 +29,8 @@ pub enum Problem {
     Io(#[from] io::Error),
     #[error("the file is empty")]
     Empty,
-    #[error(
-        "this is a .ktr file; `ktrail dump` reads it, and `ktrail export --format ptt` converts it"
-    )]
-    Ktr,
+    #[error(transparent)]
+    Other(Known),
     #[error("not a PTT file: it does not begin with a pointer size of 4 or 8")]
     NotPtt,
     #[error("not one of ktrail's PTT files; those of the original tracer cannot be decoded")]
@@ -86,11 +84,12 @@ impl Header {
     fn read(input: &mut impl Read) -> Result<Self, (u64, Problem)> {
         let mut bytes = Vec::new();
         input.take(HEADER_SIZE as u64).read_to_end(&mut bytes).map_err(|e| (0, e.into()))?;
+        Known::Ptt.or_unknown(&bytes).map_err(|known| (0, Problem::Other(known)))?;
         let width = match bytes.first() {
             None => return Err((0, Problem::Empty)),
             Some(4) => Width::Bits32,
             Some(8) => Width::Bits64,
-            _ if bytes.starts_with(&store::MAGIC) => return Err((0, Problem::Ktr)),
+
             _ => return Err((0, Problem::NotPtt)),
         };
         if bytes.len() < HEADER_SIZE {

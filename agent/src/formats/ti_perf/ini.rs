@@ -65,9 +65,11 @@ impl Settings {
 
     fn apply(&mut self, line: &str) -> Result<(), &'static str> {
         let (key, value) = line.split_once('=').ok_or("expected `key = value`")?;
-        let value = value.split(" #").next().unwrap_or(value).trim().trim_matches(['"', '\'']);
+        let comment = [" #", "\t#", " ;", "\t;"].iter().filter_map(|mark| value.find(mark)).min();
+        let value = value[..comment.unwrap_or(value.len())].trim().trim_matches(['"', '\'']);
         let key = key.to_ascii_lowercase();
-        let (tag, key) = key.split_once('.').unwrap_or(("", &key));
+        let (tag, key) =
+            key.split_once('.').filter(|parts| !parts.1.trim().is_empty()).unwrap_or(("", &key));
         if !"replay".starts_with(tag.trim()) {
             return Ok(());
         }

@@ -206,6 +206,13 @@ proptest! {
 }
 
 #[test]
+fn a_comment_is_no_part_of_a_file_name() {
+    let found = settings(b"replay_file = STDERR\t# here\nrt_file = a#b ; report");
+    let expected = (Destination::Stderr, Destination::Files("a#b".into()));
+    assert_eq!((found.replay_file, found.rt_file), expected);
+}
+
+#[test]
 fn a_bad_setting_is_named_with_its_line_and_has_no_effect() {
     let ini = "VE_T.csv = 0\n\ncsv\nrealtime = yes\ncolour = 1\nrt_file =\nmask = 0xff\n";
     let (found, complaints) = Settings::read(ini.as_bytes()).unwrap();

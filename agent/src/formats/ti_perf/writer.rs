@@ -257,6 +257,8 @@ impl<S: Store> Observer for Writer<S> {
             if result > Buffer::LARGEST.into() {
                 self.omit("buffer sizes above 24 bits");
             }
+        } else if result > 0 && call.syscall.known_name().is_some_and(|it| it.contains("mmsg")) {
+            self.omit("frames of sendmmsg and recvmmsg");
         }
     }
 
