@@ -45,7 +45,7 @@ pub struct Synthetic {
 
 impl Synthetic {
     pub fn new(cpus: u16, events: u64) -> Self {
-        let left = events / u64::from(cpus) & !1;
+        let left = (events / u64::from(cpus)) & !1;
         let busy = |cpu: u16| Busy {
             record: [0, 0, 0, 3, 0x7f00_0000_1000 + (u64::from(cpu) << 20), 4096],
             cpu: cpu.into(),

@@ -184,15 +184,16 @@ impl Trace {
     }
 
     /// Feeds the selected part to `observer`, and warns if the file is not whole.
-    pub fn replay(&mut self, observer: &mut impl Observer) -> Result<Tracker> {
+    pub fn replay(&mut self, observer: &mut dyn Observer) -> Result<Tracker> {
         self.replay_beside(observer, &mut ())
     }
 
-    /// As `replay`, and feeds the whole trace to `unfiltered`.
+    /// As `replay`, and feeds the whole trace to `unfiltered`. With `dyn`, all commands share one
+    /// compiled copy of the tracker.
     pub fn replay_beside(
         &mut self,
-        observer: &mut impl Observer,
-        unfiltered: &mut impl Observer,
+        observer: &mut dyn Observer,
+        unfiltered: &mut dyn Observer,
     ) -> Result<Tracker> {
         let mut selected = Selected::new(self.selection.clone(), (observer, &mut self.lost));
         let tracker = replay(&mut *self.source, &mut (&mut selected, unfiltered))?;
