@@ -19,7 +19,9 @@ fn a_thread_that_was_already_asleep_or_stopped_has_its_stack() {
     for state in ['S', 'T'] {
         server.wait_for_state(state);
         let report = lab.json(&format!("ktrail profile --json --wall -d 1s -p {}", server.pid()));
-        assert!(share(&report, "workload::main", "total") > 0.99 && report["cut"] == 0, "{report}");
+        // The main thread is one of two.
+        let main = share(&report, "workload::main", "total");
+        assert!((0.45..0.55).contains(&main) && report["cut"] == 0, "{report}");
         server.signal(rustix::process::Signal::STOP);
     }
 }

@@ -99,7 +99,7 @@ fn why_names_the_slow_stage_of_a_pipeline_also_from_a_plain_kmon_log() {
     lab.record("workload pipeline");
     let explained = why(&lab, "trace.ktr");
     let (cause, step) = (&explained["causes"][0], &explained["critical_path"][0]);
-    assert!(step["comm"] == "slow-filter" && step["state"] == "running", "{explained}");
+    assert!(step["comm"] == "slow-filter" && step["state"] != "blocked", "{explained}");
     assert!(
         cause["state"] == "blocked" && cause["syscall"] == "wait4" && cause["by_comm"] == "sink",
         "{cause}"

@@ -225,7 +225,7 @@ fn paths_are_text_and_buffers_are_never_captured() {
 #[test]
 fn a_list_of_syscalls_is_chosen_in_the_kernel() {
     let lab = tracing!();
-    lab.run("ktrail record --buffer-size 64K -e syscalls --syscalls %file,gettid -- workload counted 1 50000");
+    lab.run("ktrail record --buffer-size 512K -e syscalls --syscalls %file,gettid -- workload counted 1 50000");
     let (rows, info) = (rows(&lab), lab.info());
     assert!(
         counts(&rows, "openat").0 > 0

@@ -27,8 +27,10 @@ fn traces(arguments: &[OsString]) -> bool {
     let own: Vec<_> =
         arguments.iter().map_while(|word| word.to_str().filter(|&word| word != "--")).collect();
     let words: Vec<_> = own.iter().copied().filter(|word| !word.starts_with('-')).collect();
-    matches!(words[..], ["record" | "top" | "profile" | "daemon" | "doctor", ..] | ["legacy", "kmonlog", ..])
-        && !own.iter().any(|word| ["-h", "--help", "-i", "--input"].contains(word))
+    matches!(
+        words[..],
+        ["record" | "top" | "profile" | "daemon" | "doctor", ..] | ["legacy", "kmonlog", ..]
+    ) && !own.iter().any(|word| ["-h", "--help", "-i", "--input"].contains(word))
 }
 
 fn privileged(ktrail: &Path) -> Result<Command> {

@@ -17,7 +17,8 @@ use crate::{
     test,
 };
 
-const DEADLINE: &str = "12m";
+/// Only a hang takes this long, even in a slow emulator.
+const DEADLINE: &str = "35m";
 
 #[derive(clap::Args)]
 pub struct Args {

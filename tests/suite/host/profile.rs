@@ -383,7 +383,7 @@ fn a_file_that_cannot_be_written_leaves_the_report_and_the_path() {
         let ran = lab.attempt(&format!(
             "ktrail profile --format ozone --object nosuch -o {file} -- ./split 200"
         ));
-        ran.failed(1, &["no object nosuch"]);
+        ran.failed(125, &["no object nosuch"]);
         assert!(ran.out.contains("heavy"), "{}", ran.out);
     }
     assert!(!lab.path("new.oz").exists() && lab.read("kept.oz") == "earlier");
