@@ -10,8 +10,8 @@ use aya::maps::{Array, MapData};
 use ktrail_common::config::Control;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{Error, Health};
-use crate::model::{SECOND, Time};
+use super::Error;
+use crate::model::{Health, SECOND, Time};
 
 pub(super) type ControlMap = Array<MapData, [u8; size_of::<Control>()]>;
 

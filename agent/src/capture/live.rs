@@ -19,7 +19,9 @@ use super::{
     ring::Ring,
     sleepers::SleepingStack,
 };
-use crate::model::{Cpu, Event, Kind, LossCause, MILLISECOND, Meta, SECOND, Source, Tid, Time};
+use crate::model::{
+    Cpu, Event, Health, Kind, LossCause, MILLISECOND, Meta, SECOND, Source, Tid, Time,
+};
 
 /// Few enough events to stay in the cache until their consumer has seen them.
 pub const BATCH: usize = 1024;
@@ -37,18 +39,6 @@ enum Aside {
     Raw(Raw),
     Look(Look),
     Sleeper(SleepingStack),
-}
-
-/// How the capture itself is doing.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Health {
-    pub rounds: u64,
-    /// Records that were moved later to keep the order.
-    pub late: u64,
-    /// Entries and exits of the agent's own calls that were left out.
-    pub own_events: u64,
-    pub rings: usize,
-    pub ring_size: u32,
 }
 
 pub struct Live {

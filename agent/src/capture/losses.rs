@@ -3,14 +3,13 @@
 use std::{
     io,
     mem::offset_of,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::fd::{AsFd, OwnedFd},
     sync::atomic::Ordering::SeqCst,
 };
 
-use aya_obj::generated::{bpf_cmd, bpf_prog_info};
 use ktrail_common::config::{CpuState, LOSS_CLASSES, LossClass};
 
-use super::mapping::Mapping;
+use super::{mapping::Mapping, programs::recursion_misses};
 use crate::model::{Cpu, Event, Kind, Loss, LossCause, LossCounts, Time};
 
 pub type ByClass = [u64; LOSS_CLASSES];
@@ -74,24 +73,10 @@ impl Skips {
     pub fn poll(&mut self, from: Time, until: Time) -> io::Result<Option<Event>> {
         let mut new = ByClass::default();
         for (program, class, declared) in &mut self.programs {
-            let total = recursion_misses(program)?;
+            let total = recursion_misses(program.as_fd())?;
             new[*class as usize] += total - std::mem::replace(declared, total);
         }
         Ok((new != ByClass::default())
             .then(|| event(LossCause::ProbeSkipped, None, from, until, new)))
-    }
-}
-
-fn recursion_misses(program: &OwnedFd) -> io::Result<u64> {
-    #[repr(C)]
-    struct Request(i32, u32, *mut bpf_prog_info);
-    // SAFETY: the struct is plain integers.
-    let mut info: bpf_prog_info = unsafe { std::mem::zeroed() };
-    let mut request = Request(program.as_raw_fd(), size_of_val(&info) as u32, &raw mut info);
-    let command = bpf_cmd::BPF_OBJ_GET_INFO_BY_FD as libc::c_int;
-    // SAFETY: the request has the command's layout, and points to a buffer of the size it states.
-    match unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut request, size_of::<Request>()) } {
-        0 => Ok(info.recursion_misses),
-        _ => Err(io::Error::last_os_error()),
     }
 }

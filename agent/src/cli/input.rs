@@ -108,8 +108,6 @@ impl ClockArgs {
 
 impl Filters {
     pub fn resolve(&self, meta: &Meta) -> Result<Selection> {
-        /// The kernel keeps this much of a name.
-        const COMM_LEN: usize = 15;
         let time = |moment: Option<Moment>, default| {
             moment
                 .map_or(Ok(default), |moment| moment.resolve(meta))
@@ -120,7 +118,7 @@ impl Filters {
         let comms = self
             .comm
             .iter()
-            .map(|name| Name::new(&name.as_encoded_bytes()[..name.len().min(COMM_LEN)]));
+            .map(|name| Name::new(&name.as_encoded_bytes()[..name.len().min(Name::COMM_LEN)]));
         let (pids, tids, cpus) = (self.pid.clone(), self.tid.clone(), self.cpu.clone());
         Ok(Selection { pids, tids, comms: comms.collect(), cpus, from, to, syscalls: None })
     }

@@ -110,5 +110,5 @@ impl Launch {
 
 /// As a shell reports it.
 pub fn exit_code(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(125) as u8
+    crate::model::Ending::of(status.into_raw().cast_unsigned()).as_in_a_shell() as u8
 }

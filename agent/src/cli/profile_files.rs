@@ -13,7 +13,7 @@ use super::{Usage, output::Output, values};
 use crate::{
     analysis::profile::Profile,
     formats::{folded, gmon, ozone, pprof},
-    model::{Meta, Name, Object, ObjectId, SECOND, Tracker},
+    model::{Ending, Meta, Name, Object, ObjectId, SECOND, Tracker},
     ui::{grid::cut, overview, report::profile::Report},
 };
 
@@ -168,11 +168,7 @@ pub fn write(
                     .main
                     .as_ref()
                     .map_or((&[][..], 0), |main| (&main.1.args, main.2.unwrap_or(0)));
-                histogram.write(
-                    &mut output,
-                    argv,
-                    if status & 0x7f == 0 { status >> 8 & 0xff } else { 128 + (status & 0x7f) },
-                )?;
+                histogram.write(&mut output, argv, Ending::of(status).as_in_a_shell())?;
             }
         }
     }

@@ -23,8 +23,7 @@ use super::{
 };
 use crate::{
     analysis::overview::Overview,
-    capture::Health,
-    model::{Name, Observer, Tracker, replay},
+    model::{Health, Name, Observer, Tracker, replay},
     ui::{
         overview, say,
         units::{bytes, count, counted, duration, percent, rate},

@@ -94,3 +94,15 @@ impl Observer for LossCounts {
         }
     }
 }
+
+/// How the capture itself is doing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Health {
+    pub rounds: u64,
+    /// Records that were moved later to keep the order.
+    pub late: u64,
+    /// Entries and exits of the agent's own calls that were left out.
+    pub own_events: u64,
+    pub rings: usize,
+    pub ring_size: u32,
+}

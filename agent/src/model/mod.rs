@@ -4,6 +4,7 @@
 //! [`Tracker`]. Nothing here depends on the rest of the agent.
 
 mod event;
+mod exit;
 mod ids;
 mod lock;
 mod loss;
@@ -22,6 +23,7 @@ mod tracker;
 mod wake;
 
 pub use event::*;
+pub use exit::*;
 pub use ids::*;
 pub use lock::*;
 pub use loss::*;

@@ -11,6 +11,9 @@ use std::{
 pub struct Name(Arc<[u8]>);
 
 impl Name {
+    /// The kernel keeps this much of a thread's name.
+    pub const COMM_LEN: usize = 15;
+
     pub fn new(bytes: impl AsRef<[u8]>) -> Self {
         Self(bytes.as_ref().into())
     }

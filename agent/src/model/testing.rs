@@ -301,10 +301,7 @@ pub fn any_events(most: usize, step: u64) -> impl Strategy<Value = Vec<Event>> {
 pub fn reference(folder: &str) -> Option<std::path::PathBuf> {
     let root = std::env::var_os("KTRAIL_REFERENCE_DIR");
     if root.is_none() {
-        crate::ui::say!(
-            "SKIPPED {}: it needs KTRAIL_REFERENCE_DIR",
-            std::thread::current().name()?
-        );
+        crate::say!("SKIPPED {}: it needs KTRAIL_REFERENCE_DIR", std::thread::current().name()?);
     }
     Some(std::path::Path::new(&root?).join(folder))
 }

@@ -1,17 +1,8 @@
 //! The kernel's functions. kallsyms has no sizes, so a symbol counts only within known code.
 
-use std::{
-    fs,
-    ops::Range,
-    os::fd::{AsFd, AsRawFd, BorrowedFd},
-};
+use std::{fs, ops::Range};
 
-use aya_obj::generated::{bpf_cmd, bpf_prog_info};
-
-use crate::model::Name;
-
-/// The kernel's limit on the functions of one BPF program.
-const MOST_SUBPROGRAMS: usize = 256;
+use crate::{capture::bpf_functions, model::Name};
 
 /// In order of address.
 pub struct KernelFunctions(Vec<(Range<u64>, Name)>);
@@ -19,9 +10,7 @@ pub struct KernelFunctions(Vec<(Range<u64>, Name)>);
 impl KernelFunctions {
     pub fn read() -> Self {
         let text = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-        let programs = aya::programs::loaded_programs().map_while(Result::ok);
-        let bpf = programs.filter_map(|program| compiled(program.fd().ok()?.as_fd())).flatten();
-        Self::parse(&text("/proc/kallsyms"), &text("/proc/modules"), &bpf.collect::<Vec<_>>())
+        Self::parse(&text("/proc/kallsyms"), &text("/proc/modules"), &bpf_functions())
     }
 
     fn parse(kallsyms: &str, modules: &str, bpf: &[Range<u64>]) -> Self {
@@ -63,29 +52,6 @@ impl KernelFunctions {
         let (range, name) = self.0.get(self.0.partition_point(|known| known.0.end <= address))?;
         Some((name.clone(), address.checked_sub(range.start)?))
     }
-}
-
-/// Where the machine code of each of a BPF program's functions lies.
-fn compiled(program: BorrowedFd) -> Option<Vec<Range<u64>>> {
-    #[repr(C)]
-    struct Request(i32, u32, *mut bpf_prog_info);
-    let (mut starts, mut sizes) = ([0u64; MOST_SUBPROGRAMS], [0u32; MOST_SUBPROGRAMS]);
-    // SAFETY: all zeroes are a valid `bpf_prog_info`, and the kernel writes no more to it and to
-    // the two arrays than their stated lengths.
-    let result = unsafe {
-        let mut info = bpf_prog_info {
-            nr_jited_ksyms: MOST_SUBPROGRAMS as u32,
-            nr_jited_func_lens: MOST_SUBPROGRAMS as u32,
-            jited_ksyms: starts.as_mut_ptr() as u64,
-            jited_func_lens: sizes.as_mut_ptr() as u64,
-            ..std::mem::zeroed()
-        };
-        let mut request = Request(program.as_raw_fd(), size_of_val(&info) as u32, &raw mut info);
-        let command = bpf_cmd::BPF_OBJ_GET_INFO_BY_FD as u32;
-        libc::syscall(libc::SYS_bpf, command, &raw mut request, size_of::<Request>())
-    };
-    let functions = starts.into_iter().zip(sizes).take_while(|function| function.0 != 0);
-    (result == 0).then(|| functions.map(|(at, size)| at..at.saturating_add(size.into())).collect())
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::flags;
-use crate::model::{Abi, ArgKind, Call, Entry, Errno, Traits};
+use crate::model::{Abi, ArgKind, Call, Ending, Entry, Errno, Traits};
 
 fn number(line: &mut String, value: impl itoa::Integer) {
     *line += itoa::Buffer::new().format(value);
@@ -99,8 +99,8 @@ fn write_result(line: &mut String, call: &Call, result: Option<i64>) {
 
 /// How a process ended, from its wait status.
 pub fn exit_status(status: u32) -> String {
-    match status & 0x7f {
-        0 => format!("exit {}", status >> 8 & 0xff),
-        signal => format!("killed by {}", flags::signal(signal)),
+    match Ending::of(status) {
+        Ending::Exited(code) => format!("exit {code}"),
+        Ending::Killed(signal) => format!("killed by {}", flags::signal(signal)),
     }
 }

@@ -17,11 +17,4 @@ pub mod trigger;
 pub mod units;
 pub mod why;
 
-/// Writes a line to standard error. Unlike `eprintln!` it does not panic if that is closed.
-macro_rules! say {
-    ($($text:tt)*) => {
-        _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($text)*) + "\n").as_bytes())
-    };
-}
-
-pub(crate) use say;
+pub(crate) use crate::say;

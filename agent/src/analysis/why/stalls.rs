@@ -133,6 +133,8 @@ impl Stalls {
 
     /// glibc's and Rust's mutexes wait while their word is 2, and glibc's rwlock while it is 2 or 3.
     /// A condition variable's word counts, and so passes those on its way.
+    /// Only the call's arguments are known here, so this is stricter than `-e locks`, which goes on
+    /// to check the lock's memory.
     fn is_lock(&mut self, thread: &Thread, call: &Call) -> bool {
         const HAS_WAITERS: u32 = 1 << 31;
         let &[address, operation, value, ..] = &*call.args else { return false };

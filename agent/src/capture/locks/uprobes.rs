@@ -74,7 +74,7 @@ pub fn attach(
                     "no process uses glibc".into(),
                 )));
             }
-            failures.iter().for_each(|error| crate::ui::say!("ktrail: warning: {error}"));
+            failures.iter().for_each(|error| crate::say!("ktrail: warning: {error}"));
         }
     }
     Ok(Vec::new())

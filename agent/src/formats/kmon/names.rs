@@ -10,8 +10,6 @@ use crate::{
 };
 
 const LARGEST_MIB: u64 = 64;
-/// The kernel keeps this much of a name.
-const COMM_LEN: usize = 15;
 
 struct Line {
     tid: Tid,
@@ -50,7 +48,7 @@ impl Names {
     /// The thread's name, and its program unless it is a kernel thread.
     pub(super) fn describe(&self, id: u16) -> Option<(Name, Option<Program>)> {
         let command = &*self.0.get(&id).filter(|_| id != 0)?.command;
-        let comm = |name: &[u8]| Name::new(&name[..name.len().min(COMM_LEN)]);
+        let comm = |name: &[u8]| Name::new(&name[..name.len().min(Name::COMM_LEN)]);
         if let Some(name) = command.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
             return Some((comm(unescape(name).bytes()), None));
         }

@@ -15,8 +15,8 @@ use super::{
 use crate::{
     analysis::why::Descriptors,
     model::{
-        Call, Entry, Event, Kind, Meta, Observer, Outcome, PerThread, Selection, Thread, Tid, Time,
-        Tracker, Traits, WakeContext,
+        Call, Ending, Entry, Event, Kind, Meta, Observer, Outcome, PerThread, Selection, Thread,
+        Tid, Time, Tracker, Traits, WakeContext,
     },
 };
 
@@ -272,8 +272,9 @@ impl<S: Store> Observer for Writer<S> {
         {
             self.write(thread, at, &[Record::Boundary(STEADY | COMPLETED)]);
             if let Some((_, status)) = thread.exit.filter(|exit| exit.0 <= at) {
-                let exit =
-                    Record::Log(tag::EXIT, (status & 0x7f).into(), (status >> 8 & 0xff).into());
+                let [signal, code] = [Ending::signal, Ending::code]
+                    .map(|part| part(Ending::of(status)).unwrap_or(0));
+                let exit = Record::Log(tag::EXIT, signal.into(), code.into());
                 let [begin, end] = [CLEANUP, CLEANUP | COMPLETED].map(Record::Boundary);
                 self.write(thread, at, &[begin, exit, end]);
             }

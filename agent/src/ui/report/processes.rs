@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Rows;
 use crate::{
     analysis::processes::Process,
-    model::{LossCounts, Meta},
+    model::{Ending, LossCounts, Meta},
     ui::{call, clock::Clock, table::Table, units::duration},
 };
 
@@ -57,8 +57,7 @@ pub fn text(processes: &[Process], meta: &Meta, clock: &Clock) -> String {
 
 pub fn json<'a>(processes: &'a [Process], meta: &'a Meta, lost: LossCounts) -> impl Serialize {
     let row = |process: &Process| {
-        let (program, signal) =
-            (process.program.as_ref(), process.status.map(|status| status & 0x7f));
+        let (program, ending) = (process.program.as_ref(), process.status.map(Ending::of));
         let row = json!({
             "ppid": process.ppid,
             "depth": process.depth,
@@ -70,8 +69,8 @@ pub fn json<'a>(processes: &'a [Process], meta: &'a Meta, lost: LossCounts) -> i
             "cpu_ns": meta.sched.then_some(process.cpu_ns),
             "tree_cpu_ns": meta.sched.then_some(process.tree_cpu_ns),
             "threads": process.threads,
-            "exit_code": process.status.filter(|_| signal == Some(0)).map(|status| status >> 8 & 0xff),
-            "signal": signal.filter(|&signal| signal != 0),
+            "exit_code": ending.and_then(Ending::code),
+            "signal": ending.and_then(Ending::signal),
         });
         super::about(&process.label, row)
     };

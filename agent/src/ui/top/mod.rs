@@ -41,7 +41,7 @@ impl Controls {
 /// What only a live capture has.
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
-    pub health: crate::capture::Health,
+    pub health: crate::model::Health,
     /// The agent's CPU time in the interval.
     pub cpu_ns: u64,
     pub memory: u64,

@@ -14,8 +14,7 @@ use crate::{
         profile,
         syscalls::{Group, GroupKey, Grouping, Stats},
     },
-    capture::Health,
-    model::{Meta, Name, SECOND, Serial, Tid},
+    model::{Health, Meta, Name, SECOND, Serial, Tid},
     ui::grid::{Grid, Layout},
 };
 

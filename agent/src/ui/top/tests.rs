@@ -15,8 +15,7 @@ use crate::{
         intervals::{Frame, Intervals, Sink},
         syscalls::Grouping,
     },
-    capture::Health,
-    model::{testing::*, *},
+    model::{Health, testing::*, *},
 };
 
 impl Sink for Top {
