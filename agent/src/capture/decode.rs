@@ -1,6 +1,6 @@
 //! Turns ring records into events.
 
-use std::sync::Arc;
+use std::{iter::once_with, sync::Arc};
 
 use bytemuck::Pod;
 use ktrail_common::{
@@ -77,18 +77,33 @@ impl Decoder {
         }
     }
 
-    #[inline]
+    /// Syscalls are most of a trace. Kept apart, their events are built where they will lie.
+    #[inline(always)]
     pub fn decode(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
         let head: &Head = view(record);
-        let (id, kind) = match head.kind() {
+        match head.kind() {
             kind::SYS_ENTER => {
-                let (syscall, values) = call(record);
-                (head.id, Kind::SysEnter { syscall, args: arguments(syscall, values) })
+                let (tid, (syscall, values)) = (self.tid(head.id), call(record));
+                let kind = || Kind::SysEnter { syscall, args: arguments(syscall, values) };
+                events.extend(once_with(|| Event { ts, cpu, tid, kind: kind() }));
             }
             kind::SYS_EXIT => {
-                let (syscall, values) = call(record);
-                (head.id, Kind::SysExit { syscall, result: arch::result(syscall.abi, values[0]) })
+                let (tid, (syscall, values)) = (self.tid(head.id), call(record));
+                let result = arch::result(syscall.abi, values[0]);
+                events.extend(once_with(|| Event {
+                    ts,
+                    cpu,
+                    tid,
+                    kind: Kind::SysExit { syscall, result },
+                }));
             }
+            _ => self.decode_sched(cpu, ts, record, events),
+        }
+    }
+
+    #[inline(never)]
+    fn decode_sched(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
+        let (id, kind) = match view::<Head>(record).kind() {
             kind::SWITCH => {
                 let switch: &record::Switch = view(record);
                 let expected = self.on_cpu[usize::from(cpu.0)].replace(switch.next);
@@ -137,6 +152,7 @@ impl Decoder {
         (switch.prev, Kind::Switch(decoded))
     }
 
+    #[inline(never)]
     fn decode_rare(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
         let head: &Head = view(record);
         let tid = self.tid(head.id);

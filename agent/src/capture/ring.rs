@@ -108,7 +108,7 @@ fn stamp(record: &[u8]) -> Time {
 impl Stream for Ring {
     /// An interrupt between a record's reservation and its stamp makes it later than the record
     /// after it. Its event did come first, so it takes the earlier time.
-    #[inline]
+    #[inline(always)]
     fn front(&mut self) -> Front {
         loop {
             match self.entry(self.position) {

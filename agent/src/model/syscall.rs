@@ -60,13 +60,11 @@ pub struct Args {
 
 impl Args {
     /// Takes the first six of `values`.
+    #[inline]
     pub fn new(values: impl IntoIterator<Item = u64>) -> Self {
-        let mut args = Self::default();
-        for (slot, value) in args.values.iter_mut().zip(values) {
-            *slot = value;
-            args.len += 1;
-        }
-        args
+        let (mut given, mut len) = (values.into_iter().fuse(), 0);
+        let values = std::array::from_fn(|_| given.next().inspect(|_| len += 1).unwrap_or(0));
+        Self { values, len }
     }
 }
 

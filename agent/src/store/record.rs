@@ -76,6 +76,10 @@ impl Output<'_> {
     pub fn uint(&mut self, value: impl Into<u64>) -> &mut Self {
         match value.into() {
             small @ 0..0x80 => self.0.push(small as u8),
+            // Most differences of time.
+            middle @ 0x80..0x4000 => {
+                self.0.extend_from_slice(&[middle as u8 | 0x80, (middle >> 7) as u8])
+            }
             large => encode_varint(large, self.0),
         }
         self

@@ -23,7 +23,7 @@ impl Tracker {
         self.begin_call(slot, syscall, *args, Entry::Recorded, observer);
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin_call(
         &mut self,
         slot: Slot,
