@@ -63,7 +63,12 @@ fn the_queries_of_the_docs_answer_for_two_hosts() {
         assert_eq!(of_host(traces), [whole]);
         let report = lab.json(&format!("ktrail report syscalls --json {file}"));
         let reported = report["rows"].as_array().unwrap();
-        assert_eq!(sum(&of_host(calls), "calls"), sum(reported, "calls"));
+        let sql = format!(
+            "SELECT count(*) AS calls FROM 'fleet/*/syscalls.parquet' \
+             WHERE host = '{host}' AND entry = 'before_trace'"
+        );
+        let found = sum(&query(&lab, &sql), "calls");
+        assert_eq!(sum(&of_host(calls), "calls") + found, sum(reported, "calls"));
         let threads = sched::rows(&lab, file);
         let sql = format!(
             "SELECT state, sum(duration_ns) AS ns FROM 'fleet/*/sched.parquet' \
