@@ -41,7 +41,8 @@ fn running_and_waiting_threads_have_whole_named_stacks() {
         "{wall}"
     );
     assert_eq!(share(&wall, "bpf_", "total"), 0.0);
-    let stacks = &sched::why(&lab, "trace.ktr")["stacks"];
+    let why = sched::why(&lab, "trace.ktr");
+    let stacks = &why["stacks"];
     assert!(stacks[0]["functions"].to_string().contains("workload::support::wait"), "{stacks}");
-    assert!(stacks[1]["comm"] == "slow-filter" && stacks[1]["state"] == "running");
+    assert!(stacks[1]["comm"] == "slow-filter" && stacks[1]["state"] == "running", "{why}");
 }

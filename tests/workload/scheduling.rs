@@ -102,6 +102,8 @@ pub fn tcp() {
 /// Three processes in a pipeline, of which the middle one is slow.
 pub fn pipeline() {
     const ITEMS: usize = 20;
+    // In an emulator, starting this program can itself take most of a second.
+    let work_ms = if std::env::var_os("KTRAIL_VM").is_some() { 150 } else { 25 };
     let ((mut raw_items, mut source), (mut done_items, mut filter)) =
         (pipe().unwrap(), pipe().unwrap());
     let stage = |name: &CStr, step: &mut dyn FnMut(&mut [u8]) -> std::io::Result<()>| {
@@ -115,7 +117,7 @@ pub fn pipeline() {
         stage(c"source", &mut |item| source.write_all(item)),
         stage(c"slow-filter", &mut |item| {
             raw_items.read_exact(item)?;
-            spin(25);
+            spin(work_ms);
             filter.write_all(item)
         }),
         stage(c"sink", &mut |item| done_items.read_exact(item)),

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Only a hang takes this long, even in a slow emulator.
-const DEADLINE: &str = "35m";
+const DEADLINE: &str = "45m";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,6 +44,7 @@ pub fn run(args: &Args) -> Result<()> {
         args.kernel,
         &args.kernel.fetch()?,
         args.test.as_deref(),
+        &[],
     )
 }
 
@@ -94,7 +95,15 @@ impl Machine {
         Ok(machine)
     }
 
-    pub fn test(&self, kernel: Kernel, image: &Path, only: Option<&str>) -> Result<()> {
+    /// Leaves out the tests of the `skipped` modules.
+    pub fn test(
+        &self,
+        kernel: Kernel,
+        image: &Path,
+        only: Option<&str>,
+        skipped: &[&str],
+    ) -> Result<()> {
+        let skip = skipped.join(",");
         let (name, only) = (kernel.names().0, only.unwrap_or_default());
         let mut qemu = Command::new("timeout")
             .args(["--foreground", DEADLINE, "qemu-system-x86_64", "-smp", "4", "-m", "2G"])
@@ -105,7 +114,9 @@ impl Machine {
             .arg(self.initramfs.path())
             .args([
                 "-append",
-                &format!("console=ttyS0 loglevel=3 panic=-1 mitigations=off only={only}"),
+                &format!(
+                    "console=ttyS0 loglevel=3 panic=-1 mitigations=off only={only} skip={skip}"
+                ),
             ])
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
