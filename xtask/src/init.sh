@@ -1,6 +1,5 @@
 #!/busybox sh
-# The VM's first process. The kernel's command line sets $only to the tests that are wanted,
-# and $skip to a list of modules that are not.
+# The VM's first process. The kernel's command line sets $only to the tests that are wanted.
 /busybox mkdir -p /applets /bin /dev /etc /proc /sys /tmp
 /busybox --install -s /applets
 /busybox ln -s /busybox /bin/sh
@@ -22,8 +21,7 @@ printf 'nogroup:x:65534:\nextra:x:4242:nobody\n' >/etc/group
 suite="$(readlink /suite) --include-ignored --test-threads=1 --color=never"
 verdict=passed
 /units --ignored --color=never $only || verdict=failed
-for module in host lockdown ${skip//,/ }; do skips="$skips --skip $module::"; done
-$suite $skips $only || verdict=failed
+$suite --skip host:: --skip lockdown:: $only || verdict=failed
 case "lockdown::" in *"$only"*) $suite lockdown:: || verdict=failed ;; esac
 echo "verdict: $verdict"
 poweroff -f

@@ -15,14 +15,6 @@ use crate::{
     vm::{Kernel, Machine},
 };
 
-/// The modules that test the agent more than the probes, and that each kernel leaves to the other.
-fn left_out(kernel: Kernel) -> &'static [&'static str] {
-    match kernel {
-        Kernel::Lts61 => &["daemon", "failure", "kmon", "rotation"],
-        _ => &["capabilities"],
-    }
-}
-
 pub fn run() -> Result<()> {
     setup::packages(&["binutils", "g++", "golang-1.19-go", "linux-perf", "pajeng", "perl"])?;
     // For PTT's reader at 32 bits.
@@ -37,7 +29,7 @@ pub fn run() -> Result<()> {
     let in_machines: Vec<_> = thread::scope(|threads| {
         let boot = |(kernel, image)| {
             let machine = &machine;
-            threads.spawn(move || machine.test(kernel, image, None, left_out(kernel)))
+            threads.spawn(move || machine.test(kernel, image, None))
         };
         let running: Vec<_> =
             kernels.into_iter().zip(images.iter().map(PathBuf::as_path)).map(boot).collect();

@@ -44,7 +44,6 @@ pub fn run(args: &Args) -> Result<()> {
         args.kernel,
         &args.kernel.fetch()?,
         args.test.as_deref(),
-        &[],
     )
 }
 
@@ -95,15 +94,7 @@ impl Machine {
         Ok(machine)
     }
 
-    /// Leaves out the tests of the `skipped` modules.
-    pub fn test(
-        &self,
-        kernel: Kernel,
-        image: &Path,
-        only: Option<&str>,
-        skipped: &[&str],
-    ) -> Result<()> {
-        let skip = skipped.join(",");
+    pub fn test(&self, kernel: Kernel, image: &Path, only: Option<&str>) -> Result<()> {
         let (name, only) = (kernel.names().0, only.unwrap_or_default());
         let mut qemu = Command::new("timeout")
             .args(["--foreground", DEADLINE, "qemu-system-x86_64", "-smp", "4", "-m", "2G"])
@@ -114,9 +105,7 @@ impl Machine {
             .arg(self.initramfs.path())
             .args([
                 "-append",
-                &format!(
-                    "console=ttyS0 loglevel=3 panic=-1 mitigations=off only={only} skip={skip}"
-                ),
+                &format!("console=ttyS0 loglevel=3 panic=-1 mitigations=off only={only}"),
             ])
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
