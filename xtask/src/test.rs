@@ -19,7 +19,13 @@ pub fn run() -> Result<()> {
     setup::packages(&["binutils", "g++", "golang-1.19-go", "linux-perf", "pajeng", "perl"])?;
     // For PTT's reader at 32 bits.
     setup::packages(&["lib32gcc-12-dev", "libc6-dev-i386"])?;
-    setup::packages(&["curl", "python3-prometheus-client"])?;
+    setup::packages(&["curl", "python3-prometheus-client", "xz-utils"])?;
+    // These two often come from elsewhere than Debian.
+    for (program, package) in [("node", "nodejs"), ("pip3", "python3-pip")] {
+        if which::which(program).is_err() {
+            setup::packages(&[package])?;
+        }
+    }
     let machine = Machine::prepare(&build()?)?;
     let kernels = [Kernel::Lts61, Kernel::Lts612];
     let images = kernels.iter().map(|kernel| kernel.fetch()).collect::<Result<Vec<_>>>()?;
