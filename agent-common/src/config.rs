@@ -22,6 +22,8 @@ pub struct Config {
     pub rq_to_current: i64,
     /// The mean time between two stacks of futex waits on one CPU, at least.
     pub wait_stack_interval: u64,
+    /// Bytes in each CPU's ring: a power of two.
+    pub ring_size: u64,
 }
 
 /// Ways to choose the traced threads.
@@ -86,7 +88,11 @@ pub struct CpuState {
     pub own_events: u64,
     /// The time at which the stacks of futex waits so far would have been due.
     pub wait_stacks_due: u64,
-    pub padding: [u64; 3],
+    /// The position in the CPU's ring up to which probes have taken bytes.
+    pub reserved: u64,
+    /// The position up to which they may. It is 0 for a CPU that has no ring.
+    pub limit: u64,
+    pub padding: u64,
 }
 
 /// Rules for each ABI. Numbers past the table share its last rule.

@@ -7,3 +7,4 @@
 pub mod config;
 pub mod futex;
 pub mod record;
+pub mod ring;

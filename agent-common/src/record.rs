@@ -27,6 +27,8 @@ pub mod kind {
     pub const FUTEX_WAKE: u8 = 19;
     pub const WAIT_SITE: u8 = 20;
     pub const PTHREAD: u8 = 21;
+    /// A hole in the ring, or a record that was withdrawn.
+    pub const NOTHING: u8 = 0xff;
 }
 
 /// kmon's 11-byte header and the type, held in aligned words: byte stores would nearly triple the
@@ -35,31 +37,49 @@ pub mod kind {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Head {
     low: u64,
-    high: u32,
+    /// The time's top byte, the length and the type. It is 0 until the record is whole.
+    pub seal: u32,
     /// kmon's 16-bit ids in types 1 to 4; the thread in the others.
     pub id: u32,
 }
 
 impl Head {
-    /// The head of a record that is `size` bytes in all.
+    /// The bytes that kmon's length leaves out.
+    const UNCOUNTED: usize = 11;
+
+    /// Fills in all but the seal.
     #[inline(always)]
-    pub const fn new(cpu: u32, ns: u64, size: usize, kind: u8, id: u32) -> Self {
-        let blob = size as u32 - 11;
-        Self {
-            low: (cpu & 0xff) as u64 | ns << 8,
-            high: (ns >> 56) as u32 | blob << 8 | (kind as u32) << 24,
-            id,
-        }
+    pub const fn begin(&mut self, cpu: u32, ns: u64, id: u32) {
+        (self.low, self.id) = ((cpu & 0xff) as u64 | ns << 8, id);
+    }
+
+    /// The seal of a record that is `size` bytes in all.
+    #[inline(always)]
+    pub const fn seal(ns: u64, size: usize, kind: u8) -> u32 {
+        (ns >> 56) as u32 | ((size - Self::UNCOUNTED) as u32) << 8 | (kind as u32) << 24
     }
 
     #[inline(always)]
+    pub const fn new(cpu: u32, ns: u64, size: usize, kind: u8, id: u32) -> Self {
+        let mut head = Self { low: 0, seal: Self::seal(ns, size, kind), id: 0 };
+        head.begin(cpu, ns, id);
+        head
+    }
+
+    /// Before the record is sealed, this lacks its top byte.
+    #[inline(always)]
     pub const fn ns(&self) -> u64 {
-        self.low >> 8 | (self.high as u64) << 56
+        self.low >> 8 | (self.seal as u64) << 56
+    }
+
+    #[inline(always)]
+    pub const fn size(&self) -> usize {
+        (self.seal >> 8) as u16 as usize + Self::UNCOUNTED
     }
 
     #[inline(always)]
     pub const fn kind(&self) -> u8 {
-        (self.high >> 24) as u8
+        (self.seal >> 24) as u8
     }
 }
 
@@ -176,7 +196,7 @@ records! {
         behind: u32,
         throttled_ns: u64,
     }
-    /// Followed by 0, 3 or 6 arguments, for entry, or by the result, for exit.
+    /// Followed by its arguments, for entry, or by the result, for exit.
     Syscall {
         nr: i32,
         flags: u32,

@@ -90,3 +90,15 @@ pub fn function_values(regs: Typed) -> ([u64; 3], u64) {
 pub fn thread_pointer(task: Task) -> u64 {
     task.0.at(arch_offset(THREAD_POINTER))
 }
+
+/// Writes `word` so that whoever sees it sees all earlier writes too. The CPU keeps stores in
+/// order, so only the compiler must be held back.
+///
+/// # Safety
+/// `word` is aligned and valid to write.
+#[inline(always)]
+pub unsafe fn publish(word: *mut u32, value: u32) {
+    core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::Release);
+    // SAFETY: the caller's promise.
+    unsafe { word.write_volatile(value) };
+}

@@ -2,7 +2,7 @@
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]
-#![expect(internal_features, reason = "the BPF target has no stable atomic add")]
+#![expect(internal_features, reason = "the BPF target has no stable atomic operations")]
 
 mod arch;
 mod exec;

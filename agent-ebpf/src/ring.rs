@@ -1,20 +1,27 @@
 //! Writing a record into the current CPU's ring, or counting it as lost.
+//!
+//! [`ktrail_common::ring`] says why probes may interrupt each other here.
 
-use aya_ebpf::{
-    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
-    btf_maps::{ArrayOfMaps, RingBuf},
-    helpers::{bpf_ktime_get_ns, bpf_ringbuf_query},
-    macros::btf_map,
+use aya_ebpf::{btf_maps::Array, helpers::bpf_ktime_get_ns, macros::btf_map};
+use ktrail_common::{
+    config::LossClass,
+    record::{Head, kind},
+    ring::{SEGMENT, place},
 };
-use ktrail_common::{config::LossClass, record::Head};
 
 use crate::{
+    arch,
     kernel::this_cpu,
-    settings::{atomic_add, cpu_state},
+    settings::{BPF_F_MMAPABLE, atomic_add, compare_and_swap, config, cpu_state, patched},
 };
 
+/// An attempt to reserve fails only if another probe has run in its few instructions.
+const ATTEMPTS: usize = 4;
+const FULL: u64 = u64::MAX;
+
+/// The agent gives it its size.
 #[btf_map]
-static RINGS: ArrayOfMaps<RingBuf<(), 4096>, 1> = ArrayOfMaps::new();
+static RINGS: Array<[u64; SEGMENT as usize / 8], 1, BPF_F_MMAPABLE> = Array::new();
 
 #[inline(always)]
 pub fn now() -> u64 {
@@ -24,58 +31,121 @@ pub fn now() -> u64 {
 
 /// Emits a `T`, which starts with a [`Head`]. Returns whether there was room.
 #[inline(always)]
-pub fn emit<T: 'static>(kind: u8, class: LossClass, id: u32, fill: impl FnOnce(&mut T)) -> bool {
-    emit_if(kind, Some(class), id, |record| {
+pub fn emit<T>(kind: u8, class: LossClass, id: u32, fill: impl FnOnce(&mut T)) -> bool {
+    emit_part(kind, class, id, size_of::<T>(), fill)
+}
+
+/// As [`emit`], for the first `size` bytes of a `T`, in whole words. `fill` writes no further.
+#[inline(always)]
+pub fn emit_part<T>(
+    kind: u8,
+    class: LossClass,
+    id: u32,
+    size: usize,
+    fill: impl FnOnce(&mut T),
+) -> bool {
+    write(Some(class), id, size, |record| {
         fill(record);
-        true
+        kind
     })
 }
 
 /// As [`emit`], but `fill` may withdraw the record by returning false. With no `class`, its loss
 /// has been counted before.
-///
-/// The record is built in the ring itself, so a probe that interrupts this one shares no buffer
-/// with it. The clock is read after the reservation: the agent's merge relies on that order.
 #[inline(always)]
-pub fn emit_if<T: 'static>(
+pub fn emit_if<T>(
     kind: u8,
     class: Option<LossClass>,
     id: u32,
     fill: impl FnOnce(&mut T) -> bool,
 ) -> bool {
+    write(class, id, size_of::<T>(), |record| if fill(record) { kind } else { kind::NOTHING })
+}
+
+/// `fill` returns the type. The clock is read after the reservation: the merge relies on that order.
+#[inline(always)]
+fn write<T>(
+    class: Option<LossClass>,
+    id: u32,
+    size: usize,
+    fill: impl FnOnce(&mut T) -> u8,
+) -> bool {
     let cpu = this_cpu();
-    let Some(mut entry) = RINGS.get(cpu).and_then(|ring| ring.reserve_untyped::<T>(0)) else {
+    let room = size_of::<T>() as u64;
+    let position = reserve(cpu, size as u64, room);
+    let record = if position == FULL { core::ptr::null_mut() } else { at(cpu, position, room) };
+    if record.is_null() {
         if let Some(class) = class {
             count_loss(cpu, class);
         }
         return false;
-    };
-    let record = entry.as_mut_ptr();
-    // SAFETY: the reservation holds a `T`, which is plain integers that start with a `Head`.
-    let keep = unsafe {
-        record.cast::<Head>().write(Head::new(cpu, now(), size_of::<T>(), kind, id));
-        fill(&mut *record)
-    };
-    if keep {
-        entry.submit(BPF_RB_NO_WAKEUP.into());
-    } else {
-        entry.discard(BPF_RB_NO_WAKEUP.into());
+    }
+    let ns = now();
+    // SAFETY: the segment has room for a `T`, which is plain integers that start with a `Head`.
+    unsafe {
+        (*record).begin(cpu, ns, id);
+        let kind = fill(&mut *record.cast());
+        arch::publish(&raw mut (*record).seal, Head::seal(ns, size, kind));
     }
     true
+}
+
+/// Takes `size` bytes at a place where `room` bytes would fit. Returns their position, or [`FULL`].
+///
+/// Exported, it is verified once in each program, and not at each call.
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn reserve(cpu: u32, size: u64, room: u64) -> u64 {
+    let Some(state) = cpu_state(cpu) else { return FULL };
+    for _ in 0..ATTEMPTS {
+        let from = patched(&state.reserved);
+        let start = place(from, room, config!(ring_size));
+        if start + size > patched(&state.limit) {
+            break;
+        }
+        if compare_and_swap(&mut state.reserved, from, start + size) {
+            if start != from {
+                leave_hole(cpu, from, start - from);
+            }
+            return start;
+        }
+    }
+    FULL
+}
+
+#[inline(always)]
+fn leave_hole(cpu: u32, position: u64, size: u64) {
+    let head = at(cpu, position, size_of::<Head>() as u64);
+    if !head.is_null() {
+        // SAFETY: the hole has been reserved, and holds a head.
+        unsafe {
+            arch::publish(&raw mut (*head).seal, Head::seal(0, size as usize, kind::NOTHING))
+        };
+    }
+}
+
+/// Never null for a position that [`place`] gave. The checks are for the verifier.
+#[inline(always)]
+fn at(cpu: u32, position: u64, room: u64) -> *mut Head {
+    let ring_size = config!(ring_size);
+    let address = u64::from(cpu) * ring_size + (position & (ring_size - 1));
+    let offset = address & (SEGMENT - 8);
+    match RINGS.get_ptr_mut((address / SEGMENT) as u32) {
+        // SAFETY: the offset is within the segment.
+        Some(segment) if offset <= SEGMENT - room => unsafe {
+            segment.byte_add(offset as usize).cast()
+        },
+        _ => core::ptr::null_mut(),
+    }
 }
 
 /// Whether this CPU's ring is over half full.
 #[inline(always)]
 pub fn is_crowded() -> bool {
-    RINGS.get(this_cpu()).is_none_or(|ring| {
-        let ring = core::ptr::from_ref(ring).cast_mut().cast();
-        // SAFETY: the pointer is the map's.
-        let query = |figure: u32| unsafe { bpf_ringbuf_query(ring, figure.into()) };
-        query(BPF_RB_AVAIL_DATA) > query(BPF_RB_RING_SIZE) / 2
-    })
+    cpu_state(this_cpu()).is_none_or(|state| state.reserved + config!(ring_size) / 2 > state.limit)
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn count_loss(cpu: u32, class: LossClass) {
     let Some(state) = cpu_state(cpu) else { return };
     let ns = now();

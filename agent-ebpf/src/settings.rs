@@ -5,7 +5,7 @@ use ktrail_common::config::{
     ARCH_FIELDS, Config, Control, CpuState, FIELDS, Field, RULES_PER_ABI, SyscallRule,
 };
 
-const BPF_F_MMAPABLE: usize = 1 << 10;
+pub const BPF_F_MMAPABLE: usize = 1 << 10;
 
 const fn zeroed<T: bytemuck::Zeroable>() -> T {
     // SAFETY: `Zeroable` promises that all zeroes is a value.
@@ -93,4 +93,12 @@ pub fn atomic_add(counter: &mut u64, amount: u64) {
     use core::intrinsics::{AtomicOrdering, atomic_xadd};
     // SAFETY: a reference is aligned and valid to write.
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
+}
+
+/// Returns whether `word` held `old`, and so holds `new` now.
+#[inline(always)]
+pub fn compare_and_swap(word: &mut u64, old: u64, new: u64) -> bool {
+    use core::intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg};
+    // SAFETY: a reference is aligned and valid to write.
+    unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(word, old, new).1 }
 }

@@ -11,13 +11,13 @@ use aya_ebpf::{
 };
 use ktrail_common::{
     config::{Field, LossClass},
-    record::{Registers, STACK_LIMIT, Stack, flag, kind},
+    record::{STACK_LIMIT, Stack, flag, kind},
 };
 
 use crate::{
     arch,
     kernel::{Address, Task, this_cpu},
-    ring::{count_loss, emit, is_crowded},
+    ring::{count_loss, emit_part, is_crowded},
     sched::TASK_DEAD,
     settings::{config, control, is_open, patched},
     targets::observe,
@@ -27,9 +27,9 @@ use crate::{
 const CHUNK: usize = 1024;
 
 #[repr(C)]
-struct WithCopy<const CHUNKS: usize> {
+struct WithCopy {
     stack: Stack,
-    chunks: [[u8; CHUNK]; CHUNKS],
+    chunks: [[u8; CHUNK]; STACK_LIMIT / CHUNK],
 }
 
 /// Returning 0 keeps the sample out of the perf event's own buffer.
@@ -75,24 +75,9 @@ pub fn emit_stack(ctx: *mut c_void, kind: u8, task: Task) {
     let depth =
         to_start.min(arch::thread_pointer(task).wrapping_sub(base)).min(STACK_LIMIT as u64 - 1);
     let chunks = if base == 0 { 0 } else { depth / CHUNK as u64 + 1 };
-    // A reservation's size must be a constant.
-    match chunks {
-        ..=2 => copy::<2>(ctx, kind, task, registers, chunks),
-        3..=8 => copy::<8>(ctx, kind, task, registers, chunks),
-        _ => copy::<{ STACK_LIMIT / CHUNK }>(ctx, kind, task, registers, chunks),
-    }
-}
-
-#[inline(always)]
-fn copy<const CHUNKS: usize>(
-    ctx: *mut c_void,
-    kind: u8,
-    task: Task,
-    registers: Registers,
-    chunks: u64,
-) {
-    emit(kind, LossClass::Stack, task.tid(), |record: &mut WithCopy<CHUNKS>| {
-        let (stack, base) = (&mut record.stack, registers.sp & !(CHUNK as u64 - 1));
+    let size = size_of::<Stack>() + chunks as usize * CHUNK;
+    emit_part(kind, LossClass::Stack, task.tid(), size, |record: &mut WithCopy| {
+        let stack = &mut record.stack;
         (stack.pid, stack.registers) = (task.pid(), registers);
         (stack.base, stack.len) = (base, chunks * CHUNK as u64);
         let (frames, size) = (stack.kernel.as_mut_ptr().cast(), size_of_val(&stack.kernel) as u32);

@@ -9,7 +9,7 @@ use ktrail_common::{
 use crate::{
     arch,
     kernel::{Task, Typed, this_cpu},
-    ring::{emit, emit_if},
+    ring::{emit, emit_if, emit_part},
     settings::{atomic_add, config, control, cpu_state, is_open, rule},
     targets::{ARMED, MARKED, UNREAD_SHIFT, fire_if_armed, observe, process_marks, slot},
 };
@@ -25,7 +25,9 @@ fn is_traced(task: Task) -> bool {
     if !is_open() || !observe(task, flag::ON_CPU) {
         return false;
     }
-    let left_out = config!(trace_self) == 0 && task.pid() == control!(agent_pid);
+    let left_out = config!(scope) != scope::COMMAND
+        && config!(trace_self) == 0
+        && task.pid() == control!(agent_pid);
     if left_out && let Some(state) = cpu_state(this_cpu()) {
         atomic_add(&mut state.own_events, 1);
     }
@@ -52,12 +54,7 @@ fn sys_enter(ctx: BtfTracePointContext) {
     if rule.selected == 0 {
         return;
     }
-    // A reservation's size must be a constant.
-    match rule.args {
-        0 => enter::<0>(task, regs, compat, nr),
-        1..=3 => enter::<3>(task, regs, compat, nr),
-        _ => enter::<6>(task, regs, compat, nr),
-    }
+    enter(task, regs, compat, nr, rule.args.into());
     if rule.paths != 0 {
         let unread = emit_paths(task.tid(), regs, compat, rule.paths);
         if let Some(slot) = slot(task.tid()) {
@@ -67,14 +64,24 @@ fn sys_enter(ctx: BtfTracePointContext) {
 }
 
 #[inline(always)]
-fn enter<const N: usize>(task: Task, regs: Typed, compat: bool, nr: i32) {
-    emit(kind::SYS_ENTER, LossClass::SysEnter, task.tid(), |record: &mut WithValues<N>| {
-        record.call.nr = nr;
-        record.call.flags = u32::from(compat) * flag::COMPAT;
-        for (index, value) in record.values.iter_mut().enumerate() {
-            *value = arch::argument(regs, compat, index);
-        }
-    });
+fn enter(task: Task, regs: Typed, compat: bool, nr: i32, args: usize) {
+    let size = size_of::<Syscall>() + args * size_of::<u64>();
+    emit_part(
+        kind::SYS_ENTER,
+        LossClass::SysEnter,
+        task.tid(),
+        size,
+        |record: &mut WithValues<6>| {
+            record.call.nr = nr;
+            record.call.flags = u32::from(compat) * flag::COMPAT;
+            for (index, value) in record.values.iter_mut().enumerate() {
+                if index >= args {
+                    break;
+                }
+                *value = arch::argument(regs, compat, index);
+            }
+        },
+    );
 }
 
 #[btf_tracepoint(function = "sys_exit")]

@@ -4,12 +4,9 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use crate::{
-    model::{
-        Activity, Call, Event, Kind, LossCause, LossCounts, Observer, PerThread, Span, Thread,
-        ThreadLabel, Time, Tracker,
-    },
-    store::record::{TAGS, tag},
+use crate::model::{
+    Activity, Call, Event, Kind, LossCause, LossCounts, Observer, PerThread, Span, Thread,
+    ThreadLabel, Time, Tracker,
 };
 
 const BUSIEST: usize = 5;
@@ -29,12 +26,12 @@ pub struct Busy {
     pub work: Work,
 }
 
-/// Each kind's name and count, by its tag.
-struct Kinds([(&'static str, u64); TAGS]);
+/// Each kind's name and count, by its number.
+struct Kinds([(&'static str, u64); Kind::COUNT]);
 
 impl Default for Kinds {
     fn default() -> Self {
-        Self([("", 0); TAGS])
+        Self([("", 0); Kind::COUNT])
     }
 }
 
@@ -61,16 +58,8 @@ impl Overview {
     pub fn events(&self) -> u64 {
         self.kinds().map(|kind| kind.1).sum()
     }
-}
 
-impl Observer for Overview {
-    #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
-        let (name, count) = &mut self.kinds.0[usize::from(tag(&event.kind))];
-        if *count == 0 {
-            *name = event.kind.name();
-        }
-        *count += 1;
+    fn follow(&mut self, event: &Event, tracker: &Tracker) {
         self.unprobed.event(event, tracker);
         match &event.kind {
             Kind::Switch(_) => {
@@ -85,6 +74,20 @@ impl Observer for Overview {
                 self.rings_overflowed |= loss.cause == LossCause::RingFull;
             }
             _ => {}
+        }
+    }
+}
+
+impl Observer for Overview {
+    #[inline(always)]
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        let (name, count) = &mut self.kinds.0[usize::from(event.kind.number())];
+        if *count == 0 {
+            *name = event.kind.name();
+        }
+        *count += 1;
+        if !matches!(event.kind, Kind::SysEnter { .. } | Kind::SysExit { .. }) {
+            self.follow(event, tracker);
         }
     }
 

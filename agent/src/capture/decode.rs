@@ -1,6 +1,6 @@
 //! Turns ring records into events.
 
-use std::{iter::once_with, sync::Arc};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use ktrail_common::{
@@ -77,27 +77,20 @@ impl Decoder {
         }
     }
 
-    /// Syscalls are most of a trace. Kept apart, their events are built where they will lie.
+    /// Syscalls are most of a trace. Kept apart, they need no call.
     #[inline(always)]
     pub fn decode(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
         let head: &Head = view(record);
-        match head.kind() {
-            kind::SYS_ENTER => {
-                let (tid, (syscall, values)) = (self.tid(head.id), call(record));
-                let kind = || Kind::SysEnter { syscall, args: arguments(syscall, values) };
-                events.extend(once_with(|| Event { ts, cpu, tid, kind: kind() }));
-            }
-            kind::SYS_EXIT => {
-                let (tid, (syscall, values)) = (self.tid(head.id), call(record));
-                let result = arch::result(syscall.abi, values[0]);
-                events.extend(once_with(|| Event {
-                    ts,
-                    cpu,
-                    tid,
-                    kind: Kind::SysExit { syscall, result },
-                }));
-            }
-            _ => self.decode_sched(cpu, ts, record, events),
+        if !matches!(head.kind(), kind::SYS_ENTER | kind::SYS_EXIT) {
+            return self.decode_sched(cpu, ts, record, events);
+        }
+        let (tid, (syscall, values)) = (self.tid(head.id), call(record));
+        if head.kind() == kind::SYS_ENTER {
+            let args = Args::new(values.iter().copied());
+            push(events, || Event { ts, cpu, tid, kind: Kind::SysEnter { syscall, args } });
+        } else {
+            let result = arch::result(syscall.abi, values[0]);
+            push(events, || Event { ts, cpu, tid, kind: Kind::SysExit { syscall, result } });
         }
     }
 
@@ -133,7 +126,7 @@ impl Decoder {
             }
             _ => return self.decode_rare(cpu, ts, record, events),
         };
-        events.push(Event { ts, cpu, tid: self.tid(id), kind });
+        push(events, || Event { ts, cpu, tid: self.tid(id), kind });
     }
 
     #[inline]
@@ -321,8 +314,9 @@ impl Decoder {
             && task.nr >= 0;
         let syscall = Syscall { abi: arch::abi(task.flags), nr: task.nr as i32 };
         // The end of any other call would never come.
-        let call = (in_call && self.options.records(syscall))
-            .then(|| (syscall, arguments(syscall, &task.args)));
+        let call = (in_call && self.options.records(syscall)).then(|| {
+            (syscall, Args::new(task.args.into_iter().take(syscall.signature().args.len())))
+        });
         if let Some(state) = state {
             push(Kind::Status(Box::new(Status { state, cpu: Cpu(task.cpu as u16), call })));
         }
@@ -344,16 +338,20 @@ impl Decoder {
     }
 }
 
+/// Builds the event where it will lie. `Vec::push` would build it aside, in case it has to grow.
+#[inline(always)]
+fn push(events: &mut Vec<Event>, event: impl FnOnce() -> Event) {
+    events.reserve(1);
+    events.spare_capacity_mut()[0].write(event());
+    // SAFETY: the first spare element has just been written.
+    unsafe { events.set_len(events.len() + 1) };
+}
+
 #[inline]
 fn call(record: &[u8]) -> (Syscall, &[u64]) {
     let call: &record::Syscall = view(record);
     let values = bytemuck::cast_slice(&record[size_of_val(call)..]);
     (Syscall { abi: arch::abi(call.flags), nr: call.nr }, values)
-}
-
-#[inline]
-fn arguments(syscall: Syscall, values: &[u64]) -> Args {
-    Args::new(values.iter().copied().take(syscall.signature().args.len()))
 }
 
 fn quota(flags: u16, throttled_ns: u64) -> Quota {

@@ -30,6 +30,14 @@ impl Mapping {
     }
 
     /// # Safety
+    /// The mapping is writable, and the kernel must not use these bytes meanwhile.
+    pub unsafe fn zero(&mut self, offset: usize, len: usize) {
+        assert!(offset + len <= self.len);
+        // SAFETY: in bounds, and the caller rules out any other use.
+        unsafe { self.start.add(offset).write_bytes(0, len) }
+    }
+
+    /// # Safety
     /// The kernel must not write these bytes while the result lives.
     #[inline]
     pub unsafe fn bytes(&self, offset: usize, len: usize) -> &[u8] {

@@ -4,10 +4,7 @@
 //! each ring's producer position, every record beyond those positions is later than that time.
 //! That time is the round's horizon, and idle CPUs need no heartbeat.
 
-use std::{
-    cmp::Reverse,
-    collections::{BinaryHeap, binary_heap::PeekMut},
-};
+use std::{cmp::Reverse, collections::BinaryHeap};
 
 use crate::model::Time;
 
@@ -62,28 +59,33 @@ impl<S: Stream> Merge<S> {
         mut most: usize,
         mut take: impl FnMut(usize, Time, &[u8]),
     ) -> bool {
-        while let Some(mut first) = self.fronts.peek_mut() {
-            let Reverse((ts, index)) = *first;
-            if ts > until.min(self.horizon) {
-                break;
-            }
-            if most == 0 {
-                return false;
+        let mut first = self.fronts.pop();
+        while let Some(Reverse((ts, index))) = first {
+            let is_due = ts <= until.min(self.horizon);
+            if !is_due || most == 0 {
+                self.fronts.extend(first);
+                return !is_due;
             }
             most -= 1;
             self.late += u64::from(ts < self.now);
             self.now = self.now.max(ts);
             let stream = &mut self.streams[index];
             stream.pop(|record| take(index, self.now, record));
-            match stream.front() {
-                // It sinks no further than it must, so a CPU that is busy alone costs one comparison.
-                Front::At(next) => first.0.0 = next,
+            // The first stays out of the heap, so a CPU that is busy alone costs one comparison.
+            first = match stream.front() {
+                Front::At(ts) => {
+                    let next = Reverse((ts, index));
+                    Some(match self.fronts.peek_mut() {
+                        Some(mut other) if *other > next => std::mem::replace(&mut *other, next),
+                        _ => next,
+                    })
+                }
                 Front::Busy => {
                     self.horizon = self.now;
-                    PeekMut::pop(first);
+                    self.fronts.pop()
                 }
-                Front::Empty => _ = PeekMut::pop(first),
-            }
+                Front::Empty => self.fronts.pop(),
+            };
         }
         true
     }

@@ -9,14 +9,14 @@ use std::{
 
 use aya::{
     Ebpf, EbpfLoader, Endianness,
-    maps::{ArrayOfMaps, HashMap, Map, MapData},
+    maps::{HashMap, Map},
     programs::{BtfTracePoint, Iter, ProgramError, UProbe},
 };
-use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use ktrail_common::{
     config::{Config, Field, IDS, LossClass, RULES_PER_ABI, SyscallRule, role, scope},
     record,
+    ring::SEGMENT,
 };
 
 use super::{
@@ -57,8 +57,6 @@ const INTERRUPT_PROBES: [&str; 5] = [
 /// Probes that are attached, and record nothing until their gate opens.
 pub struct Probes {
     ebpf: Ebpf,
-    /// The kernel empties a map of maps when its last descriptor closes.
-    _rings_map: MapData,
     _uprobes: Vec<OwnedFd>,
     pub(super) options: Options,
     pub(super) gate: Arc<Gate>,
@@ -83,7 +81,9 @@ impl Probes {
         let layout = Layout::read(&types)?;
         let btf = aya::Btf::parse(&bytes, Endianness::default()).map_err(|_| Error::BadBtf)?;
         let (possible, present) = (cpu_count("possible")?, cpu_count("present")?);
-        let config = config(&options, &types, present);
+        let smallest = if options.unwinds() { SMALLEST_RING_WITH_STACKS } else { 0 };
+        let ring_size = ring::size(options.ring_size, present).max(smallest);
+        let config = Config { ring_size: ring_size.into(), ..config(&options, &types, present) };
         let mut wanted = Vec::from_iter(options.trace_self.then(|| Tid(std::process::id())));
         if let Target::Processes(pids) = &options.target {
             wanted.extend(pids);
@@ -98,11 +98,14 @@ impl Probes {
             .override_global("RULES", cast_slice::<_, u8>(&rules(&options)), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("CPUS", possible as u32)
-            .map_max_entries("RINGS", possible as u32)
+            .map_max_entries("RINGS", (config.ring_size * present as u64).div_ceil(SEGMENT) as u32)
             .map_max_entries("WAITS", if options.locks { IDS as u32 } else { 1 })
             .map_max_entries("WANTED", wanted.len().max(1) as u32)
             .load(arch::OBJECT)
-            .map_err(Error::doing("create the probes' maps"))?;
+            .map_err(Error::doing(format!(
+                "create the probes' maps, with {present} rings of {} (see --buffer-size)",
+                bytesize::ByteSize(config.ring_size)
+            )))?;
         // Before any map is taken.
         let batches =
             if options.pthread.is_empty() { None } else { Batches::load(&ebpf, "pthread") };
@@ -139,17 +142,15 @@ impl Probes {
         for pid in wanted {
             targets.insert(pid.0, 1, 0).map_err(Error::doing("list the targets"))?;
         }
-        let ring_size = ring::size(options.ring_size, present).max(if options.unwinds() {
-            SMALLEST_RING_WITH_STACKS
-        } else {
-            0
-        });
-        let (Map::ArrayOfMaps(outer), Map::Array(cpus)) = (map("RINGS")?, map("CPUS")?) else {
+        let (Map::Array(rings), Map::Array(cpus)) = (map("RINGS")?, map("CPUS")?) else {
             return Err(lacking("CPUS"));
         };
         let mut probes = Self {
             gate: Arc::new(Gate::new(typed(map(".data.control")?)?)),
-            rings: create_rings(&outer, present, ring_size)?,
+            rings: (0..present)
+                .map(|cpu| Ring::new(rings.fd(), cpus.fd(), cpu, ring_size))
+                .collect::<Result<_, _>>()
+                .map_err(Error::doing("map the rings"))?,
             ring_size,
             overflows: Overflows::new(cpus.fd(), possible)
                 .map_err(Error::doing("map the counters"))?,
@@ -159,7 +160,6 @@ impl Probes {
             diagnostics,
             options,
             ebpf,
-            _rings_map: outer,
             _uprobes: links,
         };
         // With the gate closed this finds the agent and marks the targets.
@@ -293,36 +293,6 @@ fn cpu_count(list: &str) -> Result<usize, Error> {
     let text = fs::read_to_string(&path).map_err(Error::doing(format!("read {path}")))?;
     let last = text.trim().rsplit([',', '-']).next().unwrap_or_default().parse::<usize>();
     Ok(last.map_err(Error::doing(format!("read {path}")))? + 1)
-}
-
-/// Each insertion waits for an RCU grace period, so several threads share the work.
-fn create_rings(outer: &MapData, cpus: usize, size: u32) -> Result<Vec<Ring>, Error> {
-    const THREADS: usize = 16;
-    let action = || {
-        format!("create {cpus} rings of {} (see --buffer-size)", bytesize::ByteSize(size.into()))
-    };
-    let create = |cpu: usize| {
-        let definition = aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, size, 0);
-        let map =
-            MapData::create(definition, "ktrail_ring", None).map_err(Error::doing(action()))?;
-        let fd = outer.fd().as_fd().try_clone_to_owned().map_err(Error::doing(action()))?;
-        let outer = MapData::from_fd(fd).map_err(Error::doing(action()))?;
-        let mut outer: ArrayOfMaps<_, MapData> = typed(Map::ArrayOfMaps(outer))?;
-        outer.set(cpu as u32, &map, 0).map_err(Error::doing(action()))?;
-        Ring::new(map.fd(), size).map_err(Error::doing(action()))
-    };
-    let all: Vec<_> = (0..cpus).collect();
-    std::thread::scope(|threads| {
-        let spawn = |part: &'_ [usize]| {
-            let part = part.to_vec();
-            threads.spawn(move || part.into_iter().map(create).collect::<Vec<_>>())
-        };
-        let workers: Vec<_> = all.chunks(cpus.div_ceil(THREADS)).map(spawn).collect();
-        let joined = workers.into_iter().map(|worker| worker.join());
-        joined
-            .flat_map(|rings| rings.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
 }
 
 fn lacking(name: &str) -> Error {

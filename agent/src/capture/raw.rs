@@ -3,7 +3,7 @@
 use ktrail_common::record::Registers;
 
 use super::RawWait;
-use crate::model::{Name, Tid};
+use crate::model::{Name, Tid, hex};
 
 /// In time order, among themselves.
 pub enum Raw {
@@ -67,7 +67,6 @@ impl Mapping {
         text.split(|&byte| byte == b'\n').filter_map(|line| {
             let mut fields = line.splitn(6, |&byte| byte == b' ');
             let mut next = || str::from_utf8(fields.next()?).ok();
-            let hex = |text| u64::from_str_radix(text, 16).ok();
             let ((start, end), access, offset) = (next()?.split_once('-')?, next()?, hex(next()?)?);
             let ((major, minor), inode) = (next()?.split_once(':')?, next()?.parse().ok()?);
             let (device, path) = (

@@ -1,14 +1,19 @@
-//! One CPU's BPF ring, read in place.
-//!
-//! aya's reader cannot tell an empty ring from an unfinished record, and the merge must.
+//! One CPU's ring, read in place by the rules of [`ktrail_common::ring`].
 
 use std::{
     io,
+    mem::offset_of,
     os::fd::AsFd,
-    sync::atomic::Ordering::{Acquire, Release},
+    sync::atomic::{
+        AtomicU64,
+        Ordering::{Acquire, Relaxed, Release},
+    },
 };
 
-use ktrail_common::record::Head;
+use ktrail_common::{
+    config::CpuState,
+    record::{Head, kind},
+};
 
 use super::{
     mapping::Mapping,
@@ -22,11 +27,7 @@ pub const LARGEST_RING: u32 = 1 << 30;
 const USUAL_RING: u32 = 32 << 20;
 const BUDGET: u32 = 256 << 20;
 
-const HEADER_SIZE: usize = 8;
-const BUSY: u32 = 1 << 31;
-const DISCARDED: u32 = 1 << 30;
-
-/// The size of each ring. The kernel wants a power of two.
+/// The size of each ring. It is a power of two.
 pub fn size(wanted: Option<u32>, cpus: usize) -> u32 {
     let share = 1 << (BUDGET / cpus.max(1) as u32).max(1).ilog2();
     let size = wanted.map_or(share.min(USUAL_RING), u32::next_power_of_two);
@@ -34,75 +35,82 @@ pub fn size(wanted: Option<u32>, cpus: usize) -> u32 {
 }
 
 pub struct Ring {
-    consumer: Mapping,
-    /// A page with the producer's position, then the data twice, so that no record wraps.
-    producer: Mapping,
-    page: usize,
+    data: Mapping,
+    /// The states of all CPUs up to this one, whose own is at `state`.
+    states: Mapping,
+    state: usize,
     size: u64,
+    /// What has been read, what has been zeroed, and what the probes have been given back.
     position: u64,
+    zeroed: u64,
     released: u64,
-    /// The producer's position when the round began.
+    /// What the probes had reserved when the round began.
     end: u64,
-}
-
-/// What lies at a position.
-enum Entry<'a> {
-    /// With the position of the next.
-    Record(&'a [u8], u64),
-    Discarded(u64),
-    Busy,
-    End,
+    /// The size of the record at `position`, once `front` has found it whole.
+    found: usize,
 }
 
 impl Ring {
-    pub fn new(map: impl AsFd, size: u32) -> io::Result<Self> {
-        let page = rustix::param::page_size();
-        Ok(Self {
-            consumer: Mapping::new(&map, 0, page, true)?,
-            producer: Mapping::new(&map, page, page + 2 * size as usize, false)?,
-            page,
+    /// The CPU's probes find no room until this has been called.
+    pub fn new(rings: impl AsFd, states: impl AsFd, cpu: usize, size: u32) -> io::Result<Self> {
+        let state = cpu * size_of::<CpuState>();
+        let ring = Self {
+            data: Mapping::new(rings, cpu * size as usize, size as usize, true)?,
+            states: Mapping::new(states, 0, state + size_of::<CpuState>(), true)?,
+            state,
             size: size.into(),
             position: 0,
+            zeroed: 0,
             released: 0,
             end: 0,
-        })
+            found: 0,
+        };
+        ring.limit().store(ring.size, Release);
+        Ok(ring)
+    }
+
+    fn limit(&self) -> &AtomicU64 {
+        self.states.word(self.state + offset_of!(CpuState, limit))
+    }
+
+    #[inline]
+    fn offset(&self, position: u64) -> usize {
+        (position & (self.size - 1)) as usize
     }
 
     /// Takes in the records that have been reserved by now.
     pub fn refresh(&mut self) {
-        self.end = self.producer.word(0).load(Acquire);
+        self.end = self.states.word(self.state + offset_of!(CpuState, reserved)).load(Acquire);
     }
 
     /// Gives the space that has been read back to the probes: `all` of it, or only a large piece.
     /// In an overload the trace then has long whole stretches, and not a gap every few records.
     pub fn release(&mut self, all: bool) {
+        // At once, while it is in the cache.
+        while self.zeroed < self.position {
+            let offset = self.offset(self.zeroed);
+            let len = (self.position - self.zeroed).min(self.size - offset as u64);
+            // SAFETY: the probes are done with these bytes until the limit is raised.
+            unsafe { self.data.zero(offset, len as usize) };
+            self.zeroed += len;
+        }
         if self.position - self.released > if all { 0 } else { self.size / 8 } {
             self.released = self.position;
-            self.consumer.word(0).store(self.position, Release);
+            self.limit().store(self.position + self.size, Release);
         }
     }
 
-    #[inline]
-    fn entry(&self, position: u64) -> Entry<'_> {
+    /// The head of the record at `position`, if that is of this round and whole.
+    #[inline(always)]
+    fn sealed(&self, position: u64) -> Option<Head> {
         if position >= self.end {
-            return Entry::End;
+            return None;
         }
-        let offset = self.page + (position & (self.size - 1)) as usize;
-        let header = self.producer.word(offset).load(Acquire) as u32;
-        let len = (header & !(BUSY | DISCARDED)) as usize;
-        let next = position + (HEADER_SIZE + len.next_multiple_of(8)) as u64;
-        match header {
-            _ if header & BUSY != 0 => Entry::Busy,
-            _ if header & DISCARDED != 0 => Entry::Discarded(next),
-            // SAFETY: the record is committed, and its space is not released while it is borrowed.
-            _ => Entry::Record(unsafe { self.producer.bytes(offset + HEADER_SIZE, len) }, next),
-        }
+        let offset = self.offset(position) & !7;
+        let second = self.data.word(offset + 8).load(Acquire);
+        let head: Head = bytemuck::cast([self.data.word(offset).load(Relaxed), second]);
+        (head.seal != 0).then_some(head)
     }
-}
-
-#[inline]
-fn stamp(record: &[u8]) -> Time {
-    Time(bytemuck::pod_read_unaligned::<Head>(&record[..size_of::<Head>()]).ns())
 }
 
 impl Stream for Ring {
@@ -111,39 +119,136 @@ impl Stream for Ring {
     #[inline(always)]
     fn front(&mut self) -> Front {
         loop {
-            match self.entry(self.position) {
-                Entry::Record(record, next) => {
-                    return Front::At(match self.entry(next) {
-                        Entry::Record(following, _) => stamp(record).min(stamp(following)),
-                        _ => stamp(record),
-                    });
-                }
-                Entry::Discarded(next) => self.position = next,
-                Entry::Busy => return Front::Busy,
-                Entry::End => return Front::Empty,
+            let Some(head) = self.sealed(self.position) else {
+                return if self.position < self.end { Front::Busy } else { Front::Empty };
+            };
+            let next = self.position + head.size() as u64;
+            if head.kind() == kind::NOTHING {
+                self.position = next;
+                continue;
             }
+            self.found = head.size();
+            return Front::At(Time(match self.sealed(next) {
+                Some(following) if following.kind() != kind::NOTHING => {
+                    head.ns().min(following.ns())
+                }
+                _ => head.ns(),
+            }));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self, take: impl FnOnce(&[u8])) {
-        if let Entry::Record(record, next) = self.entry(self.position) {
-            take(record);
-            self.position = next;
-        }
+        let (offset, size) = (self.offset(self.position), std::mem::take(&mut self.found));
+        self.position += size as u64;
+        // SAFETY: the record is whole, and its space is not released while it is borrowed.
+        take(unsafe { self.data.bytes(offset, size) });
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::{fs::File, os::unix::fs::FileExt};
+
+    use ktrail_common::ring::{SEGMENT, place};
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::model::testing::seeded;
+
+    /// Writes the second CPU's ring by the probes' rules, in files that stand in for the maps.
+    struct Probe {
+        rings: File,
+        states: File,
+        size: u64,
+        reserved: u64,
+    }
+
+    impl Probe {
+        const STATE: u64 = size_of::<CpuState>() as u64;
+
+        fn with_ring(size: u32) -> (Self, Ring) {
+            let [rings, states] = [u64::from(size), Self::STATE].map(|each| {
+                let file = tempfile::tempfile().unwrap();
+                file.set_len(2 * each).unwrap();
+                file
+            });
+            let ring = Ring::new(&rings, &states, 1, size).unwrap();
+            (Self { rings, states, size: size.into(), reserved: 0 }, ring)
+        }
+
+        fn write(&self, position: u64, bytes: &[u8]) {
+            self.rings.write_all_at(bytes, self.size + position % self.size).unwrap();
+        }
+
+        fn reserve(&mut self, size: usize) -> Option<u64> {
+            let (start, mut limit) = (place(self.reserved, size as u64, self.size), [0; 8]);
+            let member = |offset: usize| Self::STATE + offset as u64;
+            self.states.read_exact_at(&mut limit, member(offset_of!(CpuState, limit))).unwrap();
+            if start + size as u64 > u64::from_ne_bytes(limit) {
+                return None;
+            }
+            if start != self.reserved {
+                self.seal(self.reserved, 0, (start - self.reserved) as usize, kind::NOTHING);
+            }
+            self.reserved = start + size as u64;
+            let reserved = member(offset_of!(CpuState, reserved));
+            self.states.write_all_at(&self.reserved.to_ne_bytes(), reserved).unwrap();
+            Some(start)
+        }
+
+        fn seal(&self, position: u64, ns: u64, size: usize, kind: u8) {
+            self.write(position, bytemuck::bytes_of(&Head::new(1, ns, size, kind, 0)));
+        }
+    }
+
+    /// Each record's time and size, and whether an unfinished one stopped the reading.
+    fn drain(ring: &mut Ring) -> (Vec<(u64, usize)>, bool) {
+        let mut records = Vec::new();
+        ring.refresh();
+        while let Front::At(ts) = ring.front() {
+            ring.pop(|record| records.push((ts.0, record.len())));
+        }
+        ring.release(true);
+        (records, matches!(ring.front(), Front::Busy))
+    }
 
     #[test]
-    fn default_rings_stay_within_the_budget() {
-        for cpus in 1..=4096 {
-            let size = size(None, cpus);
-            assert!(size.is_power_of_two() && size as usize * cpus <= 256 << 20, "{cpus}");
+    fn an_interrupted_record_holds_back_the_next_and_then_takes_its_time() {
+        let (mut probe, mut ring) = Probe::with_ring(SMALLEST_RING);
+        let [outer, inner, withdrawn] = [24, 32, 40].map(|size| probe.reserve(size).unwrap());
+        probe.seal(inner, 5, 32, kind::WAKEUP);
+        probe.seal(withdrawn, 1, 40, kind::NOTHING);
+        assert_eq!(drain(&mut ring), (vec![], true));
+        probe.seal(outer, 9, 24, kind::SYS_ENTER);
+        assert_eq!(drain(&mut ring), (vec![(5, 24), (5, 32)], false));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(16))]
+        /// The records are full of ones, which would pass for a seal on a later lap.
+        #[test]
+        fn records_come_whole_over_many_laps(
+            size in prop::sample::select(vec![SMALLEST_RING, 2 * SEGMENT as u32]),
+            words in prop::collection::vec(prop_oneof![2..9usize, 2..4000usize], 1000),
+        ) {
+            let (mut probe, mut ring) = Probe::with_ring(size);
+            let mut written = Vec::new();
+            for (ns, bytes) in (1..).zip(words.iter().map(|words| 8 * words)) {
+                let start = probe.reserve(bytes).unwrap_or_else(|| {
+                    assert_eq!(drain(&mut ring), (std::mem::take(&mut written), false));
+                    probe.reserve(bytes).unwrap()
+                });
+                prop_assert_eq!(start / SEGMENT, (start + bytes as u64 - 1) / SEGMENT);
+                if ns % 300 == 0 {
+                    prop_assert_eq!(drain(&mut ring), (std::mem::take(&mut written), true));
+                }
+                probe.write(start, &vec![0xfe; bytes]);
+                probe.seal(start, ns, bytes, kind::PATH);
+                written.push((ns, bytes));
+            }
+            prop_assert!(probe.reserved > 2 * u64::from(size));
+            prop_assert_eq!(drain(&mut ring), (written, false));
         }
-        assert_eq!(size(Some(3_000_000), 2), 4 << 20);
     }
 }

@@ -132,7 +132,7 @@ impl Observer for Parts {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn event(&mut self, event: &Event, tracker: &Tracker) {
         if self.failure.is_none() {
             self.writer.event(event, tracker);

@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use crate::{
     capture::LARGEST_RING,
-    model::{Cpu, PthreadLevel, Tid},
+    model::{Cpu, PthreadLevel, Tid, hex},
     ui::top::SHORTEST_INTERVAL,
 };
 
@@ -51,21 +51,16 @@ pub fn frequency(text: &str) -> Result<u32, &'static str> {
         .ok_or("a frequency is a whole number from 1 to 50000")
 }
 
-fn hex(text: &str) -> Option<u64> {
-    let text = text.trim();
-    u64::from_str_radix(text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text), 16)
-        .ok()
-}
-
 pub fn range(text: &str) -> Result<Range<u64>, &'static str> {
-    let ends = text.split_once(':').and_then(|(low, high)| Some(hex(low)?..hex(high)?));
+    let ends =
+        text.split_once(':').and_then(|(low, high)| Some(hex(low.trim())?..hex(high.trim())?));
     Some(ends.ok_or("a range is LOW:HIGH, in hex")?)
         .filter(|range| !range.is_empty())
         .ok_or("the range is empty: HIGH must be above LOW")
 }
 
 pub fn step(text: &str) -> Result<u64, &'static str> {
-    Some(hex(text).ok_or("a step is a number in hex")?)
+    Some(hex(text.trim()).ok_or("a step is a number in hex")?)
         .filter(|&step| step > 0)
         .ok_or("the step is zero")
 }

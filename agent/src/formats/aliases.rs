@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::text_file;
-use crate::model::{Lock, LockKind, Name, Tid};
+use crate::model::{Lock, LockKind, Name, Tid, hex};
 
 const LARGEST_MIB: u64 = 16;
 const LONGEST_LINE: usize = 4096;
@@ -108,9 +108,7 @@ fn parse_line(line: &str) -> Option<((Option<Tid>, u64), Name)> {
         Some((pid, address)) => (Some(Tid(pid.parse().ok()?)), address),
         None => (None, place),
     };
-    let address =
-        u64::from_str_radix(address.to_ascii_lowercase().trim_start_matches("0x"), 16).ok()?;
-    Some(((pid, address), Name::new(name.trim())))
+    Some(((pid, hex(address)?), Name::new(name.trim())))
 }
 
 #[cfg(test)]

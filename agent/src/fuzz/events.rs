@@ -11,7 +11,7 @@ use crate::{
     model::{Cpu, Delay, Event, Kind, Meta, PthreadLevel, Scope, Source, Tid, Time, Trigger},
     store::{
         Malformed, Reader, Writer,
-        record::{self, Input, Output, TAGS},
+        record::{Input, Output},
     },
 };
 
@@ -69,7 +69,7 @@ impl Trace {
         output.uint(u8::from(meta.target != Scope::System) << 6).uint(meta.cpus);
         output.uint(meta.start.0).uint(meta.wall_start_ns).uint(99u8);
         for event in events {
-            output.uint(record::tag(&event.kind)).uint(event.ts.since(ts));
+            output.uint(event.kind.number()).uint(event.ts.since(ts));
             output.uint(event.cpu.0).uint(event.tid.0).body(event);
             ts = event.ts;
         }
@@ -91,8 +91,9 @@ fn every_kind(step: u64, odd: Option<(usize, u64)>) -> Trace {
         let kind = body(&fields).or(body(&usual))?;
         Some(Event { ts: Time(0), cpu: Cpu(id.into()), tid: Tid(id.into()), kind })
     };
-    let mut events =
-        Vec::from_iter((1..TAGS as u8).flat_map(|tag| [1, 3].map(|id| event(tag, id))).flatten());
+    let mut events = Vec::from_iter(
+        (1..Kind::COUNT as u8).flat_map(|tag| [1, 3].map(|id| event(tag, id))).flatten(),
+    );
     events.sort_by_key(|event| match event.kind {
         Kind::Thread(_) => 0,
         Kind::Loss(_) | Kind::Exit { .. } => 2,

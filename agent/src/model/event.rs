@@ -157,6 +157,49 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// One more than the highest number.
+    pub const COUNT: usize = 33;
+
+    /// Files hold this as the record type, so a kind's number never changes.
+    #[inline]
+    pub fn number(&self) -> u8 {
+        match self {
+            Self::Tick => 0,
+            Self::SysEnter { .. } => 1,
+            Self::SysExit { .. } => 2,
+            Self::Path(_) => 3,
+            Self::Switch(_) => 4,
+            Self::Waking { .. } => 5,
+            Self::Wakeup { .. } => 6,
+            Self::Migrate { .. } => 7,
+            Self::Thread(_) => 8,
+            Self::Status(_) => 9,
+            Self::Program(_) => 10,
+            Self::Fork { .. } => 11,
+            Self::Exec { .. } => 12,
+            Self::Rename { .. } => 13,
+            Self::Exit { .. } => 14,
+            Self::Cgroup { .. } => 15,
+            Self::Irq { .. } => 16,
+            Self::Loss(_) => 17,
+            Self::Ran { .. } => 18,
+            Self::Object { .. } => 19,
+            Self::Location { .. } => 20,
+            Self::Stack { .. } => 21,
+            Self::Sample { .. } => 22,
+            Self::OffCpu { .. } => 23,
+            Self::FutexWait(_) => 24,
+            Self::FutexEnd { .. } => 25,
+            Self::FutexWake { .. } => 26,
+            Self::WaitSite { .. } => 27,
+            Self::Lock { .. } => 28,
+            Self::PthreadEnter(_) => 29,
+            Self::PthreadExit { .. } => 30,
+            Self::ThreadPointer { .. } => 31,
+            Self::Probed => 32,
+        }
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::SysEnter { .. } => "sys_enter",

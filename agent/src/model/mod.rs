@@ -3,6 +3,7 @@
 //! Sources produce [`Event`]s in time order. Consumers implement [`Observer`] and are driven by a
 //! [`Tracker`]. Nothing here depends on the rest of the agent.
 
+mod address;
 mod event;
 mod exit;
 mod ids;
@@ -22,6 +23,7 @@ mod thread;
 mod tracker;
 mod wake;
 
+pub use address::*;
 pub use event::*;
 pub use exit::*;
 pub use ids::*;

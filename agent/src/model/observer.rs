@@ -63,14 +63,14 @@ macro_rules! forward {
         }
     };
     (@ $this:ident $members:tt $method:ident($($arg:ident: $type:ty),*)) => {
-        #[inline]
+        #[inline(always)]
         fn $method(&mut self, $($arg: $type),*) {
             let $this = self;
             forward!(@call $members $method ($($arg),*));
         }
     };
     (@call [$($member:expr),+] $method:ident $args:tt) => {
-        $($member.into_iter().for_each(|member| member.$method $args);)+
+        $(if let Some(member) = $member { member.$method $args; })+
     };
 }
 

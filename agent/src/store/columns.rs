@@ -3,9 +3,9 @@
 
 use super::{
     Malformed,
-    record::{self, Input, Output, TAGS},
+    record::{Input, Output},
 };
-use crate::model::{Cpu, Event, Tid, Time};
+use crate::model::{Cpu, Event, Kind, Tid, Time};
 
 const TYPES: usize = 0;
 const TIMES: usize = 1;
@@ -13,7 +13,7 @@ const CPUS: usize = 2;
 const THREADS: usize = 3;
 /// The bodies of type `n` are in column `BODIES + n`.
 const BODIES: usize = 16;
-const COLUMNS: usize = BODIES + TAGS;
+const COLUMNS: usize = BODIES + Kind::COUNT;
 
 /// Thread ids are stored as the difference from the last on the same CPU, modulo this many CPUs.
 const CPU_SLOTS: usize = 256;
@@ -32,9 +32,9 @@ impl Encoder {
     }
 
     /// Adds an event that is no tick. Returns the size of its body's column.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, event: &Event) -> usize {
-        let tag = record::tag(&event.kind);
+        let tag = event.kind.number();
         let last_tid = &mut self.last_tid[usize::from(event.cpu.0) % CPU_SLOTS];
         self.columns[TYPES].push(tag);
         Output(&mut self.columns[TIMES]).uint(event.ts.since(self.last_ts));

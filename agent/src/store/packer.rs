@@ -42,20 +42,25 @@ impl Packer {
     }
 
     /// Returns whether the open block should be taken now.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, event: &Event) -> bool {
         self.to = self.to.max(event.ts);
         if let Kind::Loss(_) = event.kind {
-            self.forget_closed_gaps();
-            self.gaps.push(event.clone());
+            self.keep_gap(event);
         }
         !matches!(event.kind, Kind::Tick) && self.fills(event)
             || self.to.since(self.from) >= LONGEST_BLOCK
     }
 
-    #[inline]
+    #[inline(always)]
     fn fills(&mut self, event: &Event) -> bool {
         self.encoder.push(event) >= COLUMN_SIZE || self.encoder.events >= EVENTS_PER_BLOCK
+    }
+
+    #[cold]
+    fn keep_gap(&mut self, gap: &Event) {
+        self.forget_closed_gaps();
+        self.gaps.push(gap.clone());
     }
 
     fn forget_closed_gaps(&mut self) {

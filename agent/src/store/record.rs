@@ -12,9 +12,6 @@ use crate::model::{
     WakeContext,
 };
 
-/// One more than the highest tag.
-pub const TAGS: usize = 33;
-
 /// An enum's code is its place in these lists.
 const STATES: [RunState; 8] = [
     RunState::Running,
@@ -29,63 +26,38 @@ const STATES: [RunState; 8] = [
 const CAUSES: [LossCause; 4] =
     [LossCause::RingFull, LossCause::ProbeSkipped, LossCause::Stopped, LossCause::Damaged];
 
-/// The record type. A tick has 0 and is not stored.
-#[inline]
-pub fn tag(kind: &Kind) -> u8 {
-    match kind {
-        Kind::Tick => 0,
-        Kind::SysEnter { .. } => 1,
-        Kind::SysExit { .. } => 2,
-        Kind::Path(_) => 3,
-        Kind::Switch(_) => 4,
-        Kind::Waking { .. } => 5,
-        Kind::Wakeup { .. } => 6,
-        Kind::Migrate { .. } => 7,
-        Kind::Thread(_) => 8,
-        Kind::Status(_) => 9,
-        Kind::Program(_) => 10,
-        Kind::Fork { .. } => 11,
-        Kind::Exec { .. } => 12,
-        Kind::Rename { .. } => 13,
-        Kind::Exit { .. } => 14,
-        Kind::Cgroup { .. } => 15,
-        Kind::Irq { .. } => 16,
-        Kind::Loss(_) => 17,
-        Kind::Ran { .. } => 18,
-        Kind::Object { .. } => 19,
-        Kind::Location { .. } => 20,
-        Kind::Stack { .. } => 21,
-        Kind::Sample { .. } => 22,
-        Kind::OffCpu { .. } => 23,
-        Kind::FutexWait(_) => 24,
-        Kind::FutexEnd { .. } => 25,
-        Kind::FutexWake { .. } => 26,
-        Kind::WaitSite { .. } => 27,
-        Kind::Lock { .. } => 28,
-        Kind::PthreadEnter(_) => 29,
-        Kind::PthreadExit { .. } => 30,
-        Kind::ThreadPointer { .. } => 31,
-        Kind::Probed => 32,
-    }
-}
-
 pub struct Output<'a>(pub &'a mut Vec<u8>);
 
 impl Output<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn uint(&mut self, value: impl Into<u64>) -> &mut Self {
         match value.into() {
             small @ 0..0x80 => self.0.push(small as u8),
             // Most differences of time.
-            middle @ 0x80..0x4000 => {
-                self.0.extend_from_slice(&[middle as u8 | 0x80, (middle >> 7) as u8])
-            }
-            large => encode_varint(large, self.0),
+            middle @ 0x80..0x4000 => self.0.extend_from_slice(
+                &(middle as u16 & 0x7f | 0x80 | (middle as u16 & !0x7f) << 1).to_le_bytes(),
+            ),
+            large => self.large(large),
         }
         self
     }
 
-    #[inline]
+    /// Ids and addresses, in one store: a byte at a time is a tenth of the agent's work.
+    #[inline(never)]
+    fn large(&mut self, value: u64) {
+        if value >> 56 != 0 {
+            return encode_varint(value, self.0);
+        }
+        let spread = |bits: u64, low: u64, by: u32| bits & low | (bits & !low) << by;
+        let halves = spread(value, 0x0fff_ffff, 4);
+        let groups = spread(spread(halves, 0x3fff_0000_3fff, 2), 0x007f_007f_007f_007f, 1);
+        let unused = groups.leading_zeros() / 8;
+        let end = self.0.len() + 8 - unused as usize;
+        self.0.extend_from_slice(&(groups | 0x0080_8080_8080_8080 >> (8 * unused)).to_le_bytes());
+        self.0.truncate(end);
+    }
+
+    #[inline(always)]
     pub fn int(&mut self, value: impl Into<i64>) -> &mut Self {
         let value = value.into();
         self.uint((value << 1 ^ value >> 63) as u64)
@@ -105,12 +77,12 @@ impl Output<'_> {
     }
 
     /// The ABI takes the low three bits.
-    #[inline]
+    #[inline(always)]
     fn syscall(&mut self, syscall: Syscall) -> &mut Self {
         self.uint(u64::from(syscall.nr as u32) << 3 | syscall.abi as u64)
     }
 
-    #[inline]
+    #[inline(always)]
     fn args(&mut self, args: &Args) -> &mut Self {
         self.uint(args.len() as u64);
         for &arg in args.iter() {
@@ -123,11 +95,19 @@ impl Output<'_> {
         self.uint(call.function.code()).uint(call.object).uint(call.other)
     }
 
-    #[inline]
+    /// Syscalls are most of a trace. Kept apart, they need no call.
+    #[inline(always)]
     pub fn body(&mut self, event: &Event) -> &mut Self {
         match &event.kind {
             Kind::SysEnter { syscall, args } => self.syscall(*syscall).args(args),
             Kind::SysExit { syscall, result } => self.syscall(*syscall).int(*result),
+            _ => self.other_body(event),
+        }
+    }
+
+    #[inline(never)]
+    fn other_body(&mut self, event: &Event) -> &mut Self {
+        match &event.kind {
             Kind::Path(path) => self.uint(path.arg).flags([path.cut]).name(&path.path),
             Kind::Switch(switch) => self
                 .uint(switch.next.0)
@@ -230,7 +210,7 @@ impl Output<'_> {
             Kind::PthreadEnter(call) => self.pthread_call(call),
             Kind::PthreadExit { call, result } => self.pthread_call(call).int(*result),
             Kind::ThreadPointer { address } => self.uint(*address),
-            Kind::Probed | Kind::Tick => self,
+            Kind::SysEnter { .. } | Kind::SysExit { .. } | Kind::Probed | Kind::Tick => self,
         }
     }
 }
@@ -311,7 +291,7 @@ impl<'a> Input<'a> {
         Ok(PthreadCall { function, object: self.uint()?, other: self.uint()? })
     }
 
-    /// The body of a record of type `tag`, which is from 1 to below [`TAGS`], at time `ts`.
+    /// The body of a record of type `tag`, which is from 1 to below [`Kind::COUNT`], at time `ts`.
     #[inline]
     pub fn body(&mut self, tag: u8, ts: Time) -> Result<Kind, Malformed> {
         Ok(match tag {

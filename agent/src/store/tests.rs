@@ -153,3 +153,16 @@ fn a_file_that_unpacks_to_far_more_than_its_size_is_refused() {
     assert!(replay_blocks(4).is_ok());
     assert!(replay_blocks(5).unwrap_err().to_string().contains("4096 times its size"));
 }
+
+proptest! {
+    #![proptest_config(seeded(64))]
+    #[test]
+    fn numbers_of_every_length_are_protobuf_varints(bits in any::<u64>()) {
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        for value in (0..64).flat_map(|shift| [bits >> shift, 1 << shift, (1 << shift) - 1]) {
+            record::Output(&mut ours).uint(value);
+            prost::encoding::encode_varint(value, &mut theirs);
+        }
+        prop_assert_eq!(ours, theirs);
+    }
+}

@@ -120,7 +120,7 @@ impl Window {
 }
 
 impl Observer for Window {
-    #[inline]
+    #[inline(always)]
     fn event(&mut self, event: &Event, _: &Tracker) {
         if self.packer.push(event)
             && let Err(error) = self.flush()

@@ -30,7 +30,7 @@ impl<W: Write> Writer<W> {
         Ok(writer)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, event: &Event) -> io::Result<()> {
         if self.packer.push(event) { self.flush() } else { Ok(()) }
     }
@@ -84,10 +84,12 @@ impl<W: Write> Writer<W> {
 }
 
 impl<W: Write> Observer for Writer<W> {
-    #[inline]
+    #[inline(always)]
     fn event(&mut self, event: &Event, _: &Tracker) {
-        if self.failure.is_none() {
-            self.failure = self.push(event).err();
+        if self.failure.is_none()
+            && let Err(error) = self.push(event)
+        {
+            self.failure = Some(error);
         }
     }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::files::open_regular;
-use crate::model::{Name, Tid};
+use crate::model::{Name, Tid, hex};
 
 const LARGEST_FILE: u64 = 64 << 20;
 const LONGEST_LINE: usize = 4096;
@@ -50,12 +50,12 @@ impl JitMap {
         let lines = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).split(|&byte| byte == b'\n');
         for line in lines.filter(|line| line.len() <= LONGEST_LINE) {
             let mut rest = line.trim_ascii();
-            let mut hex = || {
+            let mut number = || {
                 let word = rest.split_off(..rest.iter().position(u8::is_ascii_whitespace)?)?;
                 rest = rest.trim_ascii_start();
-                u64::from_str_radix(str::from_utf8(word).ok()?.trim_start_matches("0x"), 16).ok()
+                hex(str::from_utf8(word).ok()?)
             };
-            if let (Some(start), Some(len)) = (hex(), hex()) {
+            if let (Some(start), Some(len)) = (number(), number()) {
                 self.functions.insert(start, (start.saturating_add(len), Name::new(rest)));
             }
         }

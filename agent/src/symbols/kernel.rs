@@ -2,7 +2,10 @@
 
 use std::{fs, ops::Range};
 
-use crate::{capture::bpf_functions, model::Name};
+use crate::{
+    capture::bpf_functions,
+    model::{Name, hex},
+};
 
 /// In order of address.
 pub struct KernelFunctions(Vec<(Range<u64>, Name)>);
@@ -14,7 +17,6 @@ impl KernelFunctions {
     }
 
     fn parse(kallsyms: &str, modules: &str, bpf: &[Range<u64>]) -> Self {
-        let hex = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok();
         let symbol = |line| {
             let mut words = str::split_ascii_whitespace(line);
             // Each address is 0 for a reader who may not see it.

@@ -94,17 +94,18 @@ fn drain(
     batches: &SyncSender<io::Result<Batch>>,
     queued: &Arc<AtomicUsize>,
 ) {
-    let mut spaces = Spaces::new(&source.meta().target);
+    let (mut spaces, mut last_len) = (Spaces::new(&source.meta().target), 0);
     loop {
         while queued.load(Relaxed) > MOST_QUEUED_BYTES && Arc::strong_count(queued) > 1 {
             thread::sleep(Duration::from_millis(1));
         }
-        let mut events = Vec::new();
+        let mut events = Vec::with_capacity(last_len);
         let batch = match source.read(&mut events) {
             Ok(false) => return,
             Ok(true) => {
                 let (raw, bytes) = source.inner.take_raw();
                 queued.fetch_add(bytes, Relaxed);
+                last_len = events.len();
                 Ok(Batch { work: spaces.follow(&events, raw), events, bytes })
             }
             Err(error) => Err(error),

@@ -50,7 +50,7 @@ impl Batches {
         let (definitions, code) =
             (std::mem::take(&mut object.maps), object.functions.keys().map(|key| key.0).collect());
         let maps = definitions.iter().filter_map(|(name, definition)| match ebpf.map(name)? {
-            Map::Array(map) | Map::ArrayOfMaps(map) | Map::HashMap(map) | Map::RingBuf(map) => {
+            Map::Array(map) | Map::HashMap(map) | Map::RingBuf(map) => {
                 Some((&**name, map.fd().as_fd().as_raw_fd(), definition))
             }
             _ => None,

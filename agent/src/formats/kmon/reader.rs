@@ -11,10 +11,7 @@ use crate::{
         Cpu, Event, Kind, Meta, Quota, RunState, Scope, Sleep, Source, Switch, ThreadInfo, Tid,
         Time, WakeContext,
     },
-    store::{
-        Malformed,
-        record::{Input, TAGS},
-    },
+    store::{Malformed, record::Input},
 };
 
 const BATCH: usize = 1024;
@@ -180,7 +177,7 @@ pub fn extended_event(record: &Record) -> Result<Option<Event>, Malformed> {
         _ => return Ok(None),
     };
     let (tag, cpu, tid): (u8, _, _) = (input.uint()?, Cpu(input.uint()?), Tid(input.uint()?));
-    if usize::from(tag) >= TAGS {
+    if usize::from(tag) >= Kind::COUNT {
         return Ok(None);
     }
     Ok(Some(Event { ts: record.ts, cpu, tid, kind: input.body(tag, record.ts)? }))

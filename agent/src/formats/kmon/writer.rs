@@ -8,7 +8,7 @@ use crate::{
         Cpu, Event, Kind, Meta, Observer, PerThread, RunState, Thread, Tid, Time, Tracker,
         WakeContext,
     },
-    store::record::{Output, tag},
+    store::record::Output,
 };
 
 const BUFFER_SIZE: usize = 64 << 10;
@@ -122,7 +122,7 @@ impl<W: Write> Writer<W> {
             self.record(event.cpu, kind::EVENT, &[])?;
         }
         let mut output = Output(&mut self.buffer);
-        output.uint(tag(&event.kind)).uint(event.cpu.0).uint(event.tid.0).body(event);
+        output.uint(event.kind.number()).uint(event.cpu.0).uint(event.tid.0).body(event);
         self.seal()
     }
 

@@ -175,13 +175,18 @@ impl Tracker {
     }
 
     /// The thread has made a syscall event, so it is on that CPU.
-    #[inline]
+    #[inline(always)]
     pub(super) fn seen_running(&mut self, slot: Slot, cpu: Cpu, observer: &mut impl Observer) {
-        if self.threads[slot.0].state != Some(RunState::Running) {
-            self.disbelieve(slot);
-            self.found_in_state(slot, RunState::Running, cpu, observer);
-            self.threads[slot.0].cpu = cpu;
+        if !matches!(self.threads[slot.0].state, Some(RunState::Running)) {
+            self.correct_to_running(slot, cpu, observer);
         }
+    }
+
+    #[inline(never)]
+    fn correct_to_running(&mut self, slot: Slot, cpu: Cpu, observer: &mut impl Observer) {
+        self.disbelieve(slot);
+        self.found_in_state(slot, RunState::Running, cpu, observer);
+        self.threads[slot.0].cpu = cpu;
     }
 
     fn is_followed(&self, slot: Slot) -> bool {
