@@ -22,7 +22,9 @@ use crate::{
 /// With metrics and rules, so that all of its work for each event is counted.
 const DAEMON: &str =
     "ktrail daemon --dir snapshots --listen 0 --trigger runq>5s --trigger syscall>60s";
-const LOAD: &str = "-t set,get -n 200000 -q";
+const LOAD: &str = "-t set,get -n 50000 -q";
+/// The machine's speed drifts, so many short turns say more than a few long ones.
+const REDIS_TURNS_A_ROUND: usize = 8;
 
 /// Runs under a tracer's words. Returns the seconds that the work took, and what the tracer said.
 type Workload = fn(&Bench, &str) -> Result<(f64, String)>;
@@ -63,14 +65,14 @@ pub fn lost(said: &str) -> Result<f64> {
         .parse()?)
 }
 
-fn compare(bench: &Bench, title: &str, workload: Workload) -> Result<()> {
+fn compare(bench: &Bench, title: &str, workload: Workload, turns: usize) -> Result<()> {
     let tracers = [
         String::new(),
         format!("{DAEMON} --"),
         format!("perf record -z -N -e {} --", EVENTS.join(",")),
     ];
     let (mut rounds, mut most_lost) = (Vec::new(), 0f64);
-    for round in 0..usize::from(bench.rounds) {
+    for round in 0..turns {
         let mut seconds = [0.0; 3];
         // Each round starts with another contender, so that none always follows perf's writes.
         for turn in (0..3).map(|turn| (turn + round) % 3) {
@@ -83,17 +85,18 @@ fn compare(bench: &Bench, title: &str, workload: Workload) -> Result<()> {
         rounds.push(seconds);
     }
     println!(
-        "\n{title}\n  {:<16}{:>9}{:>12}{:>20}",
-        "", "seconds", "speed lost", "range of rounds"
+        "\n{title}, {turns} turns\n  {:<16}{:>9}{:>12}{:>22}",
+        "", "seconds", "speed lost", "middle half of turns"
     );
     let [_, ours, perfs] =
         [(0, "untraced"), (1, "ktrail daemon"), (2, "perf record -z")].map(|(turn, name)| {
             let losses = || rounds.iter().map(move |round| 100.0 - 100.0 * round[0] / round[turn]);
             let (seconds, loss) =
                 (median(rounds.iter().map(|round| round[turn])), median(losses()));
-            let (least, most) = (losses().fold(loss, f64::min), losses().fold(loss, f64::max));
+            let least = median(losses().filter(|&other| other <= loss));
+            let most = median(losses().filter(|&other| other >= loss));
             println!(
-                "  {name:<16}{seconds:>9.2}{loss:>11.1}%{:>20}",
+                "  {name:<16}{seconds:>9.2}{loss:>11.1}%{:>22}",
                 format!("{least:.1} to {most:.1}%")
             );
             loss
@@ -109,6 +112,8 @@ fn compare(bench: &Bench, title: &str, workload: Workload) -> Result<()> {
 
 pub fn run(bench: &Bench) -> Result<()> {
     setup::packages(&["redis-server", "redis-tools"])?;
-    compare(bench, &format!("A traced redis-server (redis-benchmark {LOAD})"), redis)?;
-    compare(bench, "A traced build (cargo build -p ktrail-tests, from clean)", build)
+    let rounds = usize::from(bench.rounds);
+    let title = format!("A traced redis-server (redis-benchmark {LOAD})");
+    compare(bench, &title, redis, rounds * REDIS_TURNS_A_ROUND)?;
+    compare(bench, "A traced build (cargo build -p ktrail-tests, from clean)", build, rounds)
 }
