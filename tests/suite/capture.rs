@@ -73,6 +73,22 @@ fn arguments_survive_interrupts_and_preemption() {
     );
 }
 
+/// The sampling probe interrupts the others, also halfway through their records.
+#[test]
+fn records_stay_whole_over_many_laps_of_a_ring() {
+    let (lab, calls) = (tracing!(), if in_vm() { 1500 } else { 8000 });
+    let (flags, frequency) =
+        ("--buffer-size 256K --syscalls getsid", if in_vm() { 99 } else { 4000 });
+    lab.run(&format!("ktrail record {flags} -F {frequency} -- workload own-ids {calls}"));
+    let (info, events) = (lab.info(), lab.events());
+    for kind in ["sys_enter", "sys_exit"] {
+        let lost = info["lost_by_kind"][kind].as_u64().unwrap_or(0);
+        assert_eq!(of_kind(&events, kind).count() as u64 + lost, 8 * calls, "{kind}");
+    }
+    assert!(entries(&events, "getsid").all(|call| call["args"][0] == call["tid"]));
+    assert!(of_kind(&events, "sample").count() > 0);
+}
+
 #[test]
 fn a_migrating_thread_stays_in_order() {
     let lab = tracing!();
@@ -190,6 +206,21 @@ fn ids_are_those_of_the_agents_pid_namespace() {
         of_kind(&events, "thread").find(|thread| thread["tid"] == *tid).unwrap()["ns_tid"],
         nested
     );
+}
+
+#[test]
+fn the_agent_does_not_preempt_and_its_command_inherits_nothing() {
+    let lab = tracing!();
+    let mut agent = lab.spawn("ktrail record -- sh -c 'cut -d\\  -f19,41 /proc/self/stat; cat'");
+    let nice = rustix::process::getpriority_process(None).unwrap();
+    agent.expect(&format!("{nice} {}", libc::SCHED_OTHER));
+    wait_until("a thread has the batch policy", || {
+        let threads = fs::read_dir(format!("/proc/{}/task", agent.pid())).unwrap().flatten();
+        threads
+            .map(|thread| fs::read_to_string(thread.path().join("stat")).unwrap_or_default())
+            .any(|stat| stat.split(' ').nth(40) == Some(&libc::SCHED_BATCH.to_string()))
+    });
+    agent.finish().ok();
 }
 
 #[test]

@@ -136,6 +136,7 @@ impl Session {
         let (sender, mut consumed) = oneshot::channel();
         let consumer = thread::Builder::new().name("ktrail-drain".into()).spawn(move || {
             raise_priority();
+            stop_preempting();
             let feed = Feed::new(live).map_err(Into::into);
             _ = sender.send(feed.and_then(|mut feed| consume(&mut feed)));
         })?;
@@ -210,6 +211,19 @@ fn terminate(command: Option<&Child>) {
 
 fn raise_priority() {
     _ = setpriority_process(Some(rustix::thread::gettid()), NICE);
+}
+
+/// When the thread wakes, it waits for the running one to block or use up its slice. Otherwise it
+/// would stop holders of locks, and everyone who waits for them. A policy that the user chose stays.
+fn stop_preempting() {
+    // SAFETY: the parameters are plain integers, and the thread is the caller.
+    unsafe {
+        let (thread, mut policy, mut parameters) = (libc::pthread_self(), -1, std::mem::zeroed());
+        libc::pthread_getschedparam(thread, &mut policy, &mut parameters);
+        if policy == libc::SCHED_OTHER {
+            libc::pthread_setschedparam(thread, libc::SCHED_BATCH, &parameters);
+        }
+    }
 }
 
 fn watch<T: AsRawFd + AsFd>(owner: T) -> Option<AsyncFd<T>> {

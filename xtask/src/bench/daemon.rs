@@ -10,9 +10,11 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    Bench,
+    Bench, SHORT_TURNS_A_ROUND,
     capture::EVENTS,
-    measure::{at_most, measure, median},
+    floor,
+    measure::{at_most, measure},
+    turns::Turns,
 };
 use crate::{
     setup,
@@ -22,14 +24,14 @@ use crate::{
 /// With metrics and rules, so that all of its work for each event is counted.
 const DAEMON: &str =
     "ktrail daemon --dir snapshots --listen 0 --trigger runq>5s --trigger syscall>60s";
-const LOAD: &str = "-t set,get -n 50000 -q";
-/// The machine's speed drifts, so many short turns say more than a few long ones.
-const REDIS_TURNS_A_ROUND: usize = 8;
+/// With its usual 50 connections redis-benchmark is the bottleneck, and hides what the server loses.
+/// With one, each request waits for the server.
+const LOADS: [&str; 2] = ["-t set,get -n 30000", "-t set,get -n 8000 -c 1"];
 
 /// Runs under a tracer's words. Returns the seconds that the work took, and what the tracer said.
-type Workload = fn(&Bench, &str) -> Result<(f64, String)>;
+type Workload<'a> = &'a dyn Fn(&str) -> Result<(f64, String)>;
 
-fn redis(bench: &Bench, tracer: &str) -> Result<(f64, String)> {
+fn redis(bench: &Bench, tracer: &str, load: &str) -> Result<(f64, String)> {
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let (port, log) = (address.port(), fs::File::create(bench.path("log"))?);
     let mut server =
@@ -40,7 +42,7 @@ fn redis(bench: &Bench, tracer: &str) -> Result<(f64, String)> {
         ensure!(server.try_wait()?.is_none(), "redis did not start:\n{}", said()?);
         thread::sleep(Duration::from_millis(20));
     }
-    let load = measure(&mut bench.command(&format!("redis-benchmark -p {port} {LOAD}")));
+    let load = measure(&mut bench.command(&format!("redis-benchmark -p {port} -q {load}")));
     bench.command(&format!("redis-cli -p {port} shutdown nosave")).run()?;
     ensure!(server.wait()?.success(), "{tracer} redis-server failed:\n{}", said()?);
     Ok((load?.wall_s, said()?))
@@ -65,46 +67,33 @@ pub fn lost(said: &str) -> Result<f64> {
         .parse()?)
 }
 
-fn compare(bench: &Bench, title: &str, workload: Workload, turns: usize) -> Result<()> {
-    let tracers = [
-        String::new(),
-        format!("{DAEMON} --"),
-        format!("perf record -z -N -e {} --", EVENTS.join(",")),
+fn compare(title: &str, workload: Workload, turns: usize) -> Result<()> {
+    const FILTER: &str = "a filter alone";
+    let contenders = [
+        ("untraced", String::new()),
+        ("ktrail daemon", format!("{DAEMON} --")),
+        ("perf record -z", format!("perf record -z -N -e {} --", EVENTS.join(","))),
+        (FILTER, String::new()),
     ];
-    let (mut rounds, mut most_lost) = (Vec::new(), 0f64);
-    for round in 0..turns {
-        let mut seconds = [0.0; 3];
-        // Each round starts with another contender, so that none always follows perf's writes.
-        for turn in (0..3).map(|turn| (turn + round) % 3) {
-            let said;
-            (seconds[turn], said) = workload(bench, &tracers[turn])?;
-            if turn == 1 {
-                most_lost = most_lost.max(lost(&said)?);
-            }
+    let mut most_lost = 0f64;
+    let times = Turns::<4>::take(turns, |contender| {
+        let (name, tracer) = &contenders[contender];
+        let _probes = (*name == FILTER).then(|| floor::attach(u32::MAX)).transpose()?;
+        let (seconds, said) = workload(tracer)?;
+        if tracer.starts_with(DAEMON) {
+            most_lost = most_lost.max(lost(&said)?);
         }
-        rounds.push(seconds);
+        Ok(seconds)
+    })?;
+    println!("\n{title}, {turns} turns\n  {:<16}{:>9}   speed lost (95% interval)", "", "seconds");
+    for (index, (name, _)) in contenders.iter().enumerate() {
+        println!("  {name:<16}{:>9.2}   {}", times.time(index), times.speed_lost(index));
     }
-    println!(
-        "\n{title}, {turns} turns\n  {:<16}{:>9}{:>12}{:>22}",
-        "", "seconds", "speed lost", "middle half of turns"
-    );
-    let [_, ours, perfs] =
-        [(0, "untraced"), (1, "ktrail daemon"), (2, "perf record -z")].map(|(turn, name)| {
-            let losses = || rounds.iter().map(move |round| 100.0 - 100.0 * round[0] / round[turn]);
-            let (seconds, loss) =
-                (median(rounds.iter().map(|round| round[turn])), median(losses()));
-            let least = median(losses().filter(|&other| other <= loss));
-            let most = median(losses().filter(|&other| other >= loss));
-            println!(
-                "  {name:<16}{seconds:>9.2}{loss:>11.1}%{:>22}",
-                format!("{least:.1} to {most:.1}%")
-            );
-            loss
-        });
-    if perfs > 0.0 {
-        at_most("speed lost, as a share of perf's", ours / perfs, 0.33);
+    let (ours, perfs) = (times.speed_lost(1), times.speed_lost(2));
+    if perfs.least > 0.0 {
+        at_most("speed lost, as a share of perf's", ours.median / perfs.median, 0.33);
     } else {
-        println!("  perf's cost is below the noise, so there is no share to give");
+        println!("  perf's cost is within the noise, so there is no share to give");
     }
     at_most("events lost", most_lost, 0.0);
     Ok(())
@@ -113,7 +102,10 @@ fn compare(bench: &Bench, title: &str, workload: Workload, turns: usize) -> Resu
 pub fn run(bench: &Bench) -> Result<()> {
     setup::packages(&["redis-server", "redis-tools"])?;
     let rounds = usize::from(bench.rounds);
-    let title = format!("A traced redis-server (redis-benchmark {LOAD})");
-    compare(bench, &title, redis, rounds * REDIS_TURNS_A_ROUND)?;
-    compare(bench, "A traced build (cargo build -p ktrail-tests, from clean)", build, rounds)
+    for load in LOADS {
+        let title = format!("A traced redis-server (redis-benchmark {load})");
+        compare(&title, &|tracer| redis(bench, tracer, load), rounds * SHORT_TURNS_A_ROUND)?;
+    }
+    let title = "A traced build (cargo build -p ktrail-tests, from clean)";
+    compare(title, &|tracer| build(bench, tracer), 2 * rounds)
 }

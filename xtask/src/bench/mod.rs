@@ -13,6 +13,7 @@ mod reports;
 mod scaling;
 pub mod soak;
 mod top;
+mod turns;
 
 use std::{
     env,
@@ -63,6 +64,9 @@ enum Part {
     Legacy,
 }
 
+/// The machine's speed drifts, so many short turns say more than a few long ones.
+const SHORT_TURNS_A_ROUND: usize = 8;
+
 /// What every part works with.
 pub struct Bench {
     built: PathBuf,
@@ -71,7 +75,7 @@ pub struct Bench {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let built = args.built.clone().map_or_else(build_release, Ok)?;
+    let built = std::path::absolute(args.built.clone().map_or_else(build_release, Ok)?)?;
     setup::packages(&["linux-perf"])?;
     if !is_root() {
         return again_as_root(&built);

@@ -1,0 +1,71 @@
+//! Differences that are smaller than the machine's drift, from many short turns.
+
+use std::fmt;
+
+use anyhow::Result;
+
+use super::measure::median;
+
+/// Each turn's time for each of `N` contenders. The first is the untraced one.
+pub struct Turns<const N: usize>(Vec<[f64; N]>);
+
+/// A median, with its 95% confidence interval if there are six turns or more.
+#[derive(Clone, Copy)]
+pub struct Percent {
+    pub median: f64,
+    pub least: f64,
+    most: f64,
+}
+
+impl<const N: usize> Turns<N> {
+    /// The order is shuffled in each turn, so that none always follows another's writes.
+    pub fn take(turns: usize, mut time: impl FnMut(usize) -> Result<f64>) -> Result<Self> {
+        let turn = |_| {
+            let (mut order, mut times) = (std::array::from_fn::<_, N, _>(|index| index), [0.0; N]);
+            fastrand::shuffle(&mut order);
+            for contender in order {
+                times[contender] = time(contender)?;
+            }
+            Ok(times)
+        };
+        (0..turns).map(turn).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn time(&self, contender: usize) -> f64 {
+        median(self.0.iter().map(|turn| turn[contender]))
+    }
+
+    pub fn time_added(&self, contender: usize) -> Percent {
+        Percent::of(self.0.iter().map(|turn| turn[contender] / turn[0] - 1.0))
+    }
+
+    pub fn speed_lost(&self, contender: usize) -> Percent {
+        Percent::of(self.0.iter().map(|turn| 1.0 - turn[0] / turn[contender]))
+    }
+}
+
+impl Percent {
+    /// The count of turns below the true median is binomial, whatever their distribution.
+    fn of(shares: impl Iterator<Item = f64>) -> Self {
+        let mut percents = Vec::from_iter(shares.map(|share| 100.0 * share));
+        percents.sort_by(f64::total_cmp);
+        let count = percents.len() as f64;
+        let outside = ((count - 1.0) / 2.0 - 0.98 * count.sqrt()) as usize;
+        let (least, most) = (percents[outside], percents[percents.len() - 1 - outside]);
+        Self { median: median(percents), least, most }
+    }
+}
+
+impl fmt::Display for Percent {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{:.1}% ({:.1} to {:.1})", self.median, self.least, self.most)
+    }
+}
+
+#[test]
+fn the_interval_has_the_ranks_of_the_sign_test() {
+    for (turns, ranks) in [(6, (1, 6)), (20, (6, 15)), (40, (14, 27)), (100, (40, 61))] {
+        let percent = Percent::of((1..=turns).rev().map(f64::from));
+        assert_eq!((percent.least as u32 / 100, percent.most as u32 / 100), ranks);
+    }
+}
