@@ -33,7 +33,9 @@ pub use raw::{Mapping, Raw, RawStack};
 pub use ring::{LARGEST_RING, SMALLEST_RING};
 pub use synthetic::Synthetic;
 #[cfg(fuzzing)]
-pub use {btf::Btf, layout::Layout, perf::decode as decode_perf_record};
+pub use {
+    btf::Btf, layout::Layout, locks::sites::find as find_sites, perf::decode as decode_perf_record,
+};
 
 use crate::model::{CgroupId, PthreadLevel, Scope, Syscall, SyscallSet, Tid};
 

@@ -5,7 +5,7 @@ use std::{cell::RefCell, ffi::OsStr, os::unix::ffi::OsStrExt, process::ExitCode}
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use foldhash::HashMap;
 
-use super::{Cli, Command, output, values};
+use super::{Cli, Command, daemon::server, output, values};
 
 thread_local! {
     static GRAMMAR: RefCell<clap::Command> = Cli::command().into();
@@ -39,6 +39,11 @@ pub fn values(text: &[u8]) {
     _ = (values::duration(text), values::interval(text), values::size(text));
     _ = (values::ring_size(text), values::id(text), values::cpu(text), values::frequency(text));
     _ = (values::range(text), values::step(text), values::pthread_level(text));
+    _ = values::address(text);
+}
+
+pub fn request(bytes: &[u8]) {
+    server::judge(bytes);
 }
 
 pub fn ozone_setting(text: &[u8]) {

@@ -1,5 +1,6 @@
 //! Parsers for the values of flags.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::{ops::Range, time::Duration};
 
 use crate::{
@@ -76,4 +77,11 @@ pub fn pthread_level(text: &str) -> Result<PthreadLevel, String> {
     }
     serde_json::from_value(name.into())
         .map_err(|_| "expected thread, mutex, cond, barrier, sem or rwlock".into())
+}
+
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim();
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    let on_loopback = port.parse().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    on_loopback.or(text.parse()).map_err(|_| "an address is a port such as 9464, or IP:PORT")
 }

@@ -1,4 +1,4 @@
-//! The values of flags, and OZ_PROFILE. No command does its work on them.
+//! The values of flags, OZ_PROFILE and HTTP requests. No command does its work on them.
 
 use super::{Seeds, choose, chosen};
 use crate::{
@@ -12,13 +12,14 @@ type Parser = fn(&[u8]);
 
 /// Each with samples.
 const PARSERS: &[(Parser, &[&str])] = &[
-    (fuzz::values, &["1h 2.5s", "512K", "1.5 GiB", "0x10:ff", "99", "LEVEL_MUTEX_ALL"]),
+    (fuzz::values, &["1h 2.5s", "512K", "1.5 GiB", "0x10:ff", "99", "LEVEL_MUTEX_ALL", "[::1]:80"]),
     (syscalls, &["getpid, %FILE"]),
     (rule, &["runq > 20ms", "syscall:fsync,%file>1s", "lock>100ms", "deadlock"]),
     (moment, &["1.5s", "14:03:27.5", "2026-01-31T14:03:27Z", "2026-01-31 14:03"]),
     (fuzz::ozone_setting, &["a,b.prof, 1000,0x2000,10"]),
     (fuzz::kmonparse_flags, &["-xiin -o out -s +12 --extended log"]),
     (fuzz::ptt_view_flags, &["-e mutex,COND -z 1:2 -Z :5 in"]),
+    (fuzz::request, &["GET /metrics?a HTTP/1.1\r\nHost: a\r\n\r\n"]),
 ];
 
 fn syscalls(text: &[u8]) {

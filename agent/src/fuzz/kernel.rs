@@ -1,7 +1,10 @@
-//! What the kernel gives: BTF, `maps` files and perf records.
+//! What the kernel gives: BTF, `maps` files, kallsyms and perf records.
 
 use super::{Seeds, choose, chosen};
-use crate::capture::{Btf, Layout, Mapping, decode_perf_record};
+use crate::{
+    capture::{Btf, Layout, Mapping, decode_perf_record},
+    symbols::KernelFunctions,
+};
 
 const MMAP2: u32 = 10;
 
@@ -13,6 +16,13 @@ fn btf(bytes: &[u8]) {
 
 fn maps(text: &[u8]) {
     Mapping::parse(text).for_each(drop);
+}
+
+/// The one text serves as both kallsyms and the list of modules.
+fn kallsyms(text: &[u8]) {
+    let text = String::from_utf8_lossy(text);
+    let functions = KernelFunctions::parse(&text, &text, &[0x500..0x520, 0x600..0x610]);
+    _ = [0, 0x110, 0x510, u64::MAX].map(|address| functions.at(address));
 }
 
 /// The kernel reports no mapping that wraps around the address space, and the decoder relies on that.
@@ -44,10 +54,15 @@ pub fn seeds() -> Seeds {
     let line = "55d0c8a00000-55d0c8a21000 r-xp 00002000 fe:01 1234    /usr/bin/a b (deleted)\n";
     let record = |kind| [[kind, 1 << 13].as_slice(), &[7; 20]].concat();
     let records = (1..=MMAP2).map(|kind| chosen(2, bytemuck::cast_slice(&record(kind))));
-    [chosen(0, sample_btf()), chosen(1, line)].into_iter().chain(records).collect()
+    let symbols =
+        "100 T _stext\n130 T _etext\n400 t f\t[fs]\n500 t g\t[bpf]\nfs 64 0 - Live 0x400\n";
+    [chosen(0, sample_btf()), chosen(1, line), chosen(3, symbols)]
+        .into_iter()
+        .chain(records)
+        .collect()
 }
 
 pub fn run(input: &[u8]) {
-    let (parse, bytes) = choose(&[btf, maps, perf_record], input);
+    let (parse, bytes) = choose(&[btf, maps, perf_record, kallsyms], input);
     parse(bytes);
 }

@@ -3,6 +3,7 @@
 //! An input's first byte chooses among a target's parsers or commands.
 
 mod commands;
+pub mod elf;
 pub mod events;
 pub mod flags;
 pub mod kernel;

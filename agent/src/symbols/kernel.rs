@@ -16,7 +16,7 @@ impl KernelFunctions {
         Self::parse(&text("/proc/kallsyms"), &text("/proc/modules"), &bpf_functions())
     }
 
-    fn parse(kallsyms: &str, modules: &str, bpf: &[Range<u64>]) -> Self {
+    pub fn parse(kallsyms: &str, modules: &str, bpf: &[Range<u64>]) -> Self {
         let symbol = |line| {
             let mut words = str::split_ascii_whitespace(line);
             // Each address is 0 for a reader who may not see it.

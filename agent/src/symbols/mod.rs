@@ -4,19 +4,19 @@
 //! names, which can take long, behind a bounded queue.
 
 mod debug_files;
-mod elf;
+pub mod elf;
 mod files;
 mod jit;
 mod kernel;
 mod locks;
 mod names;
-mod roles;
+pub mod roles;
 mod spaces;
 mod stacks;
 mod unwind;
 
 #[cfg(fuzzing)]
-pub use jit::JitMap;
+pub use {jit::JitMap, kernel::KernelFunctions};
 
 use std::{
     io,

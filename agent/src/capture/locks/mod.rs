@@ -5,7 +5,7 @@ mod calls;
 mod futex;
 mod pieces;
 mod private;
-mod sites;
+pub mod sites;
 pub mod uprobes;
 
 use std::sync::Arc;

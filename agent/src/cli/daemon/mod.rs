@@ -6,11 +6,11 @@
 mod folder;
 mod reading;
 mod recorder;
-mod server;
+pub mod server;
 mod snapshots;
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     path::PathBuf,
     process::ExitCode,
     sync::{Arc, atomic::AtomicBool},
@@ -46,8 +46,8 @@ const LEAST_MEMORY: u64 = 1_000_000;
 /// Keep the latest events in memory, and write them out when something stalls
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  ktrail daemon --dir /var/lib/ktrail --trigger 'runq>20ms' --trigger 'syscall:fsync>500ms'
-  ktrail daemon --dir snapshots --listen 9464 --cgroup /system.slice/redis.service
+  sudo ktrail daemon --dir /var/lib/ktrail --trigger 'runq>20ms' --trigger 'syscall:fsync>500ms'
+  sudo ktrail daemon --dir snapshots --listen 9464 --cgroup /system.slice/redis.service
 
 SIGUSR1 writes a snapshot too. Explain one with: ktrail why SNAPSHOT")]
 pub struct Args {
@@ -73,7 +73,7 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = values::size)]
     max_size: u64,
     /// Serve OpenMetrics at /metrics: a port on loopback, or IP:PORT
-    #[arg(long, value_name = "ADDR", value_parser = address)]
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
     listen: Option<SocketAddr>,
     /// The most series that name a thread; the rest is summed up as (other)
     #[arg(long, value_name = "COUNT", default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
@@ -85,13 +85,6 @@ pub struct Args {
     probes: target::ProbeArgs,
     #[command(flatten)]
     pub target: target::Args,
-}
-
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let text = text.trim();
-    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
-    let on_loopback = port.parse().map(|port| (Ipv4Addr::LOCALHOST, port).into());
-    on_loopback.or(text.parse()).map_err(|_| "an address is a port such as 9464, or IP:PORT")
 }
 
 /// Adds what a rule needs in order to fire, and what `why` needs to explain it.

@@ -89,13 +89,13 @@ async fn accept(listener: TcpListener, scrapes: Scrapes) {
     }
 }
 
-enum Verdict {
+pub enum Verdict {
     Metrics { with_body: bool },
     Refused(&'static str),
 }
 
 /// None while the request is incomplete.
-fn judge(bytes: &[u8]) -> Option<Verdict> {
+pub fn judge(bytes: &[u8]) -> Option<Verdict> {
     const TOO_LARGE: Verdict = Verdict::Refused("431 Request Header Fields Too Large");
     let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
