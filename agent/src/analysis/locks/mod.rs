@@ -260,8 +260,8 @@ impl Observer for Locks {
         }
         let times = Times { count: u64::from(!open.is_recounted), ..Times::one(ns) };
         row.waits.add(times);
-        row.unslept += u64::from(!end.slept());
-        row.unfinished += u64::from(end.result.is_none());
+        row.unslept += times.count * u64::from(!end.slept());
+        row.unfinished += times.count * u64::from(end.result.is_none());
         row.waiters.add(thread.peer(), ns);
         wait.stack.into_iter().for_each(|stack| row.sites.add(stack, ns));
         let waiter = &mut self.live.entry(thread).waiter;

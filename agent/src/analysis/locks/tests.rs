@@ -76,6 +76,15 @@ fn a_deadlock_shows_for_each_member_and_outlasts_their_deaths() {
 }
 
 #[test]
+fn a_wait_that_a_gap_cuts_counts_once() {
+    let mut script = three_threads();
+    script.at(1000).add(2, wait(0x40, 1, false)).at(2000).gap(3000);
+    script.at(4000).add(2, wait(0x40, 1, true)).at(9000).add(0, Kind::Tick);
+    let row = &analyse(&script, Selection::default()).rows()[0];
+    assert_eq!((row.waits.count, row.unfinished, row.waits.ns), (1, 1, 6000));
+}
+
+#[test]
 fn a_waker_that_has_ended_is_still_named() {
     let mut script = three_threads();
     script.at(10).add(1, Kind::FutexWait(FutexWait { word: 8, ..FutexWait::default() }));

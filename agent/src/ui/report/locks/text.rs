@@ -60,7 +60,11 @@ impl Report<'_> {
             top,
         );
         self.write_threads(&mut text, top);
-        text + "\n" + &overview::unprobed(self.unprobed)
+        text += "\n";
+        if self.lost.breaks_locks() {
+            text += "Gaps cut waits into pieces: times are lower bounds, and a deadlock may be missed.\n";
+        }
+        text + &overview::unprobed(self.unprobed)
     }
 
     fn write_deadlock(&self, text: &mut String, deadlock: &Deadlock, clock: &Clock) {
