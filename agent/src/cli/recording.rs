@@ -130,6 +130,13 @@ pub fn cpu_ns() -> u64 {
     Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default().as_nanos() as u64
 }
 
+/// The agent's anonymous memory. The kernel counts a ring's page as resident only once it is read.
+pub fn heap_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kb = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"))?;
+    Some(kb.trim().parse::<u64>().ok()? << 10)
+}
+
 pub fn status(progress: Arc<Progress>, written: Arc<AtomicU64>) -> impl FnMut(Duration) -> String {
     let mut before = (Duration::ZERO, 0);
     move |elapsed| {

@@ -46,7 +46,8 @@ fn the_reference_parser_reads_exact_counts_and_odd_names() {
     let script = r#"workload names; workload new-numbers; printf 'q"\\' >/proc/$$/comm; cd /none
         echo >done; exec workload on-request"#;
     fs::write(lab.path("script"), script).unwrap();
-    let _daemon = start(&lab, "--listen 0 --trigger 'runq>1h' -- sh script");
+    let flags = "--dir snaps --buffer-size 16M --listen 0 --trigger 'runq>1h'";
+    let _daemon = start_in(&lab, "sh", &format!("exec ktrail daemon {flags} -- sh script"));
     wait_until("the script has run", || lab.size("done") > 0);
     assert!(address(&lab).starts_with("127.0.0.1:"));
     let samples = scrape(&lab);
@@ -66,6 +67,9 @@ fn the_reference_parser_reads_exact_counts_and_odd_names() {
     for name in ["events_total", "runqueue_latency_seconds_count", "resident_memory_bytes"] {
         assert!(sum(&samples, name, &[]) > 0, "{name}");
     }
+    // Most of the rings' pages have not been touched yet.
+    let rings = std::thread::available_parallelism().unwrap().get() as u64 * (16 << 20);
+    assert!(sum(&samples, "resident_memory_bytes", &[]) > rings);
     assert!(lab.read("page").contains("\nktrail_lost_events_total 0\n"));
 }
 

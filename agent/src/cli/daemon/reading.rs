@@ -1,10 +1,8 @@
 //! The daemon's figures at one moment, and their names at /metrics.
 
-use std::fs;
-
 use crate::{
     analysis::metrics::Row,
-    cli::recording::cpu_ns,
+    cli::recording::{cpu_ns, heap_bytes},
     formats::openmetrics::{Exposition, label, seconds},
 };
 
@@ -15,16 +13,11 @@ pub struct Reading {
     pub unreported_switches: u64,
     pub window_ns: u64,
     pub window_bytes: u64,
+    pub ring_bytes: u64,
     /// With how many waits have broken each.
     pub rules: Vec<(String, u64)>,
     /// Written and failed.
     pub snapshots: [u64; 2],
-}
-
-fn resident_bytes() -> Option<usize> {
-    let pages: usize =
-        fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
-    Some(pages * rustix::param::page_size())
 }
 
 impl Reading {
@@ -53,11 +46,11 @@ impl Reading {
         );
         text.gauge("window_bytes", "The memory that the window takes.", self.window_bytes);
         text.counter("cpu_seconds", "The agent's CPU time, without its probes.", seconds(cpu_ns()));
-        if let Some(bytes) = resident_bytes() {
+        if let Some(bytes) = heap_bytes() {
             text.gauge(
                 "resident_memory_bytes",
-                "The agent's memory, with its mapped rings.",
-                bytes,
+                "The agent's memory, with its rings.",
+                bytes + self.ring_bytes,
             );
         }
         text.finish()

@@ -88,6 +88,7 @@ impl Recorder {
             *asked = Some(self.gate.now());
         }
         if asked.take_if(|asked| *asked <= tracker.now).is_some() {
+            let health = self.gate.health();
             scrapes.answer(Reading {
                 rows: metrics.rows.clone(),
                 events: tracker.events,
@@ -95,6 +96,7 @@ impl Recorder {
                 unreported_switches: tracker.unreported_switches,
                 window_ns: tracker.now.since(self.window.start()),
                 window_bytes: self.window.bytes(),
+                ring_bytes: health.rings as u64 * u64::from(health.ring_size),
                 rules: self
                     .triggers
                     .rules

@@ -1,7 +1,6 @@
 //! Takes `top`'s events to its display, its log and its recording.
 
 use std::{
-    fs,
     io::{self, Write},
     sync::{Arc, atomic::Ordering::Relaxed},
     thread,
@@ -14,7 +13,10 @@ use super::recorder::Recorder;
 use crate::{
     analysis::intervals::{Frame, Intervals, Sink},
     capture::Gate,
-    cli::{output::Output, recording::cpu_ns},
+    cli::{
+        output::Output,
+        recording::{cpu_ns, heap_bytes},
+    },
     formats::ktop,
     model::{Event, Meta, Selected, Selection, Source, replay},
     ui::{
@@ -119,11 +121,7 @@ impl Frames<'_> {
     fn cost(&mut self) -> Option<Cost> {
         let health = self.gate?.health();
         let before = std::mem::replace(&mut self.cpu_ns, cpu_ns());
-        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let kb = status.lines().find_map(|line| {
-            line.strip_prefix("RssAnon:")?.strip_suffix("kB")?.trim().parse().ok()
-        });
-        Some(Cost { health, cpu_ns: self.cpu_ns - before, memory: kb.unwrap_or(0u64) << 10 })
+        Some(Cost { health, cpu_ns: self.cpu_ns - before, memory: heap_bytes().unwrap_or(0) })
     }
 
     /// Lets a replay take as long as the recording did.
