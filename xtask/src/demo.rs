@@ -49,8 +49,7 @@ fn show(ktrail: &Path, workload: &Path) -> Result<()> {
         command.args(words).current_dir(&folder).run()
     };
     run(privileged(ktrail)?, "record -- workload pipeline")?;
-    for words in
-        ["export trace.ktr --format kmon -o trace.kmon", "info trace.kmon", "why trace.ktr"]
+    for words in ["export trace.ktr --format kmon -o trace.kmon", "info trace.ktr", "why trace.ktr"]
     {
         run(Command::new(ktrail), words)?;
     }

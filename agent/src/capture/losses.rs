@@ -29,7 +29,7 @@ pub struct Overflows {
 
 impl Overflows {
     pub fn new(map: impl AsFd, cpus: usize) -> io::Result<Self> {
-        let states = Mapping::new(map, 0, cpus * size_of::<CpuState>(), true)?;
+        let states = Mapping::new(map, 0, cpus * size_of::<CpuState>())?;
         Ok(Self { states, declared: vec![ByClass::default(); cpus] })
     }
 

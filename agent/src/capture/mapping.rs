@@ -13,8 +13,8 @@ pub struct Mapping {
 unsafe impl Send for Mapping {}
 
 impl Mapping {
-    pub fn new(map: impl AsFd, offset: usize, len: usize, writable: bool) -> io::Result<Self> {
-        let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+    pub fn new(map: impl AsFd, offset: usize, len: usize) -> io::Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
         let anywhere = std::ptr::null_mut();
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start = unsafe { mmap(anywhere, len, access, MapFlags::SHARED, map, offset as u64)? };
@@ -30,7 +30,7 @@ impl Mapping {
     }
 
     /// # Safety
-    /// The mapping is writable, and the kernel must not use these bytes meanwhile.
+    /// The kernel must not use these bytes meanwhile.
     pub unsafe fn zero(&mut self, offset: usize, len: usize) {
         assert!(offset + len <= self.len);
         // SAFETY: in bounds, and the caller rules out any other use.

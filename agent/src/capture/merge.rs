@@ -1,7 +1,7 @@
 //! Merges the CPUs' streams into time order, without copying them.
 //!
 //! A probe reserves first and reads the clock second. So if the reader notes the time and then
-//! each ring's producer position, every record beyond those positions is later than that time.
+//! each ring's reserved position, every record beyond those positions is later than that time.
 //! That time is the round's horizon, and idle CPUs need no heartbeat.
 
 use std::{cmp::Reverse, collections::BinaryHeap};

@@ -69,8 +69,7 @@ impl PerfEvent {
             // SAFETY: nothing else owns it.
             descriptor => unsafe { OwnedFd::from_raw_fd(descriptor as i32) },
         };
-        let buffer =
-            mapping::Mapping::new(&descriptor, 0, rustix::param::page_size() + DATA_SIZE, true)?;
+        let buffer = mapping::Mapping::new(&descriptor, 0, rustix::param::page_size() + DATA_SIZE)?;
         for (request, value) in
             sampler.map(|(probe, _)| (SET_BPF, probe.as_raw_fd())).into_iter().chain([(ENABLE, 0)])
         {

@@ -55,8 +55,8 @@ impl Ring {
     pub fn new(rings: impl AsFd, states: impl AsFd, cpu: usize, size: u32) -> io::Result<Self> {
         let state = cpu * size_of::<CpuState>();
         let ring = Self {
-            data: Mapping::new(rings, cpu * size as usize, size as usize, true)?,
-            states: Mapping::new(states, 0, state + size_of::<CpuState>(), true)?,
+            data: Mapping::new(rings, cpu * size as usize, size as usize)?,
+            states: Mapping::new(states, 0, state + size_of::<CpuState>())?,
             state,
             size: size.into(),
             position: 0,

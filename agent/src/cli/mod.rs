@@ -77,7 +77,7 @@ enum Command {
     /// Run the successor of an old tool, with that tool's flags
     #[command(subcommand)]
     #[command(after_help = "Example:
-  ktrail legacy kmonparse trace.kmon")]
+  ktrail legacy kmonparse -i trace.kmon")]
     Legacy(legacy::Tool),
     #[command(hide = true)]
     Manuals(manuals::Args),

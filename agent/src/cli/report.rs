@@ -98,7 +98,7 @@ pub struct LocksArgs {
 /// Show where sampled time went
 #[derive(clap::Args)]
 #[command(after_help = "Example:
-  ktrail report profile --by line trace.ktr")]
+  sudo ktrail record -e samples -- ./prog && ktrail report profile --by line trace.ktr")]
 pub struct ProfileArgs {
     #[command(flatten)]
     view: ProfileView,

@@ -1,4 +1,6 @@
 //! The OpenMetrics 1.0 text format.
+//!
+//! `prometheus-client` wants to own the counters, and these are kept by the draining thread.
 
 use std::fmt::{self, Display};
 

@@ -36,6 +36,7 @@ const PIDS_HELP: &str = "With --format kmon, where the new pid file goes [defaul
 #[command(mut_arg("pids", |arg| arg.help(PIDS_HELP)))]
 #[command(after_help = "Examples:
   ktrail export trace.ktr --format perfetto -o trace.pftrace
+  sudo ktrail record -e pthread -- ./app
   ktrail export trace.ktr --format ptt -o app --split 10M --max-parts 5")]
 pub struct Args {
     /// The format to write

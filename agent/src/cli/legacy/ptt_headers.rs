@@ -15,7 +15,9 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   ktrail legacy ptt-headers ptt
-  cc -I ptt read.c ptt/tables.c your_program.c")]
+  cc -I ptt read.c ptt/tables.c your_program.c
+
+read.c is from PTT's own sources.")]
 pub struct Args {
     /// Where types.h, modules.h, version.h and tables.c go; it is created if need be
     #[arg(value_name = "DIR")]

@@ -39,6 +39,10 @@ impl View {
             text += &format!(" {} {} {}", label.pid, label.tid, label.comm);
             [exe, &label.cgroup].into_iter().flatten().for_each(|path| text += &format!(" {path}"));
         }
+        self.shows(&text)
+    }
+
+    fn shows(&self, text: &str) -> bool {
         let text = text.to_lowercase();
         self.filter.to_lowercase().split_whitespace().all(|word| text.contains(word))
     }
@@ -211,10 +215,8 @@ pub fn operations(frame: &Frame, ledger: &Ledger, view: &View) -> Grid<Operation
             .for_each(|entry| overall.merge(entry.1));
         Operation { name, members, interval, overall }
     };
-    let filter = view.filter.to_lowercase();
-    let shown = OPERATIONS
-        .into_iter()
-        .filter(|(name, members)| name.contains(&filter) || members.contains(&filter));
+    let shown =
+        OPERATIONS.into_iter().filter(|(name, members)| view.shows(&format!("{name} {members}")));
     let ns = frame.ns();
     let columns = vec![
         Column::text("operation", 0, 9, |row: &Operation| Cell::Text(Name::new(row.name))),
@@ -296,11 +298,8 @@ pub fn scheduler(frame: &Frame, view: &View) -> Grid<ThreadLoad> {
 
 /// The functions that samples found on a CPU in the interval.
 pub fn functions(frame: &Frame, view: &View) -> Grid<profile::Row> {
-    let ((rows, all), ns, filter) = (&frame.functions, frame.ns(), view.filter.to_lowercase());
-    let matches = |row: &&profile::Row| {
-        let text = format!("{} {}", row.function, row.module).to_lowercase();
-        filter.split_whitespace().all(|word| text.contains(word))
-    };
+    let ((rows, all), ns) = (&frame.functions, frame.ns());
+    let matches = |row: &&profile::Row| view.shows(&format!("{} {}", row.function, row.module));
     let (all, module) = (*all, |row: &profile::Row| {
         Object { path: row.module.clone(), ..Object::default() }.file_name()
     });
@@ -323,11 +322,14 @@ pub fn locks(frame: &Frame, view: &View) -> Grid<Line> {
             Aliases::default().name(line.pid, &line.lock)
         }
     };
-    let filter = view.filter.to_lowercase();
     let matches = |line: &&Line| {
-        let text = format!("{} {} {} {}", line.pid, line.lock.kind.name(), name(line), line.blamed)
-            .to_lowercase();
-        filter.split_whitespace().all(|word| text.contains(word))
+        view.shows(&format!(
+            "{} {} {} {}",
+            line.pid,
+            line.lock.kind.name(),
+            name(line),
+            line.blamed
+        ))
     };
     let time = |title, rank, shows_idle: bool| {
         Column::figure(title, rank, move |line: &Line| {
