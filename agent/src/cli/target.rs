@@ -62,7 +62,7 @@ enum Events {
     Stacks,
     /// Futex waits, with the lock, its holder and the waiter's stack; costs an uncontended lock nothing
     Locks,
-    /// Every pthread call, by uprobe; costs each call microseconds, some 1000 times an uncontended lock; implies locks
+    /// Every pthread call, by uprobe; costs each call microseconds, over 1000 times an uncontended lock; implies locks
     Pthread,
 }
 
