@@ -94,6 +94,10 @@ impl Live {
         self.probes.gate.clone()
     }
 
+    pub fn unwinds(&self) -> bool {
+        self.probes.options.unwinds()
+    }
+
     /// What goes with the latest batch, and the bytes of stack in it.
     pub fn take_raw(&mut self) -> (Vec<Raw>, usize) {
         (std::mem::take(&mut self.decoder.raw), std::mem::take(&mut self.decoder.raw_bytes))
@@ -110,7 +114,7 @@ impl Live {
     /// A ring is drained before a CPU that writes a byte a nanosecond could fill it.
     fn period(&self) -> u64 {
         // A brief process's files must be opened while it lives.
-        let longest = if self.probes.options.unwinds() { 10 } else { 50 };
+        let longest = if self.unwinds() { 10 } else { 50 };
         u64::from(self.probes.ring_size).clamp(MILLISECOND, longest * MILLISECOND)
     }
 
@@ -158,7 +162,7 @@ impl Live {
 
     /// Returns whether the round is complete.
     fn fill(&mut self, batch: &mut Vec<Event>) -> bool {
-        let most = if self.probes.options.unwinds() { BATCH_WITH_STACKS } else { BATCH };
+        let most = if self.unwinds() { BATCH_WITH_STACKS } else { BATCH };
         while batch.len() < most {
             let until = self.asides.front().map_or(Time::MAX, |aside| aside.0);
             let room = most - batch.len();

@@ -53,8 +53,7 @@ pub struct Feed {
 
 impl Feed {
     fn new(live: Live) -> io::Result<Self> {
-        let (gate, source) = (live.gate(), Enriched::new(live));
-        let unwinds = source.meta().has_stacks();
+        let (gate, unwinds, source) = (live.gate(), live.unwinds(), Enriched::new(live));
         Ok(Self {
             source: if unwinds { Box::new(Unwound::start(source)?) } else { Box::new(source) },
             gate,

@@ -47,7 +47,7 @@ pub struct ProbeArgs {
     /// Probe only these pthread functions: thread, mutex, cond, barrier, sem, rwlock; implies pthread
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::pthread_level)]
     pthread: Vec<PthreadLevel>,
-    /// Each CPU's ring, rounded up to a power of two from 64K, or 256K with stacks or locks [default: 32M, and 256M in all]
+    /// Each CPU's ring, rounded up to a power of two from 64K, or 256K with stacks, samples or locks [default: 32M, and 256M in all]
     #[arg(long, value_name = "SIZE", value_parser = values::ring_size)]
     buffer_size: Option<u32>,
 }

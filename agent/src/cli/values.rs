@@ -1,7 +1,10 @@
 //! Parsers for the values of flags.
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::{ops::Range, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    ops::Range,
+    time::Duration,
+};
 
 use crate::{
     capture::LARGEST_RING,

@@ -81,10 +81,6 @@ impl Meta {
         };
         Self { start, wall_start_ns, trigger: None, ..self.clone() }
     }
-
-    pub fn has_stacks(&self) -> bool {
-        self.frequency > 0 || self.stacks || self.locks
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
