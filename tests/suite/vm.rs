@@ -74,12 +74,16 @@ fn two_programs_with_one_id_stay_apart() {
         symlink(built("workload"), lab.path(name)).unwrap();
     }
     let reuse = "echo 19999 >/proc/sys/kernel/ns_last_pid";
-    lab.record(&format!("sh -c '{reuse}; ./first loop 3; {reuse}; ./second loop 5; :'"));
+    // On one CPU the shell switches straight to each, and is still not chosen by their id.
+    // The sleep lets the first leave its CPU for good: docs/recording.md has that limit.
+    lab.record(&format!(
+        "taskset -c 0 sh -c '{reuse}; ./first loop 3; sleep 0.2; {reuse}; ./second loop 5; :'"
+    ));
     let info = lab.json("ktrail info --json --tid 20000 trace.ktr");
     let mut names: Vec<_> =
         info["busiest"].as_array().unwrap().iter().map(|row| row["comm"].as_str()).collect();
     names.sort_unstable();
-    assert_eq!(names, [Some("first"), Some("second")]);
+    assert_eq!(names, [Some("first"), Some("second")], "{info}");
     lab.run("ktrail export trace.ktr --format kmon -o x.kmon");
     assert!(lab.read("pids.dat").contains("20000   ./first;loop;3;\n20000   ./second;loop;5;\n"));
 }

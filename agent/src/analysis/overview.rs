@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
+use super::load::Figures;
 use crate::model::{
-    Activity, Call, Event, Kind, LossCause, LossCounts, Observer, PerThread, Span, Thread,
-    ThreadLabel, Time, Tracker,
+    Activity, Call, Event, Kind, LossCause, LossCounts, Observer, PerThread, Selection, Span,
+    Thread, ThreadLabel, Time, Tracker,
 };
 
 const BUSIEST: usize = 5;
@@ -47,9 +48,14 @@ pub struct Overview {
     pub busiest: Vec<Busy>,
     pub unprobed: super::unprobed::Unprobed,
     live: PerThread<Work>,
+    selection: Selection,
 }
 
 impl Overview {
+    pub fn new(selection: Selection) -> Self {
+        Self { selection, ..Self::default() }
+    }
+
     /// The kinds that occur, each with its count.
     pub fn kinds(&self) -> impl Iterator<Item = (&'static str, u64)> {
         self.kinds.0.into_iter().skip(1).filter(|kind| kind.1 > 0)
@@ -63,7 +69,9 @@ impl Overview {
         self.unprobed.event(event, tracker);
         match &event.kind {
             Kind::Switch(_) => {
-                if let Some(thread) = tracker.thread(event.tid).filter(|thread| thread.info.traced)
+                // A switch to a chosen thread is passed on too, and counts for the one that it ends.
+                if let Some(thread) =
+                    Figures::subject(event, tracker).filter(|thread| self.selection.thread(thread))
                 {
                     self.live.entry(thread).switches += 1;
                 }

@@ -30,7 +30,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let mut trace = args.input.open()?;
-    let mut overview = Overview::default();
+    let mut overview = Overview::new(trace.selection.clone());
     let tracker = trace.replay(&mut overview)?;
     let (meta, complete) = (&tracker.meta, trace.source.faults().is_empty());
     let duration_ns = trace.selection.length(&tracker);
