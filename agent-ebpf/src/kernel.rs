@@ -108,6 +108,12 @@ impl Task {
         self.0.get(Field::TaskState)
     }
 
+    /// Whether it is a zombie or has been reaped.
+    #[inline(always)]
+    pub fn has_exited(self) -> bool {
+        self.0.get::<u32>(Field::TaskExitState) != 0
+    }
+
     #[inline(always)]
     pub fn prio(self) -> i16 {
         self.0.get::<i32>(Field::TaskPrio) as i16

@@ -9,6 +9,7 @@ mod exec;
 mod interrupts;
 mod kernel;
 mod locks;
+mod reaped;
 mod ring;
 mod sched;
 mod settings;

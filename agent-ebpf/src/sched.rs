@@ -12,9 +12,10 @@ use ktrail_common::{
 use crate::{
     arch,
     kernel::{Task, this_cpu},
+    reaped::Scheduled,
     ring::emit,
     settings::{atomic_add, config, cpu_state, is_open},
-    targets::{introduce, is_known, is_target, observe, slot},
+    targets::slot,
 };
 
 pub const TASK_DEAD: u32 = 0x80;
@@ -25,13 +26,13 @@ fn kmon_ids(first: u32, second: u32) -> u32 {
     first & 0xffff | second << 16
 }
 
-/// Notes which CPU `task` is waiting for. A count that is too high only keeps more switches.
+/// Notes which CPU a thread is waiting for. A count that is too high only keeps more switches.
 #[inline(always)]
-pub fn set_waiting(task: Task, cpu: Option<u32>) {
+pub fn set_waiting(id: u32, cpu: Option<u32>) {
     if config!(scope) == scope::SYSTEM {
         return;
     }
-    let Some(slot) = slot(task.tid()) else { return };
+    let Some(slot) = slot(id) else { return };
     if slot.waiting_on != 0
         && let Some(state) = cpu_state(u32::from(slot.waiting_on) - 1)
     {
@@ -44,8 +45,13 @@ pub fn set_waiting(task: Task, cpu: Option<u32>) {
 }
 
 #[inline(always)]
-fn is_waiting(task: Task) -> bool {
-    slot(task.tid()).is_some_and(|slot| slot.waiting_on != 0)
+fn is_waiting(id: u32) -> bool {
+    slot(id).is_some_and(|slot| slot.waiting_on != 0)
+}
+
+#[inline(always)]
+fn argument(ctx: &BtfTracePointContext, index: usize) -> Scheduled {
+    Scheduled::new(Task::new(ctx.arg(index)))
 }
 
 #[btf_tracepoint(function = "sched_switch")]
@@ -53,80 +59,81 @@ fn sched_switch(ctx: BtfTracePointContext) {
     if !is_open() {
         return;
     }
-    let (prev, next) = (Task::new(ctx.arg(1)), Task::new(ctx.arg(2)));
+    let (prev, next) = (argument(&ctx, 1), argument(&ctx, 2));
     let (preempt, state) = (ctx.arg::<u8>(0) != 0, ctx.arg::<u32>(3));
-    let (prev_traced, next_traced) = (observe(prev, 0), observe(next, 0));
+    let (prev_traced, next_traced) = (prev.observe(0), next.observe(0));
     if !(prev_traced
         || next_traced
         || cpu_state(this_cpu()).is_some_and(|cpu| cpu.waiters != 0)
-        || state == TASK_DEAD && is_known(prev))
+        || state == TASK_DEAD && prev.may_be_known())
     {
         return;
     }
     if !prev_traced {
-        introduce(prev);
+        prev.introduce();
     }
     if !next_traced {
-        introduce(next);
+        next.introduce();
     }
     let voluntary = !preempt && state != 0;
     // A pending signal cancels a sleep, and some kernels still pass the sleeping state.
-    let runnable = !voluntary || prev.state() == 0;
-    set_waiting(next, None);
+    let runnable = !voluntary || prev.task.state() == 0;
+    set_waiting(next.id, None);
     if prev_traced {
-        set_waiting(prev, runnable.then(this_cpu));
+        set_waiting(prev.id, runnable.then(this_cpu));
     }
     let flags = (u32::from(voluntary) * flag::VOLUNTARY)
         | (u32::from(prev_traced) * flag::TRACED)
         | (u32::from(runnable) * flag::RUNNABLE)
-        | (u32::from(prev.in_iowait()) * flag::IOWAIT)
-        | (u32::from(prev.is_throttled()) * flag::THROTTLED);
-    let ids = kmon_ids(prev.tid(), next.tid());
+        | (u32::from(prev.task.in_iowait()) * flag::IOWAIT)
+        | (u32::from(prev.task.is_throttled()) * flag::THROTTLED);
+    let ids = kmon_ids(prev.id, next.id);
     emit(kind::SWITCH, LossClass::Sched, ids, |record: &mut Switch| {
-        record.prev = prev.tid();
-        record.next = next.tid();
+        // Asked again now that the record has its time, or a birth could sort in between.
+        record.prev = Scheduled::new(prev.task).id;
+        record.next = Scheduled::new(next.task).id;
         record.state = state as u16;
         record.flags = flags as u16;
-        record.prev_prio = prev.prio();
-        record.next_prio = next.prio();
-        record.prev_throttled_ns = prev.throttled_ns();
-        record.next_throttled_ns = next.throttled_ns();
-        record.ran_ns = prev.ran_ns();
+        record.prev_prio = prev.task.prio();
+        record.next_prio = next.task.prio();
+        record.prev_throttled_ns = prev.task.throttled_ns();
+        record.next_throttled_ns = next.task.throttled_ns();
+        record.ran_ns = prev.task.ran_ns();
     });
 }
 
 #[btf_tracepoint(function = "sched_waking")]
 fn sched_waking(ctx: BtfTracePointContext) {
     if is_open() {
-        waking(Task::new(ctx.arg(0)));
+        waking(argument(&ctx, 0));
     }
 }
 
 #[inline(always)]
-fn waking(target: Task) {
-    let current = Task::current();
-    let target_traced = observe(target, 0);
-    if !target_traced && !is_target(current) {
+fn waking(target: Scheduled) {
+    let current = Scheduled::new(Task::current());
+    let target_traced = target.observe(0);
+    if !target_traced && !current.is_target() {
         return;
     }
-    let context = arch::interrupt_context(current);
+    let context = arch::interrupt_context(current.task);
     if !target_traced {
         if context == context::HARDIRQ {
             // The target only happened to be on the CPU.
             return;
         }
-        introduce(target);
+        target.introduce();
     }
-    introduce(current);
+    current.introduce();
     let source = match (context, cpu_state(this_cpu())) {
         (context::HARDIRQ, Some(cpu)) => cpu.hardirq,
         (context::SOFTIRQ, Some(cpu)) => cpu.softirq,
         _ => 0,
     };
-    let from = if context == context::TASK { current.tid() } else { 0 };
-    emit(kind::WAKING, LossClass::Sched, kmon_ids(from, target.tid()), |record: &mut Waking| {
-        record.current = current.tid();
-        record.target = target.tid();
+    let from = if context == context::TASK { current.id } else { 0 };
+    emit(kind::WAKING, LossClass::Sched, kmon_ids(from, target.id), |record: &mut Waking| {
+        record.current = current.id;
+        record.target = target.id;
         record.context = context;
         record.source = source;
     });
@@ -135,29 +142,30 @@ fn waking(target: Task) {
 #[btf_tracepoint(function = "sched_wakeup")]
 fn sched_wakeup(ctx: BtfTracePointContext) {
     if is_open() {
-        wakeup(Task::new(ctx.arg(0)), 0);
+        wakeup(argument(&ctx, 0), 0);
     }
 }
 
 /// A new thread has no `sched_waking`, so this stands in for both.
 #[btf_tracepoint(function = "sched_wakeup_new")]
 fn sched_wakeup_new(ctx: BtfTracePointContext) {
-    let task = Task::new(ctx.arg(0));
     if is_open() {
-        waking(task);
-        wakeup(task, flag::NEW);
+        let thread = argument(&ctx, 0);
+        waking(thread);
+        wakeup(thread, flag::NEW);
     }
 }
 
 #[inline(always)]
-fn wakeup(task: Task, flags: u32) {
-    if !observe(task, 0) {
+fn wakeup(thread: Scheduled, flags: u32) {
+    let task = thread.task;
+    if !thread.observe(0) {
         return;
     }
-    set_waiting(task, Some(task.cpu()));
+    set_waiting(thread.id, Some(task.cpu()));
     let flags = flags | (u32::from(task.is_throttled()) * flag::THROTTLED);
-    emit(kind::WAKEUP, LossClass::Sched, kmon_ids(task.tid(), 0), |record: &mut Wakeup| {
-        record.tid = task.tid();
+    emit(kind::WAKEUP, LossClass::Sched, kmon_ids(thread.id, 0), |record: &mut Wakeup| {
+        record.tid = thread.id;
         record.cpu = task.cpu() as u16;
         record.flags = flags as u16;
         record.throttled_ns = task.throttled_ns();
@@ -166,20 +174,21 @@ fn wakeup(task: Task, flags: u32) {
 
 #[btf_tracepoint(function = "sched_migrate_task")]
 fn sched_migrate_task(ctx: BtfTracePointContext) {
-    let (task, to) = (Task::new(ctx.arg(0)), ctx.arg::<u32>(1));
-    if !is_open() || task.cpu() == to || !observe(task, 0) {
+    let (thread, to) = (argument(&ctx, 0), ctx.arg::<u32>(1));
+    let task = thread.task;
+    if !is_open() || task.cpu() == to || !thread.observe(0) {
         return;
     }
     let mut behind = u32::MAX;
-    if config!(scope) == scope::SYSTEM || is_waiting(task) {
-        set_waiting(task, Some(to));
+    if config!(scope) == scope::SYSTEM || is_waiting(thread.id) {
+        set_waiting(thread.id, Some(to));
         if let Some(queue) = task.run_queue() {
-            let running: Task = queue.get(Field::RqCurrent);
-            introduce(running);
-            behind = running.tid();
+            let running = Scheduled::new(queue.get(Field::RqCurrent));
+            running.introduce();
+            behind = running.id;
         }
     }
-    emit(kind::MIGRATE, LossClass::Sched, task.tid(), |record: &mut Migrate| {
+    emit(kind::MIGRATE, LossClass::Sched, thread.id, |record: &mut Migrate| {
         record.from = task.cpu() as u16;
         record.to = to as u16;
         record.behind = behind;

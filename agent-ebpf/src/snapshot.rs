@@ -38,7 +38,7 @@ extern "C" fn snapshot(ctx: &Context) -> i32 {
         let task = Task::new(ctx.task);
         if !is_open() {
             prepare(task);
-        } else if is_target(task) && task.0.get::<u32>(Field::TaskExitState) == 0 {
+        } else if is_target(task) && !task.has_exited() {
             list(task, ctx.meta);
         }
     }
@@ -84,7 +84,7 @@ fn list(task: Task, meta: Typed) {
         slot.told = told::TRACED;
     }
     if !on_cpu && record.state == 0 {
-        set_waiting(task, Some(record.cpu));
+        set_waiting(task.tid(), Some(record.cpu));
     }
     // SAFETY: `seq` is the first member of `bpf_iter_meta`, and the length is the record's. If the
     // buffer is full, the kernel runs the program again for the same task.

@@ -17,10 +17,10 @@ use ktrail_common::{
 use crate::{
     arch,
     kernel::{Address, Task, this_cpu},
+    reaped::Scheduled,
     ring::{count_loss, emit_part, is_crowded},
     sched::TASK_DEAD,
     settings::{config, control, is_open, patched},
-    targets::observe,
 };
 
 /// A read is all or nothing, so each stays within one page.
@@ -51,7 +51,7 @@ fn off_cpu(ctx: BtfTracePointContext) {
 #[inline(always)]
 fn take(ctx: *mut c_void, kind: u8, flags: u32) {
     let task = Task::current();
-    if !is_open() || !observe(task, flags) {
+    if !is_open() || !Scheduled::new(task).observe(flags) {
         return;
     }
     // Stacks are large, and must not crowd out the scheduler's events.

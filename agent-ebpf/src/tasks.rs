@@ -10,6 +10,7 @@ use ktrail_common::{
 use crate::{
     arch,
     kernel::{Address, Ids, Task, cgroup_id, has, local_id},
+    reaped::note_birth,
     ring::{emit, emit_if},
     settings::{config, control, is_open, offset},
     targets::{
@@ -56,6 +57,7 @@ pub fn announce(task: Task, flags: u32) {
 #[btf_tracepoint(function = "task_newtask")]
 fn task_newtask(ctx: BtfTracePointContext) {
     let (parent, child) = (Task::current(), Task::new(ctx.arg(0)));
+    note_birth(child);
     let marks = if child.tid() != child.pid() {
         0
     } else if config!(scope) == scope::COMMAND && parent.pid() == control!(agent_pid) {

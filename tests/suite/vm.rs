@@ -75,9 +75,8 @@ fn two_programs_with_one_id_stay_apart() {
     }
     let reuse = "echo 19999 >/proc/sys/kernel/ns_last_pid";
     // On one CPU the shell switches straight to each, and is still not chosen by their id.
-    // The sleep lets the first leave its CPU for good: docs/recording.md has that limit.
     lab.record(&format!(
-        "taskset -c 0 sh -c '{reuse}; ./first loop 3; sleep 0.2; {reuse}; ./second loop 5; :'"
+        "taskset -c 0 sh -c '{reuse}; ./first loop 3; {reuse}; ./second loop 5; :'"
     ));
     let info = lab.json("ktrail info --json --tid 20000 trace.ktr");
     let mut names: Vec<_> =
@@ -86,6 +85,38 @@ fn two_programs_with_one_id_stay_apart() {
     assert_eq!(names, [Some("first"), Some("second")], "{info}");
     lab.run("ktrail export trace.ktr --format kmon -o x.kmon");
     assert!(lab.read("pids.dat").contains("20000   ./first;loop;3;\n20000   ./second;loop;5;\n"));
+}
+
+/// Runs `work` with a kernel that can be preempted anywhere.
+fn fully_preemptible(work: impl FnOnce()) {
+    let setting = "/sys/kernel/debug/sched/preempt";
+    let modes = fs::read_to_string(setting).unwrap();
+    fs::write(setting, "full").unwrap();
+    work();
+    fs::write(setting, modes.split(['(', ')']).nth(1).unwrap()).unwrap();
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn a_thread_that_outlasts_its_id_does_not_disturb_the_next() {
+    let check = |lab: Lab| {
+        let info = lab.json("ktrail info --json --tid 20000 trace.ktr");
+        assert_eq!(info["threads"], 40, "{info}");
+        assert_eq!(info["unreported_switches"], 0, "{info}");
+        let events = lab.events();
+        let outlasting = of_kind(&events, "switch")
+            .filter(|switch| switch["tid"] == 1_004_214_304 && switch["state"] == "dead");
+        assert!(outlasting.inspect(|switch| assert_eq!(switch["comm"], "workload")).count() > 0);
+        assert_eq!(entries(&events, "getppid").filter(|call| call["tid"] == 20000).count(), 40);
+    };
+    let lab = Lab::for_whole_system();
+    fully_preemptible(|| _ = lab.record("workload one-id 40"));
+    check(lab);
+    let lab = Lab::for_whole_system();
+    let agent = lab.start_recording("-a --buffer-size 4M");
+    fully_preemptible(|| _ = lab.run("workload one-id 40"));
+    agent.interrupt().ok();
+    check(lab);
 }
 
 #[test]

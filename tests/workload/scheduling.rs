@@ -60,6 +60,19 @@ pub fn one_cpu(ms: u64) {
     join([named("spinner", spinner), named("spinner", spinner), named("sleeper", sleeper)]);
 }
 
+/// Children that all get the id 20000. Where the kernel lets it, the parent takes the CPU from each
+/// as it dies, and starts the next before that one has left for good.
+pub fn one_id(children: u64) {
+    pin();
+    let (policy, priority) = (libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, 1);
+    let request = [0, policy.into(), &raw const priority as i64];
+    assert_eq!(raw(libc::SYS_sched_setscheduler, request), 0);
+    for _ in 0..children {
+        fs::write("/proc/sys/kernel/ns_last_pid", "19999").unwrap();
+        wait(fork(getppid));
+    }
+}
+
 /// Two threads on different CPUs take turns through a futex.
 pub fn futexes(turns: u64) {
     static TURN: AtomicU32 = AtomicU32::new(0);

@@ -73,6 +73,7 @@ impl Decoder {
         match self.local_ids.get(global as usize) {
             Some(0) if global != 0 => Tid(Tid::OUTSIDE + global),
             Some(&local) => Tid(local),
+            None if global >= IDS as u32 => Tid(Tid::DISPLACED + global - IDS as u32),
             None => Tid(global),
         }
     }
