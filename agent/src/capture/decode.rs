@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use foldhash::HashSet;
 use ktrail_common::{
     config::{IDS, LossClass},
     futex::Operation,
@@ -26,6 +27,8 @@ pub struct Decoder {
     options: Options,
     /// Whom each CPU's last switch put on it.
     on_cpu: Vec<Option<u32>>,
+    /// The live stand-in ids that have been described.
+    stand_ins: HashSet<u32>,
     /// A process has been moved into the target cgroup.
     pub saw_arrival: bool,
     /// What goes with the events so far, and the bytes of stack in it.
@@ -39,6 +42,12 @@ pub struct Decoder {
 #[inline]
 fn view<T: Pod>(record: &[u8]) -> &T {
     bytemuck::from_bytes(&record[..size_of::<T>()])
+}
+
+/// Whether the probes made this id up, for a reaped task whose own has been reused.
+#[inline]
+fn is_stand_in(global: u32) -> bool {
+    global as usize >= IDS
 }
 
 /// What is lost if the record is not handed on.
@@ -60,6 +69,7 @@ impl Decoder {
             local_ids: vec![0; if in_namespace { IDS } else { 0 }],
             options,
             on_cpu: vec![None; cpus],
+            stand_ins: HashSet::default(),
             saw_arrival: false,
             raw: Vec::new(),
             raw_bytes: 0,
@@ -73,7 +83,7 @@ impl Decoder {
         match self.local_ids.get(global as usize) {
             Some(0) if global != 0 => Tid(Tid::OUTSIDE + global),
             Some(&local) => Tid(local),
-            None if global >= IDS as u32 => Tid(Tid::DISPLACED + global - IDS as u32),
+            None if is_stand_in(global) => Tid(Tid::OUTSIDE + global),
             None => Tid(global),
         }
     }
@@ -100,6 +110,9 @@ impl Decoder {
         let (id, kind) = match view::<Head>(record).kind() {
             kind::SWITCH => {
                 let switch: &record::Switch = view(record);
+                if is_stand_in(switch.prev | switch.next) {
+                    self.describe_stand_ins(cpu, ts, switch, events);
+                }
                 let expected = self.on_cpu[usize::from(cpu.0)].replace(switch.next);
                 if u32::from(switch.flags) & flag::TRACED != 0
                     && expected.is_some_and(|id| id != switch.prev)
@@ -128,6 +141,27 @@ impl Decoder {
             _ => return self.decode_rare(cpu, ts, record, events),
         };
         push(events, || Event { ts, cpu, tid: self.tid(id), kind });
+    }
+
+    /// A task that lost its id while the probe ran comes undescribed, and would pass for traced.
+    #[cold]
+    fn describe_stand_ins(
+        &mut self,
+        cpu: Cpu,
+        ts: Time,
+        switch: &record::Switch,
+        events: &mut Vec<Event>,
+    ) {
+        for id in [switch.prev, switch.next] {
+            if is_stand_in(id) && self.stand_ins.insert(id) {
+                let tid = self.tid(id);
+                let info = ThreadInfo { pid: tid, traced: false, ..ThreadInfo::default() };
+                events.push(Event { ts, cpu, tid, kind: Kind::Thread(Box::new(info)) });
+            }
+        }
+        if off_cpu(switch.state.into(), 0) == RunState::Dead {
+            self.stand_ins.remove(&switch.prev);
+        }
     }
 
     #[inline]
@@ -283,6 +317,9 @@ impl Decoder {
                 *slot = local;
             }
         }
+        if is_stand_in(task.head.id) {
+            self.stand_ins.insert(task.head.id);
+        }
         let has = |flag| task.flags & flag != 0;
         self.saw_arrival |= has(flag::PROCESS_MOVED)
             && has(flag::TRACED)
@@ -392,4 +429,23 @@ fn program(exec: &record::Exec) -> Program {
     let exe: Vec<u8> = components.flat_map(|name| [b"/", name]).flatten().copied().collect();
     let len = exec.args_len as usize;
     Program::new(Name::new(exe), &exec.args[..len.min(ARGS_LIMIT)], len > ARGS_LIMIT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::testing::Script;
+
+    #[test]
+    fn a_stand_in_that_comes_undescribed_is_not_traced() {
+        let mut decoder = Decoder::new(false, 1, Options::new(Target::System));
+        let (mut switch, mut events): (record::Switch, _) =
+            (bytemuck::Zeroable::zeroed(), Vec::new());
+        switch.head = Head::new(0, 0, size_of_val(&switch), kind::SWITCH, 0);
+        switch.next = IDS as u32 + 7;
+        decoder.decode(Cpu(0), Time(1), bytemuck::bytes_of(&switch), &mut events);
+        let mut tracker = crate::model::Tracker::new(Script::new().meta);
+        events.iter().for_each(|event| tracker.apply(event, &mut ()));
+        assert!(!tracker.thread(Tid(1_004_194_311)).unwrap().info.traced);
+    }
 }

@@ -40,8 +40,6 @@ impl Tid {
     pub const IDLE: Self = Self(0);
     /// A task outside the agent's pid namespace gets this plus its global id.
     pub const OUTSIDE: u32 = 1_000_000_000;
-    /// A reaped task whose id has been reused gets this plus its global id. It is never traced.
-    pub const DISPLACED: u32 = Self::OUTSIDE + (1 << 22);
 }
 
 impl Time {

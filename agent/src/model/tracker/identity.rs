@@ -44,7 +44,7 @@ impl Tracker {
             serial: Serial(self.serials),
             process: Serial(self.serials),
             tid,
-            info: ThreadInfo { pid: tid, traced: tid.0 < Tid::DISPLACED, ..ThreadInfo::default() },
+            info: ThreadInfo { pid: tid, traced: true, ..ThreadInfo::default() },
             since: self.meta.start,
             ..Thread::default()
         };

@@ -121,22 +121,6 @@ fn a_thread_that_execs_keeps_its_call_under_the_leaders_id() {
     }
 }
 
-#[test]
-fn a_displaced_thread_that_was_never_described_is_not_traced() {
-    let mut script = Script::new();
-    let displaced = Tid::DISPLACED + 1;
-    script.at(5).switch(0, RunState::Runnable, displaced).at(9).switch(
-        displaced,
-        RunState::Dead,
-        0,
-    );
-    let log = Log::of(&script);
-    assert_eq!(
-        (log.spans.len(), Vec::from_iter(log.ends.into_values())),
-        (0, vec![(Time(9), false)])
-    );
-}
-
 proptest! {
     #![proptest_config(seeded(2000))]
     #[test]
