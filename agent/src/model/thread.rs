@@ -33,6 +33,8 @@ pub struct Thread {
     pub cpu: Cpu,
     /// Where it left its CPU, until it has one again.
     pub stack: Option<StackId>,
+    /// When `stack` was last set, and what it was before.
+    pub(super) stack_change: (Time, Option<StackId>),
     pub lock_wait: Option<LockWait>,
     /// Its `pthread_t`, or 0.
     pub pointer: u64,

@@ -197,7 +197,8 @@ impl Tracker {
             Kind::Loss(loss) => self.gap(loss, observer),
             Kind::OffCpu { stack } => {
                 let slot = self.resolve(event.tid)?;
-                self.threads[slot.0].stack = Some(*stack);
+                let thread = &mut self.threads[slot.0];
+                thread.stack_change = (self.now, thread.stack.replace(*stack));
             }
             kind => self.symbols.define(kind),
         }

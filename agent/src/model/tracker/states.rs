@@ -91,6 +91,10 @@ impl Tracker {
         if began < known_until || matches!(thread.state, None | Some(RunState::Running)) {
             return;
         }
+        // A stack comes before its switch, so the next wait's may have replaced this one's.
+        let thread = &mut self.threads[slot.0];
+        let (changed, earlier) = thread.stack_change;
+        let next_stack = (changed > began).then(|| std::mem::replace(&mut thread.stack, earlier));
         let now = std::mem::replace(&mut self.now, began);
         if self.threads[slot.0].state == Some(RunState::Runnable) {
             self.unreported_switches += 1;
@@ -99,6 +103,7 @@ impl Tracker {
         }
         self.end_state(slot, observer);
         self.begin(slot, RunState::Running, event.cpu, None);
+        self.threads[slot.0].stack = next_stack.flatten();
         self.now = now;
     }
 

@@ -87,6 +87,30 @@ fn a_missing_switch_is_placed_by_the_threads_own_account_or_left_unknown() {
 }
 
 #[test]
+fn waits_on_both_sides_of_a_missing_switch_keep_their_own_stacks() {
+    #[derive(Default)]
+    struct Waits(Vec<(u64, Option<u32>)>);
+    impl Observer for Waits {
+        fn span(&mut self, thread: &Thread, span: &Span) {
+            if matches!(span.activity, Activity::Runnable(_) | Activity::Blocked(..)) {
+                self.0.push((span.to.0, thread.stack.map(|stack| stack.0)));
+            }
+        }
+    }
+    for second in [Some(2), None] {
+        let (mut script, mut waits) = (Script::new(), Waits::default());
+        script.switch(0, RunState::Runnable, 1).at(9).add(1, Kind::OffCpu { stack: StackId(1) });
+        script.at(10).switch(1, RunState::Runnable, 0);
+        if let Some(id) = second {
+            script.at(49).add(1, Kind::OffCpu { stack: StackId(id) });
+        }
+        script.at(50).add(1, Kind::Ran { ns: 30 }).switch(1, ASLEEP, 0).at(90).tick();
+        script.replay(&mut waits);
+        assert_eq!(waits.0, [(20, Some(1)), (90, second)]);
+    }
+}
+
+#[test]
 fn a_thread_whose_last_switch_is_lost_ends_with_the_gap() {
     let mut script = Script::new();
     script.switch(0, RunState::Runnable, 1).at(10).gap(20).at(15).add(1, Kind::Exit { status: 0 });
