@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 
+use foldhash::HashSet;
 use serde::Serialize;
 
 use super::load::Figures;
 use crate::model::{
-    Activity, Call, Event, Kind, LossCause, LossCounts, Observer, PerThread, Selection, Span,
-    Thread, ThreadLabel, Time, Tracker,
+    Activity, Call, Event, Kind, LossCause, LossCounts, Observer, PerThread, Selection, Serial,
+    Span, Thread, ThreadLabel, Time, Tracker,
 };
 
 const BUSIEST: usize = 5;
@@ -43,7 +44,7 @@ pub struct Overview {
     pub gaps: u64,
     pub rings_overflowed: bool,
     pub threads: u64,
-    pub processes: u64,
+    pub processes: HashSet<Serial>,
     /// Of the threads that have ended, most CPU time first.
     pub busiest: Vec<Busy>,
     pub unprobed: super::unprobed::Unprobed,
@@ -116,7 +117,7 @@ impl Observer for Overview {
         self.unprobed.thread_ended(thread, at);
         let Some(work) = self.live.take(thread) else { return };
         self.threads += 1;
-        self.processes += u64::from(thread.tid == thread.info.pid);
+        self.processes.insert(thread.process);
         if work != Work::default() {
             self.busiest.push(Busy { thread: thread.label(), work });
             self.busiest.sort_by_key(|busy| Reverse(busy.work));

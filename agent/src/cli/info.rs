@@ -48,7 +48,7 @@ pub fn run(args: Args) -> Result<()> {
             "lost_by_kind": overview.lost,
             "unreported_switches": tracker.unreported_switches,
             "threads": overview.threads,
-            "processes": overview.processes,
+            "processes": overview.processes.len(),
             "trigger": meta.trigger,
             "recording": meta,
             "busiest": overview.busiest,
@@ -83,7 +83,7 @@ pub fn run(args: Args) -> Result<()> {
         format!(
             "{} in {}",
             counted(overview.threads, "thread"),
-            counted(overview.processes, "process")
+            counted(overview.processes.len() as u64, "process")
         ),
     );
     line("Events", count(overview.events()));
