@@ -24,6 +24,8 @@ pub struct Config {
     pub wait_stack_interval: u64,
     /// Bytes in each CPU's ring: a power of two.
     pub ring_size: u64,
+    /// Non-zero if switches are recorded, so that a thread ends at its last one and not at its exit.
+    pub switches: u64,
 }
 
 /// Ways to choose the traced threads.

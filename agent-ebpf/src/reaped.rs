@@ -41,9 +41,10 @@ fn id_after_exit(task: Task) -> u32 {
     if latest % IDS as u64 != u64::from(id) || latest == birth(id, start) {
         return id;
     }
-    // Exec swaps a leader's id with its successor's, which also takes the leader's start time.
+    // Exec swaps a leader's id with its successor's, which has taken the leader's start time.
+    // Either of the two may be the group's leader at this moment.
     let leader: Address = task.0.address().get(Field::TaskLeader);
-    let swapped = leader != task.0.address() && leader.get::<u64>(Field::TaskStart) == start;
+    let swapped = id != task.pid() && leader.get::<u64>(Field::TaskStart) == start;
     if swapped { id } else { id + IDS as u32 }
 }
 
@@ -59,6 +60,14 @@ impl Scheduled {
     #[inline(always)]
     pub fn new(task: Task) -> Self {
         Self { task, id: if task.has_exited() { id_after_exit(task) } else { task.tid() } }
+    }
+
+    /// For a record that has its time. A birth since [`Self::new`] may sort before the record, so
+    /// it counts. An exec's swap of ids may sort after it, so it does not.
+    #[inline(always)]
+    pub fn id_once_timed(self) -> u32 {
+        let now = Self::new(self.task);
+        if now.is_displaced() { now.id } else { self.id }
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ use crate::{
     reaped::Scheduled,
     ring::emit,
     settings::{atomic_add, config, cpu_state, is_open},
-    targets::slot,
+    targets::{forget, slot},
 };
 
 pub const TASK_DEAD: u32 = 0x80;
@@ -89,9 +89,8 @@ fn sched_switch(ctx: BtfTracePointContext) {
         | (u32::from(prev.task.is_throttled()) * flag::THROTTLED);
     let ids = kmon_ids(prev.id, next.id);
     emit(kind::SWITCH, LossClass::Sched, ids, |record: &mut Switch| {
-        // Asked again now that the record has its time, or a birth could sort in between.
-        record.prev = Scheduled::new(prev.task).id;
-        record.next = Scheduled::new(next.task).id;
+        record.prev = prev.id_once_timed();
+        record.next = next.id_once_timed();
         record.state = state as u16;
         record.flags = flags as u16;
         record.prev_prio = prev.task.prio();
@@ -100,6 +99,9 @@ fn sched_switch(ctx: BtfTracePointContext) {
         record.next_throttled_ns = next.task.throttled_ns();
         record.ran_ns = prev.task.ran_ns();
     });
+    if state == TASK_DEAD {
+        forget(prev.id);
+    }
 }
 
 #[btf_tracepoint(function = "sched_waking")]

@@ -136,6 +136,16 @@ pub fn is_known(task: Task) -> bool {
     slot(task.tid()).is_some_and(|slot| matches!(slot.told, told::BYSTANDER | told::TRACED))
 }
 
+/// Follows the record that ends a thread for the agent. An exec can hand on its id without a birth.
+#[inline(always)]
+pub fn forget(id: u32) {
+    if let Some(slot) = slot(id)
+        && slot.told == told::BYSTANDER
+    {
+        slot.told = told::NOTHING;
+    }
+}
+
 /// Starts tracing the agent's child, if `task` is that.
 #[inline(always)]
 pub fn fire_if_armed(task: Task) {

@@ -14,7 +14,8 @@ use crate::{
     ring::{emit, emit_if},
     settings::{config, control, is_open, offset},
     targets::{
-        ARMED, MARKED, Slot, introduce, is_known, is_target, observe, process_marks, slot, told,
+        ARMED, MARKED, Slot, forget, introduce, is_known, is_target, observe, process_marks, slot,
+        told,
     },
 };
 
@@ -90,6 +91,9 @@ fn sched_process_exit(ctx: BtfTracePointContext) {
     let task = Task::new(ctx.arg(0));
     if is_open() && (observe(task, 0) || is_known(task)) {
         emit_value(kind::EXIT, task, task.0.get(Field::TaskExitCode));
+        if config!(switches) == 0 {
+            forget(task.tid());
+        }
     }
 }
 

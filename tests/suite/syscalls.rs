@@ -159,6 +159,19 @@ fn an_exec_from_a_second_thread_is_one_call_and_tracing_goes_on() {
 }
 
 #[test]
+fn execs_from_second_threads_add_no_thread_also_in_a_bystander() {
+    let lab = tracing!();
+    let execs = if in_vm() { 30 } else { 3000 };
+    let _bystander = lab.spawn("workload exec-chain 1000000");
+    lab.run(&format!("ktrail record -e sched -- workload exec-chain {execs}"));
+    let (info, events) = (lab.info(), lab.events());
+    let stand_ins = 1_004_194_304..;
+    let stands_in = |switch: &&Value| stand_ins.contains(&number(&switch["tid"]));
+    assert_eq!(of_kind(&events, "switch").find(stands_in), None);
+    assert!(info["threads"] == 2 * execs + 1 && info["processes"] == 1, "{info}");
+}
+
+#[test]
 fn a_fork_is_one_call() {
     let lab = tracing!();
     lab.record("workload forks");

@@ -71,6 +71,18 @@ pub fn exec_from_thread() {
     raw(libc::SYS_pause, [0; 3]);
 }
 
+/// Each exec is made by a new thread, which ends the leader and one other.
+pub fn exec_chain(left: u64) {
+    if left > 0 {
+        thread::spawn(|| raw(libc::SYS_pause, [0; 3]));
+        thread::spawn(move || {
+            let words = ["exec-chain", &(left - 1).to_string()];
+            panic!("{}", Command::new(std::env::current_exe().unwrap()).args(words).exec());
+        });
+        raw(libc::SYS_pause, [0; 3]);
+    }
+}
+
 pub fn forks() {
     (0..100).for_each(|_| wait(fork(|| ())));
 }

@@ -253,6 +253,7 @@ fn config(options: &Options, btf: &Btf, cpus: usize) -> Config {
     };
     // One thread unwinds them all.
     config.wait_stack_interval = MILLISECOND * cpus.div_ceil(4) as u64;
+    config.switches = options.sched.into();
     config.trace_self = options.trace_self.into();
     let mut sigreturns =
         Syscall::all_named().filter(|call| call.signature().has(Traits::ENDS_HANDLER));

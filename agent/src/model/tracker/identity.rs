@@ -1,4 +1,4 @@
-//! Which thread an id means. Ids are reused, and exec gives a thread the id of its process.
+//! Which thread an id means. Ids are reused, and `exec` follows those that change hands.
 
 use std::sync::Arc;
 
@@ -50,56 +50,6 @@ impl Tracker {
         };
         self.by_tid.insert(tid, slot);
         slot
-    }
-
-    /// A thread in exec takes its dead leader's id some time before the exec event says so. All
-    /// other threads have gone by then, so it is the one that is left.
-    fn take_over_leader(&mut self, pid: Tid) -> Option<Slot> {
-        let process = self.processes.get(&pid).filter(|process| process.leader_gone)?;
-        let mut alive = process.threads.iter().filter(|slot| self.threads[slot.0].exit.is_none());
-        let slot = *alive.next()?;
-        if alive.next().is_some() {
-            return None;
-        }
-        self.by_tid.remove(&self.threads[slot.0].tid);
-        self.set_tid(slot, pid);
-        Some(slot)
-    }
-
-    fn set_tid(&mut self, slot: Slot, tid: Tid) {
-        self.threads[slot.0].tid = tid;
-        self.by_tid.insert(tid, slot);
-        self.recent = None;
-    }
-
-    /// The thread that a last switch under `tid` ends. The kernel swaps the ids of a thread in exec
-    /// and its dying leader, so the leader may leave under the other's id.
-    pub(super) fn resolve_dying(&mut self, tid: Tid) -> Option<Slot> {
-        let slot = self.resolve(tid)?;
-        let thread = &self.threads[slot.0];
-        let pid = thread.info.pid;
-        if thread.exit.is_none()
-            && self.lost.task == 0
-            && let Some(leader) = self.find(pid)
-            && self.threads[leader.0].exit.is_some()
-        {
-            self.set_tid(slot, pid);
-            self.set_tid(leader, tid);
-            return Some(leader);
-        }
-        Some(slot)
-    }
-
-    pub(super) fn renumber(&mut self, old: Tid, new: Tid, observer: &mut impl Observer) {
-        let Some(slot) = self.find(old).filter(|_| old != new && new != Tid::IDLE) else { return };
-        if self.threads[slot.0].exit.is_some() {
-            return;
-        }
-        if let Some(leader) = self.find(new) {
-            self.end(leader, observer);
-        }
-        self.by_tid.remove(&old);
-        self.set_tid(slot, new);
     }
 
     pub(super) fn describe(&mut self, tid: Tid, info: &ThreadInfo, observer: &mut impl Observer) {
@@ -207,9 +157,13 @@ impl Tracker {
             && process.threads.remove(&slot)
         {
             process.leader_gone |= thread.tid == thread.info.pid;
+            let deposed = process.deposed.take_if(|deposed| *deposed == slot).is_some();
             if process.threads.is_empty() {
                 self.processes.remove(&thread.info.pid);
                 self.words.remove(&thread.process);
+            } else if deposed && thread.tid == thread.info.pid {
+                // It only had the id back for its last switch.
+                self.take_over_leader(thread.tid);
             }
         }
         self.threads[slot.0] = Thread::default();

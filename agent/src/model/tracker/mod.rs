@@ -1,10 +1,11 @@
 //! The thread state machine. It accepts any sequence of events, and never guesses across a gap.
 //!
-//! `identity` decides which thread an id means, `states` follows running, runnable and blocked,
-//! `calls` follows syscalls, and `locks` follows futex waits.
+//! `identity` and `exec` decide which thread an id means, `states` follows running, runnable and
+//! blocked, `calls` follows syscalls, and `locks` follows futex waits.
 
 mod calls;
 mod checkpoint;
+mod exec;
 mod identity;
 mod locks;
 mod states;
@@ -63,6 +64,8 @@ struct Process {
     program: Option<Arc<Program>>,
     threads: HashSet<Slot>,
     leader_gone: bool,
+    /// A leader that has lost its id to an exec, until its last switch.
+    deposed: Option<Slot>,
 }
 
 /// One CPU's run queue, as far as the trace shows it.
@@ -180,7 +183,7 @@ impl Tracker {
                 self.words.remove(&process);
             }
             Kind::Rename { comm } => {
-                let slot = self.resolve(event.tid)?;
+                let slot = self.resolve_renamed(event.tid)?;
                 self.threads[slot.0].info.comm = comm.clone();
             }
             Kind::Exit { status } => {

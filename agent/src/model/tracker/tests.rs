@@ -9,6 +9,7 @@ struct Log {
     began: usize,
     calls: Vec<(Tid, Syscall, Outcome)>,
     ends: HashMap<Serial, (Time, bool)>,
+    names: Vec<Name>,
 }
 
 impl Observer for Log {
@@ -26,6 +27,7 @@ impl Observer for Log {
 
     fn thread_ended(&mut self, thread: &Thread, at: Time) {
         assert!(self.ends.insert(thread.serial, (at, thread.info.traced)).is_none());
+        self.names.push(thread.info.comm.clone());
     }
 }
 
@@ -142,6 +144,26 @@ fn a_thread_that_execs_keeps_its_call_under_the_leaders_id() {
         let log = Log::of(script.at(8).leave(1, "execve", 0));
         let outcome = Outcome { at: Time(8), result: Some(0), elapsed: Elapsed::Exactly(8) };
         assert_eq!((log.calls, log.ends.len()), (vec![(Tid(1), syscall("execve"), outcome)], 2));
+    }
+}
+
+#[test]
+fn a_leader_that_outlasts_an_exec_is_no_new_thread_and_takes_no_name() {
+    let steps = [
+        Kind::Rename { comm: Name::new("new") },
+        Kind::Exec { old_tid: Tid(2), filename: Name::new("/new") },
+    ];
+    for (leaves_after, leaves_as) in (0..=steps.len()).flat_map(|step| [(step, 1), (step, 2)]) {
+        let mut script = Script::new();
+        script.thread(1, 1, "leader").thread(2, 1, "other").add(1, Kind::Exit { status: 0 });
+        let (before, after) = steps.split_at(leaves_after);
+        before.iter().for_each(|step| _ = script.add(1, step.clone()));
+        script.at(5).on(1).switch(leaves_as, RunState::Dead, 0).on(0);
+        after.iter().for_each(|step| _ = script.add(1, step.clone()));
+        let log = Log::of(script.at(8).thread(3, 1, "child").enter(1, "getpid", &[]));
+        let ends = [1, 2].map(|serial| log.ends[&Serial(serial)].0);
+        assert_eq!(ends, [Time(5), Time(8)], "after {leaves_after} as {leaves_as}");
+        assert_eq!(log.names, ["leader", "new", "child"].map(Name::new));
     }
 }
 
