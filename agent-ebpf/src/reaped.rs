@@ -10,7 +10,7 @@ use ktrail_common::{
 use crate::{
     kernel::{Address, Task},
     ring::emit,
-    targets::{introduce, is_known, is_target, observe},
+    targets::{introduce_as, is_known, is_target, observe},
     tasks::describe,
 };
 
@@ -88,7 +88,7 @@ impl Scheduled {
     /// Whether the agent may know it, and so must learn of its end.
     #[inline(always)]
     pub fn may_be_known(self) -> bool {
-        self.is_displaced() || is_known(self.task)
+        self.is_displaced() || is_known(self.id)
     }
 
     #[inline(always)]
@@ -96,7 +96,7 @@ impl Scheduled {
         if self.is_displaced() {
             announce_displaced(self.task, self.id)
         } else {
-            introduce(self.task)
+            introduce_as(self.task, self.id)
         }
     }
 }

@@ -13,7 +13,7 @@ use ktrail_common::{
 use crate::{
     kernel::{Address, Task, Typed, cgroup_id},
     settings::{config, control, offset},
-    tasks::announce,
+    tasks::{announce, announce_as},
 };
 
 /// The process is a target.
@@ -126,14 +126,19 @@ pub fn observe(task: Task, flags: u32) -> bool {
 /// Makes sure that the agent can name a thread that a record is about to mention.
 #[inline(always)]
 pub fn introduce(task: Task) {
-    if task.tid() != 0 && !is_known(task) {
-        announce(task, if is_target(task) { flag::TRACED } else { 0 });
+    introduce_as(task, task.tid());
+}
+
+#[inline(always)]
+pub fn introduce_as(task: Task, id: u32) {
+    if id != 0 && !is_known(id) {
+        announce_as(task, id, if is_target(task) { flag::TRACED } else { 0 });
     }
 }
 
 #[inline(always)]
-pub fn is_known(task: Task) -> bool {
-    slot(task.tid()).is_some_and(|slot| matches!(slot.told, told::BYSTANDER | told::TRACED))
+pub fn is_known(id: u32) -> bool {
+    slot(id).is_some_and(|slot| matches!(slot.told, told::BYSTANDER | told::TRACED))
 }
 
 /// Follows the record that ends a thread for the agent. An exec can hand on its id without a birth.

@@ -40,15 +40,21 @@ pub fn describe(task: Task, flags: u32, record: &mut record::Task) {
 }
 
 /// Tells the agent who `task` is, and notes that it was told.
-#[inline(never)]
+#[inline(always)]
 pub fn announce(task: Task, flags: u32) {
-    let Some(slot) = slot(task.tid()) else { return };
+    announce_as(task, task.tid(), flags);
+}
+
+/// `id` is what the next record calls it. An exec on another CPU may have changed its id since.
+#[inline(never)]
+pub fn announce_as(task: Task, id: u32, flags: u32) {
+    let Some(slot) = slot(id) else { return };
     let class = (slot.told != told::LOST).then_some(LossClass::Task);
     let fill = |record: &mut record::Task| {
         describe(task, flags, record);
         true
     };
-    if emit_if(kind::TASK, class, task.tid(), fill) {
+    if emit_if(kind::TASK, class, id, fill) {
         slot.told = if flags & flag::TRACED != 0 { told::TRACED } else { told::BYSTANDER };
     } else if flags & flag::TRACED != 0 || slot.told == told::NOTHING {
         slot.told = told::LOST;
@@ -89,7 +95,7 @@ fn sched_process_fork(ctx: BtfTracePointContext) {
 #[btf_tracepoint(function = "sched_process_exit")]
 fn sched_process_exit(ctx: BtfTracePointContext) {
     let task = Task::new(ctx.arg(0));
-    if is_open() && (observe(task, 0) || is_known(task)) {
+    if is_open() && (observe(task, 0) || is_known(task.tid())) {
         emit_value(kind::EXIT, task, task.0.get(Field::TaskExitCode));
         if config!(switches) == 0 {
             forget(task.tid());
@@ -105,7 +111,8 @@ fn emit_value(kind: u8, task: Task, value: u32) {
 #[btf_tracepoint(function = "task_rename")]
 fn task_rename(ctx: BtfTracePointContext) {
     let task = Task::new(ctx.arg(0));
-    if !is_open() || !(observe(task, 0) || is_known(task)) {
+    // The agent takes a new name under an exited leader's id for that of its successor in exec.
+    if !is_open() || task.has_exited() || !(observe(task, 0) || is_known(task.tid())) {
         return;
     }
     let sent = emit(kind::RENAME, LossClass::Task, task.tid(), |record: &mut record::Rename| {
@@ -130,7 +137,7 @@ fn cgroup_attach_task(ctx: BtfTracePointContext) {
     let moved = if ctx.arg::<u8>(3) != 0 { flag::PROCESS_MOVED } else { 0 };
     if is_target(task) {
         announce(task, moved | flag::TRACED);
-    } else if is_known(task) {
+    } else if is_known(task.tid()) {
         announce(task, moved);
     }
 }

@@ -169,6 +169,18 @@ fn execs_from_second_threads_add_no_thread_also_in_a_bystander() {
     let stands_in = |switch: &&Value| stand_ins.contains(&number(&switch["tid"]));
     assert_eq!(of_kind(&events, "switch").find(stands_in), None);
     assert!(info["threads"] == 2 * execs + 1 && info["processes"] == 1, "{info}");
+
+    // A thread that often waits for a CPU has the bystander's switches recorded.
+    lab.run(&format!("ktrail record -e sched -- workload naps {}", 5 * execs));
+    assert_eq!(lab.info()["threads"], 1);
+}
+
+#[test]
+fn renaming_an_exited_main_thread_is_no_exec() {
+    let lab = tracing!();
+    lab.record("workload rename-exited");
+    let info = lab.info();
+    assert!(info["threads"] == 2 && info["processes"] == 1, "{info}");
 }
 
 #[test]

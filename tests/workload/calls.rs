@@ -103,3 +103,7 @@ pub fn paced_writes(rate: u64, count: u64) {
     }
     println!("ns {}", start.elapsed().as_nanos());
 }
+
+pub fn naps(count: u64) {
+    (0..count).for_each(|_| thread::sleep(Duration::from_micros(50)));
+}

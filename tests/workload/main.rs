@@ -28,6 +28,8 @@ fn main() {
         "seccomp" => odd_calls::seccomp(),
         "exec-from-thread" => odd_calls::exec_from_thread(),
         "exec-chain" => odd_calls::exec_chain(number(1)),
+        "rename-exited" => odd_calls::rename_exited(),
+        "naps" => calls::naps(number(1)),
         "forks" => odd_calls::forks(),
         "new-numbers" => odd_calls::new_numbers(),
         "paths" => odd_calls::paths(),

@@ -83,6 +83,18 @@ pub fn exec_chain(left: u64) {
     }
 }
 
+/// The main thread exits, and the other then renames it.
+pub fn rename_exited() {
+    let main = format!("/proc/self/task/{}", std::process::id());
+    thread::spawn(move || {
+        while !fs::read_to_string(format!("{main}/stat")).unwrap().contains(") Z ") {
+            thread::yield_now();
+        }
+        fs::write(format!("{main}/comm"), "exited").unwrap();
+    });
+    raw(libc::SYS_exit, [0; 3]);
+}
+
 pub fn forks() {
     (0..100).for_each(|_| wait(fork(|| ())));
 }
