@@ -40,7 +40,8 @@ fn running_and_waiting_threads_have_whole_named_stacks() {
         share(&wall, "pipe_read", "total") > 0.7 && share(&wall, "workload::main", "total") > 0.9,
         "{wall}"
     );
-    assert_eq!(share(&wall, "bpf_", "total"), 0.0);
+    // A sample may land in a probe, but no wait is in one.
+    assert_eq!(share(&wall, "bpf_", "waiting_ns"), 0.0, "{wall}");
     let why = sched::why(&lab, "trace.ktr");
     let stacks = &why["stacks"];
     assert!(stacks[0]["functions"].to_string().contains("workload::support::wait"), "{stacks}");

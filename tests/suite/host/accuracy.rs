@@ -5,19 +5,31 @@ use crate::{
     sched::{row_of, rows},
 };
 
-/// The kernel leaves out time that a hypervisor took, so a disturbed run is tried again.
+/// A disturbed run is tried again.
 const TRIES: usize = 5;
+
+/// Time that a hypervisor has taken, which the kernel leaves out of a thread's running time.
+fn stolen_ns() -> u64 {
+    let stat = std::fs::read_to_string("/proc/stat").unwrap();
+    stat.split_whitespace().nth(8).unwrap().parse::<u64>().unwrap() * 10_000_000
+}
 
 #[test]
 fn running_and_waiting_are_within_3_percent_of_the_kernels() {
     let lab = tracing!();
     let worst_error = || {
+        let before = stolen_ns();
         let spinners = lab.record("workload one-cpu 1000").reports("spinner");
+        let stolen = stolen_ns() - before;
         let rows = rows(&lab, "trace.ktr");
         let errors = spinners.iter().flat_map(|thread| {
             let row = row_of(&rows, thread[0]);
-            [("running_ns", thread[3]), ("runnable_ns", thread[4])]
-                .map(|(field, truth)| number(&row[field]).abs_diff(truth) as f64 / truth as f64)
+            [("running_ns", thread[3], stolen), ("runnable_ns", thread[4], 0)].map(
+                |(field, truth, left_out)| {
+                    let ours = number(&row[field]);
+                    ours.abs_diff(ours.clamp(truth, truth + left_out)) as f64 / truth as f64
+                },
+            )
         });
         errors.fold(0.0, f64::max)
     };
