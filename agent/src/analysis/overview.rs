@@ -12,6 +12,8 @@ use crate::model::{
 };
 
 const BUSIEST: usize = 5;
+/// Ended processes are forgotten in batches of this many, so a long recording does not grow.
+const SWEEP_EVERY: usize = 1024;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Work {
@@ -44,7 +46,10 @@ pub struct Overview {
     pub gaps: u64,
     pub rings_overflowed: bool,
     pub threads: u64,
-    pub processes: HashSet<Serial>,
+    pub processes: u64,
+    /// Those of `processes` that may have threads left.
+    counted: HashSet<Serial>,
+    sweep_above: usize,
     /// Of the threads that have ended, most CPU time first.
     pub busiest: Vec<Busy>,
     pub unprobed: super::unprobed::Unprobed,
@@ -76,6 +81,11 @@ impl Overview {
                 {
                     self.live.entry(thread).switches += 1;
                 }
+            }
+            Kind::Exit { .. } if self.counted.len() > self.sweep_above => {
+                let alive: HashSet<_> = tracker.threads().map(|thread| thread.process).collect();
+                self.counted.retain(|process| alive.contains(process));
+                self.sweep_above = alive.len() + SWEEP_EVERY;
             }
             Kind::Loss(loss) => {
                 self.lost.add(loss.counts);
@@ -117,11 +127,31 @@ impl Observer for Overview {
         self.unprobed.thread_ended(thread, at);
         let Some(work) = self.live.take(thread) else { return };
         self.threads += 1;
-        self.processes.insert(thread.process);
+        self.processes += u64::from(self.counted.insert(thread.process));
         if work != Work::default() {
             self.busiest.push(Busy { thread: thread.label(), work });
             self.busiest.sort_by_key(|busy| Reverse(busy.work));
             self.busiest.truncate(BUSIEST);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{RunState, testing::Script};
+
+    #[test]
+    fn each_process_counts_once_and_ended_ones_are_forgotten() {
+        let mut script = Script::new();
+        script.thread(1, 1, "lasting").enter(1, "getpid", &[]);
+        for (tid, pid) in [(2, 1)].into_iter().chain((3..5002).map(|id| (id, id))) {
+            script.thread(tid, pid, "brief").enter(tid, "exit", &[]);
+            script.add(tid, Kind::Exit { status: 0 }).switch(tid, RunState::Dead, 0);
+        }
+        let mut overview = Overview::default();
+        script.replay(&mut overview);
+        assert_eq!((overview.threads, overview.processes), (5001, 5000));
+        assert!(overview.counted.len() < 2 * SWEEP_EVERY);
     }
 }

@@ -48,7 +48,7 @@ pub fn run(args: Args) -> Result<()> {
             "lost_by_kind": overview.lost,
             "unreported_switches": tracker.unreported_switches,
             "threads": overview.threads,
-            "processes": overview.processes.len(),
+            "processes": overview.processes,
             "trigger": meta.trigger,
             "recording": meta,
             "busiest": overview.busiest,
@@ -83,7 +83,7 @@ pub fn run(args: Args) -> Result<()> {
         format!(
             "{} in {}",
             counted(overview.threads, "thread"),
-            counted(overview.processes.len() as u64, "process")
+            counted(overview.processes, "process")
         ),
     );
     line("Events", count(overview.events()));
