@@ -8,10 +8,14 @@ use crate::{
 /// A disturbed run is tried again.
 const TRIES: usize = 5;
 
-/// Time that a hypervisor has taken, which the kernel leaves out of a thread's running time.
+/// Time that a hypervisor has taken from the workload's CPU, the last one allowed. The kernel leaves
+/// it out of a thread's running time.
 fn stolen_ns() -> u64 {
     let stat = std::fs::read_to_string("/proc/stat").unwrap();
-    stat.split_whitespace().nth(8).unwrap().parse::<u64>().unwrap() * 10_000_000
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let cpu = (0..rustix::thread::CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap();
+    let line = stat.lines().find(|line| line.starts_with(&format!("cpu{cpu} "))).unwrap();
+    line.split_whitespace().nth(8).unwrap().parse::<u64>().unwrap() * 10_000_000
 }
 
 #[test]
