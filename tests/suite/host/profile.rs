@@ -1,6 +1,6 @@
 //! Profiles of C programs with known answers, read by the real tools.
 
-use std::{fs, process::Command};
+use std::{cmp::Reverse, collections::BTreeMap, fs, process::Command};
 
 use serde_json::Value;
 
@@ -392,25 +392,21 @@ fn a_file_that_cannot_be_written_leaves_the_report_and_the_path() {
 #[test]
 fn the_top_functions_of_a_real_program_are_perfs() {
     let lab = tracing!();
-    let program = "/usr/bin/perl -e '$h{$_ % 5000} .= sprintf(q(%x), $_) for 1..6000000'";
-    let report = profile(&lab, &format!("--by symbol -- {program}"));
-    lab.run(&format!("perf record -o perf.data -N -e cpu-clock -F 997 -- {program}"));
-    let theirs = lab.run("perf report -i perf.data --stdio --sort symbol").out;
-    let named = theirs
-        .lines()
-        .filter_map(|line| line.split_once("%  [.] "))
-        .filter(|row| row.1.starts_with("Perl_"));
-    let top: Vec<_> = named
-        .take(3)
-        .map(|(percent, name)| {
-            (percent.trim().parse::<f64>().unwrap(), name.split(' ').next().unwrap())
-        })
-        .collect();
-    assert_eq!(top.len(), 3, "{theirs}");
-    for (percent, name) in top {
-        let row =
-            report["rows"].as_array().unwrap().iter().find(|row| row["function"] == name).unwrap();
-        let ours = 100.0 * number(&row["self"]) as f64 / number(&report["samples"]) as f64;
-        assert!((ours - percent).abs() < 8.0, "{name}: {ours} and {percent}");
+    let program = "/usr/bin/perl -e '$h{$_ % 5000} .= sprintf(q(%x), $_) for 1..20000000'";
+    // Both sample one run, because a function's share can differ tenfold from one run to the next.
+    let perf = "perf record -o perf.data -N -e cpu-clock -F 1009";
+    let ktrail = "ktrail profile --json -F 997 -o trace.ktr --by symbol";
+    let report = lab.json(&format!("{perf} -- {ktrail} -- {program}"));
+    let theirs = lab.run("perf script -i perf.data --comms perl -F ip,sym").out;
+    let mut counts = BTreeMap::<&str, usize>::new();
+    for name in theirs.split_whitespace().filter(|word| word.starts_with("Perl_")) {
+        *counts.entry(name).or_default() += 1;
+    }
+    let mut top = Vec::from_iter(counts);
+    top.sort_by_key(|&(_, count)| Reverse(count));
+    for &(name, count) in &top[..3] {
+        let (ours, truth) =
+            (share(&report, name, "self"), count as f64 / theirs.lines().count() as f64);
+        assert!((ours - truth).abs() < 0.05, "{name}: {ours} and {truth}");
     }
 }
