@@ -28,7 +28,7 @@ enum Task {
         arguments: Vec<OsString>,
     },
     /// Run all tests: on this machine, and in QEMU on Linux 6.1 and 6.12
-    Test,
+    Test(test::Args),
     /// Run the integration tests in QEMU on one kernel
     Vm(vm::Args),
     /// Measure ktrail beside its peers
@@ -52,7 +52,7 @@ enum Task {
 fn main() -> Result<ExitCode> {
     match Task::parse() {
         Task::Run { arguments } => return demo::run(&arguments),
-        Task::Test => test::run(),
+        Task::Test(args) => test::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Dist(args) => dist::run(&args),

@@ -67,8 +67,9 @@ pub fn ebpf_toolchain() -> Result<OsString> {
     let linker = Command::new("bpf-linker").arg("--version").env("PATH", &path).read();
     if !linker.is_ok_and(|version| version.contains(BPF_LINKER)) {
         eprintln!("xtask: installing bpf-linker {BPF_LINKER}");
+        // Its work is done in LLVM's library, so optimising it would only slow the set-up.
         cargo()
-            .args(["install", "bpf-linker", "--version", BPF_LINKER, "--locked"])
+            .args(["install", "bpf-linker", "--version", BPF_LINKER, "--locked", "--debug"])
             .args(["--no-default-features", "--features", &format!("llvm-{LLVM}")])
             .env("PATH", &path)
             .run()?;

@@ -10,12 +10,24 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    dist, setup,
+    dist, lint, setup,
     shell::{Run, cargo, target_dir},
     vm::{Kernel, Machine},
 };
 
-pub fn run() -> Result<()> {
+/// Cargo's arguments for each group of tests. Optimising the library a second time, for its unit
+/// tests, would take far longer than they run.
+const GROUPS: [&[&str]; 2] =
+    [&["--bins", "--test", "*"], &["--lib", "--config", "profile.dev.package.ktrail.opt-level=0"]];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also run rustfmt and clippy, in the time that the VMs leave idle
+    #[arg(long)]
+    lint: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
     setup::packages(&["binutils", "g++", "golang-1.19-go", "linux-perf", "pajeng", "perl"])?;
     // For PTT's reader at 32 bits.
     setup::packages(&["lib32gcc-12-dev", "libc6-dev-i386"])?;
@@ -30,29 +42,42 @@ pub fn run() -> Result<()> {
     let kernels = [Kernel::Lts61, Kernel::Lts612];
     let images = kernels.iter().map(|kernel| kernel.fetch()).collect::<Result<Vec<_>>>()?;
     // Tests that compare with the kernel's own figures need the CPUs to themselves.
-    let on_host =
-        cargo().args(["test", "--locked", "--no-fail-fast"]).env("RUST_TEST_THREADS", "1").run();
-    let in_machines: Vec<_> = thread::scope(|threads| {
+    let on_host = GROUPS
+        .map(|group| cargo_test(group).arg("--no-fail-fast").env("RUST_TEST_THREADS", "1").run());
+    let side_by_side: Vec<_> = thread::scope(|threads| {
         let boot = |(kernel, image)| {
             let machine = &machine;
             threads.spawn(move || machine.test(kernel, image, None))
         };
-        let running: Vec<_> =
+        let mut running: Vec<_> =
             kernels.into_iter().zip(images.iter().map(PathBuf::as_path)).map(boot).collect();
-        running
-            .into_iter()
-            .map(|thread| thread.join().ok().context("a VM's thread panicked")?)
-            .collect()
+        running.push(threads.spawn(|| in_idle_time(args)));
+        running.into_iter().map(|thread| thread.join().ok().context("a thread panicked")?).collect()
     });
-    in_machines.into_iter().chain([on_host, dist::test()]).collect()
+    side_by_side.into_iter().chain(on_host).collect()
+}
+
+/// An emulated VM uses one CPU, and one of them ends minutes before the other.
+fn in_idle_time(args: &Args) -> Result<()> {
+    // On Linux this lowers only the calling thread, and the programs that it starts.
+    rustix::process::nice(19)?;
+    let linted = if args.lint { lint() } else { Ok(()) };
+    dist::test().and(linted)
+}
+
+fn cargo_test(group: &[&str]) -> Command {
+    let mut cargo = cargo();
+    cargo.args(["test", "--locked"]).args(group);
+    cargo
 }
 
 /// Builds the tests. Returns the integration suite, the unit tests, and the programs that they run.
 pub fn build() -> Result<Vec<PathBuf>> {
     setup::packages(&["gcc", "libc6-dev", "strace", "util-linux"])?;
-    let arguments = ["test", "--locked", "--no-run", "--message-format=json-render-diagnostics"];
-    let messages = cargo().args(arguments).read()?;
-    let find = |name: &str| {
+    let arguments = ["--no-run", "--message-format=json-render-diagnostics"];
+    let [integration, units] = GROUPS;
+    let find = |group: &[&str], name: &str| {
+        let messages = cargo_test(group).args(arguments).read()?;
         let mut messages = messages.lines().flat_map(serde_json::from_str::<serde_json::Value>);
         let tests = messages.find(|message| {
             message["target"]["name"] == name && message["profile"]["test"] == true
@@ -62,7 +87,7 @@ pub fn build() -> Result<Vec<PathBuf>> {
             .context("cargo built no tests")
     };
     let built = target_dir().join("debug");
-    let mut programs = vec![find("suite")?, find("ktrail")?];
+    let mut programs = vec![find(integration, "suite")?, find(units, "ktrail")?];
     programs.extend(["ktrail", "workload"].map(|name| built.join(name)));
     if let Some(reference) = env::var_os("KTRAIL_REFERENCE_DIR") {
         programs.push(build_kmonparse(Path::new(&reference), &built)?);
