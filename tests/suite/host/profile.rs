@@ -404,9 +404,11 @@ fn the_top_functions_of_a_real_program_are_perfs() {
     }
     let mut top = Vec::from_iter(counts);
     top.sort_by_key(|&(_, count)| Reverse(count));
+    let rows = report["rows"].as_array().unwrap();
     for &(name, count) in &top[..3] {
-        let (ours, truth) =
-            (share(&report, name, "self"), count as f64 / theirs.lines().count() as f64);
+        let row = rows.iter().find(|row| row["function"] == name).unwrap();
+        let ours = number(&row["self"]) as f64 / number(&report["samples"]) as f64;
+        let truth = count as f64 / theirs.lines().count() as f64;
         assert!((ours - truth).abs() < 0.05, "{name}: {ours} and {truth}");
     }
 }
