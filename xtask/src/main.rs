@@ -6,6 +6,7 @@ mod dist;
 mod ebpf;
 mod fuzz;
 mod initramfs;
+mod lint;
 mod setup;
 mod shell;
 mod test;
@@ -15,8 +16,6 @@ use std::{ffi::OsString, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
-
-use crate::shell::{Run, cargo};
 
 #[derive(Parser)]
 #[command(name = "cargo xtask", bin_name = "cargo xtask")]
@@ -60,14 +59,7 @@ fn main() -> Result<ExitCode> {
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::update(),
         Task::Fuzz(args) => fuzz::run(&args),
-        Task::Lint => lint(),
+        Task::Lint => lint::run(),
     }?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn lint() -> Result<()> {
-    cargo().args(["fmt", "--all", "--check"]).run()?;
-    cargo().args(["clippy", "--locked", "--all-targets", "--", "-D", "warnings"]).run()?;
-    fuzz::clippy()?;
-    ebpf::clippy()
 }

@@ -61,7 +61,7 @@ pub fn run(args: &Args) -> Result<()> {
 fn in_idle_time(args: &Args) -> Result<()> {
     // On Linux this lowers only the calling thread, and the programs that it starts.
     rustix::process::nice(19)?;
-    let linted = if args.lint { lint() } else { Ok(()) };
+    let linted = if args.lint { lint::run() } else { Ok(()) };
     dist::test().and(linted)
 }
 
