@@ -6,9 +6,12 @@ use std::{
     process::{Command, Output, Stdio},
 };
 
+use flate2::read::GzDecoder;
 use serde_json::Value;
 
-const VERSION_1: &[u8] = include_bytes!("fixtures/version-1.ktr");
+const VERSION_1: &[u8] = include_bytes!("../fixtures/version-1.ktr");
+/// It has every type of event, and gaps. It was recorded in a VM.
+const VERSION_1_ALL: &[u8] = include_bytes!("../fixtures/version-1-all.ktr");
 
 /// Runs ktrail with `input` on its standard input.
 fn ktrail(words: &str, input: &[u8]) -> Output {
@@ -32,9 +35,9 @@ fn json(words: &str) -> Value {
 }
 
 /// Later releases may add fields, but must keep each of these.
-#[test]
-fn a_version_1_trace_gives_the_events_that_it_always_has() {
-    let (expected, found) = (include_str!("fixtures/version-1.jsonl"), text("dump --json -"));
+#[track_caller]
+fn assert_same_events(trace: &[u8], expected: &str) {
+    let found = String::from_utf8(ktrail("dump --json -", trace).stdout).unwrap();
     assert_eq!(found.lines().count(), expected.lines().count());
     for (expected, found) in expected.lines().zip(found.lines()) {
         let [expected, found] =
@@ -44,6 +47,21 @@ fn a_version_1_trace_gives_the_events_that_it_always_has() {
             "{found}"
         );
     }
+}
+
+#[test]
+fn a_version_1_trace_gives_every_type_of_event_as_it_always_has() {
+    let events = GzDecoder::new(&include_bytes!("../fixtures/version-1-all.jsonl.gz")[..]);
+    assert_same_events(VERSION_1_ALL, &std::io::read_to_string(events).unwrap());
+    let info: Value =
+        serde_json::from_slice(&ktrail("info --json -", VERSION_1_ALL).stdout).unwrap();
+    assert_eq!(info["events_by_kind"].as_object().unwrap().len(), 32);
+    assert!(info["version"] == 1 && info["complete"] == true && info["lost"] == 10_419, "{info}");
+}
+
+#[test]
+fn a_version_1_trace_gives_the_events_that_it_always_has() {
+    assert_same_events(VERSION_1, include_str!("../fixtures/version-1.jsonl"));
     let info = json("info --json -");
     assert!(info["version"] == 1 && info["complete"] == true && info["lost"] == 0, "{info}");
 }
