@@ -12,6 +12,7 @@ mod harness;
 mod kmon;
 mod lockdown;
 mod locks;
+mod outputs;
 mod profile;
 mod rotation;
 mod sched;
@@ -25,6 +26,7 @@ mod host {
     mod fleet;
     mod legacy;
     mod locks;
+    mod outputs;
     mod perfetto;
     mod profile;
     mod ptt;

@@ -39,10 +39,16 @@ fn parts_read_alone_and_hold_each_event_once() {
 #[test]
 fn no_part_of_an_earlier_recording_stays_among_the_new() {
     let lab = tracing!();
-    (1..=3)
-        .for_each(|part| std::fs::write(lab.path(&format!("trace.000{part}.ktr")), "old").unwrap());
+    let stale = ["trace.0001.ktr", "trace.0003.ktr", "trace.10000.ktr"];
+    let others = ["trace.3.ktr", "other.0003.ktr"];
+    stale.iter().chain(&others).for_each(|name| std::fs::write(lab.path(name), name).unwrap());
     lab.run("ktrail record --buffer-size 8M --rotate-time 1h -- true");
-    assert_eq!((calls_by_part(&lab).len(), lab.read("trace.0003.ktr.old")), (1, "old".into()));
+    assert_eq!(stale.map(|name| lab.path(name).exists()), [true, false, false]);
+    assert_eq!(stale.map(|name| lab.read(&format!("{name}.old"))), stale);
+    assert_eq!(
+        (calls_by_part(&lab).len(), others.map(|name| lab.read(name))),
+        (1, others.map(String::from))
+    );
 }
 
 #[test]

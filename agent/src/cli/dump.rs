@@ -1,7 +1,5 @@
 //! `ktrail dump`.
 
-use std::path::Path;
-
 use anyhow::Result;
 
 use super::{input, output::Output};
@@ -30,7 +28,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let mut trace = args.input.open()?;
     trace.selection.syscalls = args.syscalls;
-    let (output, clock) = (Output::create(Path::new("-"))?, args.clock.clock(trace.meta())?);
+    let (output, clock) = (Output::standard()?, args.clock.clock(trace.meta())?);
     if args.json {
         trace.replay(&mut Json::new(output))?;
     } else {

@@ -147,12 +147,13 @@ impl Args {
 }
 
 pub fn open_file(path: &Path) -> Result<(File, String)> {
-    if is_standard(path) {
+    let (file, name) = if is_standard(path) {
         ensure!(!io::stdin().is_terminal(), Usage("standard input is a terminal, not a trace"));
-        return Ok((io::stdin().as_fd().try_clone_to_owned()?.into(), "standard input".into()));
-    }
-    let name = path.display().to_string();
-    let file = File::open(path).with_context(|| format!("cannot open {name}"))?;
+        (io::stdin().as_fd().try_clone_to_owned()?.into(), "standard input".into())
+    } else {
+        let name = path.display().to_string();
+        (File::open(path).with_context(|| format!("cannot open {name}"))?, name)
+    };
     protect(&file)?;
     Ok((file, name))
 }

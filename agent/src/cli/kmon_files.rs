@@ -11,14 +11,15 @@ use anyhow::{Result, ensure};
 
 use super::{
     Usage,
-    output::{Output, Placed},
+    output::{Output, Outputs, read_earlier},
 };
 use crate::{
     capture::Gate,
     formats::kmon,
-    model::{Event, Meta, Observer, Thread, Time, Tracker},
+    model::{Event, Meta, Name, Observer, Thread, Time, Tracker},
 };
 
+const PIDS: &str = "pids.dat";
 /// How stale the pid file may be after a kill, while it is quick to write.
 const PIDS_INTERVAL: Duration = Duration::from_millis(400);
 
@@ -27,7 +28,7 @@ pub struct KmonArgs {
     /// Keep every event in the kmon log, not only the four original types
     #[arg(long)]
     pub kmon_extended: bool,
-    /// Where the kmon log's pid file goes [default: pids.dat beside the log]
+    /// Where the kmon log's pid file goes [default: LOG.pids, and pids.dat unless that is another log's]
     #[arg(long, value_name = "FILE")]
     pub pids: Option<PathBuf>,
 }
@@ -40,15 +41,53 @@ impl KmonArgs {
     }
 }
 
-/// Where it was asked for, or else beside the log. If that fails, so does the log.
-pub fn create_pids(log: &mut Output, path: Option<&Path>) -> Result<Output> {
-    let beside = log.folder.clone().unwrap_or_default().join("pids.dat");
-    Output::create(path.unwrap_or(&beside)).inspect_err(|_| _ = log.placed.take().map(Placed::undo))
+/// Where a log's pid file goes.
+#[derive(Clone, Copy)]
+pub enum PidsPlace<'a> {
+    Given(&'a Path),
+    /// `LOG.pids`, with a copy as `pids.dat` beside the log.
+    BesideLog,
+    /// `LOG.pids`, with a copy as `pids.dat` in the current folder, where kmonlog put it.
+    CurrentFolder,
+}
+
+impl PidsPlace<'_> {
+    /// Creates the pid file, and then its copy if it has one.
+    pub fn create(self, log: &Output, outputs: &mut Outputs) -> Result<Vec<Output>> {
+        self.paths(log).iter().map(|path| outputs.create(path)).collect()
+    }
+
+    /// All logs in a folder share the name `pids.dat`, so it stays with the log that has it.
+    fn paths(self, log: &Output) -> Vec<PathBuf> {
+        let is_free = |path: &PathBuf| path.symlink_metadata().is_err();
+        let (own, shared) = match (self, &log.path) {
+            (Self::Given(path), _) => return vec![path.into()],
+            (_, None) if log.is_device() => return Vec::new(),
+            (_, None) => {
+                let later = (2u64..).map(|number| format!("pids.{number}.dat").into());
+                return Vec::from_iter([PIDS.into()].into_iter().chain(later).find(is_free));
+            }
+            (Self::BesideLog, Some(log)) => {
+                (log.with_added_extension("pids"), log.with_file_name(PIDS))
+            }
+            (Self::CurrentFolder, Some(log)) => (log.with_added_extension("pids"), PIDS.into()),
+        };
+        let is_copy =
+            || read_earlier(&shared).is_some_and(|names| Some(names) == read_earlier(&own));
+        if is_free(&shared) || is_copy() { vec![own, shared] } else { vec![own] }
+    }
+}
+
+/// The line that tells the user where the names went.
+pub fn pids_notice(pids: &[Output]) -> Option<String> {
+    let names: Vec<_> = pids.iter().map(|output| Name::new(&output.name).to_string()).collect();
+    (!names.is_empty())
+        .then(|| format!("ktrail: the threads' names are in {}", names.join(" and ")))
 }
 
 pub struct KmonFiles {
     pub log: kmon::Writer<Output>,
-    pids: Output,
+    pids: Vec<Output>,
     /// Of a live capture, which ends when the log has reached its limit.
     gate: Option<Arc<Gate>>,
     pids_due: Instant,
@@ -57,7 +96,7 @@ pub struct KmonFiles {
 impl KmonFiles {
     pub fn new(
         log: Output,
-        pids: Output,
+        pids: Vec<Output>,
         meta: &Meta,
         extended: bool,
         gate: Option<Arc<Gate>>,
@@ -72,8 +111,13 @@ impl KmonFiles {
 
     /// Writes the pid file even if the log has failed, since what that holds is still of use.
     pub fn finish(mut self) -> io::Result<()> {
-        let pids = self.pids.rewrite(self.log.pids(None).as_bytes());
+        let pids = self.write_pids(None);
         self.log.finish().and(pids)
+    }
+
+    fn write_pids(&mut self, tracker: Option<&Tracker>) -> io::Result<()> {
+        let text = self.log.pids(tracker);
+        self.pids.iter_mut().try_for_each(|file| file.rewrite(text.as_bytes()))
     }
 }
 
@@ -94,8 +138,9 @@ impl Observer for KmonFiles {
             gate.close()?;
         }
         let now = Instant::now();
-        if self.pids.folder.is_some() && now >= self.pids_due && tracker.events > 0 {
-            self.pids.rewrite(self.log.pids(Some(tracker)).as_bytes())?;
+        let can_rewrite = self.pids.iter().all(|file| file.path.is_some());
+        if can_rewrite && now >= self.pids_due && tracker.events > 0 {
+            self.write_pids(Some(tracker))?;
             self.pids_due = now + PIDS_INTERVAL.max(100 * now.elapsed());
         }
         Ok(())

@@ -1,16 +1,13 @@
 //! `ktrail manuals`, with which a package gets its man pages and shell completions.
 
-use std::{io::Write, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Command, CommandFactory};
 use clap_complete::{Generator, Shell};
 use clap_mangen::Man;
 
-use super::{
-    Cli,
-    output::{Output, create_folder},
-};
+use super::{Cli, output::write_folder};
 
 /// Write the man pages, and completions for bash, fish and zsh
 #[derive(clap::Args)]
@@ -21,15 +18,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    create_folder(&args.folder)?;
-    let write = |name: String, text: Vec<u8>| {
-        anyhow::Ok(Output::create(&args.folder.join(name))?.write_all(&text)?)
-    };
+    let mut files = Vec::new();
     let mut ktrail = visible_commands();
     for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut ktrail, "ktrail", &mut script);
-        write(shell.file_name("ktrail"), script)?;
+        files.push((shell.file_name("ktrail"), script));
     }
     let mut commands = vec![&ktrail];
     while let Some(command) = commands.pop() {
@@ -37,9 +31,9 @@ pub fn run(args: &Args) -> Result<()> {
         let page = Man::new(command.clone()).source(concat!("ktrail ", env!("CARGO_PKG_VERSION")));
         let mut text = Vec::new();
         page.render(&mut text)?;
-        write(page.get_filename(), text)?;
+        files.push((page.get_filename(), text));
     }
-    Ok(())
+    write_folder(&args.folder, files)
 }
 
 /// The generators would offer hidden commands too.

@@ -180,7 +180,7 @@ fn usage(error: &clap::Error) -> ExitCode {
 }
 
 fn standard_output() -> anyhow::Result<io::BufWriter<output::Output>> {
-    output::Output::create(Path::new("-")).map(io::BufWriter::new)
+    output::Output::standard().map(io::BufWriter::new)
 }
 
 /// Prints a command's result.

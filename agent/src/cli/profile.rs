@@ -13,8 +13,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use super::{
-    launch::Unlaunchable,
-    output::{Output, is_standard},
+    output::{Outputs, Publisher, is_standard},
     profile_files::{self, HistogramArgs},
     recording::{self, Progress},
     report::{ProfileView, print_profile},
@@ -147,12 +146,12 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         session.take_standard_output();
     }
     let create = if format.is_some_and(profile_files::Format::is_text) {
-        Output::create
+        Outputs::create
     } else {
-        Output::create_binary
+        Outputs::create_binary
     };
-    let mut output = path.as_deref().map(create).transpose()?;
-    let placed = output.as_mut().and_then(|output| output.placed.take());
+    let mut outputs = Outputs::default();
+    let mut output = path.as_deref().map(|path| create(&mut outputs, path)).transpose()?;
     let written = output.as_ref().map(|output| (Name::new(&output.name), output.written.clone()));
     let (trace, progress) = (output.take_if(|_| format.is_none()), Arc::<Progress>::default());
     session.status =
@@ -161,15 +160,20 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let wall = args.wall;
     let consume = move |feed: &mut Feed| {
         let mut profile = Profile::new(feed.source.meta(), wall);
-        let mut writer =
-            trace.map(|trace| store::Writer::new(trace, feed.source.meta())).transpose()?;
-        let tracker = replay(&mut *feed.source, &mut ((&mut profile, &mut writer), progress))?;
-        writer.map(store::Writer::finish).transpose()?;
-        Ok((profile, tracker))
+        let Some(trace) = trace else {
+            let tracker = replay(&mut *feed.source, &mut (&mut profile, progress))?;
+            return Ok((profile, tracker, outputs));
+        };
+        // Part of a trace is of use, so it takes its name early. Part of any other file is not.
+        let written = trace.written.clone();
+        let mut writer = store::Writer::new(trace, feed.source.meta())?;
+        let mut publisher = Publisher::new(outputs, written);
+        let mut observers = ((&mut writer, &mut publisher), (&mut profile, progress));
+        let tracker = replay(&mut *feed.source, &mut observers)?;
+        writer.finish()?;
+        Ok((profile, tracker, publisher.outputs))
     };
-    // Part of a trace is of use, but not part of any other file.
-    let mut is_worth_keeping = format.is_none();
-    let result = session.run(consume, |(profile, tracker): (Profile, Tracker)| {
+    session.run(consume, |(profile, tracker, mut outputs): (Profile, Tracker, Outputs)| {
         let report = report::profile::Report {
             profile: &profile,
             symbols: &tracker.symbols,
@@ -178,7 +182,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         let saved = output.zip(format).map_or(Ok(()), |(output, format)| {
             profile_files::write(output, format, &args.histogram, &report, &tracker)
         });
-        is_worth_keeping |= saved.is_ok();
+        let saved = saved.and_then(|()| Ok(outputs.commit()?));
         // The run cannot be had again, so the report is printed even if the file has failed.
         let loss = report::loss_line(tracker.lost, true);
         let printed = if takes_stdout {
@@ -192,12 +196,5 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             .iter()
             .for_each(|(name, size)| say!("ktrail: wrote {} to {name}", bytes(size.load(Relaxed))));
         Ok(())
-    });
-    placed
-        .filter(|_| {
-            !is_worth_keeping || result.as_ref().is_err_and(anyhow::Error::is::<Unlaunchable>)
-        })
-        .into_iter()
-        .for_each(|placed| placed.undo());
-    result
+    })
 }

@@ -45,9 +45,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let KmonArgs { kmon_extended: extended, ref pids } = args.kmon;
     let (format, default_name) = match args.format {
         Format::Ktr => (recording::Format::Ktr(args.rotation), "trace.ktr"),
-        Format::Kmon => {
-            (recording::Format::Kmon { extended, pids: pids.as_deref(), limit: None }, "trace.kmon")
-        }
+        Format::Kmon => (recording::Format::Kmon { extended, pids: pids.as_deref() }, "trace.kmon"),
     };
     args.kmon.require(args.format == Format::Kmon)?;
     ensure!(

@@ -15,9 +15,8 @@ use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{
-    kmon_files::{KmonFiles, create_pids},
-    launch::Unlaunchable,
-    output::{Placed, is_standard},
+    kmon_files::{KmonFiles, PidsPlace, pids_notice},
+    output::{Outputs, Publisher, is_standard},
     rotation::{Parts, Rotation},
     session::{Feed, Session},
 };
@@ -32,7 +31,15 @@ use crate::{
 
 pub enum Format<'a> {
     Ktr(Rotation),
-    Kmon { extended: bool, pids: Option<&'a Path>, limit: Option<u64> },
+    Kmon {
+        extended: bool,
+        pids: Option<&'a Path>,
+    },
+    /// A plain kmon log, with the original collector's rules.
+    Kmonlog {
+        pids: Option<&'a Path>,
+        limit: Option<u64>,
+    },
 }
 
 #[derive(Default)]
@@ -61,20 +68,27 @@ struct Summary {
 
 pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode> {
     let rotation = if let Format::Ktr(rotation) = format { rotation } else { Rotation::default() };
-    let mut output = rotation.create_first(path)?;
-    let mut kmon = match format {
+    let mut outputs = Outputs::default();
+    let output = rotation.create_first(path, &mut outputs)?;
+    let mut create_pids = |given: Option<&Path>, usual| {
+        given.map_or(usual, PidsPlace::Given).create(&output, &mut outputs)
+    };
+    let kmon = match format {
         Format::Ktr(_) => None,
-        Format::Kmon { extended, pids, limit } => {
-            Some((create_pids(&mut output, pids)?, extended, limit))
+        Format::Kmon { extended, pids } => {
+            Some((create_pids(pids, PidsPlace::BesideLog)?, extended, None))
+        }
+        Format::Kmonlog { pids, limit } => {
+            Some((create_pids(pids, PidsPlace::CurrentFolder)?, false, limit))
         }
     };
-    let placed = [output.placed.take(), kmon.as_mut().and_then(|kmon| kmon.0.placed.take())];
+    let notice = kmon.as_ref().and_then(|(pids, ..)| pids_notice(pids));
     if is_standard(path) {
         session.take_standard_output();
     }
     let (name, is_file, written) = (
         Name::new(&output.name).escaping(char::is_control).into_owned(),
-        output.folder.is_some(),
+        output.path.is_some(),
         output.written.clone(),
     );
     let progress = Arc::<Progress>::default();
@@ -84,7 +98,8 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
         let (cpu_before, started) = (cpu_ns(), Instant::now());
         let mut watchers = (Overview::default(), progress);
         let mut later_parts = 0;
-        let tracker = if let Some((pids, extended, limit)) = kmon {
+        let (tracker, outputs) = if let Some((pids, extended, limit)) = kmon {
+            let mut publisher = Publisher::new(outputs, output.written.clone());
             let mut files = KmonFiles::new(
                 output,
                 pids,
@@ -93,20 +108,24 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
                 Some(feed.gate.clone()),
             )?;
             files.log.limit(limit.unwrap_or(u64::MAX));
-            let replayed = replay(&mut *feed.source, &mut (&mut files, &mut watchers));
-            files.finish().and(replayed)?
+            let replayed =
+                replay(&mut *feed.source, &mut ((&mut files, &mut publisher), &mut watchers));
+            (files.finish().and(replayed)?, publisher.outputs)
         } else {
-            let mut parts = Parts::new(output, path, rotation, feed.source.meta())?;
+            let mut parts = Parts::new(output, outputs, path, rotation, feed.source.meta())?;
             let tracker = replay(&mut *feed.source, &mut (&mut parts, &mut watchers))?;
-            later_parts = parts.finish()? - 1;
-            tracker
+            let (count, outputs) = parts.finish()?;
+            later_parts = count - 1;
+            (tracker, outputs)
         };
         let (cpu_ns, wall_ns) = (cpu_ns() - cpu_before, started.elapsed().as_nanos() as u64);
         let (overview, health) = (watchers.0, feed.gate.health());
-        Ok(Summary { overview, tracker, health, later_parts, cpu_ns, wall_ns })
+        Ok((Summary { overview, tracker, health, later_parts, cpu_ns, wall_ns }, outputs))
     };
-    let result = session.run(consume, |summary| {
+    session.run(consume, |(summary, mut outputs)| {
+        outputs.commit()?;
         summary.print(&name, written.load(Relaxed));
+        notice.iter().for_each(|notice| say!("{notice}"));
         if is_file {
             let next = match &summary.tracker.meta {
                 meta if meta.frequency > 0 => "report profile",
@@ -118,11 +137,7 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
             say!("Next: ktrail {next} {quoted}");
         }
         Ok(())
-    });
-    if result.as_ref().is_err_and(anyhow::Error::is::<Unlaunchable>) {
-        placed.into_iter().flatten().for_each(Placed::undo);
-    }
-    result
+    })
 }
 
 /// The CPU time of all the agent's threads.

@@ -1,6 +1,7 @@
 //! Writes a recording as one .ktr file, or as numbered parts that can each be read alone.
 
 use std::{
+    ffi::OsStr,
     io,
     path::{Path, PathBuf},
     sync::{
@@ -14,7 +15,7 @@ use anyhow::{Result, ensure};
 
 use super::{
     Usage,
-    output::{Output, Placed, is_standard},
+    output::{Folder, Output, Outputs, Publisher, is_standard},
     values,
 };
 use crate::{
@@ -37,15 +38,17 @@ impl Rotation {
         self.rotate_size.is_some() || self.rotate_time.is_some()
     }
 
-    pub fn create_first(self, path: &Path) -> Result<Output> {
+    pub fn create_first(self, path: &Path, outputs: &mut Outputs) -> Result<Output> {
         if !self.is_wanted() {
-            return Output::create_binary(path);
+            return outputs.create_binary(path);
         }
         let is_other = is_standard(path)
             || path.as_os_str().as_encoded_bytes().ends_with(b"/")
             || path.metadata().is_ok_and(|found| !found.is_file());
         ensure!(!is_other, Usage("rotation writes numbered files, so -o must name a file"));
-        Output::create_binary(&numbered(path, 1))
+        let first = outputs.create_binary(&numbered(path, 1))?;
+        outputs.retire(&Folder::containing(path)?, |name| is_part(name, path))?;
+        Ok(first)
     }
 }
 
@@ -56,7 +59,15 @@ fn numbered(path: &Path, number: u64) -> PathBuf {
     part
 }
 
+/// Whether `name` is that of any part of the recording `path`.
+fn is_part(name: &OsStr, path: &Path) -> bool {
+    let text = name.to_string_lossy();
+    let mut numbers = text.split('.').filter_map(|field| field.parse().ok());
+    numbers.any(|number| number > 0 && numbered(path, number).file_name() == Some(name))
+}
+
 pub struct Parts {
+    publisher: Publisher,
     writer: Writer<Output>,
     path: PathBuf,
     rotation: Rotation,
@@ -71,9 +82,16 @@ pub struct Parts {
 }
 
 impl Parts {
-    pub fn new(first: Output, path: PathBuf, rotation: Rotation, meta: &Meta) -> io::Result<Self> {
+    pub fn new(
+        first: Output,
+        outputs: Outputs,
+        path: PathBuf,
+        rotation: Rotation,
+        meta: &Meta,
+    ) -> io::Result<Self> {
         let (written, writer) = (first.written.clone(), Writer::new(first, meta)?);
         let mut parts = Self {
+            publisher: Publisher::new(outputs, written.clone()),
             writer,
             path,
             rotation,
@@ -87,16 +105,10 @@ impl Parts {
         Ok(parts)
     }
 
-    /// Returns how many parts there are.
-    pub fn finish(self) -> io::Result<u64> {
+    /// Returns how many parts there are, and the files that have no name yet.
+    pub fn finish(self) -> io::Result<(u64, Outputs)> {
         self.writer.finish()?;
-        // Like the parts that were replaced, the rest of an earlier recording becomes `.old`.
-        let later = (self.count + 1..).map(|number| numbered(&self.path, number));
-        for stale in later.take_while(|part| self.rotation.is_wanted() && part.is_file()) {
-            let placed = Output::create_binary(&stale).ok().and_then(|mut new| new.placed.take());
-            placed.into_iter().for_each(Placed::remove);
-        }
-        Ok(self.count)
+        Ok((self.count, self.publisher.outputs))
     }
 
     /// However small the size, a part gets one block of events.
@@ -113,12 +125,13 @@ impl Parts {
         self.count += 1;
         let mut written_before = 0;
         let next = || {
-            let created = Output::create_binary(&numbered(&self.path, self.count));
+            let created = self.publisher.outputs.create_binary(&numbered(&self.path, self.count));
             let mut output = created.map_err(|error| io::Error::other(format!("{error:#}")))?;
             (output.written, written_before) = (self.written.clone(), self.written.load(Relaxed));
             Ok(output)
         };
-        self.failure = self.writer.continue_in(next, tracker).err();
+        let continued = self.writer.continue_in(next, tracker);
+        self.failure = continued.and_then(|()| self.publisher.outputs.commit()).err();
         self.set_limits(tracker.now, written_before);
     }
 }
@@ -144,6 +157,7 @@ impl Observer for Parts {
         if self.written.load(Relaxed) >= self.full {
             self.ends = tracker.now;
         }
-        self.writer.checkpoint(tracker)
+        self.writer.checkpoint(tracker)?;
+        self.publisher.checkpoint(tracker)
     }
 }

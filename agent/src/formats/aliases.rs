@@ -89,6 +89,12 @@ impl Collected {
         }
     }
 
+    /// The names under a comment with their checksum, by which [`is_unedited`] knows the file.
+    pub fn file(&self) -> String {
+        let text = self.text();
+        checksum_line(text.as_bytes()) + &text
+    }
+
     pub fn text(&self) -> String {
         const LONGEST_NAME: usize = 300;
         let lines = self.names.iter().filter_map(|((pid, address), name)| {
@@ -100,6 +106,18 @@ impl Collected {
         });
         lines.collect()
     }
+}
+
+fn checksum_line(names: &[u8]) -> String {
+    let checksum = crc32fast::hash(names);
+    format!("# ktrail replaces this file only while it is unedited (CRC-32 {checksum:08x}).\n")
+}
+
+/// Whether an alias file is exactly as [`Collected::file`] made it.
+pub fn is_unedited(file: &[u8]) -> bool {
+    let first_line = file.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+    let (comment, names) = file.split_at(first_line);
+    comment == checksum_line(names).as_bytes()
 }
 
 fn parse_line(line: &str) -> Option<((Option<Tid>, u64), Name)> {

@@ -256,6 +256,37 @@ fn a_file_in_another_format_is_told_which_command_reads_it() {
 }
 
 #[test]
+fn a_64_bit_build_of_tis_reader_takes_8_byte_words() {
+    let lab = lab_with(&[("trace.ktr", TRACE), ("perf_config.h", b"")]);
+    let [narrow, wide] = [("", "32-bit"), ("--word-size 8", "64-bit")].map(|(flag, build)| {
+        let export =
+            lab.run(&format!("ktrail export trace.ktr --format ti-perf {flag} -o {build}"));
+        assert!(export.err.contains(&format!("suit a {build} build")), "{}", export.err);
+        lab.run(&format!("sh -c 'ktrail legacy perf-reader {build}/*'")).out
+    });
+    assert!(narrow == wide && wide.contains(",Command,") && wide.contains(",Buffer,"));
+    lab.attempt("ktrail export trace.ktr --format ti-perf --word-size 64 -o x")
+        .failed(2, &["or 8"]);
+    lab.attempt("ktrail export trace.ktr --format kmon --word-size 8 -o x").failed(2, &["ti-perf"]);
+
+    let Some(reference) = env::var_os("KTRAIL_REFERENCE_DIR") else {
+        return skipped("the part that runs TI's reader, which needs KTRAIL_REFERENCE_DIR");
+    };
+    fs::copy(Path::new(&reference).join("originals/ti_perf_reader.c"), lab.path("reader.c"))
+        .unwrap();
+    fs::write(lab.path("perf.h"), include_str!("../../workload/ti_perf_print.h")).unwrap();
+    lab.run("gcc -D__PERF_READER__ -D__PERF_CUSTOMIZABLE__ -o reader reader.c");
+    let theirs = lab.run("sh -c './reader 64-bit/*'");
+    let ours: Vec<_> = wide.lines().filter(|line| !line.starts_with("time,")).collect();
+    assert_eq!((theirs.out.lines().count(), &*theirs.err), (ours.len(), ""));
+    for (theirs, ours) in theirs.out.lines().zip(ours) {
+        // The time, the thread and the event, without the columns that describe the log.
+        let columns: Vec<_> = ours.split(',').collect();
+        assert!([&columns[..2], &columns[11..]].concat().join(",").starts_with(theirs), "{ours}");
+    }
+}
+
+#[test]
 fn fifty_writes_a_second_are_fifty_frames() {
     let lab = tracing!();
     let ran = lab.record("workload paced-writes 50 150");

@@ -1,40 +1,40 @@
 //! The folder of snapshots: files appear in it whole, and only the daemon's own are ever removed.
 
 use std::{
-    ffi::{CStr, CString},
+    ffi::{OsStr, OsString},
     fs::File,
-    io,
-    os::fd::{AsRawFd, OwnedFd},
+    io::{self, Write},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
-use rustix::{
-    fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags},
-    io::Errno,
-};
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
 use crate::{
-    cli::caller::Caller,
-    model::{Meta, Source, Trigger},
+    cli::output::{self, Access, Outputs},
+    model::{Meta, Name, Source, Trigger},
     store::{Excerpt, Reader},
+    ui::{say, units::bytes},
 };
 
 const PREFIX: &str = "ktrail-";
-const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 pub struct Folder {
     pub path: PathBuf,
     limit: u64,
-    caller: Option<Caller>,
+}
+
+struct Snapshot {
+    name: OsString,
+    size: u64,
 }
 
 impl Folder {
     /// Fails now if a snapshot would.
     pub fn open(path: &Path, limit: u64) -> Result<Self> {
-        let folder = Self { path: path.into(), limit, caller: Caller::find() };
-        folder.create().with_context(|| format!("cannot write snapshots to {}", path.display()))?;
-        Ok(folder)
+        let try_out = || Outputs::default().spool(&output::Folder::create(path, Access::Everyone)?);
+        try_out().with_context(|| format!("cannot write snapshots to {}", path.display()))?;
+        Ok(Self { path: path.into(), limit })
     }
 
     /// `ktrail-20260131T140327.512345Z-runq.ktr`, which sorts by time.
@@ -44,118 +44,96 @@ impl Folder {
         format!("{PREFIX}{}-{kind}.ktr", time.strftime("%Y%m%dT%H%M%S%.6fZ"))
     }
 
-    /// The file has no name until it is on the disk, so no failure leaves a part of it behind.
-    /// Returns its size.
-    pub fn add(&self, name: &str, meta: &Meta, excerpt: &Excerpt) -> io::Result<u64> {
-        loop {
-            match self.add_once(name, meta, excerpt) {
-                Err(error) if is_full(&error) && self.make_way(&meta.host, excerpt.bytes()) => {}
-                added => return added,
-            }
-        }
-    }
-
-    /// Removes the oldest snapshot, if all but the newest could make room for that many bytes.
-    fn make_way(&self, host: &str, bytes: u64) -> bool {
-        let Ok((folder, _)) = self.create() else { return false };
-        let own = own_files(&folder, host).unwrap_or_default();
-        let (older, Ok(disk)) = (own.get(1..).unwrap_or_default(), fs::fstatvfs(&folder)) else {
-            return false;
+    /// Writes a snapshot, and then removes the oldest to stay within the limit. Returns its size.
+    pub fn add(&self, name: &str, meta: &Meta, excerpt: &Excerpt) -> Result<u64> {
+        let failed = || format!("cannot write {}", self.path.join(name).display());
+        let mut counter = ByteCounter(0);
+        excerpt.write(&mut counter, meta)?;
+        let ByteCounter(size) = counter;
+        log::debug!("{name}: {} bytes of blocks make a file of {size}", excerpt.bytes());
+        ensure!(
+            size <= self.limit,
+            "{}: it takes {}, more than --max-size allows for all snapshots",
+            failed(),
+            bytes(size)
+        );
+        // The folder is looked up anew each time, as it may have been removed or replaced.
+        let folder = output::Folder::create(&self.path, Access::Everyone).with_context(failed)?;
+        let mut surplus = surplus(&folder, &meta.host, self.limit - size).with_context(failed)?;
+        let write = || {
+            let mut outputs = Outputs::default();
+            let mut file = outputs.create_in(&folder, name)?;
+            excerpt.write(&mut file, meta)?;
+            file.sync()?;
+            outputs.commit()?;
+            // The commit may have put a copy in the file's place.
+            file.sync()?;
+            folder.sync().with_context(failed)
         };
-        let room = disk.f_bavail * disk.f_frsize + older.iter().map(|file| file.0).sum::<u64>();
-        room >= bytes && older.last().is_some_and(|(_, oldest)| remove(&folder, oldest))
-    }
-
-    fn add_once(&self, name: &str, meta: &Meta, excerpt: &Excerpt) -> io::Result<u64> {
-        let (folder, mut file) = self.create()?;
-        excerpt.write(&mut file, meta)?;
-        file.sync_all()?;
-        let size = file.metadata()?.len();
-        prune(&folder, &meta.host, self.limit.saturating_sub(size))?;
-        let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
-        fs::linkat(fs::CWD, unnamed, &folder, name, AtFlags::SYMLINK_FOLLOW)?;
-        fs::fsync(&folder)?;
+        match write() {
+            // Only snapshots that the limit removes anyway go early, and only if that is enough.
+            Err(error) if is_full(&error) && makes_room(&folder, &surplus, size) => {
+                surplus.drain(..).for_each(|snapshot| remove(&folder, &snapshot.name));
+                write()?;
+            }
+            written => written?,
+        }
+        surplus.iter().for_each(|snapshot| remove(&folder, &snapshot.name));
         Ok(size)
     }
+}
 
-    /// The folder is looked up anew each time, as it may have been removed or replaced.
-    fn create(&self) -> io::Result<(OwnedFd, File)> {
-        let plainly = || {
-            std::fs::create_dir_all(&self.path)?;
-            unnamed_file(fs::open(&self.path, FOLDER, Mode::empty())?)
-        };
-        let Some(caller) = &self.caller else { return plainly() };
-        match caller.act(plainly) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                let (folder, file) = unnamed_file(open_as_root(&self.path)?)?;
-                fs::fchown(&file, Some(caller.uid), Some(caller.gid))?;
-                Ok((folder, file))
-            }
-            created => created,
-        }
+struct ByteCounter(u64);
+
+impl Write for ByteCounter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
-/// Where the caller of sudo may not write, no symlink is followed.
-fn open_as_root(path: &Path) -> io::Result<OwnedFd> {
-    let open = |path| fs::openat2(fs::CWD, path, FOLDER, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-    let path = std::path::absolute(path)?;
-    if let Some((parent, name)) = path.parent().zip(path.file_name()) {
-        match fs::mkdirat(open(parent)?, name, Mode::from_raw_mode(0o755)) {
-            Ok(()) | Err(Errno::EXIST) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(open(&path)?)
+fn is_full(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref().map(io::Error::kind);
+    matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
 }
 
-fn unnamed_file(folder: OwnedFd) -> io::Result<(OwnedFd, File)> {
-    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    match fs::openat(&folder, ".", flags, Mode::RUSR | Mode::WUSR) {
-        Err(Errno::OPNOTSUPP) => {
-            Err(io::Error::other("its file system lacks O_TMPFILE; choose a local one"))
-        }
-        file => Ok((folder, file?.into())),
+/// Whether the disk has `size` bytes free once these snapshots are gone.
+fn makes_room(folder: &output::Folder, snapshots: &[Snapshot], size: u64) -> bool {
+    fs::fstatvfs(folder).is_ok_and(|disk| {
+        let blocks = |size: u64| size.div_ceil(disk.f_frsize.max(1));
+        let freed: u64 = snapshots.iter().map(|snapshot| blocks(snapshot.size)).sum();
+        disk.f_bavail + freed >= blocks(size)
+    })
+}
+
+fn remove(folder: &output::Folder, name: &OsStr) {
+    if let Err(error) = fs::unlinkat(folder, name, AtFlags::empty()) {
+        say!("ktrail: warning: cannot remove {}: {error}", Name::new(name.as_encoded_bytes()));
     }
 }
 
-fn is_full(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-}
-
-/// Removes the oldest snapshots until the rest fit in `room`.
-fn prune(folder: &OwnedFd, host: &str, room: u64) -> io::Result<()> {
+/// The oldest snapshots, which must go for the rest to fit in `room`.
+fn surplus(folder: &output::Folder, host: &str, room: u64) -> io::Result<Vec<Snapshot>> {
+    let mut names = folder.names()?;
+    names.sort();
+    let newest_first = names.into_iter().rev();
+    let own = newest_first
+        .filter_map(|name| Some(Snapshot { size: own_size(folder, &name, host)?, name }));
     let mut total = 0;
-    for (size, name) in own_files(folder, host)? {
-        total += size;
-        if total > room {
-            remove(folder, &name);
-        }
-    }
-    Ok(())
-}
-
-/// Returns whether it is gone.
-fn remove(folder: &OwnedFd, name: &CStr) -> bool {
-    let warn = |error: &Errno| {
-        let name = name.to_string_lossy();
-        crate::ui::say!("ktrail: warning: cannot remove {}: {error}", name.escape_debug());
+    let fits = |snapshot: &Snapshot| {
+        total += snapshot.size;
+        total <= room
     };
-    fs::unlinkat(folder, name, AtFlags::empty()).inspect_err(warn).is_ok()
-}
-
-/// With their sizes, the newest first.
-fn own_files(folder: &OwnedFd, host: &str) -> io::Result<Vec<(u64, CString)>> {
-    let names = fs::Dir::read_from(folder)?.flatten().map(|entry| CString::from(entry.file_name()));
-    let mut own: Vec<_> =
-        names.filter_map(|name| Some((own_size(folder, &name, host)?, name))).collect();
-    own.sort_by(|a, b| b.1.cmp(&a.1));
-    Ok(own)
+    Ok(own.skip_while(fits).collect())
 }
 
 /// The file's size, if it says that a daemon on this host wrote it under this very name.
-fn own_size(folder: &OwnedFd, name: &CStr, host: &str) -> Option<u64> {
-    let name = name.to_str().ok().filter(|name| name.starts_with(PREFIX))?;
+fn own_size(folder: &output::Folder, name: &OsStr, host: &str) -> Option<u64> {
+    let name = name.to_str().filter(|name| name.starts_with(PREFIX))?;
     let found = fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).ok();
     let found = found.filter(|found| FileType::from_raw_mode(found.st_mode).is_file())?;
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;

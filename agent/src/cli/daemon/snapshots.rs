@@ -80,7 +80,7 @@ fn save(folder: &Folder, excerpt: Excerpt, mut meta: Meta, trigger: Trigger) -> 
     let saved = folder.add(&name, &meta, &excerpt);
     match &saved {
         Ok(size) => say!("ktrail: {why}; wrote {path} ({})", bytes(*size)),
-        Err(error) => say!("ktrail: warning: {why}; cannot write {path}: {error}"),
+        Err(error) => say!("ktrail: warning: {why}; {}", Name::new(format!("{error:#}"))),
     }
     saved.is_ok()
 }

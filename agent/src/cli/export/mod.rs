@@ -17,8 +17,8 @@ use super::{
     Usage,
     aliases::AliasArgs,
     input::{self, Trace},
-    kmon_files::{KmonFiles, create_pids},
-    output::{Output, Placed, is_standard},
+    kmon_files::{KmonFiles, PidsPlace, pids_notice},
+    output::{Output, Outputs, is_standard},
     profile_files::{self, HistogramArgs, WeightArgs},
     values,
 };
@@ -29,7 +29,7 @@ use crate::{
     ui::{overview, report::profile::Report, say, units::bytes},
 };
 
-const PIDS_HELP: &str = "With --format kmon, where the new pid file goes [default: pids.dat beside the log]; else the pid file that names a kmon log's threads";
+const PIDS_HELP: &str = "With --format kmon, where the new pid file goes [default: LOG.pids, and pids.dat unless that is another log's]; else the pid file that names a kmon log's threads";
 
 /// Write a trace in another program's format
 #[derive(clap::Args)]
@@ -53,6 +53,8 @@ pub struct Args {
     kmon_extended: bool,
     #[command(flatten)]
     ptt: ptt::Args,
+    #[command(flatten)]
+    ti_perf: ti_perf::Args,
     #[command(flatten)]
     aliases: AliasArgs,
     #[command(flatten)]
@@ -101,30 +103,38 @@ pub fn run(mut args: Args) -> Result<()> {
     let new_pids = args.input.pids.take_if(|_| is_kmon);
     args.histogram.require(args.format.of_profile())?;
     args.ptt.require(args.format, &args.output)?;
+    args.ti_perf.require(args.format)?;
     let (aliases, mut trace) = (args.aliases.read()?, args.input.open()?);
+    let (mut outputs, mut notice) = (Outputs::default(), None);
     let written = match args.format {
-        Format::TiPerf => return ti_perf::run(trace, &args.output),
+        Format::TiPerf => return ti_perf::run(trace, &args.ti_perf, &args.output),
         Format::Ptt | Format::Paje => {
             return ptt::run(trace, args.format, &args.ptt, aliases, &args.output);
         }
-        Format::Parquet => parquet::write(&mut trace, &args.output),
-        Format::Kmon => kmon(&mut trace, &args, new_pids.as_deref()),
-        Format::Ktop => ktop(&mut trace, &args),
-        Format::Perfetto => counting(Output::create_binary(&args.output)?, |output| {
+        Format::Parquet => parquet::write(&mut trace, &args.output, &mut outputs),
+        Format::Kmon => {
+            let (log, pids) = create_kmon(&trace, &args, new_pids.as_deref(), &mut outputs)?;
+            notice = pids_notice(&pids);
+            kmon(&mut trace, &args, log, pids)
+        }
+        Format::Ktop => ktop(&mut trace, &args, &mut outputs),
+        Format::Perfetto => counting(outputs.create_binary(&args.output)?, |output| {
             let mut timeline =
                 perfetto::Writer::new(output, trace.meta(), trace.selection.clone(), aliases);
             trace.replay(&mut timeline).map(drop)
         }),
         Format::Ozone | Format::Gmon | Format::Pprof | Format::Folded | Format::Flamegraph => {
-            profile(&mut trace, &args)
+            profile(&mut trace, &args, &mut outputs)
         }
     }?;
+    outputs.commit()?;
     let name = if is_standard(&args.output) {
         Name::new("standard output")
     } else {
         Name::new(args.output.as_os_str().as_encoded_bytes())
     };
     say!("ktrail: wrote {} to {name}", bytes(written));
+    notice.iter().for_each(|notice| say!("{notice}"));
     if trace.lost.total() > 0 {
         say!("ktrail: warning: the recording lost {}", overview::loss(trace.lost));
     }
@@ -150,29 +160,41 @@ fn counting(output: Output, write: impl FnOnce(Output) -> Result<()>) -> Result<
     write(output).map(|()| written.load(Relaxed))
 }
 
-fn kmon(trace: &mut Trace, args: &Args, pids: Option<&Path>) -> Result<u64> {
+/// Returns the log and its pid files.
+fn create_kmon(
+    trace: &Trace,
+    args: &Args,
+    pids: Option<&Path>,
+    outputs: &mut Outputs,
+) -> Result<(Output, Vec<Output>)> {
     ensure!(
         trace.meta().sched || args.kmon_extended,
         "{} has no scheduler events; only --kmon-extended holds the others",
         trace.name
     );
-    let beside = args.output.with_file_name("pids.dat");
-    ensure!(
-        trace.format != "kmon" || !pids.unwrap_or(&beside).is_file(),
-        "a pid file with no names would displace {}; give --pids a new file",
-        pids.unwrap_or(&beside).display()
-    );
-    counting(Output::create_binary(&args.output)?, |mut output| {
-        let pids = create_pids(&mut output, pids)?;
+    if let Some(pids) = pids {
+        ensure!(
+            trace.format != "kmon" || !pids.is_file(),
+            "a pid file with no names would displace {}; give --pids a new file",
+            pids.display()
+        );
+    }
+    let log = outputs.create_binary(&args.output)?;
+    let pids = pids.map_or(PidsPlace::BesideLog, PidsPlace::Given).create(&log, outputs)?;
+    Ok((log, pids))
+}
+
+fn kmon(trace: &mut Trace, args: &Args, log: Output, pids: Vec<Output>) -> Result<u64> {
+    counting(log, |output| {
         let mut files = KmonFiles::new(output, pids, trace.meta(), args.kmon_extended, None)?;
-        let replayed = trace.replay(&mut files);
-        replayed.and(files.finish().map_err(Into::into))
+        trace.replay(&mut files)?;
+        Ok(files.finish()?)
     })
 }
 
-fn ktop(trace: &mut Trace, args: &Args) -> Result<u64> {
+fn ktop(trace: &mut Trace, args: &Args, outputs: &mut Outputs) -> Result<u64> {
     trace.require_syscalls()?;
-    counting(Output::create(&args.output)?, |output| {
+    counting(outputs.create(&args.output)?, |output| {
         let log = ktop::Log { output, interval_ns: args.interval.as_nanos() as u64 };
         let mut intervals = Intervals::new(
             trace.selection.from.max(trace.meta().start),
@@ -185,15 +207,14 @@ fn ktop(trace: &mut Trace, args: &Args) -> Result<u64> {
     })
 }
 
-fn profile(trace: &mut Trace, args: &Args) -> Result<u64> {
+fn profile(trace: &mut Trace, args: &Args, outputs: &mut Outputs) -> Result<u64> {
     let format = args.format.of_profile().context("that format holds no profile")?;
     let mut profile = args.weight.profile(trace.meta())?;
-    let create = if format.is_text() { Output::create } else { Output::create_binary };
-    counting(create(&args.output)?, |mut output| {
-        let (placed, tracker) = (output.placed.take(), trace.replay(&mut profile)?);
+    let create = if format.is_text() { Outputs::create } else { Outputs::create_binary };
+    counting(create(outputs, &args.output)?, |output| {
+        let tracker = trace.replay(&mut profile)?;
         let report = Report { profile: &profile, symbols: &tracker.symbols, lost: trace.lost };
-        profile_files::write(output, format, &args.histogram, &report, &tracker)
-            .inspect_err(|_| _ = placed.map(Placed::undo))?;
+        profile_files::write(output, format, &args.histogram, &report, &tracker)?;
         say!("ktrail: {}", report.heading());
         Ok(())
     })

@@ -1,9 +1,9 @@
 //! `export --format ptt` and `paje`.
 
 use std::{
-    fs,
+    ffi::{OsStr, OsString},
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
     sync::atomic::Ordering::Relaxed,
 };
 
@@ -13,13 +13,12 @@ use super::Format;
 use crate::{
     cli::{
         Usage,
-        caller::Caller,
         input::Trace,
-        output::{Output, is_standard},
+        output::{Folder, Outputs, is_standard, read_earlier},
         values,
     },
     formats::{
-        aliases::{Aliases, Collected},
+        aliases::{Aliases, Collected, is_unedited},
         paje,
         ptt::{self, Event, Inner, LAST_PART, Sink, Step, Translator, Width, part_path},
     },
@@ -91,7 +90,8 @@ fn translate<S: Sink>(trace: &mut Trace, sink: S) -> Result<(S, u64)> {
 }
 
 fn write_paje(trace: &mut Trace, aliases: Aliases, path: &Path) -> Result<()> {
-    let output = Output::create(path)?;
+    let mut outputs = Outputs::default();
+    let output = outputs.create(path)?;
     let (name, written) = (Name::new(&output.name), output.written.clone());
     let (writer, end) = translate(trace, paje::Writer::new(output, aliases)?)?;
     if writer.cut {
@@ -99,18 +99,19 @@ fn write_paje(trace: &mut Trace, aliases: Aliases, path: &Path) -> Result<()> {
         say!("ktrail: warning: only the first {most} mutexes of a process have a row");
     }
     writer.finish(end)?;
+    outputs.commit()?;
     say!("ktrail: wrote {} to {name}", bytes(written.load(Relaxed)));
     Ok(())
 }
 
 /// Records have no room for names, so those go to an alias file.
-struct Files<F> {
-    writer: ptt::Writer<Output, F>,
+struct Files<W: Write, F> {
+    writer: ptt::Writer<W, F>,
     names: Collected,
     events: u64,
 }
 
-impl<F: FnMut(u32) -> io::Result<Output>> Sink for Files<F> {
+impl<W: Write, F: FnMut(u32) -> io::Result<W>> Sink for Files<W, F> {
     fn step(&mut self, Step { record, actor, lock }: &Step) -> io::Result<()> {
         if let Some(actor) =
             actor.as_ref().filter(|_| record.event == Event::Inner(Inner::ThreadInit))
@@ -129,61 +130,84 @@ impl<F: FnMut(u32) -> io::Result<Output>> Sink for Files<F> {
     }
 }
 
-/// With no more rights than the user has.
-fn remove(path: &Path) -> Result<()> {
-    let remove = || fs::remove_file(path);
-    Caller::find()
-        .map_or_else(remove, |caller| caller.act(remove))
-        .with_context(|| format!("cannot remove {}", path.display()))
+/// What an export to PTT's format wrote.
+struct Written {
+    names: Collected,
+    events: u64,
+    last_part: u32,
 }
 
-/// A reader would take the parts of an earlier export for more of this one. Each becomes `.old`.
-fn move_old_parts(prefix: &Path) -> Result<()> {
-    for path in (1..=LAST_PART + 1).map(|part| part_path(prefix, part)) {
-        if path.symlink_metadata().is_ok() && Output::create(&path)?.placed.is_some() {
-            remove(&path)?;
-        }
-    }
-    Ok(())
-}
-
-fn write_ptt(trace: &mut Trace, args: &Args, path: &Path) -> Result<()> {
-    let mut whole = match args.split {
-        Some(_) => move_old_parts(path).map(|()| None)?,
-        None => Some(Output::create_binary(path)?),
-    };
-    let is_file = whole.as_ref().is_none_or(|output| output.folder.is_some());
-    let whole_name = whole.as_ref().map(|output| Name::new(&output.name));
-    let kept = args.max_parts.unwrap_or(LAST_PART);
-    let mut create = |part: u32| {
-        if part > kept {
-            remove(&part_path(path, part - kept))?;
-        }
-        whole.take().map_or_else(|| Output::create_binary(&part_path(path, part)), Ok)
-    };
-    let create = |part| create(part).map_err(|error| io::Error::other(format!("{error:#}")));
-    let writer = ptt::Writer::new(Width::Bits64, trace.meta().start, args.split, create);
+/// `create` is given each part's number.
+fn write_records<W: Write>(
+    trace: &mut Trace,
+    split: Option<u64>,
+    create: impl FnMut(u32) -> io::Result<W>,
+) -> Result<Written> {
+    let writer = ptt::Writer::new(Width::Bits64, trace.meta().start, split, create);
     let (mut files, _) =
         translate(trace, Files { writer, names: Collected::default(), events: 0 })?;
     files.writer.close()?;
+    Ok(Written { names: files.names, events: files.events, last_part: files.writer.part })
+}
 
-    let (last, events) = (files.writer.part, counted(files.events, "event"));
-    let dropped = last.saturating_sub(kept);
-    let part = |part| Name::new(part_path(path, part).as_os_str().as_encoded_bytes());
-    match whole_name {
-        Some(name) => say!("ktrail: wrote {events} to {name}"),
-        None => {
-            let parts = counted(last.into(), "part");
-            say!("ktrail: wrote {events} to {parts}; start reading at {}", part(dropped + 1));
-        }
+fn part_name(prefix: &Path, part: u32) -> OsString {
+    part_path(prefix, part).file_name().unwrap_or_default().into()
+}
+
+fn is_part(name: &OsStr, prefix: &Path) -> bool {
+    let number = || name.to_string_lossy().strip_suffix(".bin")?.rsplit('-').next()?.parse().ok();
+    number().is_some_and(|part| part_name(prefix, part) == name)
+}
+
+/// `PATH.aliases`, or if someone has edited that, `PATH.2.aliases` and so on.
+fn alias_path(path: &Path) -> PathBuf {
+    let is_edited =
+        |path: &Path| path.exists() && !read_earlier(path).is_some_and(|text| is_unedited(&text));
+    let (mut candidate, mut number) = (path.with_added_extension("aliases"), 1);
+    while is_edited(&candidate) {
+        number += 1;
+        let name = Name::new(candidate.as_os_str().as_encoded_bytes());
+        say!("ktrail: {name} is not as an export wrote it, so it stays");
+        candidate = path.with_added_extension(format!("{number}.aliases"));
     }
-    if dropped > 0 {
+    candidate
+}
+
+fn write_ptt(trace: &mut Trace, args: &Args, path: &Path) -> Result<()> {
+    let (mut outputs, kept) = (Outputs::default(), args.max_parts.unwrap_or(LAST_PART));
+    let (written, place, is_file) = if args.split.is_some() {
+        let folder = Folder::containing(&part_path(path, 1))
+            .with_context(|| format!("cannot create {}", part_path(path, 1).display()))?;
+        outputs.retire(&folder, |name| is_part(name, path))?;
+        let spool = outputs.spool(&folder)?;
+        let written = write_records(trace, args.split, |part| {
+            if part > kept {
+                spool.discard(&part_name(path, part - kept));
+            }
+            Ok(spool.writer(part_name(path, part)))
+        })?;
+        let first = part_path(path, written.last_part.saturating_sub(kept) + 1);
+        let (parts, first) = (counted(written.last_part.into(), "part"), first.display());
+        (written, format!("{parts}; start reading at {first}"), true)
+    } else {
+        let output = outputs.create_binary(path)?;
+        let (name, is_file) = (output.name.clone(), output.path.is_some());
+        let mut output = Some(output);
+        let only_part = |_| output.take().ok_or(io::Error::other("an unsplit trace has one part"));
+        (write_records(trace, None, only_part)?, name, is_file)
+    };
+    let mut aliases = is_file.then(|| outputs.create(&alias_path(path))).transpose()?;
+    if let Some(file) = &mut aliases {
+        file.write_all(written.names.file().as_bytes())?;
+    }
+    outputs.commit()?;
+
+    say!("ktrail: wrote {} to {}", counted(written.events, "event"), Name::new(place));
+    if let dropped @ 1.. = written.last_part.saturating_sub(kept) {
         say!("ktrail: warning: --max-parts removed the first {}", counted(dropped.into(), "part"));
     }
-    if is_file {
-        let mut output = Output::create(&path.with_added_extension("aliases"))?;
-        output.write_all(files.names.text().as_bytes())?;
-        say!("ktrail: wrote the names to {}, for ptt-view -a", Name::new(&output.name));
+    if let Some(file) = aliases {
+        say!("ktrail: wrote the names to {}, for ptt-view -a", Name::new(&file.name));
     }
     Ok(())
 }

@@ -1,22 +1,17 @@
 //! `ktrail export --format ti-perf`.
 
-use std::{
-    fs::File,
-    io::{self, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
-    path::Path,
-};
+use std::{io, path::Path};
 
 use anyhow::{Result, ensure};
-use foldhash::HashMap;
 
+use super::Format;
 use crate::{
     cli::{
         Usage,
         input::Trace,
-        output::{Output, create_folder, is_standard},
+        output::{Folder, Outputs, Spool, is_standard},
     },
-    formats::ti_perf::{Store, Writer},
+    formats::ti_perf::{Store, WordSize, Writer, is_log_name},
     model::Name,
     ui::{
         overview, say,
@@ -24,57 +19,56 @@ use crate::{
     },
 };
 
-/// Keeps no file open between writes.
-struct Folder<'a> {
-    path: &'a Path,
-    /// The device and inode of each file that is to grow.
-    unfinished: HashMap<String, (u64, u64)>,
-    files: u64,
-    written: u64,
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Bytes in a TI PERF word: 4 for a 32-bit build of TI's reader, 8 for a 64-bit one [default: 4]
+    #[arg(long, value_name = "BYTES", value_parser = word_size)]
+    word_size: Option<WordSize>,
 }
 
-impl Store for &mut Folder<'_> {
-    fn append(&mut self, name: &str, bytes: &[u8], is_last: bool) -> io::Result<()> {
-        let path = self.path.join(name);
-        let identity = |file: &File| file.metadata().map(|found| (found.dev(), found.ino()));
-        let mut append = || {
-            let mut file = match self.unfinished.remove(name) {
-                None => {
-                    self.files += 1;
-                    Output::create(&path)
-                        .map_err(|error| io::Error::other(error.root_cause().to_string()))?
-                        .into_file()
-                }
-                Some(created) => {
-                    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-                    let file = File::options().append(true).custom_flags(flags).open(&path)?;
-                    if identity(&file)? != created {
-                        return Err(io::Error::other("another file has taken its place"));
-                    }
-                    file
-                }
-            };
-            if !is_last {
-                self.unfinished.insert(name.into(), identity(&file)?);
-            }
-            self.written += bytes.len() as u64;
-            file.write_all(bytes)
-        };
-        append()
-            .map_err(|error| io::Error::other(format!("cannot write {}: {error}", path.display())))
+fn word_size(text: &str) -> Result<WordSize, &'static str> {
+    match text.trim() {
+        "4" => Ok(WordSize::Four),
+        "8" => Ok(WordSize::Eight),
+        _ => Err("give 4 for a 32-bit build of TI's reader, or 8 for a 64-bit one"),
     }
 }
 
-pub fn run(mut trace: Trace, path: &Path) -> Result<()> {
+impl Args {
+    pub(super) fn require(&self, format: Format) -> Result<()> {
+        ensure!(
+            self.word_size.is_none() || format == Format::TiPerf,
+            Usage("--word-size needs --format ti-perf")
+        );
+        Ok(())
+    }
+}
+
+impl Store for &Spool {
+    fn append(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        Spool::append(self, name.as_ref(), bytes)
+    }
+}
+
+pub fn run(mut trace: Trace, args: &Args, path: &Path) -> Result<()> {
     ensure!(!is_standard(path), Usage("ti-perf is a log for each thread; give -o a folder"));
-    create_folder(path)?;
-    let mut folder = Folder { path, unfinished: HashMap::default(), files: 0, written: 0 };
-    let mut writer = Writer::new(&mut folder, trace.meta(), trace.selection.clone());
+    let (folder, mut outputs) = (Folder::for_outputs(path)?, Outputs::default());
+    outputs.retire(&folder, |name| name.to_str().is_some_and(is_log_name))?;
+    let (spool, word_size) = (outputs.spool(&folder)?, args.word_size.unwrap_or(WordSize::Four));
+    let mut writer = Writer::new(&spool, word_size, trace.meta(), trace.selection.clone());
     trace.replay(&mut writer)?;
+    let logs = counted(spool.file_count(), "log");
+    outputs.commit()?;
     let omitted: Vec<_> =
         writer.omitted.into_iter().map(|(what, n)| format!("{what} ({}), ", count(n))).collect();
-    let (logs, name) = (counted(folder.files, "log"), Name::new(path.display().to_string()));
-    say!("ktrail: wrote {} in {logs} to {name}", bytes(folder.written));
+    let name = Name::new(path.display().to_string());
+    say!("ktrail: wrote {} in {logs} to {name}", bytes(spool.bytes()));
+    let (suits, other) = match word_size {
+        WordSize::Four => ("a 32-bit", "a 64-bit build, as on x86-64, give --word-size 8"),
+        WordSize::Eight => ("a 64-bit", "a 32-bit build, as on OMAP, give --word-size 4"),
+    };
+    say!("ktrail: the logs suit {suits} build of TI's reader; for {other}");
     say!(
         "ktrail: TI PERF could not hold: {}times below 1 us, syscall arguments but for 32 bits of \
          the first, command lines, cgroups, and names beyond their last 20 characters",

@@ -26,9 +26,9 @@ pub struct Args {
     /// The most bytes to log [default: no limit]
     #[arg(short = 'm', value_name = "BMAX", value_parser = values::size)]
     limit: Option<u64>,
-    /// The pid file
-    #[arg(short = 'p', value_name = "PIDFIL", default_value = "pids.dat")]
-    pids: PathBuf,
+    /// The pid file [default: OUTFIL.pids, and pids.dat unless that is another log's]
+    #[arg(short = 'p', value_name = "PIDFIL")]
+    pids: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -37,7 +37,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         options.ring_size = args.buffer_size;
     })?;
     session.duration = args.milliseconds.map(|ms| Duration::from_millis(ms.into()));
-    let format =
-        recording::Format::Kmon { extended: false, pids: Some(&args.pids), limit: args.limit };
+    let format = recording::Format::Kmonlog { pids: args.pids.as_deref(), limit: args.limit };
     recording::run(session, &args.output, format)
 }

@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    cli::{Usage, input, output::Output},
+    cli::{Usage, input, output::Outputs},
     formats::known::Known,
     model::{Errno, Name},
     ui::{
@@ -128,7 +128,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // If this fails, so does the next read, which reports it.
     let start = Known::start(&file).unwrap_or_default();
     Known::Kmon.or_unknown(&start).with_context(|| name.clone())?;
-    let mut output = match Output::create(&flags.output) {
+    let mut outputs = Outputs::default();
+    let mut output = match outputs.create(&flags.output) {
         Ok(output) => output,
         Err(error) => return fail(&flags.output, error, 4),
     };
@@ -150,6 +151,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Err(error) => return fail("reading kmon log data", error.into(), 0),
         }
     }
+    outputs.commit()?;
     if held > 0 {
         say!("ktrail: warning: {}: the record at offset {offset} is cut short", Name::new(name));
     }

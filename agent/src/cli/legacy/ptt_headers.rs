@@ -1,15 +1,10 @@
 //! `ktrail legacy ptt-headers`.
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 
-use crate::{
-    cli::output::{Output, create_folder},
-    formats::ptt::headers,
-    model::Name,
-    ui::say,
-};
+use crate::{cli::output::write_folder, formats::ptt::headers, model::Name, ui::say};
 
 /// Write the C headers and tables with which PTT's reader reads ktrail's exports
 #[derive(clap::Args)]
@@ -26,10 +21,7 @@ pub struct Args {
 
 pub fn run(Args { folder }: Args) -> Result<ExitCode> {
     let name = Name::new(folder.as_os_str().as_encoded_bytes());
-    create_folder(&folder)?;
-    for (file, text) in headers::files() {
-        Output::create(&folder.join(file))?.write_all(text.as_bytes())?;
-    }
+    write_folder(&folder, headers::files())?;
     say!("ktrail: wrote types.h, modules.h, version.h and tables.c to {name}");
     Ok(ExitCode::SUCCESS)
 }

@@ -18,7 +18,7 @@ use pipeline::{Display, Pipeline};
 use super::{
     Usage,
     input::{ClockArgs, Filters, Trace},
-    output::{Output, is_standard},
+    output::{Output, Outputs, is_standard},
     print,
     session::{Feed, Session},
     signals::Signals,
@@ -88,17 +88,18 @@ impl Args {
     fn pipeline(&self, meta: &Meta, selection: Selection) -> Result<(Pipeline, Option<Screens>)> {
         let controls = Arc::new(Controls::default());
         controls.interval_ns.store(self.interval.as_nanos() as u64, Relaxed);
-        let (log, clock) =
-            (self.log.as_deref().map(Output::create).transpose()?, self.clock.clock(meta)?);
+        let mut outputs = Outputs::default();
+        let log = self.log.as_deref().map(|path| outputs.create(path)).transpose()?;
+        let clock = self.clock.clock(meta)?;
         let top = || Top::new(controls.clone(), meta.clone(), self.view());
         let screens = self.has_screens().then(|| Screens::open(top())).transpose()?;
         let display = match &screens {
             Some(screens) => Display::Screens(screens.remote.clone()),
             None if self.log.as_deref().is_some_and(is_standard) => Display::Nothing,
-            None if self.dump => Display::Dump(Output::create(Path::new("-"))?, clock),
-            None => Display::Batch(Output::create(Path::new("-"))?, self.view(), clock),
+            None if self.dump => Display::Dump(Output::standard()?, clock),
+            None => Display::Batch(Output::standard()?, self.view(), clock),
         };
-        Ok((Pipeline { controls, display, log, selection, count: self.count }, screens))
+        Ok((Pipeline { controls, display, log, outputs, selection, count: self.count }, screens))
     }
 }
 
@@ -135,8 +136,9 @@ fn live(mut args: Args) -> Result<ExitCode> {
         }
     };
     let consume = |feed: &mut Feed| pipeline.run(&mut *feed.source, Some(&feed.gate));
-    let result = session.run(consume, |last: Arc<Update>| {
+    let result = session.run(consume, |(last, mut outputs): (Arc<Update>, Outputs)| {
         leave_screens();
+        outputs.commit()?;
         conclude(&args, &meta, &controls, &last)
     });
     leave_screens();
@@ -158,7 +160,8 @@ fn replay(args: &Args, path: &Path) -> Result<()> {
             controls.stop.store(true, Relaxed);
         });
     }
-    let last = pipeline.run(&mut *trace.source, None)?;
+    let (last, mut outputs) = pipeline.run(&mut *trace.source, None)?;
+    outputs.commit()?;
     if let Some(screens) = screens {
         screens.remote.ended();
         while !controls.stop.load(Relaxed) {

@@ -14,7 +14,7 @@ use crate::{
     analysis::intervals::{Frame, Intervals, Sink},
     capture::Gate,
     cli::{
-        output::Output,
+        output::{Output, Outputs, Publisher},
         recording::{cpu_ns, heap_bytes},
     },
     formats::ktop,
@@ -40,14 +40,22 @@ pub struct Pipeline {
     pub controls: Arc<Controls>,
     pub display: Display,
     pub log: Option<Output>,
+    /// The set that holds the log.
+    pub outputs: Outputs,
     pub selection: Selection,
     pub count: Option<u64>,
 }
 
 impl Pipeline {
-    /// Returns the last frame. Only a live source has a `gate`.
-    pub fn run(self, source: &mut dyn Source, gate: Option<&Gate>) -> Result<Arc<Update>> {
-        let Self { controls, display, log, mut selection, count } = self;
+    /// Returns the last frame, and the log to commit. Only a live source has a `gate`.
+    pub fn run(
+        self,
+        source: &mut dyn Source,
+        gate: Option<&Gate>,
+    ) -> Result<(Arc<Update>, Outputs)> {
+        let Self { controls, display, log, outputs, mut selection, count } = self;
+        let written = log.as_ref().map(|log| log.written.clone()).unwrap_or_default();
+        let mut publisher = Publisher::new(outputs, written);
         let meta = source.meta().clone();
         let (display, dump) = match display {
             Display::Dump(output, clock) => {
@@ -82,12 +90,15 @@ impl Pipeline {
         };
         let mut intervals = Intervals::new(start, frames, selection.clone());
         let mut source = Stoppable { source, controls: &controls };
+        // A live log is a recording. That of a replay takes its name only at the end.
+        let live_log = gate.map(|_| &mut publisher);
         let mut observers =
-            (Selected::new(selection.clone(), (&mut intervals, dump)), &mut recorder);
+            (Selected::new(selection.clone(), (&mut intervals, dump)), (&mut recorder, live_log));
         let replayed = replay(&mut source, &mut observers);
         recorder.iter_mut().for_each(Recorder::stop);
         let tracker = replayed?;
-        Ok(intervals.finish(tracker.now.min(selection.to), &tracker)?.last)
+        let last = intervals.finish(tracker.now.min(selection.to), &tracker)?.last;
+        Ok((last, publisher.outputs))
     }
 }
 

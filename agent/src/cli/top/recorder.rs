@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    cli::output::Output,
+    cli::output::{Output, Outputs},
     model::{Event, Observer, Tracker},
     store::Writer,
     ui::top::{Controls, terminal::Remote},
@@ -37,8 +37,10 @@ impl Recorder {
             std::iter::once(format!("{stem}.ktr")).chain((2..).map(|n| format!("{stem}-{n}.ktr")));
         let name = names.find(|name| !Path::new(name).exists()).unwrap_or_default();
         let meta = tracker.meta.starting_at(tracker.now);
-        let mut writer = Writer::new(Output::create(Path::new(&name))?, &meta)?;
+        let mut outputs = Outputs::default();
+        let mut writer = Writer::new(outputs.create(Path::new(&name))?, &meta)?;
         writer.write_checkpoint(tracker)?;
+        outputs.commit()?;
         self.tell(format!("recording to {name}"));
         self.open = Some((writer, name));
         Ok(())

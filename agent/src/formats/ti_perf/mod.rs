@@ -16,9 +16,9 @@ mod writer;
 pub use ini::{Destination, Settings};
 pub use rates::Realtime;
 pub use reader::{Fault, Reader, recognises};
-pub use record::{Header, Record};
+pub use record::{Header, Record, WordSize};
 pub use text::Printer;
-pub use writer::{Store, Writer};
+pub use writer::{Store, Writer, is_log_name};
 
 /// Microseconds in a second.
 const MICROS: u64 = 1_000_000;

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead};
 
-use super::record::{Header, Record, Word};
+use super::record::{Header, Record, Word, WordSize};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -41,7 +41,7 @@ impl Clock {
 pub struct Reader<R> {
     input: R,
     offset: u64,
-    word_size: usize,
+    word_size: WordSize,
     clock: Clock,
 }
 
@@ -54,7 +54,7 @@ pub fn recognises(start: &[u8]) -> bool {
 
 impl<R: BufRead> Reader<R> {
     pub fn new(input: R) -> Self {
-        Self { input, offset: 0, word_size: 4, clock: Clock::default() }
+        Self { input, offset: 0, word_size: WordSize::Four, clock: Clock::default() }
     }
 
     /// The corrected time of the latest record, in microseconds since 1970.
@@ -65,12 +65,12 @@ impl<R: BufRead> Reader<R> {
     /// The next word of `what`, which began at `start`.
     fn word(&mut self, what: &'static str, start: u64) -> Result<Word, Fault> {
         let mut bytes = [0; 8];
-        self.input.read_exact(&mut bytes[..self.word_size]).map_err(|error| {
-            match error.kind() {
+        self.input.read_exact(&mut bytes[..self.word_size as usize]).map_err(
+            |error| match error.kind() {
                 io::ErrorKind::UnexpectedEof => Fault::Cut(what, start),
                 _ => error.into(),
-            }
-        })?;
+            },
+        )?;
         self.offset += self.word_size as u64;
         Ok(Word::from_le_bytes(bytes))
     }
@@ -81,11 +81,11 @@ impl<R: BufRead> Reader<R> {
             return Ok(None);
         }
         let start = self.offset;
-        self.word_size = 4;
+        self.word_size = WordSize::Four;
         let mut words = [self.word("header", start)?, self.word("header", start)?, 0, 0, 0];
         // No ID is 0, so that is the upper half of an 8-byte word.
         let is_wide = words[1] == 0;
-        self.word_size = if is_wide { 8 } else { 4 };
+        self.word_size = if is_wide { WordSize::Eight } else { WordSize::Four };
         for word in &mut words[if is_wide { 1 } else { 2 }..] {
             *word = self.word("header", start)?;
         }

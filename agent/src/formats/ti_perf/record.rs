@@ -8,6 +8,22 @@ use crate::model::Name;
 /// A C `unsigned long`. Only a log from a 64-bit program uses the upper half.
 pub type Word = u64;
 
+/// The bytes in a [`Word`]. Each build of TI's reader takes only the size of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WordSize {
+    Four = 4,
+    Eight = 8,
+}
+
+impl WordSize {
+    /// Both sizes hold the same 32 bits, so the two logs of a trace print alike.
+    fn put(self, output: &mut Vec<u8>, words: &[u32]) {
+        for &word in words {
+            output.extend(&Word::from(word).to_le_bytes()[..self as usize]);
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FourCc(pub [u8; 4]);
 
@@ -154,9 +170,9 @@ impl Header {
         })
     }
 
-    pub fn encode(&self, output: &mut Vec<u8>) {
+    pub fn encode(&self, word_size: WordSize, output: &mut Vec<u8>) {
         let (seconds, micros) = ((self.start / MICROS) as u32, (self.start % MICROS) as u32);
-        put(output, &[self.kind, self.id.word(), self.pid, seconds, micros]);
+        word_size.put(output, &[self.kind, self.id.word(), self.pid, seconds, micros]);
     }
 }
 
@@ -198,10 +214,6 @@ pub enum Record {
 
 const LOW_26: u32 = (1 << 26) - 1;
 const LOW_28: u32 = (1 << 28) - 1;
-
-fn put(output: &mut Vec<u8>, words: &[u32]) {
-    words.iter().for_each(|word| output.extend(word.to_le_bytes()));
-}
 
 impl Record {
     pub const LARGEST_TID: u32 = LOW_26;
@@ -251,25 +263,27 @@ impl Record {
         })
     }
 
-    /// In 4-byte words, `delta` microseconds after the record before. Values that are too large
+    /// It comes `delta` microseconds after the record before. Values that are too large
     /// lose their high bits.
-    pub fn encode(&self, delta: u32, output: &mut Vec<u8>) {
+    pub fn encode(&self, delta: u32, word_size: WordSize, output: &mut Vec<u8>) {
         match *self {
-            Self::Done => put(output, &[delta, 0]),
-            Self::Unassigned => put(output, &[delta, 1 << 26]),
-            Self::Boundary(value) => put(output, &[delta, 2 << 26 | value & LOW_26]),
+            Self::Done => word_size.put(output, &[delta, 0]),
+            Self::Unassigned => word_size.put(output, &[delta, 1 << 26]),
+            Self::Boundary(value) => word_size.put(output, &[delta, 2 << 26 | value & LOW_26]),
             Self::Thread { tid, name } => {
-                put(output, &[delta, 3 << 26 | tid & LOW_26, name.word()]);
+                word_size.put(output, &[delta, 3 << 26 | tid & LOW_26, name.word()]);
             }
-            Self::Log(a, b, c) => put(output, &[delta, 1 << 28 | a & LOW_28, b as u32, c as u32]),
+            Self::Log(a, b, c) => {
+                word_size.put(output, &[delta, 1 << 28 | a & LOW_28, b as u32, c as u32])
+            }
             Self::SyncAv { operation, audio, video } => {
                 let tag = 2 << 28 | operation & LOW_28;
-                put(output, &[delta, tag, audio.to_bits(), video.to_bits()]);
+                word_size.put(output, &[delta, tag, audio.to_bits(), video.to_bits()]);
             }
-            Self::Location(location) => put(output, &location.encode()),
+            Self::Location(location) => word_size.put(output, &location.encode()),
             Self::Command { direction, module, command, argument } => {
                 let tag = (4 | direction as u32) << 28 | module.bits();
-                put(output, &[delta, tag, command as u32, argument as u32]);
+                word_size.put(output, &[delta, tag, command as u32, argument as u32]);
             }
             Self::Buffer(Buffer { route, frame, size, address, second }) => {
                 let tag = match route {
@@ -281,8 +295,8 @@ impl Record {
                     }
                 };
                 let flags = u32::from(frame) << 1 | u32::from(second.is_some());
-                put(output, &[delta, tag, address as u32 & !3 | flags]);
-                put(output, second.map(|second| second as u32).as_slice());
+                word_size.put(output, &[delta, tag, address as u32 & !3 | flags]);
+                word_size.put(output, second.map(|second| second as u32).as_slice());
             }
         }
     }

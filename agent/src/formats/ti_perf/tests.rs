@@ -20,12 +20,13 @@ fn encode_calls(calls: &str) -> Vec<u8> {
         let record = match fields[0] {
             "create" => {
                 let start = word(4) * MICROS + word(5);
-                Header { kind: n(1), id: name(2), pid: n(3), start }.encode(&mut file);
+                Header { kind: n(1), id: name(2), pid: n(3), start }
+                    .encode(WordSize::Four, &mut file);
                 continue;
             }
             "loc" => {
                 let place = Location::new(fields[1].as_bytes(), n(2), fields[3].as_bytes());
-                Record::Location(place).encode(0, &mut file);
+                Record::Location(place).encode(0, WordSize::Four, &mut file);
                 continue;
             }
             "boundary" => Record::Boundary(n(2)),
@@ -58,7 +59,7 @@ fn encode_calls(calls: &str) -> Vec<u8> {
             "done" => Record::Done,
             other => panic!("no call is named {other}"),
         };
-        record.encode(n(1), &mut file);
+        record.encode(n(1), WordSize::Four, &mut file);
     }
     file
 }
@@ -79,8 +80,8 @@ const HEADER: Header = Header { kind: 0x8_0005, id: FourCc(*b"VE_T"), pid: 7, st
 
 fn encode(header: Header, records: &[(u32, Record)]) -> Vec<u8> {
     let mut file = Vec::new();
-    header.encode(&mut file);
-    records.iter().for_each(|(delta, record)| record.encode(*delta, &mut file));
+    header.encode(WordSize::Four, &mut file);
+    records.iter().for_each(|(delta, record)| record.encode(*delta, WordSize::Four, &mut file));
     file
 }
 
@@ -262,7 +263,7 @@ fn a_cameras_gaps_are_told_apart_by_burst() {
 type Files = BTreeMap<String, Vec<u8>>;
 
 impl Store for &mut Files {
-    fn append(&mut self, name: &str, bytes: &[u8], _: bool) -> io::Result<()> {
+    fn append(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
         self.entry(name.into()).or_default().extend(bytes);
         Ok(())
     }
@@ -270,7 +271,7 @@ impl Store for &mut Files {
 
 fn export(script: &Script) -> Files {
     let mut files = Files::new();
-    script.replay(&mut Writer::new(&mut files, &script.meta, Selection::default()));
+    script.replay(&mut Writer::new(&mut files, WordSize::Four, &script.meta, Selection::default()));
     files
 }
 

@@ -8,7 +8,7 @@ use super::{
     MICROS,
     mapping::{self, tag},
     record::{
-        Buffer, Direction, FourCc, Header, Record,
+        Buffer, Direction, FourCc, Header, Record, WordSize,
         boundary::{CLEANUP, COMPLETED, SETUP, STEADY},
     },
 };
@@ -31,12 +31,31 @@ const MOST_PENDING: usize = 8 << 20;
 /// Where the logs go. It should keep no file open, since any number of logs grow at once.
 pub trait Store {
     /// Adds to a file, which the first call for a name creates.
-    fn append(&mut self, name: &str, bytes: &[u8], is_last: bool) -> io::Result<()>;
+    fn append(&mut self, name: &str, bytes: &[u8]) -> io::Result<()>;
+}
+
+/// `count` numbers the logs of one thread id, from 1.
+fn log_name(count: u32, tid: u32, pid: u32) -> String {
+    let sequence = if count > 1 { format!(".{count}") } else { String::new() };
+    format!("ktrail{sequence}-{tid:05}-{pid:08x}-{ID}.trace")
+}
+
+/// Whether an export could have given a log this name.
+pub fn is_log_name(name: &str) -> bool {
+    let rebuilt = || {
+        let mut fields = name.split('-');
+        let count =
+            fields.next()?.split_once('.').map_or(Ok(1), |(_, count)| count.parse()).ok()?;
+        let tid = fields.next()?.parse().ok()?;
+        Some(log_name(count, tid, u32::from_str_radix(fields.next()?, 16).ok()?))
+    };
+    rebuilt().is_some_and(|rebuilt| rebuilt == name)
 }
 
 /// Times are microseconds since 1970.
 struct Log {
     name: String,
+    word_size: WordSize,
     start: u64,
     latest: u64,
     pending: Vec<u8>,
@@ -47,7 +66,11 @@ impl Log {
     fn add(&mut self, now: u64, records: &[Record]) -> usize {
         let before = self.pending.len();
         for record in records {
-            record.encode(now.saturating_sub(self.latest) as u32, &mut self.pending);
+            record.encode(
+                now.saturating_sub(self.latest) as u32,
+                self.word_size,
+                &mut self.pending,
+            );
             if !matches!(record, Record::Location(_)) {
                 self.latest = self.latest.max(now);
             }
@@ -66,6 +89,7 @@ struct Logged {
 
 pub struct Writer<S> {
     store: S,
+    word_size: WordSize,
     selection: Selection,
     /// The start of the trace, and the same in nanoseconds since 1970.
     origin: (Time, u64),
@@ -79,9 +103,10 @@ pub struct Writer<S> {
 }
 
 impl<S: Store> Writer<S> {
-    pub fn new(store: S, meta: &Meta, selection: Selection) -> Self {
+    pub fn new(store: S, word_size: WordSize, meta: &Meta, selection: Selection) -> Self {
         Self {
             store,
+            word_size,
             selection,
             origin: (meta.start, meta.wall_start_ns),
             threads: PerThread::default(),
@@ -109,11 +134,10 @@ impl<S: Store> Writer<S> {
         let (tid, pid) = (thread.tid, thread.info.pid.0);
         let count = self.logs_by_tid.entry(tid).or_default();
         *count += 1;
-        let sequence = if *count > 1 { format!(".{count}") } else { String::new() };
-        let name = format!("ktrail{sequence}-{tid:05}-{pid:08x}-{ID}.trace");
-        let mut log = Log { name, start, latest: start, pending: Vec::new() };
+        let (name, word_size) = (log_name(*count, tid.0, pid), self.word_size);
+        let mut log = Log { name, word_size, start, latest: start, pending: Vec::new() };
         let kind = VIDEO_ENCODING | u32::from(thread.info.kernel);
-        Header { kind, id: ID, pid: tid.0, start }.encode(&mut log.pending);
+        Header { kind, id: ID, pid: tid.0, start }.encode(word_size, &mut log.pending);
         log.add(start, &introduction(thread));
         let parents = Record::Log(tag::PARENTS, pid.into(), thread.info.ppid.0.into());
         log.add(start, &[parents, Record::Boundary(STEADY)]);
@@ -127,7 +151,7 @@ impl<S: Store> Writer<S> {
     fn close(&mut self, mut log: Log) {
         log.add(log.latest, &[Record::Done]);
         if self.failure.is_none() {
-            self.failure = self.store.append(&log.name, &log.pending, true).err();
+            self.failure = self.store.append(&log.name, &log.pending).err();
         }
     }
 
@@ -152,7 +176,7 @@ impl<S: Store> Writer<S> {
         for log in self.threads.values_mut().filter_map(|logged| logged.log.as_mut()) {
             let bytes = std::mem::take(&mut log.pending);
             if self.failure.is_none() && !bytes.is_empty() {
-                self.failure = self.store.append(&log.name, &bytes, false).err();
+                self.failure = self.store.append(&log.name, &bytes).err();
             }
         }
     }

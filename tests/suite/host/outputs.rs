@@ -1,0 +1,72 @@
+//! Signals in the middle of a commit, and the snapshots that the daemon may not remove.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use crate::{
+    daemon::{DAEMON, files, snapshot, start, start_in, wait_for_log},
+    harness::*,
+    outputs::{lab_with, names, tree},
+};
+
+const EXPORT: &str = "ktrail export trace.ktr --format parquet -o out";
+
+fn export_with_signal(lab: &Lab, signal: &str, calls: &str) {
+    let inject = format!("strace -e {calls} -e inject={calls}:signal={signal}:when=2");
+    let ran = lab.attempt(&format!("{inject} {EXPORT}"));
+    assert!(ran.err.contains(&format!("killed by SIG{signal}")), "{}", ran.err);
+}
+
+#[test]
+fn a_signal_waits_for_the_whole_set() {
+    let [lab, undisturbed] = [(); 2].map(|()| lab_with(&["sched.parquet", "loss.parquet"]));
+    undisturbed.run(EXPORT);
+    export_with_signal(&lab, "TERM", "renameat,renameat2");
+    assert!(tree(&lab) == tree(&undisturbed), "{:?}", names(&lab));
+}
+
+#[test]
+fn the_next_run_removes_what_a_kill_in_a_commit_left() {
+    let [lab, undisturbed] = [(); 2].map(|()| lab_with(&["sched.parquet"]));
+    export_with_signal(&lab, "KILL", "linkat");
+    assert!(names(&lab).len() > 1 && lab.read("out/sched.parquet") == "sched.parquet");
+    lab.run(EXPORT);
+    undisturbed.run(EXPORT);
+    assert_eq!(names(&lab), names(&undisturbed));
+}
+
+#[test]
+fn a_snapshot_above_the_limit_removes_none() {
+    let lab = tracing!();
+    let server = lab.start_server();
+    let first = snapshot(&lab, &start(&lab, &format!("-p {}", server.pid())));
+    let daemon = start(&lab, &format!("--max-size 200B -p {}", server.pid()));
+    daemon.signal(Signal::USR1);
+    wait_for_log(&lab, "snaps/ktrail-", 1);
+    assert_eq!(files(&lab), [first]);
+    wait_for_log(&lab, "more than --max-size", 1);
+}
+
+#[test]
+fn a_full_disk_removes_only_snapshots_beyond_the_limit() {
+    let lab = tracing!();
+    let server = lab.start_server();
+    for (limit, is_room_made) in [("1G", false), ("65536B", true)] {
+        let mount = "mkdir -p snaps; mount -t tmpfs -o size=64k tmpfs snaps";
+        let script = format!("{mount}; exec {DAEMON} --max-size {limit} -p {}", server.pid());
+        let daemon = start_in(&lab, "unshare -m sh", &script);
+        let inside = |path| format!("/proc/{}/cwd/{path}", daemon.pid());
+        // Two snapshots are padded so that they fill the disk.
+        let earlier = [(); 2].map(|()| inside(snapshot(&lab, &daemon)));
+        for path in &earlier {
+            let mut bytes = fs::read(path).unwrap();
+            bytes.resize(32 << 10, 0);
+            fs::write(path, bytes).unwrap();
+        }
+        daemon.signal(Signal::USR1);
+        wait_for_log(&lab, "snaps/ktrail-", 3);
+        assert_eq!(earlier.map(|path| fs::exists(path).unwrap()), [!is_room_made, true]);
+        assert_eq!(lab.read("log").contains("No space left"), !is_room_made);
+    }
+}
