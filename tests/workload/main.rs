@@ -30,6 +30,7 @@ fn main() {
         "exec-chain" => odd_calls::exec_chain(number(1)),
         "rename-exited" => odd_calls::rename_exited(),
         "naps" => calls::naps(number(1)),
+        "bursts" => scheduling::bursts(number(1)),
         "forks" => odd_calls::forks(),
         "new-numbers" => odd_calls::new_numbers(),
         "paths" => odd_calls::paths(),

@@ -46,6 +46,16 @@ fn print_accounts(role: &str) {
     println!("{role} {} {voluntary} {forced} {ran} {waited} {now}", tid());
 }
 
+/// Wakes again and again on a CPU that is idle, and does next to nothing.
+pub fn bursts(count: u64) {
+    pin();
+    let sleeper = move || {
+        crate::calls::naps(count);
+        print_accounts("sleeper");
+    };
+    join([named("sleeper", sleeper)]);
+}
+
 /// Two spinners and a sleeper share a CPU.
 pub fn one_cpu(ms: u64) {
     pin();

@@ -106,7 +106,7 @@ impl Observer for Load {
     fn span(&mut self, thread: &Thread, span: &Span) {
         let ns = span.to.since(span.from.max(self.from));
         match span.activity {
-            Activity::Running => self.live.entry(thread).running_ns += ns,
+            _ if span.is_cpu_time() => self.live.entry(thread).running_ns += ns,
             Activity::Runnable(_) => self.live.entry(thread).runnable_ns += ns,
             _ => {}
         }

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::load::Figures;
 use crate::model::{
-    Activity, Call, Event, Kind, LossCause, LossCounts, Observer, PerThread, Selection, Serial,
-    Span, Thread, ThreadLabel, Time, Tracker,
+    Call, Event, Kind, LossCause, LossCounts, Observer, PerThread, Selection, Serial, Span, Thread,
+    ThreadLabel, Time, Tracker,
 };
 
 const BUSIEST: usize = 5;
@@ -113,7 +113,7 @@ impl Observer for Overview {
     #[inline]
     fn span(&mut self, thread: &Thread, span: &Span) {
         let work = self.live.entry(thread);
-        if span.activity == Activity::Running {
+        if span.is_cpu_time() {
             work.running_ns += span.ns();
         }
     }

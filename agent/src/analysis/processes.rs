@@ -5,7 +5,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::model::{
-    Activity, Observer, PerThread, Program, Selection, Serial, Span, Thread, ThreadLabel, Tid, Time,
+    Event, Kind, Observer, PerThread, Program, Selection, Serial, Span, Thread, ThreadLabel, Tid,
+    Time, Tracker,
 };
 
 pub struct Process {
@@ -24,6 +25,8 @@ pub struct Process {
     pub cpu_ns: u64,
     /// With all its descendants.
     pub tree_cpu_ns: u64,
+    /// A gap may hide some of its CPU time.
+    pub is_in_gap: bool,
     pub depth: usize,
     last_exit: Time,
     selected: bool,
@@ -34,12 +37,26 @@ pub struct Processes {
     /// When each thread was first seen, and its CPU time.
     live: PerThread<(Time, u64)>,
     processes: HashMap<Serial, Process>,
+    /// The times in which scheduler events were lost, in order and with no overlap.
+    gaps: Vec<(Time, Time)>,
     selection: Selection,
+}
+
+impl Process {
+    /// Whether the trace has both its start and its end. Otherwise it lived longer.
+    pub fn is_whole(&self) -> bool {
+        self.saw_start && self.status.is_some()
+    }
 }
 
 impl Processes {
     pub fn new(selection: Selection) -> Self {
-        Self { live: PerThread::default(), processes: HashMap::default(), selection }
+        Self {
+            live: PerThread::default(),
+            processes: HashMap::default(),
+            gaps: Vec::new(),
+            selection,
+        }
     }
 
     /// Each process before its children, and those in order of their start.
@@ -100,9 +117,21 @@ impl Processes {
 
 impl Observer for Processes {
     #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        if let Kind::Loss(loss) = &event.kind
+            && loss.counts.breaks_states()
+        {
+            match self.gaps.last_mut() {
+                Some((_, until)) if *until >= tracker.now => *until = loss.until.max(*until),
+                _ => self.gaps.push((tracker.now, loss.until.max(tracker.now))),
+            }
+        }
+    }
+
+    #[inline]
     fn span(&mut self, thread: &Thread, span: &Span) {
         let (_, cpu_ns) = self.live.slot(thread.slot).get_or_insert((span.from, 0));
-        if span.activity == Activity::Running && self.selection.cpu(span.cpu) {
+        if span.is_cpu_time() && self.selection.cpu(span.cpu) {
             *cpu_ns +=
                 self.selection.clip(span.from, span.to).map_or(0, |(from, to)| to.since(from));
         }
@@ -121,6 +150,7 @@ impl Observer for Processes {
             threads: 0,
             cpu_ns: 0,
             tree_cpu_ns: 0,
+            is_in_gap: false,
             depth: 0,
             last_exit: Time(0),
             selected: false,
@@ -139,6 +169,8 @@ impl Observer for Processes {
         }
         process.program.clone_from(&thread.program);
         (process.from, process.to) = (process.from.min(from), process.to.max(to));
+        let next_gap = self.gaps.get(self.gaps.partition_point(|gap| gap.1 < from));
+        process.is_in_gap |= next_gap.is_some_and(|gap| gap.0 <= to);
         process.threads += 1;
         process.cpu_ns = process.cpu_ns.saturating_add(cpu_ns);
         process.selected |=

@@ -13,6 +13,8 @@ const MOST_PEERS: usize = 256;
 pub struct Account {
     pub who: Identity,
     pub figures: Figures,
+    /// The part of the running time in which its CPU was leaving an idle state.
+    pub idle_exit_ns: u64,
     /// The part of the runnable time that a quota caused.
     pub throttled_ns: u64,
     pub sleeping_ns: u64,
@@ -65,6 +67,10 @@ impl Observer for Accounts {
         let (account, ns) = (self.live.entry(thread), span.ns());
         match span.activity {
             Activity::Running => account.figures.running_ns += ns,
+            Activity::Runnable(_) if span.is_cpu_time() => {
+                account.figures.running_ns += ns;
+                account.idle_exit_ns += ns;
+            }
             Activity::Runnable(behind) => {
                 account.figures.runnable_ns += ns;
                 account.throttled_ns += if behind == Behind::Quota { ns } else { 0 };

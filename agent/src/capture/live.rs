@@ -294,6 +294,7 @@ impl Probes {
             syscall_filter: options.syscall_filter.as_ref().map(|set| set.list.clone()),
             wall_start_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
             start: self.gate.now(),
+            plain_kmon: false,
             trigger: None,
         }
     }

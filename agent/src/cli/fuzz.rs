@@ -37,8 +37,8 @@ pub fn run(line: &'static str) -> anyhow::Result<ExitCode> {
 pub fn values(text: &[u8]) {
     let text = &String::from_utf8_lossy(text);
     _ = (values::duration(text), values::interval(text), values::size(text));
-    _ = (values::ring_size(text), values::id(text), values::cpu(text), values::frequency(text));
-    _ = (values::range(text), values::step(text), values::pthread_level(text));
+    _ = (values::ring_size(text), values::ids(text), values::cpus(text), values::frequency(text));
+    _ = (values::range(text), values::step(text), values::pthread_levels(text));
     _ = values::address(text);
 }
 

@@ -11,7 +11,9 @@ use crate::{
     model::Name,
     ui::{
         clock::{self, Clock},
-        overview, trigger,
+        integrity, overview,
+        report::merged,
+        trigger,
         units::{count, counted, duration},
     },
 };
@@ -32,27 +34,25 @@ pub fn run(args: Args) -> Result<()> {
     let mut trace = args.input.open()?;
     let mut overview = Overview::new(trace.selection.clone());
     let tracker = trace.replay(&mut overview)?;
-    let (meta, complete) = (&tracker.meta, trace.source.faults().is_empty());
+    let (meta, integrity) = (&tracker.meta, trace.integrity);
+    let processes = (!meta.plain_kmon).then_some(overview.processes);
     let duration_ns = trace.selection.length(&tracker);
     if args.json {
         let kinds: serde_json::Map<_, _> =
             overview.kinds().map(|(kind, n)| (kind.into(), n.into())).collect();
-        return print_json(&json!({
+        let members = json!({
             "format": trace.format,
             "version": trace.version,
-            "complete": complete,
             "duration_ns": duration_ns,
             "events": overview.events(),
             "events_by_kind": kinds,
-            "lost": overview.lost.total(),
-            "lost_by_kind": overview.lost,
-            "unreported_switches": tracker.unreported_switches,
             "threads": overview.threads,
-            "processes": overview.processes,
+            "processes": processes,
             "trigger": meta.trigger,
             "recording": meta,
             "busiest": overview.busiest,
-        }));
+        });
+        return print_json(&merged(members, json!(integrity)));
     }
     let mut text = String::new();
     let mut line = |label: &str, value: String| {
@@ -63,7 +63,11 @@ pub fn run(args: Args) -> Result<()> {
     let version = trace.version.map(|version| format!(" version {version}")).unwrap_or_default();
     line(
         "Format",
-        format!("{}{version}, {}", trace.format, if complete { "complete" } else { "incomplete" }),
+        format!(
+            "{}{version}, {}",
+            trace.format,
+            if integrity.complete { "complete" } else { "incomplete" }
+        ),
     );
     line("Recorder", meta.recorder.clone());
     if !meta.kernel.is_empty() {
@@ -78,23 +82,22 @@ pub fn run(args: Args) -> Result<()> {
     line("Started", clock::started(meta).unwrap_or_default());
     line("Trigger", trigger::text(meta, &Clock::offsets(meta)).unwrap_or_default());
     line("Duration", duration(duration_ns));
-    line(
-        "Traced",
-        format!(
-            "{} in {}",
-            counted(overview.threads, "thread"),
-            counted(overview.processes, "process")
-        ),
-    );
+    let processes = processes.map(|count| format!(" in {}", counted(count, "process")));
+    line("Traced", counted(overview.threads, "thread") + &processes.unwrap_or_default());
     line("Events", count(overview.events()));
     for (kind, events) in overview.kinds() {
         line("", format!("{kind:<10}{:>14}", count(events)));
     }
-    let lost = match overview.lost.total() {
-        0 if trace.format == "kmon" => "unknown: a plain kmon log cannot say".into(),
-        0 => "0".into(),
-        _ => format!("{} in {}", overview::loss(overview.lost), counted(overview.gaps, "gap")),
+    let lost = match integrity.lost() {
+        None if meta.plain_kmon => "unknown: a plain kmon log cannot say".into(),
+        None => "unknown: the trace is cut short or damaged".into(),
+        Some(0) => "0".into(),
+        Some(_) => {
+            format!("{} in {}", overview::loss(overview.lost), counted(overview.gaps, "gap"))
+        }
     };
     line("Lost", lost);
+    let hidden = integrity::unreported(integrity.unreported);
+    line("Hidden", hidden.map(|events| events + ", by the kernel").unwrap_or_default());
     print(text + "\n" + &overview::busiest(&overview, meta))
 }

@@ -4,6 +4,7 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, IsTerminal, Read, Seek},
+    ops::RangeInclusive,
     os::fd::AsFd,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
@@ -15,19 +16,18 @@ use memmap2::Mmap;
 use super::{
     Usage,
     output::{is_standard, protect},
-    values,
+    values::{self, List},
 };
 use crate::{
     formats::{kmon, known::Known},
     model::{
-        Cpu, LossCounts, Meta, Name, Observer, Selected, Selection, Source, Tid, Time, Tracker,
+        Cpu, Integrity, Meta, Name, Observer, Selected, Selection, Source, Tid, Time, Tracker,
         replay,
     },
     store::{self, OpenError},
     ui::{
         clock::{Clock, Moment},
-        report, say,
-        units::counted,
+        integrity, say,
     },
 };
 
@@ -40,8 +40,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     pub pids: Option<PathBuf>,
     /// Only these processes
-    #[arg(long, value_delimiter = ',', value_parser = values::id, help_heading = "Filters")]
-    pub pid: Vec<Tid>,
+    #[arg(long, value_parser = values::ids, help_heading = "Filters")]
+    pid: Vec<List<Tid>>,
     #[command(flatten)]
     filters: Filters,
 }
@@ -55,14 +55,14 @@ pub struct Filters {
     #[arg(skip)]
     pid_file: Option<PidFile>,
     /// Only these threads
-    #[arg(long, value_delimiter = ',', value_parser = values::id)]
-    pub tid: Vec<Tid>,
+    #[arg(long, value_parser = values::ids)]
+    pub tid: Vec<List<Tid>>,
     /// Only threads with this name; may be repeated
     #[arg(long, value_name = "NAME")]
     pub comm: Vec<OsString>,
-    /// Only these CPUs
-    #[arg(long, value_delimiter = ',', value_parser = values::cpu)]
-    pub cpu: Vec<Cpu>,
+    /// Only these CPUs, such as 0-3,8
+    #[arg(long, value_parser = values::cpus)]
+    pub cpu: Vec<List<RangeInclusive<u16>>>,
     /// Start at this offset (1.5s) or wall-clock time (14:03:27.5)
     #[arg(long, value_name = "TIME")]
     pub from: Option<Moment>,
@@ -119,7 +119,8 @@ impl Filters {
             .comm
             .iter()
             .map(|name| Name::new(&name.as_encoded_bytes()[..name.len().min(Name::COMM_LEN)]));
-        let (pids, tids, cpus) = (self.pid.clone(), self.tid.clone(), self.cpu.clone());
+        let (pids, tids) = (self.pid.clone(), List::all(&self.tid));
+        let cpus = List::all(&self.cpu).into_iter().flatten().map(Cpu).collect();
         Ok(Selection { pids, tids, comms: comms.collect(), cpus, from, to, syscalls: None })
     }
 }
@@ -130,15 +131,16 @@ pub struct Trace {
     pub format: &'static str,
     pub version: Option<u16>,
     pub selection: Selection,
-    /// In the selected time, once the trace has been replayed.
-    pub lost: LossCounts,
-    unreported_switches: u64,
+    /// Of the selected time, once the trace has been replayed.
+    pub integrity: Integrity,
+    /// `--from` and `--to`, which can be checked only once the trace's end is known.
+    edges: [Option<Moment>; 2],
 }
 
 impl Args {
     pub fn filters(&self) -> Filters {
         let pid_file = self.pids.clone().map(|path| PidFile { path, names: OnceLock::new() });
-        Filters { pid: self.pid.clone(), pid_file, ..self.filters.clone() }
+        Filters { pid: List::all(&self.pid), pid_file, ..self.filters.clone() }
     }
 
     pub fn open(&self) -> Result<Trace> {
@@ -173,8 +175,8 @@ impl Trace {
             source,
             format,
             version,
-            lost: LossCounts::default(),
-            unreported_switches: 0,
+            integrity: Integrity::UNKNOWN,
+            edges: [filters.from, filters.to],
         })
     }
 
@@ -194,12 +196,15 @@ impl Trace {
         observer: &mut dyn Observer,
         unfiltered: &mut dyn Observer,
     ) -> Result<Tracker> {
-        let mut selected = Selected::new(self.selection.clone(), (observer, &mut self.lost));
+        let mut selected = Selected::new(self.selection.clone(), observer);
         let tracker = replay(&mut *self.source, &mut (&mut selected, unfiltered))?;
+        for edge in self.edges.into_iter().flatten() {
+            edge.require_plausible(&tracker.meta, tracker.now).map_err(|cause| anyhow!(cause))?;
+        }
         if !selected.matched() {
             say!("ktrail: warning: nothing in {} passes the filters", Name::new(&self.name));
         }
-        self.unreported_switches = tracker.unreported_switches;
+        self.integrity = selected.integrity(&tracker);
         self.warn();
         Ok(tracker)
     }
@@ -214,26 +219,17 @@ impl Trace {
         Ok(())
     }
 
+    /// For an export: most formats have no room to say it themselves.
+    pub fn warn_of_integrity(&self) {
+        if !self.integrity.is_flawless() {
+            say!("ktrail: warning: {}", integrity::text(&self.integrity));
+        }
+    }
+
     pub fn warn(&self) {
         for fault in self.source.faults() {
             say!("ktrail: warning: {}: {fault}", Name::new(&self.name));
         }
-    }
-
-    /// As `loss_line`, for a report that rests on the switches.
-    pub fn sched_loss_line(&self) -> String {
-        match self.unreported_switches {
-            0 => self.loss_line(),
-            missing => format!(
-                "{} The kernel did not report {}.\n",
-                self.loss_line().trim_end(),
-                counted(missing, "switch")
-            ),
-        }
-    }
-
-    pub fn loss_line(&self) -> String {
-        report::loss_line(self.lost, self.format != "kmon")
     }
 }
 

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     capture::Gate,
     formats::kmon,
-    model::{Event, Meta, Name, Observer, Thread, Time, Tracker},
+    model::{Event, Integrity, Meta, Name, Observer, Thread, Time, Tracker},
 };
 
 const PIDS: &str = "pids.dat";
@@ -125,6 +125,10 @@ impl Observer for KmonFiles {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) {
         self.log.event(event, tracker);
+    }
+
+    fn input_ended(&mut self, integrity: &Integrity, tracker: &Tracker) {
+        self.log.input_ended(integrity, tracker);
     }
 
     fn thread_ended(&mut self, thread: &Thread, at: Time) {

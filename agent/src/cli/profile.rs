@@ -25,7 +25,7 @@ use crate::{
     analysis::profile::Profile,
     model::{Name, Tracker, replay},
     store,
-    ui::{report, say, units::bytes},
+    ui::{integrity, report, say, units::bytes},
 };
 
 /// OZONE took a sample every 100 ms.
@@ -177,19 +177,18 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         let report = report::profile::Report {
             profile: &profile,
             symbols: &tracker.symbols,
-            lost: tracker.lost,
+            integrity: tracker.integrity(),
         };
         let saved = output.zip(format).map_or(Ok(()), |(output, format)| {
             profile_files::write(output, format, &args.histogram, &report, &tracker)
         });
         let saved = saved.and_then(|()| Ok(outputs.commit()?));
         // The run cannot be had again, so the report is printed even if the file has failed.
-        let loss = report::loss_line(tracker.lost, true);
         let printed = if takes_stdout {
-            say!("ktrail: {} {}", report.heading(), loss.trim_end());
+            say!("ktrail: {} {}", report.heading(), integrity::text(&report.integrity));
             Ok(())
         } else {
-            print_profile(&report, &args.view, args.json, &loss)
+            print_profile(&report, &args.view, args.json)
         };
         saved.and(printed)?;
         written

@@ -14,7 +14,7 @@ use crate::{
     analysis::profile::Profile,
     formats::{folded, gmon, ozone, pprof},
     model::{Ending, Meta, Name, Object, ObjectId, SECOND, Tracker},
-    ui::{grid::cut, overview, report::profile::Report},
+    ui::{grid::cut, integrity, overview, report::profile::Report},
 };
 
 const USUAL_STEP: u64 = 0x10;
@@ -120,8 +120,8 @@ pub fn write(
     report: &Report,
     tracker: &Tracker,
 ) -> Result<()> {
-    let (Report { profile, symbols, lost }, mut output) = (*report, BufWriter::new(output));
-    let note = format!("{} {} events were lost.", report.heading(), lost.total());
+    let (Report { profile, symbols, integrity }, mut output) = (*report, BufWriter::new(output));
+    let note = format!("{} {}", report.heading(), integrity::text(&integrity));
     match format {
         Format::Folded => folded::write(&mut output, profile, symbols)?,
         Format::Flamegraph => folded::write_flame_graph(

@@ -15,8 +15,8 @@ use crate::{
         syscalls::{Grouping, Pairs, Slowest},
         unprobed::Unprobed,
     },
-    model::{Name, Scope, SyscallSet},
-    ui::report,
+    model::{Integrity, Name, Scope, SyscallSet},
+    ui::{integrity, report},
 };
 
 /// Some 40 MB of rows.
@@ -139,7 +139,7 @@ fn syscalls(args: SyscallsArgs) -> Result<()> {
     let (mut pairs, mut slowest) = (Pairs::new(MOST_PAIRS), Slowest::new(args.slowest.into()));
     let tracker = trace.replay(&mut (&mut pairs, &mut slowest))?;
     let rows = pairs.into_rows();
-    let report = report::syscalls::Report { rows, slowest, lost: trace.lost };
+    let report = report::syscalls::Report { rows, slowest, integrity: trace.integrity };
     if args.common.json {
         return print_json(&report.json());
     }
@@ -147,12 +147,8 @@ fn syscalls(args: SyscallsArgs) -> Result<()> {
         .meta
         .syscall_filter
         .map(|list| format!("The recording has only these syscalls: {}.\n", Name::new(list)));
-    print(format!(
-        "{}\n{}{}",
-        report.text(args.by, args.histograms.into(), &clock),
-        only.unwrap_or_default(),
-        trace.loss_line()
-    ))
+    let text = report.text(args.by, args.histograms.into(), &clock);
+    print_result(text + "\n" + &only.unwrap_or_default(), &trace.integrity)
 }
 
 fn sched(args: SchedArgs) -> Result<()> {
@@ -165,13 +161,18 @@ fn sched(args: SchedArgs) -> Result<()> {
         .then(|| Cpus::new(trace.meta(), trace.selection.clone()));
     let tracker = trace.replay_beside(&mut accounts, &mut (&mut directory, &mut cpus))?;
     let cpus = cpus.map(|cpus| cpus.finish(tracker.now)).unwrap_or_default();
-    let mut report =
-        report::sched::Report { accounts: accounts.ended, cpus, directory, lost: trace.lost };
+    let mut report = report::sched::Report {
+        accounts: accounts.ended,
+        cpus,
+        directory,
+        plain_kmon: tracker.meta.plain_kmon,
+        integrity: trace.integrity,
+    };
     report.sort();
     if args.common.json {
         return print_json(&report.json());
     }
-    print(report.text(args.details as usize, &clock) + "\n" + &trace.sched_loss_line())
+    print_result(report.text(args.details as usize, &clock) + "\n", &trace.integrity)
 }
 
 fn processes(args: Common) -> Result<()> {
@@ -181,7 +182,7 @@ fn processes(args: Common) -> Result<()> {
     let meta = trace.replay_beside(&mut (), &mut processes)?.meta;
     let processes = processes.tree();
     if args.json {
-        return print_json(&report::processes::json(&processes, &meta, trace.lost));
+        return print_json(&report::processes::json(&processes, &meta, trace.integrity));
     }
     let text = report::processes::text(&processes, &meta, &clock);
     // On a terminal, a long command line is cut and not wrapped.
@@ -190,7 +191,7 @@ fn processes(args: Common) -> Result<()> {
     let lines = text.lines().map(|line| {
         crate::ui::grid::cut(line, if width >= 80 { width } else { usize::MAX }) + "\n"
     });
-    print(lines.collect::<String>() + "\n" + &trace.loss_line())
+    print_result(lines.collect::<String>() + "\n", &trace.integrity)
 }
 
 fn locks(args: LocksArgs) -> Result<()> {
@@ -214,31 +215,39 @@ fn locks(args: LocksArgs) -> Result<()> {
         directory,
         aliases,
         unprobed,
-        lost: trace.lost,
+        integrity: trace.integrity,
     };
     if args.common.json {
         return print_json(&report.json());
     }
-    print(report.text(args.top, args.details, &clock) + &trace.loss_line())
+    print_result(report.text(args.top, args.details, &clock), &trace.integrity)
 }
 
 fn profile(args: ProfileArgs) -> Result<()> {
     let mut trace = args.common.input.open()?;
     let mut profile = args.weight.profile(trace.meta())?;
     let tracker = trace.replay(&mut profile)?;
-    let report =
-        report::profile::Report { profile: &profile, symbols: &tracker.symbols, lost: trace.lost };
-    print_profile(&report, &args.view, args.common.json, &trace.loss_line())
+    let report = report::profile::Report {
+        profile: &profile,
+        symbols: &tracker.symbols,
+        integrity: trace.integrity,
+    };
+    print_profile(&report, &args.view, args.common.json)
 }
 
 pub fn print_profile(
     report: &report::profile::Report,
     view: &ProfileView,
     json: bool,
-    loss: &str,
 ) -> Result<()> {
     if json {
         return print_json(&report.json(view.by));
     }
-    print(if view.tree { report.tree() } else { report.text(view.by, view.top) } + "\n" + loss)
+    let text = if view.tree { report.tree() } else { report.text(view.by, view.top) };
+    print_result(text + "\n", &report.integrity)
+}
+
+/// Prints a result, and then how far it can be trusted.
+pub fn print_result(text: String, integrity: &Integrity) -> Result<()> {
+    print(text + &integrity::text(integrity) + "\n")
 }

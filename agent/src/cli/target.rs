@@ -3,12 +3,16 @@
 use std::{ffi::OsString, fs, os::fd::OwnedFd, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::{ValueEnum, builder::PossibleValue};
 use rustix::{
     io::Errno,
     process::{Pid, PidfdFlags, pidfd_open},
 };
 
-use super::{Usage, values};
+use super::{
+    Usage,
+    values::{self, List},
+};
 use crate::{
     capture::{Options, Target},
     enrich::cgroups,
@@ -23,8 +27,8 @@ pub struct Args {
     #[arg(short, long)]
     all: bool,
     /// Trace these processes, and those that they start from now on
-    #[arg(short, long, value_delimiter = ',', value_parser = values::id)]
-    pub pid: Vec<Tid>,
+    #[arg(short, long, num_args = 1.., value_parser = values::ids)]
+    pid: Vec<List<Tid>>,
     /// Trace this cgroup (v2) and those below it
     #[arg(long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
@@ -35,9 +39,12 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct ProbeArgs {
-    /// What to record [default: sched,syscalls]
-    #[arg(short, long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
-    events: Vec<Events>,
+    #[arg(short, long, value_name = "LIST", value_parser = values::choices::<Events>)]
+    #[arg(
+        help = "What to record: sched, syscalls, samples, stacks, locks, pthread [default: sched,syscalls]"
+    )]
+    #[arg(long_help = Events::help())]
+    events: Vec<List<Events>>,
     /// Samples a second on each CPU; implies samples [default: 99]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = values::frequency)]
     frequency: Option<u32>,
@@ -45,16 +52,18 @@ pub struct ProbeArgs {
     #[arg(long, value_name = "LIST")]
     pub syscalls: Option<SyscallSet>,
     /// Probe only these pthread functions: thread, mutex, cond, barrier, sem, rwlock; implies pthread
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::pthread_level)]
-    pthread: Vec<PthreadLevel>,
+    #[arg(long, value_name = "LIST", value_parser = values::pthread_levels)]
+    pthread: Vec<List<PthreadLevel>>,
     /// Each CPU's ring, rounded up to a power of two from 64K, or 256K with stacks, samples or locks [default: 32M, and 256M in all]
     #[arg(long, value_name = "SIZE", value_parser = values::ring_size)]
     buffer_size: Option<u32>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Events {
+    /// Switches, wake-ups and migrations
     Sched,
+    /// Every syscall, with its arguments and result
     Syscalls,
     /// Stacks on a timer
     Samples,
@@ -66,17 +75,28 @@ enum Events {
     Pthread,
 }
 
+impl Events {
+    fn help() -> String {
+        let values = Self::value_variants().iter().filter_map(Self::to_possible_value);
+        let line = |value: PossibleValue| {
+            format!("\n- {}: {}", value.get_name(), value.get_help().cloned().unwrap_or_default())
+        };
+        format!("What to record [default: sched,syscalls]{}", String::from_iter(values.map(line)))
+    }
+}
+
 impl ProbeArgs {
     fn wants(&self, events: Events) -> bool {
+        let listed = List::all(&self.events);
         let is_implied = match events {
-            Events::Sched => self.events.is_empty() || self.events.contains(&Events::Stacks),
-            Events::Syscalls => self.events.is_empty(),
+            Events::Sched => listed.is_empty() || listed.contains(&Events::Stacks),
+            Events::Syscalls => listed.is_empty(),
             Events::Samples => self.frequency.is_some(),
             Events::Stacks => false,
             Events::Locks => self.wants(Events::Pthread),
             Events::Pthread => !self.pthread.is_empty(),
         };
-        is_implied || self.events.contains(&events)
+        is_implied || listed.contains(&events)
     }
 
     /// Whether scheduler events are wanted, and whether syscalls are.
@@ -97,7 +117,8 @@ impl ProbeArgs {
             if self.wants(Events::Samples) { self.frequency.unwrap_or(USUAL_FREQUENCY) } else { 0 };
         options.stacks = self.wants(Events::Stacks);
         options.locks = self.wants(Events::Locks);
-        let is_chosen = |level: &_| self.pthread.is_empty() || self.pthread.contains(level);
+        let levels = List::all(&self.pthread);
+        let is_chosen = |level: &_| levels.is_empty() || levels.contains(level);
         options.pthread = PthreadLevel::ALL
             .into_iter()
             .filter(|level| self.wants(Events::Pthread) && is_chosen(level))
@@ -115,6 +136,10 @@ const DESCRIPTION_LIMIT: usize = 4096;
 impl Args {
     pub fn has_command(&self) -> bool {
         !self.command.is_empty()
+    }
+
+    pub fn pids(&self) -> Vec<Tid> {
+        List::all(&self.pid)
     }
 
     /// Also gives, for each process that was named, a descriptor that is readable once it exits.
@@ -135,9 +160,9 @@ impl Args {
         } else if self.pid.is_empty() {
             Target::System
         } else {
-            Target::Processes(self.pid.clone())
+            Target::Processes(self.pids())
         };
-        Ok((target, self.pid.iter().map(|&pid| watch(pid)).collect::<Result<_>>()?))
+        Ok((target, self.pids().into_iter().map(watch).collect::<Result<_>>()?))
     }
 }
 

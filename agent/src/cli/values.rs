@@ -2,57 +2,129 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
-    ops::Range,
+    ops::{Range, RangeInclusive},
     time::Duration,
 };
 
+use clap::ValueEnum;
+
 use crate::{
     capture::LARGEST_RING,
-    model::{Cpu, PthreadLevel, Tid, hex},
+    model::{Bare, PthreadLevel, Tid, hex, parse_duration},
     ui::top::SHORTEST_INTERVAL,
 };
 
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    const YEAR: Duration = Duration::from_hours(365 * 24);
-    match humantime::parse_duration(text.trim()) {
-        Ok(Duration::ZERO) => Err("a duration must be above zero"),
-        Ok(duration) if duration > YEAR => Err("a duration must be at most a year"),
-        Ok(duration) => Ok(duration),
-        Err(_) => Err("a duration is a number and a unit, such as 500ms, 10s or 2m"),
+/// The items of a flag's value, split by commas or white space.
+#[derive(Clone)]
+pub struct List<T>(Vec<T>);
+
+impl<T: Clone + PartialEq> List<T> {
+    pub fn of(item: T) -> Self {
+        Self(vec![item])
+    }
+
+    /// An empty list is refused. `-p "$(pidof x)"` with no x must not trace the whole system.
+    fn parse<E: ToString>(text: &str, item: impl Fn(&str) -> Result<T, E>) -> Result<Self, String> {
+        let words = text.split(|c: char| c == ',' || c.is_whitespace());
+        let items = words.filter(|word| !word.is_empty()).map(item).collect::<Result<Vec<_>, _>>();
+        let items = items.map_err(|error| error.to_string())?;
+        if items.is_empty() { Err("the list is empty".into()) } else { Ok(Self(items)) }
+    }
+
+    /// The items of each time that the flag was given, without repeats.
+    pub fn all(lists: &[Self]) -> Vec<T> {
+        let mut all = Vec::new();
+        for item in lists.iter().flat_map(|list| &list.0) {
+            if !all.contains(item) {
+                all.push(item.clone());
+            }
+        }
+        all
     }
 }
 
-pub fn interval(text: &str) -> Result<Duration, &'static str> {
-    let is_long_enough = |interval: &Duration| interval.as_nanos() >= SHORTEST_INTERVAL.into();
-    Some(duration(text)?).filter(is_long_enough).ok_or("an interval is at least 1ms")
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_hours(365 * 24);
+    match parse_duration(text, Bare::Seconds)? {
+        Duration::ZERO => Err("a duration must be above zero".into()),
+        duration if duration > YEAR => Err("a duration must be at most a year".into()),
+        duration => Ok(duration),
+    }
 }
 
-pub fn size(text: &str) -> Result<u64, &'static str> {
+pub fn interval(text: &str) -> Result<Duration, String> {
+    let is_long_enough = |interval: &Duration| interval.as_nanos() >= SHORTEST_INTERVAL.into();
+    Some(duration(text)?).filter(is_long_enough).ok_or("an interval is at least 1ms".into())
+}
+
+/// A size, in bytes if it has no unit, as the legacy tools have it.
+pub fn bytes(text: &str) -> Result<u64, String> {
     match text.trim().parse::<bytesize::ByteSize>() {
         Ok(size) if size.0 > 0 => Ok(size.0),
-        _ => Err("a size is a number of bytes above zero, such as 65536, 512K or 8M"),
+        _ => Err("a size is a number above zero and a unit, such as 512K or 1.5G".into()),
     }
 }
 
-pub fn ring_size(text: &str) -> Result<u32, &'static str> {
-    let size = u32::try_from(size(text)?).ok();
-    size.filter(|&size| size <= LARGEST_RING).ok_or("a ring holds at most 1G")
+/// A bare number below `LEAST` is too small to be meant as bytes, so it needs a unit.
+pub fn size_from<const LEAST: u64>(text: &str) -> Result<u64, String> {
+    let (number, size) = (text.trim(), bytes(text)?);
+    if size < LEAST && !number.ends_with(char::is_alphabetic) {
+        return Err(format!("{number} has no unit; write {number}M for megabytes, or {number}B"));
+    }
+    Ok(size)
 }
 
-pub fn id(text: &str) -> Result<Tid, &'static str> {
-    text.trim().parse().map(Tid).map_err(|_| "an id is a whole number")
+pub fn size(text: &str) -> Result<u64, String> {
+    size_from::<{ 64 << 10 }>(text)
 }
 
-pub fn cpu(text: &str) -> Result<Cpu, &'static str> {
-    text.trim().parse().map(Cpu).map_err(|_| "a CPU is a whole number")
+fn within_a_ring(size: u64) -> Result<u32, String> {
+    let size = u32::try_from(size).ok().filter(|&size| size <= LARGEST_RING);
+    size.ok_or("a ring holds at most 1G".into())
 }
 
+pub fn ring_size(text: &str) -> Result<u32, String> {
+    within_a_ring(size(text)?)
+}
+
+pub fn ring_bytes(text: &str) -> Result<u32, String> {
+    within_a_ring(bytes(text)?)
+}
+
+pub fn ids(text: &str) -> Result<List<Tid>, String> {
+    List::parse(text, |word| word.parse().map(Tid).map_err(|_| "an id is a whole number"))
+}
+
+/// As the kernel lists them: `0-3,8`.
+pub fn cpus(text: &str) -> Result<List<RangeInclusive<u16>>, String> {
+    List::parse(text, |word| {
+        let (first, last) = word.split_once('-').unwrap_or((word, word));
+        let ends = first.parse().ok().zip(last.parse().ok());
+        let range = ends.map(|(first, last)| first..=last).filter(|range| !range.is_empty());
+        range.ok_or("CPUs are numbers or rising ranges, such as 0-3,8")
+    })
+}
+
+/// Some of the values of `T`, in any letter case.
+pub fn choices<T: ValueEnum + PartialEq>(text: &str) -> Result<List<T>, String> {
+    List::parse(text, |word| {
+        T::from_str(word, true).map_err(|_| {
+            let all = T::value_variants().iter().filter_map(T::to_possible_value);
+            let names: Vec<_> = all.map(|value| value.get_name().to_owned()).collect();
+            format!("'{word}' is not one of {}", names.join(", "))
+        })
+    })
+}
+
+/// `99`, `99Hz` or `1.5kHz`.
 pub fn frequency(text: &str) -> Result<u32, &'static str> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|hz| (1..=50_000).contains(hz))
-        .ok_or("a frequency is a whole number from 1 to 50000")
+    let text = text.trim().to_ascii_lowercase();
+    let number = text.strip_suffix("hz").unwrap_or(&text);
+    let (number, scale) = number.strip_suffix('k').map_or((number, 1.0), |number| (number, 1e3));
+    let hz = number.trim().parse::<f64>().ok().map(|number| number * scale);
+    let is_valid = |hz: &f64| (1.0..=50_000.0).contains(hz) && (hz - hz.round()).abs() < 1e-6;
+    let hz = hz.filter(is_valid).map(|hz| hz.round() as u32);
+    hz.ok_or("a frequency is a whole number of Hz, from 1 to 50000")
 }
 
 pub fn range(text: &str) -> Result<Range<u64>, &'static str> {
@@ -69,8 +141,12 @@ pub fn step(text: &str) -> Result<u64, &'static str> {
         .ok_or("the step is zero")
 }
 
+pub fn pthread_levels(text: &str) -> Result<List<PthreadLevel>, String> {
+    List::parse(text, pthread_level)
+}
+
 /// Also takes PTT's spelling, such as `LEVEL_MUTEX_ALL`.
-pub fn pthread_level(text: &str) -> Result<PthreadLevel, String> {
+fn pthread_level(text: &str) -> Result<PthreadLevel, String> {
     let text = text.trim().to_ascii_lowercase();
     let name = text.trim_start_matches("level_").trim_end_matches("_all").trim_end_matches("_io");
     if name.starts_with("spin") {

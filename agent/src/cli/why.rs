@@ -8,8 +8,9 @@ use memmap2::Mmap;
 use super::{
     Usage,
     input::{self, Filters, Trace},
-    print, print_json,
-    report::Common,
+    print_json,
+    report::{Common, print_result},
+    values::List,
 };
 use crate::{
     analysis::{
@@ -44,7 +45,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let mut filters = args.common.input.filters();
     ensure!(
-        args.worst || filters.tid.len() <= 1,
+        args.worst || List::all(&filters.tid).len() <= 1,
         Usage("why explains one thread; give one --tid, or add --worst")
     );
     ensure!(
@@ -107,7 +108,7 @@ pub fn run(args: Args) -> Result<()> {
         stalls,
         directory,
         aliases,
-        lost: trace.lost,
+        integrity: trace.integrity,
     };
     if args.common.json {
         let mut json = explanation.json();
@@ -119,7 +120,7 @@ pub fn run(args: Args) -> Result<()> {
     let trigger =
         trigger::text(&explanation.meta, &clock).map(|text| format!("Trigger: {text}.\n"));
     let text = explanation.text(args.all, &clock);
-    print(trigger.unwrap_or_default() + &text + "\n" + &trace.sched_loss_line())
+    print_result(trigger.unwrap_or_default() + &text + "\n", &trace.integrity)
 }
 
 /// Chooses the thread that fired a snapshot, and its wait unless the user has given a time.
@@ -127,7 +128,7 @@ fn open_at_trigger(filters: &mut Filters, meta: &Meta) {
     let Some(delay) = meta.trigger.as_ref().and_then(|trigger| trigger.delay.as_ref()) else {
         return;
     };
-    filters.tid = vec![delay.tid];
+    filters.tid = vec![List::of(delay.tid)];
     if filters.from.is_none() && filters.to.is_none() && delay.to > meta.start {
         [filters.from, filters.to] =
             [delay.from, delay.to].map(|at| Some(Moment::Offset(at.since(meta.start))));

@@ -76,6 +76,10 @@ impl LossCounts {
         self.sched != 0 || self.unknown != 0
     }
 
+    pub fn breaks_lives(self) -> bool {
+        self.task != 0 || self.unknown != 0
+    }
+
     pub fn breaks_locks(self) -> bool {
         self.lock != 0 || self.unknown != 0
     }

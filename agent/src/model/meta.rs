@@ -38,6 +38,10 @@ pub struct Meta {
     pub pthread: Vec<PthreadLevel>,
     /// The `--syscalls` list, if one was given.
     pub syscall_filter: Option<String>,
+    /// The events come from a plain kmon log. It does not tell loss, processes, kinds of sleep,
+    /// quotas, or the migrations of sleeping threads.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub plain_kmon: bool,
     /// Why the daemon wrote this snapshot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trigger: Option<Trigger>,

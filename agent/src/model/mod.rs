@@ -4,9 +4,11 @@
 //! [`Tracker`]. Nothing here depends on the rest of the agent.
 
 mod address;
+mod duration;
 mod event;
 mod exit;
 mod ids;
+mod integrity;
 mod lock;
 mod loss;
 mod meta;
@@ -24,9 +26,11 @@ mod tracker;
 mod wake;
 
 pub use address::*;
+pub use duration::*;
 pub use event::*;
 pub use exit::*;
 pub use ids::*;
+pub use integrity::*;
 pub use lock::*;
 pub use loss::*;
 pub use meta::*;

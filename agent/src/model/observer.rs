@@ -3,7 +3,8 @@
 use std::io;
 
 use super::{
-    Call, Event, LockWait, Outcome, Slot, Source, Span, Syscall, Thread, Time, Tracker, WaitEnd,
+    Call, Event, Integrity, LockWait, Outcome, Slot, Source, Span, Syscall, Thread, Time, Tracker,
+    WaitEnd,
 };
 
 /// Receives what the [`Tracker`] makes of the events. Only traced threads have spans and calls.
@@ -32,6 +33,9 @@ pub trait Observer {
     /// Called once for each futex wait that began or was found.
     fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {}
 
+    /// No event is still to come. The threads that are alive end next.
+    fn input_ended(&mut self, integrity: &Integrity, tracker: &Tracker) {}
+
     /// The thread, traced or not, has gone, or the trace has ended. Its slot will be reused.
     fn thread_ended(&mut self, thread: &Thread, at: Time) {}
 
@@ -54,6 +58,7 @@ macro_rules! forward {
         forward!(@ $this [$($member),+] call_ended(thread: &Thread, call: &Call, outcome: &Outcome));
         forward!(@ $this [$($member),+] call_interrupted(thread: &Thread, call: Syscall, at: Time));
         forward!(@ $this [$($member),+] lock_wait_ended(thread: &Thread, wait: &LockWait, end: &WaitEnd));
+        forward!(@ $this [$($member),+] input_ended(integrity: &Integrity, tracker: &Tracker));
         forward!(@ $this [$($member),+] thread_ended(thread: &Thread, at: Time));
 
         fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
@@ -100,6 +105,7 @@ pub fn replay(source: &mut dyn Source, observer: &mut impl Observer) -> io::Resu
         io::Result::Ok(())
     };
     let fed = feed();
+    tracker.is_incomplete |= fed.is_err() || !source.faults().is_empty();
     // Even after a failure, so that what was written can be completed.
     tracker.finish(observer);
     fed.and_then(|()| observer.checkpoint(&tracker)).map(|()| tracker)

@@ -3,8 +3,9 @@
 use std::io;
 
 use super::{
-    Call, Cpu, Elapsed, Entry, Event, Kind, LockWait, Name, Observer, Outcome, PerThread, Span,
-    Syscall, SyscallSet, Thread, ThreadLabel, Tid, Time, Tracker, WaitEnd,
+    Call, Cpu, Elapsed, Entry, Event, Integrity, Kind, LockWait, LossCounts, Name, Observer,
+    Outcome, PerThread, Span, Syscall, SyscallSet, Thread, ThreadLabel, Tid, Time, Tracker,
+    Unreported, WaitEnd,
 };
 
 /// An empty list selects everything.
@@ -123,12 +124,25 @@ pub struct Selected<O> {
     /// The calls that were passed on and are open. One that began earlier is kept as it was passed.
     open: PerThread<Option<Box<Call>>>,
     matched: bool,
+    /// The loss that touches the window.
+    lost: LossCounts,
+    /// The tracker's counts as time passed the window's start, and its end.
+    unreported: [Option<Unreported>; 2],
 }
 
 impl<O: Observer> Selected<O> {
     pub fn new(selection: Selection, inner: O) -> Self {
         let (everything, edge) = (selection.is_everything(), Some((selection.from, true)));
-        Self { inner, selection, everything, edge, open: PerThread::default(), matched: everything }
+        let (open, lost, unreported) = Default::default();
+        Self { inner, selection, everything, edge, open, matched: everything, lost, unreported }
+    }
+
+    /// How far the window can be trusted.
+    pub fn integrity(&self, tracker: &Tracker) -> Integrity {
+        let whole = tracker.integrity();
+        let [before, by_end] = self.unreported.map(|counts| counts.unwrap_or(whole.unreported));
+        let declared = whole.declared.map(|_| self.lost);
+        Integrity { declared, unreported: by_end - before, ..whole }
     }
 
     /// Whether anything at all was selected.
@@ -142,6 +156,7 @@ impl<O: Observer> Selected<O> {
             tracker.threads().filter_map(|thread| Some((thread, thread.call()?))).collect();
         calls.sort_by_key(|call| call.0.serial);
         if self.edge.take().is_some_and(|(_, is_start)| is_start) {
+            self.unreported[0] = Some(tracker.unreported);
             for &(thread, call) in &calls {
                 if self.selection.moment(thread, from) && self.selection.syscall(call.syscall) {
                     let call = Call { since: from, entry: Entry::BeforeTrace, ..call.clone() };
@@ -154,6 +169,7 @@ impl<O: Observer> Selected<O> {
                 return;
             }
         }
+        self.unreported[1] = Some(tracker.unreported);
         self.inner.advance(Time(to.0.saturating_sub(1)), tracker);
         for (thread, call) in calls {
             self.call_ended(
@@ -179,6 +195,7 @@ impl<O: Observer> Observer for Selected<O> {
     fn event(&mut self, event: &Event, tracker: &Tracker) {
         if self.everything || self.selection.event(event, tracker) {
             self.matched |= event.tid != Tid::IDLE || event.other_tid().is_some();
+            self.lost.event(event, tracker);
             self.inner.event(event, tracker);
         }
     }
@@ -248,6 +265,10 @@ impl<O: Observer> Observer for Selected<O> {
             let end = if at < end.at { WaitEnd { at, result: None, waker: None } } else { *end };
             self.inner.lock_wait_ended(thread, &wait, &end);
         }
+    }
+
+    fn input_ended(&mut self, _: &Integrity, tracker: &Tracker) {
+        self.inner.input_ended(&self.integrity(tracker), tracker);
     }
 
     fn thread_ended(&mut self, thread: &Thread, at: Time) {

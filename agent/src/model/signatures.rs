@@ -162,7 +162,9 @@ impl FromStr for SyscallSet {
 
     fn from_str(list: &str) -> Result<Self, String> {
         let mut members = HashSet::default();
-        for word in list.split([',', ' ']).filter(|word| !word.is_empty()) {
+        for word in
+            list.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
+        {
             let word = word.to_ascii_lowercase();
             let class = Self::CLASSES.iter().find(|(name, _)| *name == word);
             let chosen = Syscall::all_named().filter(|call| match class {

@@ -29,6 +29,8 @@ pub struct Thread {
     pub state: Option<RunState>,
     /// The time up to which observers have been given its spans.
     pub since: Time,
+    /// Its latest event, or else the start of the first gap since then.
+    pub(super) alive_at: Time,
     /// The CPU that it is on, waits for, or ran on last.
     pub cpu: Cpu,
     /// Where it left its CPU, until it has one again.
@@ -242,6 +244,13 @@ impl Span {
     pub fn ns(&self) -> u64 {
         self.to.since(self.from)
     }
+
+    /// Whether the kernel counts it as the thread's CPU time. A wake-up on an idle CPU updates the
+    /// run queue's clock and the switch does not (`rq_clock_skip_update`), so that starts early.
+    #[inline]
+    pub fn is_cpu_time(&self) -> bool {
+        matches!(self.activity, Activity::Running | Activity::Runnable(Behind::IdleExit))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -257,7 +266,9 @@ pub enum Activity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Behind {
     Thread(Peer),
-    /// The CPU was idle and had yet to notice.
+    /// The CPU was leaving its idle state to run this thread, which the kernel counts as running.
+    IdleExit,
+    /// The CPU was idle for some other reason, or was waking for another thread.
     Idle,
     /// Its cgroup had used up its quota.
     Quota,
@@ -277,7 +288,7 @@ pub struct Waker {
 /// A wait for a CPU that has not ended.
 #[derive(Debug, Default)]
 pub(super) struct Wait {
-    /// None if it began before the trace or in a gap.
+    /// When the thread left its CPU or was woken. None if that was before the trace or in a gap.
     pub began: Option<Time>,
     /// Its index among the queue's waiters.
     pub place: usize,

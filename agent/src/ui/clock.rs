@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use jiff::{Timestamp, civil, tz::TimeZone};
 
-use crate::model::{Meta, SECOND, Time};
+use crate::model::{Bare, Meta, SECOND, Time, parse_duration};
 
 #[derive(Clone)]
 pub struct Clock {
@@ -82,34 +82,67 @@ pub enum Moment {
     Absolute(Timestamp),
     /// Local time, on the day that puts it nearest to the start of the trace or after it.
     TimeOfDay(civil::Time),
+    /// A time of day that a stopwatch might show as well, such as `01:30` or `00:00:05`. With the
+    /// offset, in seconds, that it would be there.
+    Doubtful(civil::Time, f64),
 }
 
 impl FromStr for Moment {
-    type Err = &'static str;
+    type Err = String;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
+    fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
+        if !text.contains(':') {
+            return Ok(Self::Offset(parse_duration(text, Bare::Seconds)?.as_nanos() as u64));
+        }
         let local =
             || text.parse::<civil::DateTime>().ok()?.to_zoned_datetime(TimeZone::system()).ok();
-        let offset = || u64::try_from(humantime::parse_duration(text).ok()?.as_nanos()).ok();
-        let moment = if text.contains(':') {
-            let absolute = text.parse().ok().or_else(|| Some(local()?.timestamp()));
-            absolute.map(Self::Absolute).or_else(|| text.parse().ok().map(Self::TimeOfDay))
-        } else {
-            offset().map(Self::Offset)
-        };
-        moment.ok_or(
-            "give an offset such as 1.5s, or a time such as 14:03:27.5 or 2026-01-31T14:03:27Z",
-        )
+        if let Some(at) = text.parse().ok().or_else(|| Some(local()?.timestamp())) {
+            return Ok(Self::Absolute(at));
+        }
+        let padding = if text.find(':') == Some(1) { "0" } else { "" };
+        let time: civil::Time = format!("{padding}{text}").parse().map_err(
+            |_| "give an offset such as 1.5s, or a time such as 14:03:27.5 or 2026-01-31T14:03:27Z",
+        )?;
+        let [hour, minute, second] = [time.hour(), time.minute(), time.second()].map(f64::from);
+        let fraction = f64::from(time.subsec_nanosecond()) / 1e9;
+        Ok(match text.matches(':').count() {
+            1 => Self::Doubtful(time, hour * 60.0 + minute),
+            _ if time.hour() == 0 => Self::Doubtful(time, minute * 60.0 + second + fraction),
+            _ => Self::TimeOfDay(time),
+        })
     }
 }
 
 impl Moment {
-    pub fn resolve(self, meta: &Meta) -> Result<Time, &'static str> {
+    pub fn resolve(self, meta: &Meta) -> Result<Time, String> {
+        self.require_plausible(meta, Time::MAX)?;
+        let offset = self.offset(meta)?;
+        Ok(Time((i128::from(meta.start.0) + offset).clamp(0, u64::MAX.into()) as u64))
+    }
+
+    /// A doubtful time is taken for a time of day only within a minute of the trace.
+    pub fn require_plausible(self, meta: &Meta, end: Time) -> Result<(), String> {
+        const MARGIN: i128 = 60 * SECOND as i128;
+        let Self::Doubtful(time, seconds) = self else { return Ok(()) };
+        let near = -MARGIN..=i128::from(end.since(meta.start)) + MARGIN;
+        if self.offset(meta).is_ok_and(|offset| near.contains(&offset)) {
+            return Ok(());
+        }
+        let start = started(meta).map(|start| format!(", which starts at {start}"));
+        Err(format!(
+            "{time} is read as a time of day, and is not in the trace{}; \
+             write {seconds}s for an offset, or give the date too",
+            start.unwrap_or_default()
+        ))
+    }
+
+    /// Nanoseconds from the start of the trace.
+    fn offset(self, meta: &Meta) -> Result<i128, &'static str> {
         let at = match self {
-            Self::Offset(ns) => return Ok(meta.start.plus(ns)),
+            Self::Offset(ns) => return Ok(ns.into()),
             Self::Absolute(at) => at,
-            Self::TimeOfDay(time) => {
+            Self::TimeOfDay(time) | Self::Doubtful(time, _) => {
                 let start = wall_start(meta)?.to_zoned_datetime(TimeZone::system());
                 // A time shortly before the start means the start, not the next day.
                 let earliest = start.saturating_sub(jiff::SignedDuration::from_hours(6));
@@ -119,7 +152,6 @@ impl Moment {
                 times.find(|at| *at >= earliest).ok_or(NO_WALL_CLOCK)?.timestamp()
             }
         };
-        let offset = at.as_nanosecond() - wall_start(meta)?.as_nanosecond();
-        Ok(Time((i128::from(meta.start.0) + offset).clamp(0, u64::MAX.into()) as u64))
+        Ok(at.as_nanosecond() - wall_start(meta)?.as_nanosecond())
     }
 }

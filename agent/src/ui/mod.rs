@@ -6,6 +6,7 @@ pub mod dump;
 mod flags;
 pub mod grid;
 mod histogram;
+pub mod integrity;
 pub mod kmonparse;
 pub mod overview;
 pub mod ptt;

@@ -1,5 +1,8 @@
 //! The commands that read files, on traces that earlier releases wrote. These need no root.
 
+mod integrity;
+mod values;
+
 use std::{
     fs,
     io::Write,

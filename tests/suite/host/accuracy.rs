@@ -47,3 +47,31 @@ fn running_and_waiting_are_within_3_percent_of_the_kernels() {
     );
     println!("errors: {errors:?}");
 }
+
+#[test]
+fn a_bursty_threads_running_time_is_within_10_percent_of_the_kernels() {
+    let lab = tracing!();
+    let ratio = || {
+        let sleeper = &lab.record("workload bursts 5000").reports("sleeper")[0];
+        let running = number(&row_of(&rows(&lab, "trace.ktr"), sleeper[0])["running_ns"]);
+        running as f64 / sleeper[3] as f64
+    };
+    let ratios: Vec<_> = (0..TRIES).map(|_| ratio()).collect();
+    assert!(ratios.iter().any(|ratio| (0.9..1.1).contains(ratio)), "{ratios:?}");
+}
+
+/// Each voluntary switch but the last is a sleep, which a recorded or a hidden wake-up ends.
+#[test]
+fn every_wake_up_is_recorded_or_counted_as_hidden() {
+    let lab = tracing!();
+    lab.record("workload naps 5000");
+    let events = lab.events();
+    let tid = &of_kind(&events, "exec").next().unwrap()["tid"];
+    let is_sleep = |switch: &&serde_json::Value| {
+        switch["tid"] == *tid && switch["state"] != "runnable" && switch["state"] != "dead"
+    };
+    let sleeps = of_kind(&events, "switch").filter(is_sleep).count() as u64;
+    let woken = of_kind(&events, "waking").filter(|waking| waking["target_tid"] == *tid).count();
+    let hidden = number(&lab.info()["unreported_wakeups"]);
+    assert!(hidden <= sleeps && woken as u64 + hidden >= sleeps, "{sleeps} {woken} {hidden}");
+}

@@ -35,6 +35,10 @@ fn import(lab: &Lab, filters: &str) -> Option<Vec<Value>> {
     threads.as_array().cloned()
 }
 
+fn between_switches(row: &Value) -> u64 {
+    number(&row["running_ns"]) - number(&row["idle_exit_ns"])
+}
+
 /// Compares each thread's rows with ktrail's reports. Returns the threads.
 fn compare(lab: &Lab) -> Option<Vec<Value>> {
     let threads = import(lab, "")?;
@@ -55,7 +59,7 @@ fn compare(lab: &Lab) -> Option<Vec<Value>> {
             "{thread}"
         );
         if events.iter().all(|event| event["kind"] != "status" || event["tid"] != row["tid"]) {
-            assert_all_there(number(&thread["running"]), number(&row["running_ns"]));
+            assert_all_there(number(&thread["running"]), between_switches(row));
             let wakeups =
                 of_kind(&events, "wakeup").filter(|wakeup| wakeup["tid"] == row["tid"]).count();
             assert!(
@@ -75,16 +79,28 @@ fn a_commands_timeline_has_every_slice_and_call() {
     let Some(threads) = compare(&lab) else { return };
     let slow = threads.iter().find(|thread| thread["name"] == "slow-filter").unwrap();
     assert_eq!(slow["process"], "workload");
-    assert_eq!(
-        slow["running"],
-        sched::row_of(&sched::rows(&lab, "trace.ktr"), number(&slow["tid"]))["running_ns"]
-    );
+    let rows = sched::rows(&lab, "trace.ktr");
+    assert_eq!(slow["running"], between_switches(sched::row_of(&rows, number(&slow["tid"]))));
     let part = import(&lab, "--comm sink --from 100ms --to 300ms").unwrap();
-    assert!(
-        part.iter()
-            .all(|thread| thread["tid"] == 0
-                || (thread["name"] == "sink") == (thread["slices"] != 0))
+    assert!(part.iter().all(|thread| thread["tid"] == 0
+        || thread["name"] == "(other or idle)"
+        || (thread["name"] == "sink") == (thread["slices"] != 0)));
+}
+
+#[test]
+fn a_cpu_is_not_drawn_idle_while_an_untraced_thread_has_it() {
+    let lab = tracing!();
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let cpu = (0..rustix::thread::CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu)).unwrap();
+    let _rival = lab.spawn(&format!("taskset -c {cpu} workload spin 20000"));
+    lab.run(&format!("taskset -c {cpu} ktrail record -- workload spin 200"));
+    let Some(_) = import(&lab, "") else { return };
+    let idle = format!(
+        "select count(*) as slices, sum(iif(tid = 0, dur, 0)) as idle \
+         from sched join thread using (utid) where cpu = {cpu}"
     );
+    let found = &query(&lab, &idle).unwrap()[0];
+    assert!(found["idle"] == 0 && number(&found["slices"]) > 2, "{found}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::model::{Syscall, SyscallSet, Traits};
+use crate::model::{Bare, Syscall, SyscallSet, Traits, parse_duration};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -59,11 +59,12 @@ impl FromStr for Rule {
     fn from_str(text: &str) -> Result<Self, String> {
         const FORMS: &str = "a rule is 'runq>20ms', 'syscall:NAME>500ms', 'lock>100ms' or \
                              'deadlock'; quote it, or the shell takes the > for itself";
+        let typed_limit = text.split_once('>').map_or("", |(_, limit)| limit.trim());
         let text: String = text.split_whitespace().collect();
         if text.eq_ignore_ascii_case("deadlock") {
             return Ok(Self { text, wait: Wait::Deadlock, limit_ns: 0 });
         }
-        let (subject, limit) = text.split_once('>').ok_or(FORMS)?;
+        let (subject, _) = text.split_once('>').ok_or(FORMS)?;
         let subject = subject.to_ascii_lowercase();
         let wait = match subject
             .split_once(':')
@@ -74,12 +75,11 @@ impl FromStr for Rule {
             ("syscall", list) => Wait::Syscall(Calls::parse(list)?),
             _ => return Err(FORMS.into()),
         };
-        let limit_ns = humantime::parse_duration(limit)
-            .ok()
-            .and_then(|limit| limit.as_nanos().try_into().ok());
-        let limit_ns = limit_ns
-            .filter(|&ns| ns > 0)
-            .ok_or("a threshold is a number above zero and a unit, such as 20ms")?;
+        let limit = typed_limit.strip_prefix('=').unwrap_or(typed_limit);
+        let ns = Some(parse_duration(limit, Bare::Refused)?.as_nanos() as u64).filter(|&ns| ns > 0);
+        let is_inclusive = limit != typed_limit;
+        let limit_ns =
+            ns.ok_or("a threshold is above zero, such as 20ms")? - u64::from(is_inclusive);
         Ok(Self { text, wait, limit_ns })
     }
 }

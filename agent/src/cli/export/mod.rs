@@ -26,7 +26,7 @@ use crate::{
     analysis::intervals::Intervals,
     formats::{ktop, perfetto},
     model::Name,
-    ui::{overview, report::profile::Report, say, units::bytes},
+    ui::{report::profile::Report, say, units::bytes},
 };
 
 const PIDS_HELP: &str = "With --format kmon, where the new pid file goes [default: LOG.pids, and pids.dat unless that is another log's]; else the pid file that names a kmon log's threads";
@@ -135,9 +135,7 @@ pub fn run(mut args: Args) -> Result<()> {
     };
     say!("ktrail: wrote {} to {name}", bytes(written));
     notice.iter().for_each(|notice| say!("{notice}"));
-    if trace.lost.total() > 0 {
-        say!("ktrail: warning: the recording lost {}", overview::loss(trace.lost));
-    }
+    trace.warn_of_integrity();
     Ok(())
 }
 
@@ -213,7 +211,8 @@ fn profile(trace: &mut Trace, args: &Args, outputs: &mut Outputs) -> Result<u64>
     let create = if format.is_text() { Outputs::create } else { Outputs::create_binary };
     counting(create(outputs, &args.output)?, |output| {
         let tracker = trace.replay(&mut profile)?;
-        let report = Report { profile: &profile, symbols: &tracker.symbols, lost: trace.lost };
+        let report =
+            Report { profile: &profile, symbols: &tracker.symbols, integrity: trace.integrity };
         profile_files::write(output, format, &args.histogram, &report, &tracker)?;
         say!("ktrail: {}", report.heading());
         Ok(())

@@ -20,7 +20,6 @@ pub fn write(trace: &mut Trace, path: &Path, outputs: &mut Outputs) -> Result<u6
     };
     let mut writer = Writer::new(create, trace.meta(), trace.selection.clone())?;
     let tracker = trace.replay(&mut writer)?;
-    let lost = (trace.format != "kmon").then_some(trace.lost.total());
-    writer.finish(&tracker, lost, trace.source.faults().is_empty())?;
+    writer.finish(&tracker, &trace.integrity)?;
     Ok(sizes.iter().map(|size| size.load(Relaxed)).sum())
 }

@@ -24,7 +24,7 @@ use crate::{
     },
     model::{LockKind, Name},
     ui::{
-        overview, say,
+        say,
         units::{bytes, count, counted},
     },
 };
@@ -33,7 +33,7 @@ use crate::{
 #[group(skip)]
 pub struct Args {
     /// Write the PTT trace as PATH-0001.bin and so on, each of at most this size
-    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    #[arg(long, value_name = "SIZE", value_parser = values::size_from::<1024>)]
     split: Option<u64>,
     /// Keep only the last N parts
     #[arg(long, value_name = "N", requires = "split")]
@@ -73,9 +73,7 @@ pub(super) fn run(
         Format::Paje => write_paje(&mut trace, aliases, path)?,
         _ => write_ptt(&mut trace, args, path)?,
     }
-    if trace.lost.total() > 0 {
-        say!("ktrail: warning: the recording lost {}", overview::loss(trace.lost));
-    }
+    trace.warn_of_integrity();
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use crate::{
     formats::ti_perf::{Store, WordSize, Writer, is_log_name},
     model::Name,
     ui::{
-        overview, say,
+        say,
         units::{bytes, count, counted},
     },
 };
@@ -77,8 +77,6 @@ pub fn run(mut trace: Trace, args: &Args, path: &Path) -> Result<()> {
     if trace.meta().wall_start_ns == 0 {
         say!("ktrail: the trace has no wall-clock time, so the logs start in 1970");
     }
-    if trace.lost.total() > 0 {
-        say!("ktrail: warning: the recording lost {}", overview::loss(trace.lost));
-    }
+    trace.warn_of_integrity();
     Ok(())
 }

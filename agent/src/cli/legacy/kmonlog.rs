@@ -15,7 +15,7 @@ pub struct Args {
     #[arg(short = 'd', value_name = "KDEV")]
     _device: Option<PathBuf>,
     /// Bytes in each CPU's buffer
-    #[arg(short = 'b', value_name = "BUFSIZ", value_parser = values::ring_size)]
+    #[arg(short = 'b', value_name = "BUFSIZ", value_parser = values::ring_bytes)]
     buffer_size: Option<u32>,
     /// The log; - is standard output
     #[arg(short = 'o', value_name = "OUTFIL", default_value = "-")]
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(short = 't', value_name = "MSTEST", value_parser = clap::value_parser!(u32).range(1..))]
     milliseconds: Option<u32>,
     /// The most bytes to log [default: no limit]
-    #[arg(short = 'm', value_name = "BMAX", value_parser = values::size)]
+    #[arg(short = 'm', value_name = "BMAX", value_parser = values::bytes)]
     limit: Option<u64>,
     /// The pid file [default: OUTFIL.pids, and pids.dat unless that is another log's]
     #[arg(short = 'p', value_name = "PIDFIL")]

@@ -104,7 +104,7 @@ impl Args {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
-    args.filters.pid.clone_from(&args.target.pid);
+    args.filters.pid = args.target.pids();
     match &args.input {
         Some(path) => replay(&args, path).map(|()| ExitCode::SUCCESS),
         None => live(args),

@@ -110,7 +110,7 @@ impl<B: AsRef<[u8]>> Reader<B> {
         };
         reader.survey()?;
         reader.malformed += u64::from(reader.extended && described.is_none());
-        reader.meta.syscalls = reader.extended;
+        (reader.meta.syscalls, reader.meta.plain_kmon) = (reader.extended, !reader.extended);
         reader.meta = described.unwrap_or(reader.meta);
         Ok(reader)
     }

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use super::{HEADER_SIZE, ids::Ids, kind, records};
 use crate::{
     model::{
-        Cpu, Event, Kind, Meta, Observer, PerThread, RunState, Thread, Tid, Time, Tracker,
-        WakeContext,
+        Cpu, Event, Integrity, Kind, Meta, Observer, PerThread, RunState, Thread, Tid, Time,
+        Tracker, WakeContext,
     },
     store::record::Output,
 };
@@ -27,6 +27,8 @@ pub struct Writer<W> {
     /// Where in `buffer` the latest record starts.
     latest: usize,
     extended: bool,
+    /// False if the source is cut or damaged. The log then gets no end record, so it says so too.
+    is_complete: bool,
     /// How many more bytes the log may take.
     room: u64,
     ids: Ids,
@@ -43,6 +45,7 @@ impl<W: Write> Writer<W> {
             buffer: Vec::new(),
             latest: 0,
             extended,
+            is_complete: true,
             room: u64::MAX,
             ids: Ids::new(),
             threads: PerThread::default(),
@@ -73,7 +76,7 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        if self.extended {
+        if self.extended && self.is_complete {
             self.record(Cpu(0), kind::END, &[])?;
         }
         self.failure.take().map_or_else(|| self.flush(), Err)
@@ -227,6 +230,10 @@ impl<W: Write> Observer for Writer<W> {
         if self.failure.is_none() && !self.is_full() {
             self.failure = self.write(event, tracker).err();
         }
+    }
+
+    fn input_ended(&mut self, integrity: &Integrity, _: &Tracker) {
+        self.is_complete = integrity.complete;
     }
 
     fn thread_ended(&mut self, thread: &Thread, _: Time) {

@@ -15,9 +15,9 @@ use table::{Table, Timestamp, Word};
 
 use super::aliases::Aliases;
 use crate::model::{
-    Activity, Behind, Call, Cpu, Entry, Errno, Event, Kind, LockWait, Loss, Meta, Name, Observer,
-    Outcome, PerThread, RunState, SECOND, Selection, Span, StackId, Thread, Time, Tracker, WaitEnd,
-    WakeSource,
+    Activity, Behind, Call, Cpu, Entry, Errno, Event, Integrity, Kind, LockWait, Loss, Meta, Name,
+    Observer, Outcome, PerThread, RunState, SECOND, Selection, Span, StackId, Thread, Time,
+    Tracker, WaitEnd, WakeSource,
 };
 
 /// Gives each time its origin columns.
@@ -59,6 +59,7 @@ pub struct Writer<W: Write> {
     clock: Clock,
     selection: Selection,
     has_sched: bool,
+    knows_sleeps: bool,
     /// Where each thread entered its open call.
     entry_cpus: PerThread<Cpu>,
     functions: HashMap<StackId, Vec<Name>>,
@@ -83,18 +84,13 @@ impl<W: Write + Send> Writer<W> {
             clock: Clock::new(meta),
             selection,
             has_sched: meta.sched,
+            knows_sleeps: !meta.plain_kmon,
             entry_cpus: PerThread::default(),
             functions: HashMap::default(),
         })
     }
 
-    /// `lost` is None if the source cannot tell. It is `complete` unless it was cut or damaged.
-    pub fn finish(
-        mut self,
-        tracker: &Tracker,
-        lost: Option<u64>,
-        complete: bool,
-    ) -> io::Result<()> {
+    pub fn finish(mut self, tracker: &Tracker, integrity: &Integrity) -> io::Result<()> {
         let meta = &tracker.meta;
         let kinds = [
             ("sched", meta.sched),
@@ -110,9 +106,10 @@ impl<W: Write + Send> Writer<W> {
             cpus: meta.cpus.into(),
             recorded: kinds.iter().filter(|kind| kind.1).map(|kind| kind.0).collect(),
             syscall_filter: meta.syscall_filter.as_ref().map(Name::new),
-            lost,
-            unreported_switches: tracker.unreported_switches,
-            complete,
+            lost: integrity.lost(),
+            unreported_switches: integrity.unreported.switches,
+            unreported_wakeups: integrity.unreported.wakeups,
+            complete: integrity.complete,
         });
         self.syscalls.finish()?;
         self.sched.finish()?;
@@ -178,6 +175,7 @@ impl<W: Write + Send> Observer for Writer<W> {
             Activity::Running => ("running", None, None),
             Activity::Unknown => ("unknown", None, None),
             Activity::Runnable(Behind::Thread(peer)) => ("runnable", Some("thread"), Some(peer)),
+            Activity::Runnable(Behind::IdleExit) => ("running", Some("idle_exit"), None),
             Activity::Runnable(Behind::Idle) => ("runnable", Some("idle"), None),
             Activity::Runnable(Behind::Quota) => ("runnable", Some("quota"), None),
             Activity::Runnable(Behind::Unknown) => ("runnable", None, None),
@@ -186,7 +184,7 @@ impl<W: Write + Send> Observer for Writer<W> {
                     Some(WakeSource::Thread(peer)) => Some(peer),
                     _ => None,
                 };
-                ("blocked", Some(RunState::Blocked(sleep).name()), by)
+                ("blocked", self.knows_sleeps.then(|| RunState::Blocked(sleep).name()), by)
             }
         };
         let is_blocked = matches!(span.activity, Activity::Blocked(..));

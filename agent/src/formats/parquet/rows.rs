@@ -116,6 +116,7 @@ rows! {
         syscall_filter: Option<Name>,
         lost: Option<u64>,
         unreported_switches: u64,
+        unreported_wakeups: u64,
         complete: bool,
     }
 }

@@ -1,8 +1,8 @@
 //! A timeline for Perfetto, written as the events come.
 //!
 //! Its importer wants each CPU's switches to form a chain, and a trace has that only for the
-//! threads that it follows. So any other thread is shown as the idle task, and a wait behind one
-//! is a slice on the waiting thread's track.
+//! threads that it follows. Unless those are all threads, the rest of a CPU's time goes to a
+//! stand-in thread, and a wait behind another thread is a slice on the waiting thread's track.
 
 mod packets;
 
@@ -15,9 +15,9 @@ use packets::{LOSS_TRACK, Packets, Task, track};
 
 use super::aliases::Aliases;
 use crate::model::{
-    Activity, Behind, Call, Cpu, Event, Kind, LockWait, Loss, Meta, Name, Observer, Outcome, Peer,
-    PerThread, RunState, Selection, Sleep, Span, StackId, Switch, Thread, Tid, Time, Tracker,
-    WaitEnd, WakeContext, WakeSource,
+    Activity, Behind, Call, Cpu, Event, Integrity, Kind, LockWait, Loss, Meta, Name, Observer,
+    Outcome, Peer, PerThread, RunState, Scope, Selection, Sleep, Span, StackId, Switch, Thread,
+    Tid, Time, Tracker, Unreported, WaitEnd, WakeContext, WakeSource,
 };
 
 #[derive(Default)]
@@ -41,7 +41,9 @@ pub struct Writer<W> {
     aliases: Aliases,
     threads: PerThread<Shown>,
     /// Who the timeline has on each CPU.
-    on_cpu: Vec<Task>,
+    on_cpu: Vec<Option<Task>>,
+    /// Where the timeline begins, if it lacks some threads and so cannot tell when a CPU is idle.
+    partial_from: Option<Time>,
     /// The end of the latest loss slice.
     loss_until: Option<Time>,
     /// The latest call site that each thread's futex wait was given, as text.
@@ -50,6 +52,15 @@ pub struct Writer<W> {
 
 fn idle() -> Task {
     Task { tid: Tid::IDLE, comm: Name::new("swapper"), prio: Switch::USUAL_PRIO }
+}
+
+/// The ids of the stand-ins begin here, above any that a trace has.
+const FIRST_STAND_IN: u32 = 2_000_000_000;
+
+/// Has the CPU while the trace does not tell who does.
+fn stand_in(cpu: Cpu) -> Task {
+    let tid = Tid(FIRST_STAND_IN + u32::from(cpu.0));
+    Task { tid, comm: Name::new("(other or idle)"), prio: Switch::USUAL_PRIO }
 }
 
 fn task(thread: &Thread, prio: i16) -> Task {
@@ -66,9 +77,11 @@ impl<W: Write> Writer<W> {
     pub fn new(output: W, meta: &Meta, selection: Selection, aliases: Aliases) -> Self {
         let mut packets = Packets::default();
         packets.start(meta);
+        let is_partial = meta.target != Scope::System || selection.names_threads();
         Self {
             output,
             packets,
+            partial_from: is_partial.then(|| meta.start.max(selection.from)),
             selection,
             aliases,
             threads: PerThread::default(),
@@ -100,22 +113,24 @@ impl<W: Write> Writer<W> {
     fn on_cpu(&mut self, cpu: Cpu) -> &mut Task {
         let index = usize::from(cpu.0);
         if index >= self.on_cpu.len() {
-            self.on_cpu.resize_with(index + 1, idle);
+            self.on_cpu.resize(index + 1, None);
         }
-        &mut self.on_cpu[index]
+        self.on_cpu[index].get_or_insert_with(|| {
+            let Some(start) = self.partial_from else { return idle() };
+            self.packets.switch(cpu, start, &idle(), RunState::Runnable, false, &stand_in(cpu));
+            stand_in(cpu)
+        })
     }
 
     fn put_on_cpu(&mut self, cpu: Cpu, ts: Time, state: RunState, forced: bool, next: Task) {
         let prev = std::mem::replace(self.on_cpu(cpu), next.clone());
         if prev.tid != next.tid {
-            self.packets.switch(
-                cpu,
-                ts,
-                &prev,
-                if prev.tid == Tid::IDLE { RunState::Runnable } else { state },
-                forced,
-                &next,
-            );
+            let state = match prev.tid {
+                Tid::IDLE => RunState::Runnable,
+                Tid(FIRST_STAND_IN..) => RunState::Blocked(Sleep::Interruptible),
+                _ => state,
+            };
+            self.packets.switch(cpu, ts, &prev, state, forced, &next);
         }
     }
 
@@ -134,7 +149,11 @@ impl<W: Write> Writer<W> {
         }
         let next =
             self.followed(switch.next, tracker).inspect(|next| self.describe(event.ts, next));
-        let next = next.map_or_else(idle, |next| task(next, switch.next_prio));
+        let next = match next {
+            Some(next) => task(next, switch.next_prio),
+            None if switch.next == Tid::IDLE && self.partial_from.is_none() => idle(),
+            None => stand_in(event.cpu),
+        };
         let prev = self.on_cpu(event.cpu).tid;
         self.put_on_cpu(event.cpu, event.ts, switch.state, !switch.voluntary, next);
         if prev == event.tid && switch.state == RunState::Blocked(Sleep::Io) {
@@ -145,15 +164,10 @@ impl<W: Write> Writer<W> {
     /// Ends every slice that the gap would otherwise lie within, and marks it.
     fn gap(&mut self, ts: Time, loss: &Loss) {
         if loss.counts.breaks_states() {
-            (0..self.on_cpu.len()).for_each(|cpu| {
-                self.put_on_cpu(
-                    Cpu(cpu as u16),
-                    ts,
-                    RunState::Blocked(Sleep::Interruptible),
-                    false,
-                    idle(),
-                )
-            });
+            let asleep = RunState::Blocked(Sleep::Interruptible);
+            for cpu in (0..self.on_cpu.len()).map(|index| Cpu(index as u16)) {
+                self.put_on_cpu(cpu, ts, asleep, false, stand_in(cpu));
+            }
         }
         if loss.counts.breaks_calls() {
             for track in self.threads.values_mut().filter_map(|shown| shown.open.take()) {
@@ -165,14 +179,19 @@ impl<W: Write> Writer<W> {
                 );
             }
         }
+        let lost = loss.counts.total();
+        self.mark_loss(ts, loss.until, &format!("lost {lost} events"), Some(lost));
+    }
+
+    fn mark_loss(&mut self, ts: Time, until: Time, name: &str, lost: Option<u64>) {
         if self.loss_until.is_none() {
             self.packets.named_track(ts, LOSS_TRACK, "Lost events");
         }
         // Gaps of different CPUs overlap, and slices of one track may not.
         let from = self.loss_until.map_or(ts, |until| until.max(ts));
-        let (until, lost) = (loss.until.max(from), loss.counts.total());
-        self.packets.begin(from, LOSS_TRACK, &format!("lost {lost} events"));
-        self.packets.end(until, LOSS_TRACK, Some(("lost", lost as i64)), empty());
+        let until = until.max(from);
+        self.packets.begin(from, LOSS_TRACK, name);
+        self.packets.end(until, LOSS_TRACK, lost.map(|lost| ("lost", lost as i64)), empty());
         self.loss_until = Some(until);
     }
 
@@ -332,6 +351,21 @@ impl<W: Write> Observer for Writer<W> {
             holder.or(waker),
             site.iter().map(|site| ("stack", site)).chain([("kind", &kind)]),
         );
+    }
+
+    /// What has no time of its own is marked at the end.
+    fn input_ended(&mut self, integrity: &Integrity, tracker: &Tracker) {
+        let Unreported { switches, wakeups } = integrity.unreported;
+        let flaws = [
+            (!integrity.complete, "INCOMPLETE: the trace is cut short or damaged".into()),
+            (integrity.declared.is_none(), "a plain kmon log cannot say what was lost".into()),
+            (switches > 0, format!("switches that the kernel did not report: {switches}")),
+            (wakeups > 0, format!("wake-ups that the kernel did not report: {wakeups}")),
+        ];
+        let end = tracker.now.min(self.selection.to);
+        for (_, name) in flaws.iter().filter(|flaw| flaw.0) {
+            self.mark_loss(end, end, name, None);
+        }
     }
 
     fn thread_ended(&mut self, thread: &Thread, _: Time) {

@@ -27,6 +27,7 @@ impl Tracker {
         }
         let slot = self.find(tid).unwrap_or_else(|| self.resolve_new(tid));
         self.recent = Some((tid, slot));
+        self.threads[slot.0].alive_at = self.now;
         Some(slot)
     }
 
@@ -143,7 +144,18 @@ impl Tracker {
         }
     }
 
+    /// The present, unless the thread's end may lie in a gap.
+    pub(super) fn last_known_alive(&self, slot: Slot) -> Time {
+        let thread = &self.threads[slot.0];
+        let gap = if thread.exit.is_some() { self.state_gap } else { self.exit_gap };
+        let is_hidden = gap.is_some_and(|until| thread.alive_at <= until);
+        if is_hidden { thread.alive_at.max(thread.since).min(self.now) } else { self.now }
+    }
+
+    /// Ends the thread at the last time that it is known to have lived.
     pub(super) fn end(&mut self, slot: Slot, observer: &mut impl Observer) {
+        let at = self.last_known_alive(slot);
+        let now = std::mem::replace(&mut self.now, at);
         self.end_state(slot, observer);
         self.end_lock_wait(slot, None, None, observer);
         self.abandon_call(slot, false, observer);
@@ -168,5 +180,6 @@ impl Tracker {
         }
         self.threads[slot.0] = Thread::default();
         self.free.push(slot);
+        self.now = now;
     }
 }

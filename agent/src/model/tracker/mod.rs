@@ -17,8 +17,9 @@ use std::{collections::VecDeque, sync::Arc};
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    CgroupId, Cpu, Event, Kind, Loss, LossCounts, Meta, Name, Observer, Peer, Program, RunState,
-    Serial, Slot, Symbols, Thread, Tid, Time, WakeContext, softirq_name,
+    CgroupId, Cpu, Event, Integrity, Kind, Loss, LossCause, LossCounts, Meta, Name, Observer, Peer,
+    Program, RunState, Serial, Slot, Symbols, Thread, Tid, Time, Unreported, WakeContext,
+    softirq_name,
 };
 
 #[derive(Default)]
@@ -31,8 +32,9 @@ pub struct Tracker {
     pub lost: LossCounts,
     /// Syscall exits whose entry the trace does not have.
     pub orphan_exits: u64,
-    /// Times that a thread was found on or off a CPU with no switch and no loss to explain it.
-    pub unreported_switches: u64,
+    pub unreported: Unreported,
+    /// The input is cut or damaged.
+    pub(super) is_incomplete: bool,
     pub symbols: Symbols,
     threads: Vec<Thread>,
     free: Vec<Slot>,
@@ -50,6 +52,8 @@ pub struct Tracker {
     state_gap: Option<Time>,
     /// That gap may have held the last switches of threads that had begun to exit.
     unreaped_gap: bool,
+    /// Threads may have ended unseen up to this time.
+    exit_gap: Option<Time>,
     /// Calls cannot be paired up to this time.
     call_gap: Option<Time>,
     lock_gap: Option<Time>,
@@ -112,6 +116,12 @@ impl Tracker {
             },
             WakeContext::OtherIrq => Name::new("other"),
         })
+    }
+
+    /// How far all that has been read can be trusted.
+    pub fn integrity(&self) -> Integrity {
+        let declared = (!self.meta.plain_kmon).then_some(self.lost);
+        Integrity { complete: !self.is_incomplete, declared, unreported: self.unreported }
     }
 
     pub fn duration_ns(&self) -> u64 {
@@ -211,7 +221,15 @@ impl Tracker {
     /// Any CPU's lost records may concern any thread, so a gap applies to all.
     fn gap(&mut self, loss: &Loss, observer: &mut impl Observer) {
         self.lost.add(loss.counts);
+        self.is_incomplete |= loss.cause == LossCause::Damaged;
         let until = Some(loss.until.max(self.now));
+        // With scheduler events a thread's last switch shows its end, even if its exit is lost.
+        if loss.counts.breaks_lives() && (loss.counts.breaks_states() || !self.meta.sched) {
+            for slot in self.live_slots() {
+                self.threads[slot.0].alive_at = self.last_known_alive(slot);
+            }
+            self.exit_gap = self.exit_gap.max(until);
+        }
         if loss.counts.breaks_calls() {
             if !self.in_call_gap() {
                 self.break_calls();
@@ -244,8 +262,14 @@ impl Tracker {
         }
     }
 
-    /// Ends every thread that is still alive, at the time of the last event.
+    /// Ends every thread that is still alive, at the time of the last event or where a gap hides it.
     pub fn finish(&mut self, observer: &mut impl Observer) {
+        observer.input_ended(&self.integrity(), self);
+        for slot in self.live_slots() {
+            if self.last_known_alive(slot) < self.now {
+                self.end(slot, observer);
+            }
+        }
         let slots = self.live_slots();
         // Waits are settled first, while the threads that they are behind can still be named.
         for &slot in &slots {

@@ -2,13 +2,16 @@
 
 use super::Tracker;
 use crate::model::{
-    Activity, Behind, Cpu, Event, Observer, Quota, RunState, Scope, Slot, Span, Switch, Thread,
-    Tid, Time, Wait, WakeContext, Waker,
+    Activity, Behind, Cpu, Event, MILLISECOND, Observer, Quota, RunState, Scope, Slot, Span,
+    Switch, Thread, Tid, Time, Wait, WakeContext, Waker,
 };
 
 /// A wait's stretches are held back until its end shows how much of it was throttling. Past this
 /// many they are handed on as they stand.
 const MOST_STRETCHES: usize = 4096;
+
+/// The deepest idle states take about this long to leave. A longer wait has some other cause.
+const LONGEST_IDLE_EXIT: u64 = MILLISECOND;
 
 /// Each switch costs time for each waiter. With more than this on one CPU, whom they wait behind
 /// is left unknown.
@@ -65,12 +68,20 @@ impl Tracker {
             match thread.state {
                 Some(RunState::Runnable) => {
                     let began = thread.wait.began;
+                    self.note_idle_exit(slot);
                     self.settle_wait(slot, Some(switch.next_throttled_ns), observer);
                     if let Some(began) = began {
                         observer.waited(&self.threads[slot.0], began, self.now);
                     }
                 }
                 Some(RunState::Running) => self.disbelieve(slot),
+                // With no wake-up, only an idle CPU shows that the thread had not been waiting.
+                Some(RunState::Blocked(_)) if self.lacks_wakeup(slot) => {
+                    self.unreported.wakeups += 1;
+                    if event.tid != Tid::IDLE {
+                        self.threads[slot.0].state = None;
+                    }
+                }
                 _ => {}
             }
             self.end_state(slot, observer);
@@ -78,6 +89,24 @@ impl Tracker {
             self.threads[slot.0].waker = None;
         }
         prev
+    }
+
+    /// The thread gets its CPU now. Marks the end of its wait if the CPU spent that leaving idle.
+    fn note_idle_exit(&mut self, slot: Slot) {
+        let Thread { since, wait: Wait { stretches, .. }, .. } = &mut self.threads[slot.0];
+        if let [earlier @ .., (to, behind @ Behind::Idle, _)] = &mut stretches[..]
+            && to.since(earlier.last().map_or(*since, |stretch| stretch.0)) <= LONGEST_IDLE_EXIT
+        {
+            *behind = Behind::IdleExit;
+        }
+    }
+
+    /// Whether the thread is in a sleep that the trace has from its start, and nothing has woken it.
+    fn lacks_wakeup(&self, slot: Slot) -> bool {
+        let thread = &self.threads[slot.0];
+        matches!(thread.state, Some(RunState::Blocked(_)))
+            && thread.wait.began.is_some()
+            && thread.waker.is_none()
     }
 
     /// Some kernels hide the switches away from certain tasks. The thread's own account of its CPU
@@ -97,7 +126,7 @@ impl Tracker {
         let next_stack = (changed > began).then(|| std::mem::replace(&mut thread.stack, earlier));
         let now = std::mem::replace(&mut self.now, began);
         if self.threads[slot.0].state == Some(RunState::Runnable) {
-            self.unreported_switches += 1;
+            self.unreported.switches += 1;
         } else {
             self.disbelieve(slot);
         }
@@ -134,6 +163,7 @@ impl Tracker {
         if self.is_followed(slot)
             && matches!(self.threads[slot.0].state, None | Some(RunState::Blocked(_)))
         {
+            self.unreported.wakeups += u64::from(self.lacks_wakeup(slot));
             self.end_state(slot, observer);
             self.begin(slot, RunState::Runnable, cpu, Some(quota));
         }
@@ -212,8 +242,9 @@ impl Tracker {
     /// An event contradicts the thread's state, so the time spent in that state is unknown.
     fn disbelieve(&mut self, slot: Slot) {
         self.leave_queue(slot);
+        self.unreported.wakeups += u64::from(self.lacks_wakeup(slot));
         let thread = &mut self.threads[slot.0];
-        self.unreported_switches += u64::from(thread.state.is_some());
+        self.unreported.switches += u64::from(thread.state.is_some());
         thread.state = None;
         thread.wait.stretches.clear();
     }
@@ -248,10 +279,10 @@ impl Tracker {
         let thread = &mut self.threads[slot.0];
         thread.state = Some(state);
         thread.cpu = cpu;
+        thread.wait.began = Some(self.now);
         if state == RunState::Running {
             thread.stack = None;
         } else if state == RunState::Runnable {
-            thread.wait.began = Some(self.now);
             thread.wait.quota = quota;
             self.join_queue(slot, cpu);
         }

@@ -76,7 +76,7 @@ fn a_wake_up_that_starts_before_the_sleep_still_ends_it() {
     script.at(10).on(0).switch(1, ASLEEP, 0);
     script.at(12).add(1, Kind::Wakeup { queue: Cpu(0), new: false, quota: Quota::default() });
     script.at(13).switch(0, RunState::Runnable, 1);
-    assert_eq!(Log::of(&script).story(1), "10:running 12:woken-by-2 13:behind-Idle");
+    assert_eq!(Log::of(&script).story(1), "10:running 12:woken-by-2 13:behind-IdleExit");
 }
 
 #[test]
@@ -208,4 +208,39 @@ fn a_crowded_cpu_costs_few_spans_and_blames_no_one_falsely() {
     script.replay(&mut waits);
     assert_eq!(waits.1, 10 * 5000 * 5001 / 2);
     assert!(waits.0 < 50_000, "{}", waits.0);
+}
+
+#[test]
+fn a_thread_whose_exit_may_be_lost_ends_where_it_was_last_known_to_live() {
+    let mut script = Script::new();
+    script.switch(0, RunState::Runnable, 1).at(5).switch(1, ASLEEP, 2).at(8).switch(2, ASLEEP, 3);
+    script.at(9).add(3, Kind::Exit { status: 0 }).at(10).gap(20).at(19).tick();
+    script.at(30).switch(2, ASLEEP, 0).at(60).tick();
+    let log = Log::of(&script);
+    assert_eq!([1, 2, 3].map(|serial| log.ends[&Serial(serial)].0.0), [10, 60, 10]);
+    assert_eq!(log.story(1), "5:running 10:blocked");
+}
+
+#[test]
+fn a_wake_up_that_the_kernel_hid_is_counted() {
+    let wakeup = || Kind::Wakeup { queue: Cpu(0), new: false, quota: Quota::default() };
+    let mut script = Script::new();
+    script.switch(0, RunState::Runnable, 1).at(10).switch(1, ASLEEP, 0);
+    script.at(20).switch(0, RunState::Runnable, 1).at(30).switch(1, ASLEEP, 2);
+    script.at(40).switch(2, RunState::Runnable, 1).at(50).switch(1, ASLEEP, 2);
+    script.at(60).add(1, wakeup()).switch(2, RunState::Runnable, 1).at(70).switch(1, ASLEEP, 2);
+    script.at(80).wake(2, 1).switch(2, RunState::Runnable, 1);
+    assert_eq!(script.replay(&mut ()).unreported, Unreported { switches: 0, wakeups: 3 });
+    // Behind thread 2 it may have been waiting for the CPU, and not asleep.
+    assert!(Log::of(&script).story(1).starts_with("10:running 20:blocked 30:running 40:unknown"));
+}
+
+#[test]
+fn only_a_short_wait_for_an_idle_cpu_is_its_exit_from_idle() {
+    let mut script = Script::new();
+    script.switch(0, RunState::Runnable, 1).at(10).switch(1, ASLEEP, 0);
+    script.at(20).wake(0, 1).at(30).switch(0, RunState::Runnable, 1);
+    script.at(40).switch(1, RunState::Runnable, 0).at(SECOND).switch(0, RunState::Runnable, 1);
+    let story = Log::of(&script).story(1);
+    assert!(story.ends_with("30:behind-IdleExit 40:running 1000000000:behind-Idle"), "{story}");
 }

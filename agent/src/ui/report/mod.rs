@@ -9,20 +9,7 @@ pub mod syscalls;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::overview;
-use crate::model::{LossCounts, ThreadLabel};
-
-/// Every report ends with this.
-pub fn loss_line(lost: LossCounts, is_known: bool) -> String {
-    match lost.total() {
-        0 if is_known => "No events were lost.\n".into(),
-        0 => "A plain kmon log cannot say whether events were lost.\n".into(),
-        _ => format!(
-            "LOST {}. Counts lack them, and nothing is timed across a gap.\n",
-            overview::loss(lost)
-        ),
-    }
-}
+use crate::model::{Integrity, ThreadLabel};
 
 /// The members of two objects.
 pub fn merged(mut first: Value, second: Value) -> Value {
@@ -41,8 +28,8 @@ pub fn about(thread: &ThreadLabel, row: Value) -> Value {
 #[derive(Serialize)]
 #[serde(bound = "F: Fn() -> I, I: Iterator<Item: Serialize>")]
 struct Rows<F: Fn() -> I, I> {
-    lost: u64,
-    lost_by_kind: LossCounts,
+    #[serde(flatten)]
+    integrity: Integrity,
     #[serde(serialize_with = "one_at_a_time")]
     rows: F,
     #[serde(flatten)]
@@ -50,8 +37,8 @@ struct Rows<F: Fn() -> I, I> {
 }
 
 impl<F: Fn() -> I, I> Rows<F, I> {
-    fn new(lost: LossCounts, more: Value, rows: F) -> Self {
-        Self { lost: lost.total(), lost_by_kind: lost, rows, more }
+    fn new(integrity: Integrity, more: Value, rows: F) -> Self {
+        Self { integrity, rows, more }
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Rows;
 use crate::{
     analysis::processes::Process,
-    model::{Ending, LossCounts, Meta},
+    model::{Ending, Integrity, Meta},
     ui::{call, clock::Clock, table::Table, units::duration},
 };
 
@@ -24,9 +24,9 @@ pub fn text(processes: &[Process], meta: &Meta, clock: &Clock) -> String {
         "<status",
         "<command",
     ]);
-    let cpu = |ns| if meta.sched { duration(ns) } else { "-".into() };
+    let time = |is_whole, ns| format!("{}{}", if is_whole { "" } else { ">" }, duration(ns));
     for process in processes {
-        let is_whole = process.saw_start && process.status.is_some();
+        let cpu = |ns| if meta.sched { time(!process.is_in_gap, ns) } else { "-".into() };
         let command = process
             .program
             .as_ref()
@@ -35,18 +35,14 @@ pub fn text(processes: &[Process], meta: &Meta, clock: &Clock) -> String {
         table.row([
             process.label.pid.to_string(),
             if process.saw_start { clock.text(process.from) } else { "earlier".into() },
-            format!(
-                "{}{}",
-                if is_whole { "" } else { ">" },
-                duration(process.to.since(process.from))
-            ),
+            time(process.is_whole(), process.to.since(process.from)),
             cpu(process.cpu_ns),
             if process.tree_cpu_ns > process.cpu_ns {
                 cpu(process.tree_cpu_ns)
             } else {
                 String::new()
             },
-            process.threads.to_string(),
+            if meta.plain_kmon { "?".into() } else { process.threads.to_string() },
             process.status.map_or("-".into(), call::exit_status),
             "  ".repeat(process.depth.min(DEEPEST))
                 + &command.unwrap_or_else(|| format!("[{}]", process.label.comm)),
@@ -55,7 +51,7 @@ pub fn text(processes: &[Process], meta: &Meta, clock: &Clock) -> String {
     table.to_string()
 }
 
-pub fn json<'a>(processes: &'a [Process], meta: &'a Meta, lost: LossCounts) -> impl Serialize {
+pub fn json<'a>(processes: &'a [Process], meta: &'a Meta, integrity: Integrity) -> impl Serialize {
     let row = |process: &Process| {
         let (program, ending) = (process.program.as_ref(), process.status.map(Ending::of));
         let row = json!({
@@ -66,13 +62,15 @@ pub fn json<'a>(processes: &'a [Process], meta: &'a Meta, lost: LossCounts) -> i
             "start_ns": process.from,
             "started_earlier": !process.saw_start,
             "duration_ns": process.to.since(process.from),
+            "lower_bound": !process.is_whole(),
+            "cpu_lower_bound": process.is_in_gap,
             "cpu_ns": meta.sched.then_some(process.cpu_ns),
             "tree_cpu_ns": meta.sched.then_some(process.tree_cpu_ns),
-            "threads": process.threads,
+            "threads": (!meta.plain_kmon).then_some(process.threads),
             "exit_code": ending.and_then(Ending::code),
             "signal": ending.and_then(Ending::signal),
         });
         super::about(&process.label, row)
     };
-    Rows::new(lost, json!({}), move || processes.iter().map(row))
+    Rows::new(integrity, json!({}), move || processes.iter().map(row))
 }

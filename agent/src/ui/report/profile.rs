@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Rows;
 use crate::{
     analysis::profile::{By, Profile, Row},
-    model::{LossCounts, Name, Object, Symbols},
+    model::{Integrity, Name, Object, Symbols},
     ui::{
         grid::cut,
         table::Table,
@@ -25,7 +25,7 @@ const DEEPEST_BRANCH: usize = 40;
 pub struct Report<'a> {
     pub profile: &'a Profile,
     pub symbols: &'a Symbols,
-    pub lost: LossCounts,
+    pub integrity: Integrity,
 }
 
 #[derive(Default)]
@@ -143,7 +143,9 @@ impl Report<'_> {
             "cut": samples(quality.cut_ns),
             "unnamed": samples(quality.unnamed_ns),
         });
-        Rows::new(self.lost, more, move || self.profile.rows(self.symbols, by).into_iter().map(row))
+        Rows::new(self.integrity, more, move || {
+            self.profile.rows(self.symbols, by).into_iter().map(row)
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     analysis::{
         cpus::CpuTime, directory::Directory, histogram::Histogram, sched::Account, tally::Sum,
     },
-    model::{Behind, Interrupt, LossCounts, Name, Peer, WakeSource},
+    model::{Behind, Integrity, Interrupt, Name, Peer, WakeSource},
     ui::{
         clock::Clock,
         grid::Cell,
@@ -27,7 +27,9 @@ pub struct Report {
     pub accounts: Vec<Account>,
     pub cpus: Vec<CpuTime>,
     pub directory: Directory,
-    pub lost: LossCounts,
+    /// The trace does not tell migrations, quotas or kinds of sleep.
+    pub plain_kmon: bool,
+    pub integrity: Integrity,
 }
 
 #[derive(PartialEq)]
@@ -39,7 +41,7 @@ enum Waker {
 pub fn behind(behind: Behind, directory: &Directory) -> String {
     match behind {
         Behind::Thread(peer) => directory.name(peer.serial),
-        Behind::Idle => "an idle CPU waking up".into(),
+        Behind::IdleExit | Behind::Idle => "an idle CPU waking up".into(),
         Behind::Quota => "its cgroup's CPU quota".into(),
         Behind::Unknown => "threads that the trace lacks".into(),
     }
@@ -71,6 +73,11 @@ impl Report {
                 + account.uninterruptible_ns;
             (Reverse(active), account.who.serial)
         });
+    }
+
+    /// For a figure that a plain kmon log cannot give.
+    fn if_known(&self, figure: u64) -> Option<u64> {
+        (!self.plain_kmon).then_some(figure)
     }
 
     /// Interrupts of one kind are added up. Most wake-ups first.
@@ -130,7 +137,7 @@ impl Report {
             "wall",
             "running",
             "runnable",
-            "sleeping",
+            if self.plain_kmon { "blocked" } else { "sleeping" },
             "uninterr.",
             "unknown",
             "voluntary",
@@ -143,21 +150,22 @@ impl Report {
         for account in &self.accounts {
             let (label, figures) = (&account.who.label, &account.figures);
             let times = [
-                account.wall_ns(),
-                figures.running_ns,
-                figures.runnable_ns,
-                account.sleeping_ns,
-                account.uninterruptible_ns,
-                account.unknown_ns,
+                Some(account.wall_ns()),
+                Some(figures.running_ns),
+                Some(figures.runnable_ns),
+                Some(account.sleeping_ns),
+                self.if_known(account.uninterruptible_ns),
+                Some(account.unknown_ns),
             ];
-            let counts = [figures.voluntary, figures.forced, figures.migrations]
-                .map(|count| count.to_string());
+            let counts =
+                [Some(figures.voluntary), Some(figures.forced), self.if_known(figures.migrations)]
+                    .map(|count| count.map_or("?".into(), |count| count.to_string()));
             let waits = [50, 99, 100]
                 .map(|percent| Cell::ns(figures.waits.percentile(percent), false).text());
             table.row(
                 [label.tid.to_string(), label.comm.to_string()]
                     .into_iter()
-                    .chain(times.map(time))
+                    .chain(times.map(|ns| ns.map_or("?".into(), time)))
                     .chain(counts)
                     .chain(waits),
             );
@@ -204,7 +212,7 @@ impl Report {
                 Some(json!({"tid": peer.tid, "comm": comm(peer), "ns": sum.ns}))
             }
             Behind::Idle => Some(json!({"tid": 0, "comm": "idle", "ns": sum.ns})),
-            Behind::Quota | Behind::Unknown => None,
+            Behind::IdleExit | Behind::Quota | Behind::Unknown => None,
         });
         let wakers =
             self.wakers(account).into_iter().map(|(waker, Sum { ns, count })| match waker {
@@ -221,14 +229,15 @@ impl Report {
             "runnable_ns": figures.runnable_ns,
             "blocked_ns": account.blocked_ns(),
             "unknown_ns": account.unknown_ns,
-            "throttled_ns": account.throttled_ns,
-            "sleeping_ns": account.sleeping_ns,
-            "uninterruptible_ns": account.uninterruptible_ns,
-            "iowait_ns": account.iowait_ns,
+            "idle_exit_ns": account.idle_exit_ns,
+            "throttled_ns": self.if_known(account.throttled_ns),
+            "sleeping_ns": self.if_known(account.sleeping_ns),
+            "uninterruptible_ns": self.if_known(account.uninterruptible_ns),
+            "iowait_ns": self.if_known(account.iowait_ns),
             "switches": figures.voluntary + figures.forced,
             "voluntary_switches": figures.voluntary,
             "forced_switches": figures.forced,
-            "migrations": figures.migrations,
+            "migrations": self.if_known(figures.migrations),
             "latency": {
                 "waits": figures.waits.len,
                 "p50_ns": figures.waits.percentile(50),
@@ -245,7 +254,7 @@ impl Report {
 
     pub fn json(&self) -> impl Serialize {
         let rows = || self.accounts.iter().map(|account| self.json_row(account));
-        Rows::new(self.lost, json!({"cpus": self.cpus}), rows)
+        Rows::new(self.integrity, json!({"cpus": self.cpus}), rows)
     }
 }
 

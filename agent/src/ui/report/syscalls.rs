@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Rows, about};
 use crate::{
     analysis::syscalls::{Group, Grouping, Row, Slowest, Stats, group},
-    model::{Errno, LossCounts, Name, SECOND, ThreadLabel},
+    model::{Errno, Integrity, Name, SECOND, ThreadLabel},
     ui::{
         call,
         clock::Clock,
@@ -22,7 +22,7 @@ use crate::{
 pub struct Report {
     pub rows: Vec<Row>,
     pub slowest: Slowest,
-    pub lost: LossCounts,
+    pub integrity: Integrity,
 }
 
 fn by_time(rows: &[Row], by: Grouping) -> Vec<Group> {
@@ -148,7 +148,7 @@ impl Report {
         });
         let rows =
             || by_time(&self.rows, Grouping::Thread).into_iter().map(|group| json_row(&group));
-        Rows::new(self.lost, json!({"slowest": slowest.collect::<Vec<_>>()}), rows)
+        Rows::new(self.integrity, json!({"slowest": slowest.collect::<Vec<_>>()}), rows)
     }
 }
 

@@ -22,6 +22,7 @@ pub(super) fn headline(frame: &Frame, meta: &Meta) -> String {
     let errors: u64 = frame.rows.iter().map(|row| row.interval.failed()).sum();
     let calls = format!("{}, {}, ", counted(frame.calls(), "call"), counted(errors, "error"));
     let lost = match (frame.lost.total(), frame.counters.lost.total()) {
+        _ if meta.plain_kmon => "loss unknown".into(),
         (_, 0) => "0 lost".into(),
         (0, all) => format!("{} events LOST earlier", count(all)),
         (now, _) => format!("{} events LOST", count(now)),
@@ -48,7 +49,7 @@ pub fn interval(frame: &Frame, meta: &Meta, view: &View, clock: &Clock) -> Strin
         return heading + "\n";
     }
     if !meta.syscalls {
-        let mut threads = tables::scheduler(frame, view);
+        let mut threads = tables::scheduler(frame, meta, view);
         threads.sort("CPU %", false);
         return heading + &threads.plain() + "\n";
     }

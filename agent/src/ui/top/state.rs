@@ -184,7 +184,7 @@ impl Top {
             Screen::Kernel => Box::new(tables::pairs(frame, &self.view)),
             Screen::FileSystem => Box::new(tables::operations(frame, ledger, &self.view)),
             Screen::Summary => Box::new(tables::summary(frame, &self.view)),
-            Screen::Scheduler => Box::new(tables::scheduler(frame, &self.view)),
+            Screen::Scheduler => Box::new(tables::scheduler(frame, &self.meta, &self.view)),
             Screen::Profile => Box::new(tables::functions(frame, &self.view)),
             Screen::Locks => Box::new(tables::locks(frame, &self.view)),
             Screen::Plot | Screen::Internal => return None,
@@ -227,7 +227,7 @@ impl Top {
             }
             RowKey::Function(..) | RowKey::Lock(..) => None,
             RowKey::Thread(serial) => {
-                let row = tables::scheduler(frame, &self.view)
+                let row = tables::scheduler(frame, &self.meta, &self.view)
                     .rows
                     .into_iter()
                     .find(|row| row.who.serial == *serial)?;

@@ -14,7 +14,7 @@ use crate::{
         syscalls::{Group, Grouping, Row, Stats, group},
     },
     formats::aliases::Aliases,
-    model::{Identity, LockKind, Name, Object, Serial, Syscall, Tid},
+    model::{Identity, LockKind, Meta, Name, Object, Serial, Syscall, Tid},
     ui::{
         grid::{Cell, Column, Grid},
         units::rate,
@@ -243,7 +243,7 @@ pub fn operations(frame: &Frame, ledger: &Ledger, view: &View) -> Grid<Operation
 }
 
 /// The threads, processes or cgroups that used or waited for a CPU in the interval.
-pub fn scheduler(frame: &Frame, view: &View) -> Grid<ThreadLoad> {
+pub fn scheduler(frame: &Frame, meta: &Meta, view: &View) -> Grid<ThreadLoad> {
     let by = if view.by == Grouping::Syscall { Grouping::Thread } else { view.by };
     let mut groups: HashMap<(Serial, Option<&Name>), ThreadLoad> = HashMap::default();
     for thread in frame.threads.iter().filter(|thread| view.matches(Some(&thread.who), None)) {
@@ -290,8 +290,9 @@ pub fn scheduler(frame: &Frame, view: &View) -> Grid<ThreadLoad> {
             Cell::Count(row.figures.voluntary + row.figures.forced)
         }),
         Column::figure("forced", 4, |row: &ThreadLoad| Cell::Count(row.figures.forced)),
-        Column::figure("migrations", 7, |row: &ThreadLoad| Cell::Count(row.figures.migrations)),
     ]);
+    let migrations = |row: &ThreadLoad| Cell::Count(row.figures.migrations);
+    columns.extend((!meta.plain_kmon).then(|| Column::figure("migrations", 7, migrations)));
     columns.extend(exe_column(by, |row: &ThreadLoad| &row.who));
     Grid { columns, rows }
 }

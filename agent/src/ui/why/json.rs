@@ -69,7 +69,7 @@ impl Explanation {
                 };
                 let state = merged(
                     self.json_blocked(object.as_ref()),
-                    json!({"sleep": RunState::Blocked(*sleep).name()}),
+                    json!({"sleep": (!self.meta.plain_kmon).then(|| RunState::Blocked(*sleep).name())}),
                 );
                 merged(merged(state, place(*at)), by)
             }
@@ -127,7 +127,6 @@ impl Explanation {
         });
         let label = self.subject.map(|subject| self.label(subject.thread)).unwrap_or_default();
         let members = json!({
-            "lost": self.lost.total(),
             "from_ns": self.subject.map(|subject| subject.from),
             "wall_ns": self.wall_ns(),
             "causes": causes.collect::<Vec<_>>(),
@@ -138,6 +137,6 @@ impl Explanation {
             }).collect::<Vec<_>>(),
             "stalls": stalls,
         });
-        about(&label, without_nulls(members))
+        about(&label, merged(json!(self.integrity), without_nulls(members)))
     }
 }

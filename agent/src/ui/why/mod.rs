@@ -11,7 +11,7 @@ use crate::{
         why::{Cause, Site, Stall, Step, Subject},
     },
     formats::aliases::Aliases,
-    model::{LockId, LockKind, LossCounts, Meta, Name},
+    model::{Integrity, LockId, LockKind, Meta, Name},
 };
 
 pub struct Explanation {
@@ -27,7 +27,7 @@ pub struct Explanation {
     pub stalls: Option<Vec<Stall>>,
     pub directory: Directory,
     pub aliases: Aliases,
-    pub lost: LossCounts,
+    pub integrity: Integrity,
 }
 
 impl Explanation {

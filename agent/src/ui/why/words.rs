@@ -102,7 +102,7 @@ impl Explanation {
     }
 
     fn unknown(&self) -> &'static str {
-        if self.lost.total() > 0 {
+        if self.integrity.lost() > Some(0) {
             "unknown: a gap in the trace"
         } else {
             "unknown: the trace does not show"

@@ -83,7 +83,7 @@ impl Report<'_> {
             "deadlocks": self.locks.deadlocks.iter().map(|deadlock| self.json_deadlock(deadlock)).collect::<Vec<_>>(),
             "unprobed": self.unprobed.names,
         });
-        Rows::new(self.lost, more, move || {
+        Rows::new(self.integrity, more, move || {
             self.rows.iter().map(move |row| self.json_row(row, total_ns))
         })
     }

@@ -13,7 +13,7 @@ use crate::{
         unprobed::Unprobed,
     },
     formats::aliases::Aliases,
-    model::{Frame, LockKind, LossCounts, Name, StackId, Tracker},
+    model::{Frame, Integrity, LockKind, Name, StackId, Tracker},
 };
 
 /// The most frames of a call site.
@@ -26,7 +26,7 @@ pub struct Report<'a> {
     pub directory: &'a Directory,
     pub aliases: &'a Aliases,
     pub unprobed: &'a Unprobed,
-    pub lost: LossCounts,
+    pub integrity: Integrity,
 }
 
 /// `function (file:line)`.

@@ -61,7 +61,7 @@ impl Report<'_> {
         );
         self.write_threads(&mut text, top);
         text += "\n";
-        if self.lost.breaks_locks() {
+        if self.integrity.declared.is_some_and(|lost| lost.breaks_locks()) {
             text += "Gaps cut waits into pieces: times are lower bounds, and a deadlock may be missed.\n";
         }
         text + &overview::unprobed(self.unprobed)
