@@ -70,3 +70,20 @@ fn a_full_disk_removes_only_snapshots_beyond_the_limit() {
         assert_eq!(lab.read("log").contains("No space left"), !is_room_made);
     }
 }
+
+#[test]
+fn the_limit_removes_an_earlier_runs_snapshot_and_no_other_file() {
+    let lab = tracing!();
+    let server = lab.start_server();
+    let flags = format!("--max-size 1000000B -p {}", server.pid());
+    let first = lab.path(&snapshot(&lab, &start(&lab, &flags)));
+    // It is padded so that it fills the limit.
+    fs::File::options().write(true).open(&first).unwrap().set_len(1_000_000).unwrap();
+    let others = ["snaps/ktrail-0-copy.ktr", "snaps/ktrail-1-link.ktr", "snaps/ktrail-2-notes.ktr"];
+    fs::copy(&first, lab.path(others[0])).unwrap();
+    std::os::unix::fs::symlink(&first, lab.path(others[1])).unwrap();
+    fs::write(lab.path(others[2]), [0; 999]).unwrap();
+    let daemon = start(&lab, &flags);
+    let newest = [(); 2].map(|()| snapshot(&lab, &daemon));
+    assert_eq!(files(&lab), [&others[..], &[&newest[0], &newest[1]]].concat());
+}
