@@ -94,8 +94,18 @@ pub struct CpuState {
     pub reserved: u64,
     /// The position up to which they may. It is 0 for a CPU that has no ring.
     pub limit: u64,
-    pub padding: u64,
+    /// The thread that raised the pending network softirq by sending a packet, and the one that
+    /// raised the running softirq. Each is 0 for none, or [`NO_SENDER`].
+    pub pending_sender: u32,
+    pub sender: u32,
+    /// The time of the kernel's latest step in bringing this CPU online or offline, or 0.
+    pub last_hotplug: u64,
+    /// The size is a power of two, so that finding a CPU's state takes only a shift.
+    pub padding: [u64; 15],
 }
+
+/// A device or a timer raised the network softirq, or more than one thread did.
+pub const NO_SENDER: u32 = u32::MAX;
 
 /// Rules for each ABI. Numbers past the table share its last rule.
 pub const RULES_PER_ABI: usize = 1024;
@@ -117,10 +127,13 @@ pub struct SyscallRule {
 /// The calls that the probes treat specially.
 pub mod role {
     pub const EXEC: u8 = 1;
-    pub const FUTEX: u8 = 2;
-    pub const FUTEX_WAIT: u8 = 3;
-    pub const FUTEX_WAITV: u8 = 4;
-    pub const FUTEX_WAKE: u8 = 5;
+    /// The call may return a number of messages, whose lengths it has put in the caller's memory.
+    pub const MESSAGES: u8 = 2;
+    /// Every role from here up is that of a futex call.
+    pub const FUTEX: u8 = 3;
+    pub const FUTEX_WAIT: u8 = 4;
+    pub const FUTEX_WAITV: u8 = 5;
+    pub const FUTEX_WAKE: u8 = 6;
 }
 
 /// The kernel's `PID_MAX_LIMIT`.
@@ -146,7 +159,7 @@ macro_rules! fields {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
     Required,
-    /// It depends on the kernel's configuration.
+    /// The agent's `capture::layout` says what takes its place, or what is unknown without it.
     Optional,
 }
 
@@ -168,14 +181,14 @@ fields! {
     TaskRuntime Required "task_struct.se.sum_exec_runtime",
     TaskEarlierRuntime Required "task_struct.se.prev_sum_exec_runtime",
     TaskOnCpu Optional "task_struct.on_cpu",
-    TaskCpu Optional "task_struct.thread_info.cpu",
+    TaskCpu Optional "task_struct.thread_info.cpu" | "task_struct.cpu",
     TaskCgroups Optional "task_struct.cgroups",
     TaskCfsRq Optional "task_struct.se.cfs_rq",
     TaskSoftirqCount Optional "task_struct.softirq_disable_cnt",
     CfsRqRq Optional "cfs_rq.rq",
     CfsRqThrottleCount Optional "cfs_rq.throttle_count",
-    CfsRqThrottledTime Optional "cfs_rq.throttled_clock_self_time" | "cfs_rq.throttled_clock_pelt_time",
-    RqCurrent Required "rq.curr",
+    CfsRqThrottledTime Optional "cfs_rq.throttled_clock_self_time" | "cfs_rq.throttled_clock_task_time" | "cfs_rq.throttled_clock_pelt_time",
+    RqCurrent Optional "rq.curr",
     PidLevel Required "pid.level",
     PidNumbers Required "pid.numbers",
     CssSetCgroup Optional "css_set.dfl_cgrp",
@@ -184,7 +197,8 @@ fields! {
     CgroupAncestors Optional "cgroup.ancestors",
     CgroupRoot Optional "cgroup.root",
     CgroupRootId Optional "cgroup_root.hierarchy_id",
-    KernfsId Required "kernfs_node.id",
+    KernfsId Optional "kernfs_node.id",
+    KernfsParent Optional "kernfs_node.__parent" | "kernfs_node.parent",
     MmArgStart Required "mm_struct.arg_start",
     MmArgEnd Required "mm_struct.arg_end",
     MmStackStart Required "mm_struct.start_stack",

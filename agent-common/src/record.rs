@@ -98,12 +98,15 @@ pub mod flag {
     pub const NEW: u32 = 1 << 5;
     /// The thread is a target, not a bystander.
     pub const TRACED: u32 = 1 << 6;
+    /// The thread runs only kernel code.
     pub const KERNEL: u32 = 1 << 7;
     pub const ON_CPU: u32 = 1 << 8;
     /// The record comes from the task iterator, and its state and call are filled in.
     pub const SNAPSHOT: u32 = 1 << 9;
     /// The whole process has moved to the cgroup in the record.
     pub const PROCESS_MOVED: u32 = 1 << 10;
+    /// The call's result is followed by the bytes of the messages that it counts.
+    pub const BYTES: u32 = 1 << 11;
 }
 
 /// Where a wake-up was made.
@@ -112,6 +115,8 @@ pub mod context {
     pub const SOFTIRQ: u32 = 1;
     pub const HARDIRQ: u32 = 2;
     pub const UNKNOWN: u32 = 3;
+    /// A network softirq that delivers a packet which the current thread has just sent.
+    pub const OWN_PACKET: u32 = 4;
 }
 
 /// Sources of a hard interrupt.

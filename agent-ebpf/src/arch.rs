@@ -2,6 +2,7 @@
 //!
 //! The agent's `capture::arch` lists the members whose offsets are used here, in this order.
 
+use aya_ebpf::helpers::bpf_probe_read_user;
 use ktrail_common::{
     config::Field,
     record::{Registers, context},
@@ -41,6 +42,24 @@ pub fn argument(regs: Typed, compat: bool, index: usize) -> u64 {
     } else {
         regs.at(arch_offset(NATIVE_ARGS + index))
     }
+}
+
+/// The address of the array that `sendmmsg` or `recvmmsg` was given. i386 programs can also make
+/// these calls through `socketcall`, which takes their arguments from memory.
+#[inline(always)]
+pub fn message_array(regs: Typed, compat: bool, nr: i32) -> Option<u64> {
+    const SOCKETCALL: i32 = 102;
+    const SYS_RECVMMSG: u64 = 19;
+    const SYS_SENDMMSG: u64 = 20;
+    let second = argument(regs, compat, 1);
+    if !compat || nr != SOCKETCALL {
+        return Some(second);
+    }
+    if !matches!(argument(regs, true, 0), SYS_RECVMMSG | SYS_SENDMMSG) {
+        return None;
+    }
+    // SAFETY: the helper checks the address.
+    unsafe { bpf_probe_read_user((second + 4) as *const u32) }.ok().map(u64::from)
 }
 
 /// What this CPU is doing: one of [`context`].

@@ -2,9 +2,19 @@
 //! These probes emit nothing.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use ktrail_common::record::irq;
+use ktrail_common::{
+    config::NO_SENDER,
+    record::{context, irq},
+};
 
-use crate::{kernel::this_cpu, settings::cpu_state};
+use crate::{
+    arch,
+    kernel::{Task, this_cpu},
+    settings::cpu_state,
+};
+
+/// The kernel's `NET_RX_SOFTIRQ`.
+pub const NET_RX: u32 = 3;
 
 #[inline(always)]
 fn set_hardirq(source: u32) {
@@ -38,5 +48,26 @@ fn hrtimer_expire_exit(_: BtfTracePointContext) {
 fn softirq_entry(ctx: BtfTracePointContext) {
     if let Some(state) = cpu_state(this_cpu()) {
         state.softirq = ctx.arg(0);
+        if state.softirq == NET_RX {
+            state.sender = core::mem::take(&mut state.pending_sender);
+        }
     }
+}
+
+/// Loopback and veth queue a packet on the sender's CPU (`enqueue_to_backlog`) and raise the
+/// network softirq from the sender's own context. A network card raises it from its interrupt.
+#[btf_tracepoint(function = "softirq_raise")]
+fn softirq_raise(ctx: BtfTracePointContext) {
+    if ctx.arg::<u32>(0) != NET_RX {
+        return;
+    }
+    let (Some(state), current) = (cpu_state(this_cpu()), Task::current()) else { return };
+    let sender = match arch::interrupt_context(current) {
+        context::TASK => current.tid(),
+        // The packet is being forwarded or answered.
+        context::SOFTIRQ if state.softirq == NET_RX => state.sender,
+        _ => NO_SENDER,
+    };
+    let is_alone = state.pending_sender == 0 || state.pending_sender == sender;
+    state.pending_sender = if is_alone && sender != 0 { sender } else { NO_SENDER };
 }

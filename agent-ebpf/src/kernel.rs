@@ -119,15 +119,29 @@ impl Task {
         self.0.get::<i32>(Field::TaskPrio) as i16
     }
 
+    /// The agent lets [`Field::TaskCpu`] be missing only where there is one CPU.
     #[inline(always)]
     pub fn cpu(self) -> u32 {
         if has(Field::TaskCpu) { self.0.get(Field::TaskCpu) } else { 0 }
     }
 
+    /// None if this kernel does not tell.
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> Option<bool> {
+        if has(Field::TaskOnCpu) {
+            return Some(self.0.get::<u8>(Field::TaskOnCpu) != 0);
+        }
+        Some(self.running_on_its_cpu()?.tid() == self.tid())
+    }
+
+    /// Whether it runs only kernel code. The workers of io_uring and vhost do, though they are
+    /// threads of a user process and have a copy of their creator's registers.
     #[inline(always)]
     pub fn is_kernel(self) -> bool {
+        const PF_IO_WORKER: u32 = 0x10;
+        const PF_USER_WORKER: u32 = 0x4000;
         const PF_KTHREAD: u32 = 0x0020_0000;
-        self.0.get::<u32>(Field::TaskFlags) & PF_KTHREAD != 0
+        self.0.get::<u32>(Field::TaskFlags) & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER) != 0
     }
 
     #[inline(always)]
@@ -156,6 +170,15 @@ impl Task {
             return None;
         }
         Some(self.0.get::<Typed>(Field::TaskCfsRq).get(Field::CfsRqRq))
+    }
+
+    /// The task that has this task's CPU now.
+    #[inline(always)]
+    pub fn running_on_its_cpu(self) -> Option<Self> {
+        if !has(Field::RqCurrent) {
+            return None;
+        }
+        Some(self.run_queue()?.get(Field::RqCurrent))
     }
 
     /// Whether a CPU quota holds the task's group back now.

@@ -6,9 +6,11 @@
 
 mod arch;
 mod exec;
+mod hotplug;
 mod interrupts;
 mod kernel;
 mod locks;
+mod messages;
 mod reaped;
 mod ring;
 mod sched;

@@ -5,12 +5,13 @@
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use ktrail_common::{
-    config::{Field, LossClass, scope},
+    config::{LossClass, scope},
     record::{Migrate, Switch, Wakeup, Waking, context, flag, kind},
 };
 
 use crate::{
     arch,
+    interrupts::NET_RX,
     kernel::{Task, this_cpu},
     reaped::Scheduled,
     ring::emit,
@@ -107,18 +108,18 @@ fn sched_switch(ctx: BtfTracePointContext) {
 #[btf_tracepoint(function = "sched_waking")]
 fn sched_waking(ctx: BtfTracePointContext) {
     if is_open() {
-        waking(argument(&ctx, 0));
+        waking(argument(&ctx, 0), arch::interrupt_context);
     }
 }
 
 #[inline(always)]
-fn waking(target: Scheduled) {
+fn waking(target: Scheduled, context_of: impl FnOnce(Task) -> u32) {
     let current = Scheduled::new(Task::current());
     let target_traced = target.observe(0);
     if !target_traced && !current.is_target() {
         return;
     }
-    let context = arch::interrupt_context(current.task);
+    let context = context_of(current.task);
     if !target_traced {
         if context == context::HARDIRQ {
             // The target only happened to be on the CPU.
@@ -127,10 +128,15 @@ fn waking(target: Scheduled) {
         target.introduce();
     }
     current.introduce();
-    let source = match (context, cpu_state(this_cpu())) {
-        (context::HARDIRQ, Some(cpu)) => cpu.hardirq,
-        (context::SOFTIRQ, Some(cpu)) => cpu.softirq,
-        _ => 0,
+    let (context, source) = match (context, cpu_state(this_cpu())) {
+        (context::HARDIRQ, Some(cpu)) => (context, cpu.hardirq),
+        (context::SOFTIRQ, Some(cpu))
+            if cpu.softirq == NET_RX && cpu.sender == current.id && current.id != 0 =>
+        {
+            (context::OWN_PACKET, NET_RX)
+        }
+        (context::SOFTIRQ, Some(cpu)) => (context, cpu.softirq),
+        _ => (context, 0),
     };
     let from = if context == context::TASK { current.id } else { 0 };
     emit(kind::WAKING, LossClass::Sched, kmon_ids(from, target.id), |record: &mut Waking| {
@@ -148,12 +154,12 @@ fn sched_wakeup(ctx: BtfTracePointContext) {
     }
 }
 
-/// A new thread has no `sched_waking`, so this stands in for both.
+/// A new thread has no `sched_waking`, so this stands in for both. Its creator wakes it.
 #[btf_tracepoint(function = "sched_wakeup_new")]
 fn sched_wakeup_new(ctx: BtfTracePointContext) {
     if is_open() {
         let thread = argument(&ctx, 0);
-        waking(thread);
+        waking(thread, |_| context::TASK);
         wakeup(thread, flag::NEW);
     }
 }
@@ -184,8 +190,8 @@ fn sched_migrate_task(ctx: BtfTracePointContext) {
     let mut behind = u32::MAX;
     if config!(scope) == scope::SYSTEM || is_waiting(thread.id) {
         set_waiting(thread.id, Some(to));
-        if let Some(queue) = task.run_queue() {
-            let running = Scheduled::new(queue.get(Field::RqCurrent));
+        if let Some(running) = task.running_on_its_cpu() {
+            let running = Scheduled::new(running);
             running.introduce();
             behind = running.id;
         }

@@ -11,7 +11,7 @@ use ktrail_common::{
 
 use crate::{
     arch,
-    kernel::{Ids, Task, Typed, has, local_id, this_cpu},
+    kernel::{Ids, Task, Typed, local_id, this_cpu},
     locks::expect_waker,
     ring::now,
     sched::set_waiting,
@@ -64,17 +64,22 @@ fn list(task: Task, meta: Typed) {
     let mut record: record::Task = bytemuck::Zeroable::zeroed();
     // The time comes first, so that any event that outdates the state sorts after it.
     record.head = Head::new(this_cpu(), now(), size_of_val(&record), kind::TASK, task.tid());
-    let on_cpu = has(Field::TaskOnCpu) && task.0.get::<u8>(Field::TaskOnCpu) != 0;
+    record.state = task.state();
+    // A thread that is awake may be running or waiting for a CPU. Unless the kernel tells which,
+    // its state is left unknown.
+    let (on_cpu, has_state) =
+        task.is_on_cpu().map_or((false, record.state != 0), |on_cpu| (on_cpu, true));
     let compat = arch::in_compat_call(task);
     let flags = flag::TRACED
-        | flag::SNAPSHOT
+        | (u32::from(has_state) * flag::SNAPSHOT)
         | (u32::from(on_cpu) * flag::ON_CPU)
         | (u32::from(compat) * flag::COMPAT)
         | (u32::from(task.in_iowait()) * flag::IOWAIT);
-    record.state = task.state();
     let regs = task.user_regs();
     record.registers = arch::registers(regs);
-    record.nr = arch::syscall_number(regs).into();
+    // `copy_thread` clears `ip` for a thread that starts in the kernel. The rest of its registers
+    // are its creator's, so they show no call of its own.
+    record.nr = if record.registers.ip == 0 { -1 } else { arch::syscall_number(regs).into() };
     expect_waker(task, compat, record.nr as i32);
     for (index, arg) in record.args.iter_mut().enumerate() {
         *arg = arch::argument(regs, compat, index);

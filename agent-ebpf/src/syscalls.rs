@@ -9,6 +9,7 @@ use ktrail_common::{
 use crate::{
     arch,
     kernel::{Task, Typed, this_cpu},
+    messages::message_bytes,
     ring::{emit, emit_if, emit_part},
     settings::{atomic_add, config, control, cpu_state, is_open, rule},
     targets::{ARMED, MARKED, UNREAD_SHIFT, fire_if_armed, observe, process_marks, slot},
@@ -108,10 +109,20 @@ fn sys_exit(ctx: BtfTracePointContext) {
         emit_paths(task.tid(), regs, compat, slot.marks >> UNREAD_SHIFT);
         slot.marks &= MARKED;
     }
-    emit(kind::SYS_EXIT, LossClass::SysExit, task.tid(), |record: &mut WithValues<1>| {
-        record.call.nr = nr;
-        record.call.flags = u32::from(compat) * flag::COMPAT;
-        record.values[0] = result as u64;
+    let flags = u32::from(compat) * flag::COMPAT;
+    if rule.role == role::MESSAGES
+        && result > 0
+        && let Some(bytes) = message_bytes(regs, compat, nr, result as u64)
+    {
+        return leave(task, nr, flags | flag::BYTES, [result as u64, bytes]);
+    }
+    leave(task, nr, flags, [result as u64]);
+}
+
+#[inline(always)]
+fn leave<const N: usize>(task: Task, nr: i32, flags: u32, values: [u64; N]) {
+    emit(kind::SYS_EXIT, LossClass::SysExit, task.tid(), |record: &mut WithValues<N>| {
+        (record.call.nr, record.call.flags, record.values) = (nr, flags, values);
     });
 }
 

@@ -11,7 +11,7 @@ use ktrail_common::{
 };
 
 use crate::{
-    kernel::{Address, Task, Typed, cgroup_id},
+    kernel::{Address, Task, Typed, cgroup_id, has},
     settings::{config, control, offset},
     tasks::{announce, announce_as},
 };
@@ -70,6 +70,9 @@ pub fn is_target(task: Task) -> bool {
 #[inline(always)]
 fn in_target_cgroup(cgroup: Typed) -> bool {
     let id: u64 = cgroup.get::<Typed>(Field::CgroupNode).get(Field::KernfsId);
+    if !has(Field::CgroupAncestors) {
+        return id == config!(cgroup_id) || has_target_above(cgroup.address());
+    }
     let depth = cgroup.get(Field::CgroupLevel);
     if id != config!(cgroup_id) {
         return is_below_target(cgroup.address(), depth);
@@ -80,11 +83,29 @@ fn in_target_cgroup(cgroup: Typed) -> bool {
     true
 }
 
+/// Bounds the searches through a cgroup's ancestors.
+const DEEPEST: u32 = 32;
+
+/// Walks up the cgroup's directories, for a kernel that keeps no array of ancestors.
+#[inline(never)]
+fn has_target_above(cgroup: Address) -> bool {
+    let mut node: Address = cgroup.get(Field::CgroupNode);
+    for _ in 0..DEEPEST {
+        node = node.get(Field::KernfsParent);
+        if node.0 == 0 {
+            break;
+        }
+        if node.get::<u64>(Field::KernfsId) == config!(cgroup_id) {
+            return true;
+        }
+    }
+    false
+}
+
 /// The agent cannot know the target's depth from inside a cgroup namespace, so the first member
 /// that is seen reveals it. From then on one ancestor is enough to look at.
 #[inline(never)]
 fn is_below_target(cgroup: Address, depth: u32) -> bool {
-    const DEEPEST: u32 = 32;
     let is_target = |level: u32| {
         let entry = u64::from(offset(Field::CgroupAncestors)) + u64::from(level) * 8;
         cgroup_id(cgroup.at(entry)) == config!(cgroup_id)

@@ -131,7 +131,8 @@ fn is_unified(cgroup: Address) -> bool {
 #[btf_tracepoint(function = "cgroup_attach_task")]
 fn cgroup_attach_task(ctx: BtfTracePointContext) {
     let task = Task::new(ctx.arg(2));
-    if !is_open() || !is_unified(Address(ctx.arg(0))) {
+    // The move is complete by now, so any other destination is in a version 1 hierarchy.
+    if !is_open() || task.cgroup().address() != Address(ctx.arg(0)) {
         return;
     }
     let moved = if ctx.arg::<u8>(3) != 0 { flag::PROCESS_MOVED } else { 0 };

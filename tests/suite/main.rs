@@ -7,6 +7,7 @@
 mod capabilities;
 mod capture;
 mod daemon;
+mod facts;
 mod failure;
 mod harness;
 mod kmon;

@@ -1,14 +1,26 @@
 //! Whole-system capture, and everything that changes the machine.
 
-use std::{collections::HashMap, fs, os::unix::fs::symlink};
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs,
+    os::unix::fs::symlink,
+};
 
 use rustix::process::Signal;
 
-use crate::{harness::*, kmon, sched};
+use crate::{facts, harness::*, kmon, sched};
 
 fn next_id_is(id: u32) {
     fs::write("/proc/sys/kernel/pid_max", "4194304").unwrap();
     fs::write("/proc/sys/kernel/ns_last_pid", (id - 1).to_string()).unwrap();
+}
+
+fn online_file(cpu: u32) -> String {
+    format!("/sys/devices/system/cpu/cpu{cpu}/online")
+}
+
+fn set_online(cpu: u32, online: bool) {
+    fs::write(online_file(cpu), u8::from(online).to_string()).unwrap();
 }
 
 fn switches_so_far() -> u64 {
@@ -123,13 +135,81 @@ fn a_thread_that_outlasts_its_id_does_not_disturb_the_next() {
 #[ignore = "runs in the VM"]
 fn a_cpu_that_comes_online_is_traced() {
     let lab = Lab::for_whole_system();
-    let online = |state| fs::write("/sys/devices/system/cpu/cpu1/online", state).unwrap();
-    online("0");
+    set_online(1, false);
     let agent = lab.start_recording("-a --buffer-size 4M");
-    online("1");
+    set_online(1, true);
     lab.run("taskset -c 1 workload loop 100");
     agent.interrupt().ok();
     assert_eq!(entries(&lab.events(), "getppid").filter(|call| call["cpu"] == 1).count(), 100);
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn a_cpu_that_comes_online_late_or_again_is_sampled_and_its_outage_declared() {
+    let lab = Lab::for_whole_system();
+    set_online(1, false);
+    let (late, again) = (online_file(1), online_file(2));
+    let spin = "for cpu in 1 2; do taskset -c $cpu workload spin 1000; done";
+    let script = format!("echo 1 >{late}; echo 0 >{again}; echo 1 >{again}; {spin}");
+    lab.run(&format!("ktrail record -e samples --buffer-size 8M -- sh -c '{script}'"));
+    let events = lab.events();
+    for cpu in [1, 2] {
+        let mut samples = of_kind(&events, "sample").filter(|sample| sample["cpu"] == cpu);
+        assert!(samples.any(|sample| sample["functions"].to_string().contains("support::spin")));
+    }
+    let outages = of_kind(&events, "loss").filter(|loss| loss["cause"] == "probe_skipped");
+    let cpus = BTreeSet::from_iter(outages.map(|loss| number(&loss["cpu"])));
+    assert_eq!(cpus, [1, 2].into());
+}
+
+/// To ktrail, a CPU is hot-added if it was not listed as present at the start.
+#[test]
+#[ignore = "runs in the VM"]
+fn a_cpu_that_is_hot_added_is_traced_or_else_not_blamed_on_a_full_ring() {
+    let lab = Lab::for_whole_system();
+    let two_cpus = facts::with_file(&lab, "/sys/devices/system/cpu/present", b"0-1\n");
+    [2, 3].into_iter().for_each(|cpu| set_online(cpu, false));
+    let add = |cpu| format!("echo 1 >{}; taskset -c {cpu} workload loop 100", online_file(cpu));
+    // Rings of this size leave room for one spare.
+    let record = "ktrail record -e syscalls --buffer-size 64M";
+    let ran = lab.run(&format!("{two_cpus} {record} -- sh -c '{}; {}'", add(2), add(3)));
+    let events = lab.events();
+    assert_eq!(entries(&events, "getppid").filter(|call| call["cpu"] == 2).count(), 100);
+    let mut losses = of_kind(&events, "loss").peekable();
+    assert!(losses.peek().is_some() && ran.err.contains("CPU 3 was added"), "{}", ran.err);
+    assert!(losses.all(|loss| loss["cpu"] == 3 && loss["cause"] == "probe_skipped"));
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn child_cgroups_are_found_without_ancestors_in_the_btf_or_else_refused() {
+    let lab = Lab::for_whole_system();
+    let (mut member, mut outsider) = (lab.start_server(), lab.start_server());
+    fs::create_dir_all("/sys/fs/cgroup/top/middle/leaf").unwrap();
+    fs::write("/sys/fs/cgroup/top/middle/leaf/cgroup.procs", member.pid().to_string()).unwrap();
+    let record = "ktrail record --buffer-size 1M --cgroup /top";
+    for names in [&["dfl_cgrp"][..], &["ancestors", "kernfs_node"]] {
+        let refused = lab.attempt(&format!("{} {record} -d 1s", facts::without(&lab, names)));
+        refused.failed(1, &["--cgroup is refused"]);
+    }
+    let agent = lab.spawn(&format!("{} {record}", facts::without(&lab, &["ancestors"])));
+    wait_until("the trace has a header", || lab.size("trace.ktr") > 0);
+    member.request(7);
+    outsider.request(100);
+    agent.interrupt().ok();
+    assert_eq!(entries(&lab.events(), "getppid").count(), 7);
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn a_running_thread_is_found_running_without_on_cpu_in_the_btf() {
+    let lab = Lab::for_whole_system();
+    let record = "ktrail record -a -e sched --buffer-size 4M -d 100ms";
+    lab.run(&format!("{} {record}", facts::without(&lab, &["on_cpu"])));
+    // One of the agent's threads is sure to be running while it lists the threads.
+    let (agent, events) = (lab.info()["recording"]["agent_pid"].clone(), lab.events());
+    let mut found = of_kind(&events, "status").filter(|status| status["pid"] == agent);
+    assert!(found.any(|status| status["state"] == "running"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod calls;
 mod crossed;
+mod facts;
 mod locks;
 mod odd_calls;
 mod scheduling;
@@ -22,6 +23,10 @@ fn main() {
         "churn" => calls::churn(number(1)),
         "paced-writes" => calls::paced_writes(number(1), number(2)),
         "crossed" => crossed::run(),
+        "packets" => facts::packets(),
+        "with-io-uring" => facts::with_io_uring(),
+        "exec-at" => facts::exec_at(&arguments[1]),
+        "messages" => facts::messages(),
         "int80" => odd_calls::int80(),
         "signals" => odd_calls::signals(),
         "interrupted" => odd_calls::interrupted(),

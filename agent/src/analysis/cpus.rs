@@ -67,7 +67,12 @@ impl Observer for Cpus {
                 }
             }
             Kind::Switch(switch) => {
-                let Some(cpu) = self.cpus.get_mut(usize::from(event.cpu.0)) else { return };
+                // A CPU that was hot-added is not among those that the trace began with.
+                for added in self.cpus.len()..=event.cpu.0.into() {
+                    let (cpu, since) = (Cpu(added as u16), tracker.meta.start);
+                    self.cpus.push(CpuTime { cpu, since, ..CpuTime::default() });
+                }
+                let cpu = &mut self.cpus[usize::from(event.cpu.0)];
                 cpu.switches +=
                     u64::from((self.selection.from..=self.selection.to).contains(&event.ts));
                 if !tracker.in_state_gap() {

@@ -1,9 +1,6 @@
 //! Everything in the agent's capture that is particular to x86-64.
 
-use ktrail_common::{
-    config::{ARCH_FIELDS, Config},
-    record::flag,
-};
+use ktrail_common::{config::ARCH_FIELDS, record::flag};
 
 use super::btf::Btf;
 use crate::model::{Abi, Errno};
@@ -52,20 +49,30 @@ pub fn result(abi: Abi, register: u64) -> i64 {
     }
 }
 
-/// Tells the probes how to reach the preempt count, if they can.
-pub fn locate_preempt_count(btf: &Btf, config: &mut Config) {
-    let hot = |variable: &str, member: &str| {
-        btf.per_cpu(variable)
-            .or_else(|| Some(btf.per_cpu("pcpu_hot")? + btf.bit_offset(member)? / 8))
-    };
-    if let Some(queue) = btf.per_cpu("runqueues")
-        && let Some(count) = hot("__preempt_count", "pcpu_hot.preempt_count")
-        && let Some(current) = hot("current_task", "pcpu_hot.current_task")
-    {
-        config.rq_to_preempt_count = i64::from(count) - i64::from(queue);
-        config.rq_to_current = i64::from(current) - i64::from(queue);
+/// How the probes reach the preempt count from a CPU's run queue. See [`Config`].
+///
+/// [`Config`]: ktrail_common::config::Config
+#[derive(Clone, Copy, Default)]
+pub struct PreemptCount {
+    pub rq_to_count: i64,
+    pub rq_to_current: i64,
+    pub hardirq_mask: u32,
+}
+
+impl PreemptCount {
+    /// The error is the name of the per-CPU variable that the kernel lacks.
+    pub fn locate(btf: &Btf) -> Result<Self, &'static str> {
+        let hot = |variable: &'static str, member: &str| {
+            let grouped = || btf.per_cpu("pcpu_hot")?.checked_add(btf.bit_offset(member)? / 8);
+            btf.per_cpu(variable).or_else(grouped).map(i64::from).ok_or(variable)
+        };
+        let queue = i64::from(btf.per_cpu("runqueues").ok_or("runqueues")?);
         // Kernels that count interrupt disabling have moved the hard-interrupt bits up.
         let moved = btf.per_cpu("local_interrupt_disable_state").is_some();
-        config.hardirq_mask = if moved { 0x7f00_0000 } else { 0x00ff_0000 };
+        Ok(Self {
+            rq_to_count: hot("__preempt_count", "pcpu_hot.preempt_count")? - queue,
+            rq_to_current: hot("current_task", "pcpu_hot.current_task")? - queue,
+            hardirq_mask: if moved { 0x7f00_0000 } else { 0x00ff_0000 },
+        })
     }
 }

@@ -100,6 +100,9 @@ impl Decoder {
             let args = Args::new(values.iter().copied());
             push(events, || Event { ts, cpu, tid, kind: Kind::SysEnter { syscall, args } });
         } else {
+            if view::<record::Syscall>(record).flags & flag::BYTES != 0 {
+                events.push(Event { ts, cpu, tid, kind: Kind::MessageBytes { bytes: values[1] } });
+            }
             let result = arch::result(syscall.abi, values[0]);
             push(events, || Event { ts, cpu, tid, kind: Kind::SysExit { syscall, result } });
         }
@@ -130,6 +133,10 @@ impl Decoder {
             kind::WAKING => {
                 let waking: &record::Waking = view(record);
                 let (target, context) = (self.tid(waking.target), wake_context(waking));
+                if waking.context == context::OWN_PACKET {
+                    let (tid, kind) = (self.tid(waking.current), Kind::OwnPacket { target });
+                    events.push(Event { ts, cpu, tid, kind });
+                }
                 (waking.current, Kind::Waking { target, context })
             }
             kind::WAKEUP => {
@@ -399,7 +406,7 @@ fn quota(flags: u16, throttled_ns: u64) -> Quota {
 fn wake_context(waking: &record::Waking) -> WakeContext {
     match (waking.context, waking.source) {
         (context::TASK, _) => WakeContext::Task,
-        (context::SOFTIRQ, vector) => WakeContext::SoftIrq(vector as u8),
+        (context::SOFTIRQ | context::OWN_PACKET, vector) => WakeContext::SoftIrq(vector as u8),
         (context::HARDIRQ, irq::OTHER) => WakeContext::OtherIrq,
         (context::HARDIRQ, irq::TIMER) => WakeContext::TimerIrq,
         (context::HARDIRQ, source) => WakeContext::DeviceIrq(source - irq::FIRST_LINE),

@@ -1,34 +1,111 @@
 //! Where the running kernel keeps what the probes read. BTF decides, never the version number.
+//!
+//! Where an optional member is missing, the probes get the fact another way, or it becomes a
+//! [`Limit`]. `Layout::settle` decides which, so that no probe reads a missing member as zero.
 
 use ktrail_common::config::{ARCH_FIELDS, FIELDS, Field, MISSING, Need};
 
-use super::{Error, arch, btf::Btf};
+use super::{
+    Error, Target,
+    arch::{self, PreemptCount},
+    btf::Btf,
+};
+use crate::model::Limit;
 
 pub struct Layout {
     pub offsets: [u32; FIELDS.len()],
     pub arch_offsets: [u32; ARCH_FIELDS],
+    /// All zero if the probes cannot tell an interrupt from a thread.
+    pub preempt_count: PreemptCount,
+    pub lacks: Vec<Lack>,
+}
+
+/// A limit, and the member or variable whose absence causes it.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("this kernel's BTF has no {name}: {}", limit.effect())]
+pub struct Lack {
+    pub limit: Limit,
+    name: &'static str,
 }
 
 impl Layout {
     pub fn read(btf: &Btf) -> Result<Self, Error> {
-        let mut layout = Self { offsets: [0; _], arch_offsets: [0; _] };
+        let (preempt_count, lacks) = Default::default();
+        let mut layout = Self { offsets: [0; _], arch_offsets: [0; _], preempt_count, lacks };
         for &(field, need, names) in FIELDS {
             layout.offsets[field as usize] = offset(btf, field, need, names)?;
         }
         for (slot, name) in layout.arch_offsets.iter_mut().zip(arch::FIELDS) {
             *slot = btf.bit_offset(name).ok_or_else(|| Error::MissingField(name.into()))? / 8;
         }
-        // These are reached through the task's group, which not every kernel has.
-        if !layout.has(Field::TaskCfsRq) {
-            for field in [Field::CfsRqRq, Field::CfsRqThrottleCount, Field::CfsRqThrottledTime] {
-                layout.offsets[field as usize] = MISSING;
+        // Only in a real-time kernel is a spinlock a sleeping lock.
+        let is_real_time = btf.bit_offset("spinlock.lock.owner").is_some();
+        layout.settle(PreemptCount::locate(btf), is_real_time);
+        Ok(layout)
+    }
+
+    /// Notes the limits. A probe checks one field for each fact, so that field is withdrawn if
+    /// any other on the way to the fact is missing.
+    fn settle(&mut self, preempt_count: Result<PreemptCount, &'static str>, is_real_time: bool) {
+        use Field::*;
+        let run_queue = self.all(&[TaskCfsRq, CfsRqRq]);
+        // A real-time kernel counts softirqs in the task, and not in the preempt count.
+        let softirqs = if is_real_time { self.all(&[TaskSoftirqCount]) } else { Ok(()) };
+        let context = run_queue.and(softirqs).and(preempt_count);
+        let running = run_queue.and(self.all(&[RqCurrent]));
+        let quota = self.all(&[TaskCfsRq, CfsRqThrottleCount, CfsRqThrottledTime]);
+        let cgroup = self.all(&[TaskCgroups, CssSetCgroup, CgroupNode, KernfsId]);
+        let ancestors = self.all(&[CgroupAncestors, CgroupLevel]);
+        let hierarchy = self.all(&[CgroupRoot, CgroupRootId]);
+
+        let facts = [
+            (Limit::WakeContext, context.map(drop)),
+            (Limit::RunQueues, running),
+            (Limit::InitialStates, running.or(self.all(&[TaskOnCpu]))),
+            (Limit::Throttling, quota),
+            (Limit::Cgroups, cgroup),
+            (Limit::ChildCgroups, self.all(&[KernfsParent]).or(ancestors)),
+            (Limit::BriefCgroups, hierarchy),
+        ];
+        let lack = |(limit, way): (_, Result<_, _>)| Some(Lack { limit, name: way.err()? });
+        self.lacks = facts.into_iter().filter_map(lack).collect();
+        self.preempt_count = context.unwrap_or_default();
+        for (checked, way) in [
+            (CfsRqRq, run_queue),
+            (CfsRqThrottleCount, quota),
+            (CfsRqThrottledTime, quota),
+            (TaskCgroups, cgroup),
+            (CgroupAncestors, ancestors),
+            (CgroupRoot, cgroup.and(hierarchy)),
+        ] {
+            if way.is_err() {
+                self.offsets[checked as usize] = MISSING;
             }
         }
-        Ok(layout)
+    }
+
+    /// The error is the name of the first of `fields` that is missing.
+    fn all(&self, fields: &[Field]) -> Result<(), &'static str> {
+        let missing = fields.iter().find(|&&field| !self.has(field));
+        missing.map_or(Ok(()), |&field| Err(FIELDS[field as usize].2[0]))
     }
 
     pub fn has(&self, field: Field) -> bool {
         self.offsets[field as usize] != MISSING
+    }
+
+    /// Refuses a recording that would be wrong, on a machine that can have `cpus` CPUs.
+    pub fn check(&self, target: &Target, cpus: usize) -> Result<(), Error> {
+        // A kernel that is built for one CPU does not store a task's CPU.
+        if cpus > 1 {
+            self.all(&[Field::TaskCpu]).map_err(|name| Error::MissingField(name.into()))?;
+        }
+        let hides_members =
+            |lack: &&Lack| matches!(lack.limit, Limit::Cgroups | Limit::ChildCgroups);
+        match (target, self.lacks.iter().find(hides_members)) {
+            (Target::Cgroup { .. }, Some(&lack)) => Err(lack.into()),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -69,6 +146,46 @@ mod tests {
     fn a_kernel_with_neither_name_is_refused_by_name() {
         let message = state_offset("mood").unwrap_err().to_string();
         assert!(message.contains("task_struct.__state or task_struct.state"), "{message}");
+    }
+
+    #[test]
+    fn the_cpu_is_found_in_the_task_itself() {
+        let (field, need, names) = FIELDS[Field::TaskCpu as usize];
+        let found = offset(&Btf::parse(&task_struct_with("cpu")).unwrap(), field, need, names);
+        assert_eq!(found.unwrap(), 24);
+    }
+
+    /// A real-time kernel that has every field but these.
+    fn without(missing: &[Field]) -> Layout {
+        let (preempt_count, lacks) = Default::default();
+        let mut layout = Layout { offsets: [8; _], arch_offsets: [8; _], preempt_count, lacks };
+        missing.iter().for_each(|&field| layout.offsets[field as usize] = MISSING);
+        layout.settle(Ok(PreemptCount::default()), true);
+        layout
+    }
+
+    #[test]
+    fn every_optional_field_has_a_substitute_or_causes_a_limit_or_a_refusal() {
+        use Field::*;
+        let substitutes = [
+            (TaskOnCpu, RqCurrent),
+            (CgroupAncestors, KernfsParent),
+            (CgroupLevel, KernfsParent),
+            (KernfsParent, CgroupAncestors),
+        ];
+        assert!(without(&[]).lacks.is_empty());
+        for &(field, _, names) in FIELDS.iter().filter(|entry| entry.1 == Need::Optional) {
+            let layout = without(&[field]);
+            if let Some(&(_, substitute)) = substitutes.iter().find(|pair| pair.0 == field) {
+                assert!(layout.lacks.is_empty(), "{field:?}");
+                let more = without(&[field, substitute]).lacks.len();
+                assert!(more > without(&[substitute]).lacks.len(), "{field:?}");
+            } else {
+                let is_stated = layout.lacks.iter().any(|lack| lack.name == names[0]);
+                assert!(is_stated || layout.check(&Target::System, 2).is_err(), "{field:?}");
+            }
+            assert!(layout.check(&Target::System, 1).is_ok(), "{field:?}");
+        }
     }
 
     #[test]

@@ -13,6 +13,7 @@ use ktrail_common::record;
 use super::{
     Error, Gate, Probes, Raw, arch,
     decode::{self, Decoder},
+    hotplug::Outage,
     locks::Look,
     losses::{self, ByClass},
     merge::{Front, Merge, Stream},
@@ -122,6 +123,20 @@ impl Live {
         self.probes.overflows.poll(|loss| set_aside(&mut self.asides, loss.ts, Aside::Loss(loss)));
     }
 
+    fn drain_perf_events(&mut self) {
+        let (Some(events), asides) = (&mut self.probes.perf_events, &mut self.asides) else {
+            return;
+        };
+        let outages =
+            events.drain(&self.probes.gate, |ts, raw| set_aside(asides, ts, Aside::Raw(raw)));
+        for Outage { from, until, loss } in outages {
+            // Mappings went unreported, so /proc is read again both in the outage and after it.
+            set_aside(asides, from, Aside::Raw(Raw::Gap));
+            set_aside(asides, until, Aside::Raw(Raw::Gap));
+            loss.into_iter().for_each(|loss| set_aside(asides, from, Aside::Loss(loss)));
+        }
+    }
+
     fn begin_round(&mut self) -> io::Result<()> {
         let gate = self.gate();
         let wait = self.round.plus(self.period()).since(gate.now());
@@ -150,9 +165,7 @@ impl Live {
         if !looks.is_empty() && gate.wait(Duration::ZERO).is_none() {
             looks.into_iter().for_each(|look| set_aside(&mut self.asides, taken, look));
         }
-        for event in &mut self.probes.perf_events {
-            event.drain(|ts, raw| set_aside(&mut self.asides, ts, Aside::Raw(raw)));
-        }
+        self.drain_perf_events();
         self.merge.begin_round(Time(now.0 - SLACK));
         (self.round, self.in_round) = (now, true);
         self.health.rounds += 1;
@@ -282,7 +295,7 @@ impl Probes {
             kernel: system.release().to_string_lossy().into(),
             host: system.nodename().to_string_lossy().into(),
             boot_id: boot_id.trim().into(),
-            cpus: self.rings.len() as u32,
+            cpus: self.present_cpus as u32,
             target: options.target.scope(),
             sched: options.sched,
             syscalls: options.syscalls,
@@ -292,6 +305,8 @@ impl Probes {
             locks: options.locks,
             pthread: options.pthread.clone(),
             syscall_filter: options.syscall_filter.as_ref().map(|set| set.list.clone()),
+            own_packets: options.sched,
+            limits: self.lacks.iter().map(|lack| lack.limit).collect(),
             wall_start_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
             start: self.gate.now(),
             plain_kmon: false,

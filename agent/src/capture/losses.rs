@@ -25,12 +25,14 @@ pub fn event(cause: LossCause, cpu: Option<Cpu>, from: Time, until: Time, lost: 
 pub struct Overflows {
     states: Mapping,
     declared: Vec<ByClass>,
+    /// The CPUs from this number up have no ring.
+    rings: usize,
 }
 
 impl Overflows {
-    pub fn new(map: impl AsFd, cpus: usize) -> io::Result<Self> {
+    pub fn new(map: impl AsFd, cpus: usize, rings: usize) -> io::Result<Self> {
         let states = Mapping::new(map, 0, cpus * size_of::<CpuState>())?;
-        Ok(Self { states, declared: vec![ByClass::default(); cpus] })
+        Ok(Self { states, declared: vec![ByClass::default(); cpus], rings })
     }
 
     /// The agent's own events, which the same counters hold. They are no loss.
@@ -51,7 +53,12 @@ impl Overflows {
                 let last = word(offset_of!(CpuState, last_loss)).load(SeqCst);
                 let from = Time(if first == 0 { last } else { first });
                 let new = std::array::from_fn(|class| lost[class] - declared[class]);
-                declare(event(LossCause::RingFull, Some(Cpu(cpu as u16)), from, Time(last), new));
+                let has_ring = cpu < self.rings;
+                if !has_ring && *declared == ByClass::default() {
+                    crate::say!("ktrail: CPU {cpu} was added and has no ring; restart to trace it");
+                }
+                let cause = if has_ring { LossCause::RingFull } else { LossCause::ProbeSkipped };
+                declare(event(cause, Some(Cpu(cpu as u16)), from, Time(last), new));
                 *declared = lost;
             }
         }

@@ -7,6 +7,7 @@ mod arch;
 mod btf;
 mod decode;
 mod gate;
+mod hotplug;
 mod layout;
 mod live;
 mod locks;
@@ -121,6 +122,8 @@ pub enum Error {
     BadBtf,
     #[error("this kernel's BTF has no {0}; ktrail needs Linux 6.1 or later")]
     MissingField(String),
+    #[error(transparent)]
+    Lacking(#[from] layout::Lack),
     #[error("the kernel refused the {0} probe: {1} (-v prints the verifier's log)")]
     Rejected(&'static str, String),
     #[error("cannot {0}: {1}")]

@@ -2,8 +2,9 @@
 //! mappings, including those that exec makes, which no syscall shows.
 
 use std::{
-    io,
-    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    fs::File,
+    io::{self, Read},
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd},
     sync::atomic::Ordering::{Acquire, Release},
 };
 
@@ -18,7 +19,7 @@ const HEAD: usize = 1024;
 const TAIL: usize = 1032;
 
 pub struct PerfEvent {
-    _descriptor: OwnedFd,
+    descriptor: File,
     buffer: mapping::Mapping,
 }
 
@@ -29,6 +30,7 @@ impl PerfEvent {
         const CPU_CLOCK: u64 = 0;
         const DUMMY: u64 = 9;
         const SAMPLE_TIME: u64 = 1 << 2;
+        const TOTAL_TIME_ENABLED: u64 = 1;
         const CLOSE_ON_EXEC: libc::c_ulong = 1 << 3;
         const SET_BPF: libc::Ioctl = 0x4004_2408;
         const ENABLE: libc::Ioctl = 0x2400;
@@ -38,6 +40,7 @@ impl PerfEvent {
         (attr.config, attr.__bindgen_anon_1.sample_period) =
             sampler.map_or((DUMMY, 0), |(_, hz)| (CPU_CLOCK, SECOND / u64::from(hz)));
         (attr.sample_type, attr.clockid) = (SAMPLE_TIME, libc::CLOCK_MONOTONIC);
+        attr.read_format = TOTAL_TIME_ENABLED;
         type Set = fn(&mut perf_event_attr, u64);
         use perf_event_attr as A;
         let flags: [Set; _] = [
@@ -67,7 +70,7 @@ impl PerfEvent {
             }
             -1 => return Err(io::Error::last_os_error()),
             // SAFETY: nothing else owns it.
-            descriptor => unsafe { OwnedFd::from_raw_fd(descriptor as i32) },
+            descriptor => unsafe { File::from_raw_fd(descriptor as i32) },
         };
         let buffer = mapping::Mapping::new(&descriptor, 0, rustix::param::page_size() + DATA_SIZE)?;
         for (request, value) in
@@ -78,7 +81,19 @@ impl PerfEvent {
                 return Err(io::Error::last_os_error());
             }
         }
-        Ok(Some(Self { _descriptor: descriptor, buffer }))
+        Ok(Some(Self { descriptor, buffer }))
+    }
+
+    /// `perf_event_exit_cpu` switches an event off for good when its CPU goes offline. The only
+    /// sign is that its time stands still.
+    pub fn is_running(&self) -> bool {
+        let time_enabled = || {
+            let mut count_and_time = [0u64; 2];
+            let read = (&self.descriptor).read_exact(bytemuck::bytes_of_mut(&mut count_and_time));
+            read.ok().map(|()| count_and_time[1])
+        };
+        let before = time_enabled();
+        time_enabled() > before
     }
 
     pub fn drain(&mut self, mut take: impl FnMut(Time, Raw)) {

@@ -22,10 +22,10 @@ use ktrail_common::{
 use super::{
     Error, Gate, Options, Target, arch,
     btf::Btf,
-    layout::Layout,
+    hotplug::{PerfEvents, Sampler},
+    layout::{Lack, Layout},
     locks::{Batches, PrivateFile, uprobes},
     losses::{Overflows, Skips},
-    perf::PerfEvent,
     preflight,
     ring::{self, Ring},
 };
@@ -43,15 +43,15 @@ const TASK_PROBES: [&str; 5] = [
     "sched_process_exit",
     "task_rename",
 ];
-const CGROUP_PROBES: [&str; 2] = ["cgroup_attach_task", "cgroup_mkdir"];
 const SCHED_PROBES: [&str; 5] =
     ["sched_switch", "sched_waking", "sched_wakeup", "sched_wakeup_new", "sched_migrate_task"];
-const INTERRUPT_PROBES: [&str; 5] = [
+const INTERRUPT_PROBES: [&str; 6] = [
     "irq_handler_entry",
     "irq_handler_exit",
     "hrtimer_expire_entry",
     "hrtimer_expire_exit",
     "softirq_entry",
+    "softirq_raise",
 ];
 
 /// Probes that are attached, and record nothing until their gate opens.
@@ -60,12 +60,15 @@ pub struct Probes {
     _uprobes: Vec<OwnedFd>,
     pub(super) options: Options,
     pub(super) gate: Arc<Gate>,
-    /// By CPU, for as many as are present.
+    pub(super) present_cpus: usize,
+    /// By CPU: for those that are present, and some that may be added.
     pub(super) rings: Vec<Ring>,
     pub(super) ring_size: u32,
     pub(super) overflows: Overflows,
     pub(super) skips: Skips,
-    pub(super) perf_events: Vec<PerfEvent>,
+    pub(super) perf_events: Option<PerfEvents>,
+    /// What this kernel keeps from the probes.
+    pub lacks: Vec<Lack>,
     /// What a command must be started with.
     pub private_files: Vec<PrivateFile>,
     /// Set if messages are being logged.
@@ -81,9 +84,11 @@ impl Probes {
         let layout = Layout::read(&types)?;
         let btf = aya::Btf::parse(&bytes, Endianness::default()).map_err(|_| Error::BadBtf)?;
         let (possible, present) = (cpu_count("possible")?, cpu_count("present")?);
+        layout.check(&options.target, possible)?;
         let smallest = if options.unwinds() { SMALLEST_RING_WITH_STACKS } else { 0 };
         let ring_size = ring::size(options.ring_size, present).max(smallest);
-        let config = Config { ring_size: ring_size.into(), ..config(&options, &types, present) };
+        let ring_count = ring::count(ring_size, present, possible);
+        let config = Config { ring_size: ring_size.into(), ..config(&options, &layout, present) };
         let mut wanted = Vec::from_iter(options.trace_self.then(|| Tid(std::process::id())));
         if let Target::Processes(pids) = &options.target {
             wanted.extend(pids);
@@ -98,12 +103,15 @@ impl Probes {
             .override_global("RULES", cast_slice::<_, u8>(&rules(&options)), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("CPUS", possible as u32)
-            .map_max_entries("RINGS", (config.ring_size * present as u64).div_ceil(SEGMENT) as u32)
+            .map_max_entries(
+                "RINGS",
+                (config.ring_size * ring_count as u64).div_ceil(SEGMENT) as u32,
+            )
             .map_max_entries("WAITS", if options.locks { IDS as u32 } else { 1 })
             .map_max_entries("WANTED", wanted.len().max(1) as u32)
             .load(arch::OBJECT)
             .map_err(Error::doing(format!(
-                "create the probes' maps, with {present} rings of {} (see --buffer-size)",
+                "create the probes' maps, with {ring_count} rings of {} (see --buffer-size)",
                 bytesize::ByteSize(config.ring_size)
             )))?;
         // Before any map is taken.
@@ -131,11 +139,8 @@ impl Probes {
             probe.load().map_err(|error| rejection("pthread", error))?;
             private_files = uprobes::attach(probe, batches, &mut links, &options)?;
         }
-        let perf_events = if options.unwinds() {
-            open_perf_events(&mut ebpf, present, options.frequency)?
-        } else {
-            Vec::new()
-        };
+        let sampler = (options.frequency > 0).then(|| load_sampler(&mut ebpf, options.frequency));
+        let sampler = sampler.transpose()?;
 
         let mut map = |name| ebpf.take_map(name).ok_or_else(|| lacking(name));
         let mut targets: HashMap<_, u32, u8> = typed(map("WANTED")?)?;
@@ -145,17 +150,20 @@ impl Probes {
         let (Map::Array(rings), Map::Array(cpus)) = (map("RINGS")?, map("CPUS")?) else {
             return Err(lacking("CPUS"));
         };
+        let perf_events = options.unwinds().then(|| PerfEvents::open(cpus.fd(), possible, sampler));
         let mut probes = Self {
+            present_cpus: present,
             gate: Arc::new(Gate::new(typed(map(".data.control")?)?)),
-            rings: (0..present)
+            rings: (0..ring_count)
                 .map(|cpu| Ring::new(rings.fd(), cpus.fd(), cpu, ring_size))
                 .collect::<Result<_, _>>()
                 .map_err(Error::doing("map the rings"))?,
             ring_size,
-            overflows: Overflows::new(cpus.fd(), possible)
+            overflows: Overflows::new(cpus.fd(), possible, ring_count)
                 .map_err(Error::doing("map the counters"))?,
             skips,
-            perf_events,
+            perf_events: perf_events.transpose()?,
+            lacks: layout.lacks,
             private_files,
             diagnostics,
             options,
@@ -164,7 +172,7 @@ impl Probes {
         };
         // With the gate closed this finds the agent and marks the targets.
         probes.snapshot()?;
-        log::debug!("{present} rings of {ring_size} bytes; {config:x?}");
+        log::debug!("{ring_count} rings of {ring_size} bytes; {config:x?}");
         Ok(probes)
     }
 
@@ -189,7 +197,7 @@ impl Probes {
     }
 }
 
-fn open_perf_events(ebpf: &mut Ebpf, cpus: usize, frequency: u32) -> Result<Vec<PerfEvent>, Error> {
+fn load_sampler(ebpf: &mut Ebpf, frequency: u32) -> Result<Sampler, Error> {
     let limit =
         fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap_or_default();
     if let Ok(limit) = limit.trim().parse::<u32>()
@@ -200,26 +208,20 @@ fn open_perf_events(ebpf: &mut Ebpf, cpus: usize, frequency: u32) -> Result<Vec<
             format!("kernel.perf_event_max_sample_rate is {limit}"),
         ));
     }
-    let mut sampler = None;
-    if frequency > 0 {
-        let probe: &mut aya::programs::PerfEvent = program(ebpf, "sample")?;
-        probe.load().map_err(|error| rejection("sample", error))?;
-        sampler =
-            Some((probe.fd().map_err(Error::doing("use the sampling probe"))?.as_fd(), frequency));
-    }
-    let open = |cpu| {
-        PerfEvent::open(cpu, sampler)
-            .map_err(Error::doing(format!("open a perf event on CPU {cpu}")))
-            .transpose()
-    };
-    (0..cpus).filter_map(open).collect()
+    let probe: &mut aya::programs::PerfEvent = program(ebpf, "sample")?;
+    probe.load().map_err(|error| rejection("sample", error))?;
+    let probe = probe.fd().map_err(Error::doing("use the sampling probe"))?.as_fd();
+    let probe = probe.try_clone_to_owned().map_err(Error::doing("keep a probe's descriptor"))?;
+    Ok(Sampler { probe, frequency })
 }
 
 /// Each probe to attach, with what is lost if the kernel skips it.
 fn selected(options: &Options, layout: &Layout) -> Vec<(&'static str, Option<LossClass>)> {
     let groups: [(bool, &[&str], _); _] = [
         (true, &TASK_PROBES, Some(LossClass::Task)),
-        (layout.has(Field::TaskCgroups), &CGROUP_PROBES, Some(LossClass::Task)),
+        (layout.has(Field::TaskCgroups), &["cgroup_attach_task"], Some(LossClass::Task)),
+        (layout.has(Field::CgroupRoot), &["cgroup_mkdir"], Some(LossClass::Task)),
+        (options.unwinds(), &["cpuhp_exit"], None),
         // Probes run in the order of attachment, and a stack comes before its switch.
         (options.stacks, &["off_cpu"], Some(LossClass::Stack)),
         (options.sched, &SCHED_PROBES, Some(LossClass::Sched)),
@@ -243,7 +245,7 @@ fn tracepoint(probe: &str) -> &str {
     }
 }
 
-fn config(options: &Options, btf: &Btf, cpus: usize) -> Config {
+fn config(options: &Options, layout: &Layout, cpus: usize) -> Config {
     let mut config = Config::zeroed();
     (config.scope, config.cgroup_id) = match options.target {
         Target::System => (scope::SYSTEM, 0),
@@ -258,7 +260,9 @@ fn config(options: &Options, btf: &Btf, cpus: usize) -> Config {
     let mut sigreturns =
         Syscall::all_named().filter(|call| call.signature().has(Traits::ENDS_HANDLER));
     config.keep_sigreturn = sigreturns.any(|call| options.records(call)).into();
-    arch::locate_preempt_count(btf, &mut config);
+    config.rq_to_preempt_count = layout.preempt_count.rq_to_count;
+    config.rq_to_current = layout.preempt_count.rq_to_current;
+    config.hardirq_mask = layout.preempt_count.hardirq_mask;
     config
 }
 
@@ -283,6 +287,8 @@ pub(super) fn role_of(call: Syscall) -> u8 {
         Some("futex_wait") => role::FUTEX_WAIT,
         Some("futex_waitv") => role::FUTEX_WAITV,
         Some("futex_wake") => role::FUTEX_WAKE,
+        Some("socketcall") => role::MESSAGES,
+        _ if call.signature().has(Traits::COUNTS_MESSAGES) => role::MESSAGES,
         _ if call.signature().has(Traits::EXECS) => role::EXEC,
         _ => 0,
     }

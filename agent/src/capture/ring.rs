@@ -26,12 +26,19 @@ pub const SMALLEST_RING: u32 = 64 << 10;
 pub const LARGEST_RING: u32 = 1 << 30;
 const USUAL_RING: u32 = 32 << 20;
 const BUDGET: u32 = 256 << 20;
+const SPARE_BUDGET: u32 = 64 << 20;
 
 /// The size of each ring. It is a power of two.
 pub fn size(wanted: Option<u32>, cpus: usize) -> u32 {
     let share = 1 << (BUDGET / cpus.max(1) as u32).max(1).ilog2();
     let size = wanted.map_or(share.min(USUAL_RING), u32::next_power_of_two);
     size.clamp(SMALLEST_RING, LARGEST_RING)
+}
+
+/// How many rings there are. A map cannot grow, so the CPUs that would be hot-added next get
+/// theirs in advance, as far as [`SPARE_BUDGET`] goes.
+pub fn count(size: u32, present: usize, possible: usize) -> usize {
+    possible.min(present + (SPARE_BUDGET / size) as usize)
 }
 
 pub struct Ring {

@@ -16,9 +16,13 @@ fn idle() -> Options {
     Options { ring_size: Some(SMALLEST_RING), ..Options::new(Target::Command(Vec::new())) }
 }
 
-fn probes() -> Finding {
+/// Adds a line to `limits` for each fact that this kernel keeps from the probes.
+fn probes(limits: &mut String) -> Finding {
     match Probes::load(idle()) {
-        Ok(_) => Ok("the kernel accepts them all".into()),
+        Ok(probes) => {
+            limits.extend(probes.lacks.iter().map(|lack| format!("no    limit       {lack}\n")));
+            Ok("the kernel accepts them all".into())
+        }
         Err(capture::Error::Unfit(problem)) => Err(problem),
         Err(error) => {
             Err(Problem { cause: error.to_string(), fix: "run `ktrail -v doctor` for details" })
@@ -63,8 +67,9 @@ pub fn run() -> Result<ExitCode> {
         ("BTF", preflight::btf()),
         ("lockdown", preflight::lockdown()),
     ];
+    let mut limits = String::new();
     if findings.iter().all(|(name, finding)| finding.is_ok() || *name == "kernel") {
-        findings.push(("probes", probes()));
+        findings.push(("probes", probes(&mut limits)));
     }
     for (name, finding) in &findings {
         print(match finding {
@@ -75,7 +80,7 @@ pub fn run() -> Result<ExitCode> {
         })?;
     }
     if matches!(findings.last(), Some(("probes", Ok(_)))) {
-        print(stacks())?;
+        print(stacks() + &limits)?;
     }
     print(format_args!("\nCapabilities\n{}", abilities()))?;
     Ok(if findings.iter().all(|finding| finding.1.is_ok()) {

@@ -166,6 +166,7 @@ fn sched(args: SchedArgs) -> Result<()> {
         cpus,
         directory,
         plain_kmon: tracker.meta.plain_kmon,
+        has_throttling: tracker.meta.has_throttling(),
         integrity: trace.integrity,
     };
     report.sort();

@@ -26,7 +26,7 @@ impl Event {
     pub fn other_tid(&self) -> Option<Tid> {
         match &self.kind {
             Kind::Switch(switch) => Some(switch.next),
-            Kind::Waking { target, .. } => Some(*target),
+            Kind::Waking { target, .. } | Kind::OwnPacket { target } => Some(*target),
             Kind::Fork { child } => Some(*child),
             _ => None,
         }
@@ -152,13 +152,21 @@ pub enum Kind {
     },
     /// The program that `tid` is starting has its pthread functions probed.
     Probed,
+    /// The softirq that is about to wake `target` delivers a packet that `tid` has just sent.
+    OwnPacket {
+        target: Tid,
+    },
+    /// The total length of the messages that the open call of `tid` is about to return.
+    MessageBytes {
+        bytes: u64,
+    },
     /// No event before this time is still to come. It lets intervals end on an idle system.
     Tick,
 }
 
 impl Kind {
     /// One more than the highest number.
-    pub const COUNT: usize = 33;
+    pub const COUNT: usize = 35;
 
     /// Files hold this as the record type, so a kind's number never changes.
     #[inline]
@@ -197,6 +205,8 @@ impl Kind {
             Self::PthreadExit { .. } => 30,
             Self::ThreadPointer { .. } => 31,
             Self::Probed => 32,
+            Self::OwnPacket { .. } => 33,
+            Self::MessageBytes { .. } => 34,
         }
     }
 
@@ -234,6 +244,8 @@ impl Kind {
             Self::PthreadExit { .. } => "pthread_exit",
             Self::ThreadPointer { .. } => "thread_pointer",
             Self::Probed => "probed",
+            Self::OwnPacket { .. } => "own_packet",
+            Self::MessageBytes { .. } => "message_bytes",
             Self::Tick => "tick",
         }
     }
@@ -357,6 +369,7 @@ pub struct ThreadInfo {
     pub comm: Name,
     /// False for a bystander, of which the trace has only the events that touch a traced thread.
     pub traced: bool,
+    /// It runs only kernel code: a kernel thread, or a worker of io_uring or vhost.
     pub kernel: bool,
     /// The thread has just been created.
     pub born: bool,

@@ -4,7 +4,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, PthreadLevel, Tid, Time};
+use super::{Event, Limit, PthreadLevel, Tid, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -42,6 +42,12 @@ pub struct Meta {
     /// quotas, or the migrations of sleeping threads.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub plain_kmon: bool,
+    /// Every wake-up by a thread's own packet has its [`super::Kind::OwnPacket`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub own_packets: bool,
+    /// What the kernel did not let the probes see.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<Limit>,
     /// Why the daemon wrote this snapshot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trigger: Option<Trigger>,
@@ -77,6 +83,11 @@ pub struct Delay {
 }
 
 impl Meta {
+    /// Whether the trace tells when a CPU quota held a thread back.
+    pub fn has_throttling(&self) -> bool {
+        !self.plain_kmon && !self.limits.contains(&Limit::Throttling)
+    }
+
     /// The description of the part of this trace that begins at `start`.
     pub fn starting_at(&self, start: Time) -> Self {
         let wall_start_ns = match self.wall_start_ns {

@@ -93,7 +93,7 @@ impl Selection {
             {
                 false
             }
-            Kind::Path(_)
+            Kind::Path(_) | Kind::MessageBytes { .. }
                 if !tracker
                     .thread(event.tid)
                     .and_then(Thread::call)
@@ -172,11 +172,7 @@ impl<O: Observer> Selected<O> {
         self.unreported[1] = Some(tracker.unreported);
         self.inner.advance(Time(to.0.saturating_sub(1)), tracker);
         for (thread, call) in calls {
-            self.call_ended(
-                thread,
-                call,
-                &Outcome { at: to, result: None, elapsed: call.elapsed(to, false) },
-            );
+            self.call_ended(thread, call, &Outcome::unfinished(to, call.elapsed(to, false)));
         }
     }
 }

@@ -38,7 +38,7 @@ pub struct Traits(u16);
 
 impl Traits {
     /// One letter of the table for each bit, from the lowest.
-    const LETTERS: &str = "fdnpsmiRWoaxrwz";
+    const LETTERS: &str = "fdnpsmiRWoaxrwzc";
     pub const FILE: Self = Self(1);
     pub const DESCRIPTOR: Self = Self(1 << 1);
     pub const NETWORK: Self = Self(1 << 2);
@@ -46,9 +46,9 @@ impl Traits {
     pub const SIGNAL: Self = Self(1 << 4);
     pub const MEMORY: Self = Self(1 << 5);
     pub const IPC: Self = Self(1 << 6);
-    /// The result counts bytes that were read.
+    /// It reads or receives, and its result says how much.
     pub const READS: Self = Self(1 << 7);
-    /// The result counts bytes that were written.
+    /// It writes or sends, and its result says how much.
     pub const WRITES: Self = Self(1 << 8);
     /// The result is a descriptor for the path.
     pub const OPENS: Self = Self(1 << 9);
@@ -61,6 +61,8 @@ impl Traits {
     pub const AWAITS_WORK: Self = Self(1 << 13);
     /// It waits for time to pass.
     pub const SLEEPS: Self = Self(1 << 14);
+    /// The result counts messages, and not their bytes.
+    pub const COUNTS_MESSAGES: Self = Self(1 << 15);
 }
 
 #[derive(Clone, Debug)]
@@ -74,7 +76,7 @@ impl Signature {
         self.traits.0 & traits.0 != 0
     }
 
-    /// Whether its result counts bytes.
+    /// Whether it reads or writes. [`super::Outcome::bytes`] says how much.
     #[inline]
     pub fn moves_bytes(&self) -> bool {
         self.has(Traits::READS) || self.has(Traits::WRITES)

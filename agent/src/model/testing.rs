@@ -202,6 +202,7 @@ fn any_sched() -> impl Strategy<Value = Kind> {
             }
         ),
         2 => (any_tid(), context).prop_map(|(target, context)| Kind::Waking { target, context }),
+        1 => any_tid().prop_map(|target| Kind::OwnPacket { target }),
         2 => (any_cpu(), any::<bool>(), quota()).prop_map(|(queue, new, quota)| Kind::Wakeup { queue, new, quota }),
         1 => (any_cpu(), any_cpu(), prop::option::of(any_tid()), 0..900u64)
             .prop_map(|(from, to, behind, throttled_ns)| Kind::Migrate { from, to, behind, throttled_ns }),
@@ -276,6 +277,7 @@ pub fn any_events(most: usize, step: u64) -> impl Strategy<Value = Vec<Event>> {
         6 => any_call().prop_map(|(syscall, args)| Kind::SysEnter { syscall, args }),
         6 => (any_call(), prop_oneof![-520..9i64, any::<i64>()]).prop_map(|((syscall, _), result)| Kind::SysExit { syscall, result }),
         1 => (0..6u8, any::<bool>(), any_name()).prop_map(|(arg, cut, path)| Kind::Path(PathArg { arg, cut, path })),
+        1 => any::<u64>().prop_map(|bytes| Kind::MessageBytes { bytes }),
         20 => any_sched(),
         6 => any_task(),
         6 => any_lock_event(),

@@ -45,6 +45,10 @@ pub struct Thread {
     pub(super) calling: Calling,
     /// The call that last returned a restart code, until its fate is known.
     pub(super) interrupted: Option<Syscall>,
+    /// From the event that precedes the exit of a call which counts messages, until that exit.
+    pub(super) message_bytes: Option<u64>,
+    /// The next wake-up that is made on its CPU is the work of a packet that it sent.
+    pub(super) delivers_own_packet: bool,
     pub(super) waker: Option<Waker>,
     pub(super) wait: Wait,
     /// False until a [`super::Kind::Thread`] has said who it is.
@@ -88,9 +92,9 @@ impl Thread {
         }
     }
 
-    /// Whether the trace shows for certain that the thread is in no syscall.
+    /// Whether the trace shows for certain that the thread is in its own code, and in no syscall.
     pub fn in_user_code(&self) -> bool {
-        matches!(self.calling, Calling::Outside | Calling::Newborn)
+        !self.info.kernel && matches!(self.calling, Calling::Outside | Calling::Newborn)
     }
 }
 
@@ -220,9 +224,16 @@ pub struct Outcome {
     /// None if the thread or the trace ended first, or the exit was lost.
     pub result: Option<i64>,
     pub elapsed: Elapsed,
+    /// The total length of the messages that `result` counts, if it does and the trace has that.
+    pub message_bytes: Option<u64>,
 }
 
 impl Outcome {
+    /// The outcome of a call whose exit the trace does not show.
+    pub fn unfinished(at: Time, elapsed: Elapsed) -> Self {
+        Self { at, result: None, elapsed, message_bytes: None }
+    }
+
     /// The error that the program saw when `call` returned.
     pub fn error(&self, call: &Call) -> Option<Errno> {
         let errno = Errno::of(self.result?)?;
@@ -279,10 +290,8 @@ pub enum Behind {
 pub struct Waker {
     pub at: Time,
     pub context: WakeContext,
-    /// The thread that was on the CPU, which in an interrupt is most often a bystander.
-    pub current: Option<Peer>,
-    /// The call that `current` was in.
-    pub current_call: Option<Syscall>,
+    /// The thread that caused it. A thread that an interrupt merely found on the CPU is not that.
+    pub thread: Option<Peer>,
 }
 
 /// A wait for a CPU that has not ended.

@@ -2,33 +2,48 @@
 
 use std::fmt;
 
-use super::{Name, Peer, Traits, WakeContext, Waker, softirq_name};
+use super::{Meta, Name, Peer, Thread, Time, WakeContext, Waker, softirq_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum WakeSource {
     Thread(Peer),
+    /// With [`WakeContext::Unknown`], it may have been a thread after all.
     Interrupt(WakeContext),
 }
 
 impl Waker {
-    /// Loopback delivers a packet in a softirq on the sender's own thread. So a network softirq is
-    /// credited to the thread that it interrupts, if that is in a call which sends.
-    pub fn source(&self) -> WakeSource {
-        let is_sending = self.current_call.is_some_and(|call| {
-            let signature = call.signature();
-            signature.has(Traits::WRITES)
-                || matches!(call.known_name(), Some("connect" | "shutdown" | "close" | "sendmmsg"))
+    /// A wake-up that was made in `context` while `current` had the CPU.
+    pub(super) fn new(
+        at: Time,
+        context: WakeContext,
+        current: Option<&mut Thread>,
+        meta: &Meta,
+    ) -> Self {
+        let thread = current.and_then(|thread| {
+            let is_own_packet = std::mem::take(&mut thread.delivers_own_packet);
+            let is_cause = match context {
+                WakeContext::Task => true,
+                // Loopback delivers a packet in a softirq on the sender's own thread.
+                WakeContext::SoftIrq(vector) if softirq_name(vector) == "net_rx" => {
+                    is_own_packet || !meta.own_packets && is_sending_on_socket(thread)
+                }
+                _ => false,
+            };
+            is_cause.then(|| thread.peer())
         });
-        match (self.context, self.current) {
-            (WakeContext::Task | WakeContext::Unknown, Some(thread)) => WakeSource::Thread(thread),
-            (WakeContext::SoftIrq(vector), Some(thread))
-                if is_sending && softirq_name(vector) == "net_rx" =>
-            {
-                WakeSource::Thread(thread)
-            }
-            (context, _) => WakeSource::Interrupt(context),
-        }
+        Self { at, context, thread }
     }
+
+    pub fn source(&self) -> WakeSource {
+        self.thread.map_or(WakeSource::Interrupt(self.context), WakeSource::Thread)
+    }
+}
+
+/// The best evidence in a trace that does not mark own packets. `write`, `sendfile` and `close`
+/// are none, because they work on files too.
+fn is_sending_on_socket(thread: &Thread) -> bool {
+    let name = thread.call().and_then(|call| call.transfer().known_name());
+    matches!(name, Some("sendto" | "sendmsg" | "sendmmsg" | "connect" | "shutdown"))
 }
 
 /// An interrupt by what it is for.
@@ -38,6 +53,8 @@ pub enum Interrupt {
     Disk,
     Network,
     Other(Name),
+    /// The trace does not tell whether it was an interrupt or a thread.
+    Unknown,
 }
 
 impl Interrupt {
@@ -48,6 +65,7 @@ impl Interrupt {
         const NETWORKS: [&str; 8] =
             ["eth", "enp", "ens", "eno", "mlx", "iwlwifi", "-input", "-output"];
         let name = match context {
+            WakeContext::Unknown => return Self::Unknown,
             WakeContext::TimerIrq => return Self::Timer,
             WakeContext::SoftIrq(vector) => match softirq_name(vector) {
                 "timer" | "hrtimer" => return Self::Timer,
@@ -74,6 +92,7 @@ impl Interrupt {
             Self::Disk => Name::new("disk"),
             Self::Network => Name::new("network"),
             Self::Other(name) => name.clone(),
+            Self::Unknown => Name::new("unknown"),
         }
     }
 }
@@ -84,8 +103,50 @@ impl fmt::Display for Interrupt {
             Self::Timer => f.write_str("a timer"),
             Self::Disk => f.write_str("the disk"),
             Self::Network => f.write_str("the network"),
+            Self::Unknown => f.write_str("something unknown"),
             Self::Other(name) if name.bytes() == b"other" => f.write_str("an interrupt"),
             Self::Other(name) => write!(f, "an interrupt ({name})"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Kind, Tid, Tracker, testing::Script};
+
+    const NET_RX: WakeContext = WakeContext::SoftIrq(3);
+
+    /// Whether thread 1, which is in `call`, is credited with a wake-up that is made on its CPU.
+    fn is_credited(mut script: Script, call: &str, context: WakeContext) -> bool {
+        script.enter(1, call, &[]).add(1, Kind::Waking { target: Tid(2), context });
+        let mut tracker = Tracker::new(script.meta.clone());
+        script.events.iter().for_each(|event| tracker.apply(event, &mut ()));
+        let waker = tracker.thread(Tid(2)).unwrap().waker().unwrap();
+        matches!(waker.source(), WakeSource::Thread(_))
+    }
+
+    #[test]
+    fn without_marks_only_a_call_that_needs_a_socket_is_credited_with_a_packet() {
+        for call in ["write", "pwrite64", "sendfile", "copy_file_range", "close"] {
+            assert!(!is_credited(Script::new(), call, NET_RX), "{call}");
+        }
+        assert!(is_credited(Script::new(), "sendto", NET_RX));
+    }
+
+    #[test]
+    fn a_mark_credits_one_wake_up_whatever_the_call() {
+        let mut script = Script::new();
+        script.meta.own_packets = true;
+        script.add(1, Kind::OwnPacket { target: Tid(2) });
+        assert!(is_credited(script.clone(), "write", NET_RX));
+        script.add(1, Kind::Waking { target: Tid(2), context: NET_RX });
+        assert!(!is_credited(script, "sendto", NET_RX));
+    }
+
+    #[test]
+    fn a_wake_up_of_unknown_context_is_credited_to_nobody() {
+        assert!(!is_credited(Script::new(), "write", WakeContext::Unknown));
+        assert!(is_credited(Script::new(), "write", WakeContext::Task));
     }
 }

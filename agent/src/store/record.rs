@@ -210,6 +210,8 @@ impl Output<'_> {
             Kind::PthreadEnter(call) => self.pthread_call(call),
             Kind::PthreadExit { call, result } => self.pthread_call(call).int(*result),
             Kind::ThreadPointer { address } => self.uint(*address),
+            Kind::OwnPacket { target } => self.uint(target.0),
+            Kind::MessageBytes { bytes } => self.uint(*bytes),
             Kind::SysEnter { .. } | Kind::SysExit { .. } | Kind::Probed | Kind::Tick => self,
         }
     }
@@ -437,6 +439,8 @@ impl<'a> Input<'a> {
             30 => Kind::PthreadExit { call: self.pthread_call()?, result: self.int()? },
             31 => Kind::ThreadPointer { address: self.uint()? },
             32 => Kind::Probed,
+            33 => Kind::OwnPacket { target: Tid(self.uint()?) },
+            34 => Kind::MessageBytes { bytes: self.uint()? },
             _ => return Err(Malformed),
         })
     }

@@ -15,6 +15,7 @@ pub enum Cell {
     Syscall(Syscall),
     Count(u64),
     Bytes(u64),
+    BytesAtLeast(u64),
     Ns(u64),
     /// A duration that is a lower bound.
     AtLeast(u64),
@@ -25,6 +26,10 @@ pub enum Cell {
 impl Cell {
     pub fn ns(ns: Option<u64>, at_least: bool) -> Self {
         ns.map_or(Self::Blank, if at_least { Self::AtLeast } else { Self::Ns })
+    }
+
+    pub fn bytes(bytes: u64, at_least: bool) -> Self {
+        if at_least { Self::BytesAtLeast(bytes) } else { Self::unless_zero(bytes, Self::Bytes) }
     }
 
     pub fn unless_zero(value: u64, cell: fn(u64) -> Self) -> Self {
@@ -43,6 +48,8 @@ impl Cell {
             Self::Syscall(syscall) => syscall.to_string(),
             Self::Count(count) => count.to_string(),
             Self::Bytes(bytes) => units::bytes(*bytes),
+            Self::BytesAtLeast(0) => "?".into(),
+            Self::BytesAtLeast(bytes) => format!(">{}", units::bytes(*bytes)),
             Self::Ns(ns) => units::duration(*ns),
             Self::AtLeast(ns) => format!(">{}", units::duration(*ns)),
             Self::Share(tenths) => format!("{}.{}", tenths / 10, tenths % 10),
@@ -52,9 +59,12 @@ impl Cell {
     /// In the order that a reader wants first: names and ids rising, figures falling.
     fn order(&self, other: &Self) -> Ordering {
         let figure = |cell: &Self| match *cell {
-            Self::Count(n) | Self::Bytes(n) | Self::Ns(n) | Self::AtLeast(n) | Self::Share(n) => {
-                Some(n)
-            }
+            Self::Count(n)
+            | Self::Bytes(n)
+            | Self::BytesAtLeast(n)
+            | Self::Ns(n)
+            | Self::AtLeast(n)
+            | Self::Share(n) => Some(n),
             _ => None,
         };
         match (self, other) {

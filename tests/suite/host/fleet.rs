@@ -104,6 +104,16 @@ fn the_queries_of_the_docs_answer_for_two_hosts() {
 }
 
 #[test]
+fn the_bytes_of_messages_are_a_column() {
+    let lab = tracing!();
+    let moved = lab.record("workload messages").reports("moved").concat();
+    lab.run("ktrail export trace.ktr --format parquet -o out");
+    let sql = "SELECT bytes FROM 'out/syscalls.parquet' \
+               WHERE syscall IN ('sendmmsg', 'recvmmsg', 'socketcall') ORDER BY ts_ns";
+    assert_eq!(Vec::from_iter(query(&lab, sql).iter().map(|row| number(&row["bytes"]))), moved);
+}
+
+#[test]
 fn calls_have_the_values_of_dump_across_row_groups() {
     let lab = tracing!();
     let script = "workload names; workload paths; workload int80; workload numbered 70000; :";

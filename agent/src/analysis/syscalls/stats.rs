@@ -2,7 +2,7 @@
 
 use crate::{
     analysis::histogram::Histogram,
-    model::{Call, Elapsed, Entry, Errno, Outcome},
+    model::{Bytes, Call, Elapsed, Entry, Errno, Outcome},
 };
 
 /// A call is counted when it begins. Its time, bytes and error are added when it ends.
@@ -14,6 +14,8 @@ pub struct Stats {
     /// In order of errno.
     pub errors: Vec<(Errno, u64)>,
     pub bytes: u64,
+    /// The calls that moved bytes which the trace lacks. With any, `bytes` is a lower bound.
+    pub unmeasured: u64,
     /// The calls whose whole duration is known.
     pub timed: Histogram,
     /// The calls that the trace has only a part of: how many, their total and the longest.
@@ -41,12 +43,10 @@ impl Stats {
             Elapsed::AtLeast(ns) => self.add_partial(1, ns, ns),
             Elapsed::Unknown => self.untimed += u64::from(call.broken),
         }
-        match outcome.result {
-            Some(bytes @ 1..) if call.syscall.signature().moves_bytes() => {
-                self.bytes = self.bytes.saturating_add(bytes as u64);
-            }
-            Some(..=-1) => outcome.error(call).into_iter().for_each(|errno| self.fail(errno, 1)),
-            _ => {}
+        match outcome.bytes(call) {
+            Some(Bytes::Exactly(bytes)) => self.bytes = self.bytes.saturating_add(bytes),
+            Some(Bytes::Unknown) => self.unmeasured += 1,
+            None => outcome.error(call).into_iter().for_each(|errno| self.fail(errno, 1)),
         }
     }
 
@@ -67,6 +67,7 @@ impl Stats {
         self.calls += other.calls;
         self.earlier += other.earlier;
         self.untimed += other.untimed;
+        self.unmeasured += other.unmeasured;
         other.errors.iter().for_each(|&(errno, calls)| self.fail(errno, calls));
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.timed.merge(&other.timed);
@@ -76,7 +77,12 @@ impl Stats {
     pub fn is_empty(&self) -> bool {
         self.calls + self.earlier + self.timed.len + self.partial + self.untimed == 0
             && self.bytes == 0
+            && self.unmeasured == 0
             && self.errors.is_empty()
+    }
+
+    pub fn exact_bytes(&self) -> Option<u64> {
+        (self.unmeasured == 0).then_some(self.bytes)
     }
 
     pub fn failed(&self) -> u64 {

@@ -26,6 +26,16 @@ fn bytes_count_for_transfers_and_errors_for_what_the_program_sees() {
 }
 
 #[test]
+fn the_bytes_of_messages_are_unknown_unless_the_trace_has_them() {
+    let mut script = Script::new();
+    script.enter(1, "sendmmsg", &[]).add(1, Kind::MessageBytes { bytes: 700 });
+    script.leave(1, "sendmmsg", 2).enter(1, "sendmmsg", &[]).leave(1, "sendmmsg", -11);
+    script.enter(1, "recvmmsg", &[]).leave(1, "recvmmsg", 2);
+    let bytes = Vec::from_iter(rows(&script, 9).iter().map(|row| row.interval.exact_bytes()));
+    assert_eq!(bytes, [Some(700), None]);
+}
+
+#[test]
 fn a_busy_pair_and_a_blocked_one_outlast_a_crowd() {
     let mut script = Script::new();
     script.enter(1, "pause", &[]);

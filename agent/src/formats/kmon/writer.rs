@@ -175,7 +175,7 @@ impl<W: Write> Writer<W> {
                 return Ok(true);
             }
             Kind::Waking { target, context } => {
-                let by_thread = matches!(context, WakeContext::Task | WakeContext::Unknown);
+                let by_thread = *context == WakeContext::Task;
                 let from = if by_thread { event.tid } else { Tid::IDLE };
                 let ids = [self.id(from, tracker)?, self.id(*target, tracker)?];
                 self.record(event.cpu, kind::WAKEUP, &ids)?;

@@ -228,6 +228,7 @@ impl<W: Write + Send> Observer for Writer<W> {
             args: call.args.iter().copied().map(Word).collect(),
             ret: outcome.result,
             errno: outcome.error(call).map(Errno::name),
+            bytes: outcome.bytes(call).and_then(|bytes| bytes.exact()),
             duration_ns: outcome.elapsed.exact(),
             paths: call.paths.iter().map(|path| path.path.clone()).collect(),
             paths_cut: call.paths.iter().any(|path| path.cut),

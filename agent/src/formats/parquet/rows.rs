@@ -35,6 +35,7 @@ rows! {
         args: Vec<Word>,
         ret: Option<i64>,
         errno: Option<Text>,
+        bytes: Option<u64>,
         duration_ns: Option<u64>,
         paths: Vec<Name>,
         paths_cut: bool,

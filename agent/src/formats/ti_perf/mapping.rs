@@ -51,7 +51,7 @@ pub fn syscall(call: &Call, direction: Direction, argument: u64) -> [Record; 2] 
 
 /// The bytes that a call moved. Each route makes one stream, as far as the analysis allows.
 pub fn transfer(call: &Call, bytes: u64, on_socket: bool) -> Record {
-    let signature = call.syscall.signature();
+    let signature = call.transfer().signature();
     let route = if signature.has(Traits::WRITES) {
         Route::Own(Direction::Sending, Module::LLMM)
     } else if on_socket || signature.has(Traits::NETWORK) {

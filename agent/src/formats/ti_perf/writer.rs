@@ -15,8 +15,8 @@ use super::{
 use crate::{
     analysis::why::Descriptors,
     model::{
-        Call, Ending, Entry, Event, Kind, Meta, Observer, Outcome, PerThread, Selection, Thread,
-        Tid, Time, Tracker, Traits, WakeContext,
+        Bytes, Call, Ending, Entry, Event, Kind, Meta, Observer, Outcome, PerThread, Selection,
+        Thread, Tid, Time, Tracker, Traits, WakeContext,
     },
 };
 
@@ -211,6 +211,7 @@ impl<S: Store> Writer<S> {
             }
             Kind::SysEnter { .. } | Kind::SysExit { .. } => return,
             Kind::Rename { .. } | Kind::Waking { .. } => return,
+            Kind::OwnPacket { .. } | Kind::MessageBytes { .. } => return,
             Kind::Path(_) => return self.omit("paths"),
             Kind::Migrate { .. } => return self.omit("migrations"),
             Kind::OffCpu { .. } => return self.omit("off-CPU stacks"),
@@ -243,7 +244,7 @@ impl<S: Store> Observer for Writer<S> {
                 self.write(next, event.ts, &[record]);
             }
             (Kind::Waking { context, .. }, Some(target)) => {
-                let by_thread = matches!(context, WakeContext::Task | WakeContext::Unknown);
+                let by_thread = *context == WakeContext::Task;
                 self.threads.entry(target).waker = if by_thread { event.tid } else { Tid::IDLE };
             }
             // The lost events may have been any thread's.
@@ -273,16 +274,15 @@ impl<S: Store> Observer for Writer<S> {
         if i32::try_from(result).is_err() {
             self.write(thread, at, &[mapping::wide(tag::RESULT, result as u64)]);
         }
-        if result > 0 && call.syscall.signature().moves_bytes() {
+        if let Some(Bytes::Exactly(bytes @ 1..)) = outcome.bytes(call) {
             let is_socket = |&fd| self.descriptors.is_socket(thread, fd as i32);
-            let record =
-                mapping::transfer(call, result as u64, call.args.first().is_some_and(is_socket));
+            let record = mapping::transfer(call, bytes, call.args.first().is_some_and(is_socket));
             self.write(thread, at, &[record]);
-            if result > Buffer::LARGEST.into() {
+            if bytes > Buffer::LARGEST.into() {
                 self.omit("buffer sizes above 24 bits");
             }
-        } else if result > 0 && call.syscall.known_name().is_some_and(|it| it.contains("mmsg")) {
-            self.omit("frames of sendmmsg and recvmmsg");
+        } else if outcome.bytes(call) == Some(Bytes::Unknown) {
+            self.omit("frames of sendmmsg and recvmmsg whose sizes the trace lacks");
         }
     }
 

@@ -1,5 +1,7 @@
 //! Pairing syscall entries with their exits.
 
+use ktrail_common::record::PATH_LIMIT;
+
 use super::Tracker;
 use crate::model::{
     ArgKind, Args, Call, Calling, Elapsed, Entry, Errno, Event, Name, Observer, Outcome, PathArg,
@@ -70,13 +72,13 @@ impl Tracker {
         }
         let after = if self.in_call_gap() { Calling::Unknown } else { Calling::Outside };
         let thread = &mut self.threads[slot.0];
-        let mut ended = None;
+        let (mut ended, message_bytes) = (None, thread.message_bytes.take());
         if let Some(call) = thread.call() {
             let elapsed = call.elapsed(self.now, true);
             observer.call_ended(
                 thread,
                 call,
-                &Outcome { at: self.now, result: Some(result), elapsed },
+                &Outcome { at: self.now, result: Some(result), elapsed, message_bytes },
             );
             ended = Some(call.syscall);
         }
@@ -112,7 +114,7 @@ impl Tracker {
         if let Some(call) = thread.call() {
             let elapsed =
                 if in_progress { call.elapsed(self.now, false) } else { Elapsed::Unknown };
-            observer.call_ended(thread, call, &Outcome { at: self.now, result: None, elapsed });
+            observer.call_ended(thread, call, &Outcome::unfinished(self.now, elapsed));
             thread.calling = Calling::Unknown;
         }
     }
@@ -142,7 +144,7 @@ impl Tracker {
 
     pub(super) fn break_calls(&mut self) {
         for thread in &mut self.threads {
-            thread.interrupted = None;
+            (thread.interrupted, thread.message_bytes) = (None, None);
             match &mut thread.calling {
                 Calling::Inside(call) => call.broken = true,
                 other => *other = Calling::Unknown,
@@ -173,7 +175,20 @@ impl Tracker {
             && signature.has(Traits::EXECS)
             && let Some(arg) = signature.args.iter().position(|&arg| arg == ArgKind::Path)
         {
-            call.paths.push(PathArg { arg: arg as u8, cut: false, path: filename.clone() });
+            let dirfd = call.args.first().filter(|_| signature.args[0] == ArgKind::DirFd);
+            let given = dirfd.and_then(|&fd| relative_to(fd as i32, filename.bytes()));
+            let path = given.map_or_else(|| filename.clone(), Name::new);
+            let cut = filename.bytes().len() >= PATH_LIMIT;
+            call.paths.push(PathArg { arg: arg as u8, cut, path });
         }
+    }
+}
+
+/// Undoes the kernel's `alloc_bprm`, which turns a relative path of `execveat` into
+/// `/dev/fd/FD/PATH`, and an empty one into `/dev/fd/FD`.
+fn relative_to(fd: i32, filename: &[u8]) -> Option<&[u8]> {
+    match filename.strip_prefix(format!("/dev/fd/{fd}").as_bytes())? {
+        [] => Some(&[]),
+        rest => rest.strip_prefix(b"/"),
     }
 }

@@ -179,6 +179,14 @@ impl Tracker {
     fn apply_rare(&mut self, event: &Event, observer: &mut impl Observer) -> Option<Slot> {
         match &event.kind {
             Kind::Path(path) => self.add_path(event.tid, path),
+            Kind::MessageBytes { bytes } => {
+                let slot = self.resolve(event.tid)?;
+                self.threads[slot.0].message_bytes = Some(*bytes);
+            }
+            Kind::OwnPacket { .. } => {
+                let slot = self.resolve(event.tid)?;
+                self.threads[slot.0].delivers_own_packet = true;
+            }
             Kind::Thread(info) => self.describe(event.tid, info, observer),
             Kind::Status(status) => {
                 let slot = self.resolve(event.tid)?;

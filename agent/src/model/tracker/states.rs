@@ -138,13 +138,8 @@ impl Tracker {
 
     /// The waker is kept for the sleep that it will end: the target may not have left its CPU yet.
     pub(super) fn waking(&mut self, current: Tid, target: Tid, context: WakeContext) {
-        let current = self.resolve(current).map(|slot| &self.threads[slot.0]);
-        let waker = Waker {
-            at: self.now,
-            context,
-            current: current.map(|thread| thread.peer()),
-            current_call: current.and_then(|thread| thread.call()).map(|call| call.syscall),
-        };
+        let current = self.resolve(current).map(|slot| &mut self.threads[slot.0]);
+        let waker = Waker::new(self.now, context, current, &self.meta);
         if let Some(slot) = self.resolve(target) {
             self.threads[slot.0].waker = Some(waker);
         }

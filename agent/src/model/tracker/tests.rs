@@ -47,7 +47,7 @@ impl Log {
                 format!("{}:behind-{}", span.to, other.tid)
             }
             Activity::Runnable(behind) => format!("{}:behind-{behind:?}", span.to),
-            Activity::Blocked(_, waker) => match waker.and_then(|waker| waker.current) {
+            Activity::Blocked(_, waker) => match waker.and_then(|waker| waker.thread) {
                 Some(waker) => format!("{}:woken-by-{}", span.to, waker.tid),
                 None => format!("{}:blocked", span.to),
             },
@@ -142,7 +142,12 @@ fn a_thread_that_execs_keeps_its_call_under_the_leaders_id() {
         );
         script.at(5).on(0).add(1, Kind::Exec { old_tid: Tid(2), filename: Name::new("/x") });
         let log = Log::of(script.at(8).leave(1, "execve", 0));
-        let outcome = Outcome { at: Time(8), result: Some(0), elapsed: Elapsed::Exactly(8) };
+        let outcome = Outcome {
+            at: Time(8),
+            result: Some(0),
+            elapsed: Elapsed::Exactly(8),
+            message_bytes: None,
+        };
         assert_eq!((log.calls, log.ends.len()), (vec![(Tid(1), syscall("execve"), outcome)], 2));
     }
 }

@@ -46,6 +46,7 @@ impl<W: Write> Json<W> {
     fn write(&mut self, event: &Event, tracker: &Tracker) -> io::Result<()> {
         let thread = tracker.thread(event.tid);
         let comm = |tid| tracker.thread(tid).map(|thread| &thread.info.comm);
+        let has_throttling = tracker.meta.has_throttling();
         self.output.write_all(b"{\"ts_ns\":")?;
         serde_json::to_writer(&mut self.output, &event.ts)?;
         let object = &mut Object(&mut self.output);
@@ -76,7 +77,7 @@ impl<W: Write> Json<W> {
                 .put_some("next_comm", comm(switch.next))?
                 .put("state", switch.state.name())?
                 .put("voluntary", switch.voluntary)?
-                .put("throttled", switch.prev_quota.throttled)?,
+                .put("throttled", has_throttling.then_some(switch.prev_quota.throttled))?,
             Kind::Waking { target, context } => object
                 .put("target_tid", target)?
                 .put("context", context.name())?
@@ -171,6 +172,8 @@ impl<W: Write> Json<W> {
                     .put_some("ret", result)?
             }
             Kind::ThreadPointer { address } => object.put("address", address)?,
+            Kind::OwnPacket { target } => object.put("target_tid", target)?,
+            Kind::MessageBytes { bytes } => object.put("bytes", bytes)?,
             Kind::Rename { .. } | Kind::Probed | Kind::Tick => object,
         };
         self.output.write_all(b"}\n")

@@ -82,6 +82,7 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
                 tracker.interrupt(*context).map(|irq| format!(" ({irq})")).unwrap_or_default();
             write!(line, "waking {} from {} context{irq}", who(*target), context.name())
         }
+        Kind::OwnPacket { target } => write!(line, "own packet reaches {}", who(*target)),
         Kind::Wakeup { queue, quota, .. } => {
             write!(line, "wakeup on CPU {queue}{}", throttled(quota.throttled))
         }
@@ -163,6 +164,7 @@ impl<W: Write> Observer for Text<W> {
             Kind::Cgroup { .. } | Kind::Irq { .. } | Kind::Tick => return,
             Kind::Object { .. } | Kind::Location { .. } | Kind::Stack { .. } => return,
             Kind::Lock { .. } | Kind::ThreadPointer { .. } | Kind::Probed => return,
+            Kind::MessageBytes { .. } => return,
             Kind::Loss(_) => "".into(),
             _ => name(tracker, event.tid),
         };
@@ -179,6 +181,9 @@ impl<W: Write> Observer for Text<W> {
             line.push('.');
             pad(line, ns % SECOND, 9, '0');
             line.push('>');
+        }
+        if let Some(bytes) = outcome.message_bytes {
+            _ = write!(line, " ({bytes} bytes)");
         }
         if call.entry == Entry::BeforeTrace {
             *line += " (began before the trace)";

@@ -27,8 +27,9 @@ pub struct Report {
     pub accounts: Vec<Account>,
     pub cpus: Vec<CpuTime>,
     pub directory: Directory,
-    /// The trace does not tell migrations, quotas or kinds of sleep.
+    /// The trace does not tell migrations or kinds of sleep.
     pub plain_kmon: bool,
+    pub has_throttling: bool,
     pub integrity: Integrity,
 }
 
@@ -230,7 +231,7 @@ impl Report {
             "blocked_ns": account.blocked_ns(),
             "unknown_ns": account.unknown_ns,
             "idle_exit_ns": account.idle_exit_ns,
-            "throttled_ns": self.if_known(account.throttled_ns),
+            "throttled_ns": self.has_throttling.then_some(account.throttled_ns),
             "sleeping_ns": self.if_known(account.sleeping_ns),
             "uninterruptible_ns": self.if_known(account.uninterruptible_ns),
             "iowait_ns": self.if_known(account.iowait_ns),

@@ -48,7 +48,7 @@ fn figures(stats: &Stats, all_ns: u64) -> [String; 9] {
         Cell::ns(stats.timed.percentile(50), false).text(),
         Cell::ns(stats.timed.percentile(99), false).text(),
         Cell::ns(stats.max_ns(), bound).text(),
-        Cell::unless_zero(stats.bytes, Cell::Bytes).text(),
+        Cell::bytes(stats.bytes, stats.unmeasured > 0).text(),
     ]
 }
 
@@ -167,7 +167,7 @@ fn json_row(group: &Group) -> Value {
         "p50_ns": stats.timed.percentile(50),
         "p99_ns": stats.timed.percentile(99),
         "lower_bound": stats.is_lower_bound(),
-        "bytes": stats.bytes,
+        "bytes": stats.exact_bytes(),
         "errors_by_name": errors,
         "histogram": stats.timed.octaves(),
         "other": group.who.is_others(),

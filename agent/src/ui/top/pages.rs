@@ -78,7 +78,7 @@ fn figures(label: &str, stats: &Stats) -> [String; 9] {
         percentile(50),
         percentile(99),
         bounded(stats.max_ns()),
-        Cell::unless_zero(stats.bytes, Cell::Bytes).text(),
+        Cell::bytes(stats.bytes, stats.unmeasured > 0).text(),
     ]
 }
 

@@ -98,7 +98,9 @@ fn stats_columns<R: 'static>(stats: fn(&R) -> &Stats) -> [Column<R>; 8] {
         percentile("p50", 8, 50),
         percentile("p99", 6, 99),
         bounded("max", 4, Stats::max_ns),
-        Column::figure("bytes", 7, move |row| Cell::unless_zero(stats(row).bytes, Cell::Bytes)),
+        Column::figure("bytes", 7, move |row| {
+            Cell::bytes(stats(row).bytes, stats(row).unmeasured > 0)
+        }),
     ]
 }
 
