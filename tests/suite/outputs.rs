@@ -208,17 +208,24 @@ fn each_kmon_log_keeps_its_pid_file() {
     };
     export("-o a");
     let first = lab.read("out/pids.dat");
-    for output in ["b", "c", "b", "/dev/null", "- >d"] {
-        export(&format!("--to 1ms -o {output}"));
+    export("--to 1ms -o /dev/null");
+    assert_eq!(lab.read("out/pids.dat"), first);
+    for output in ["b", "c"] {
+        assert!(export(&format!("--to 1ms -o {output}")).contains(".pids and pids.dat"));
     }
-    assert!(lab.read("out/pids.dat") == first && lab.read("out/a.pids") == first);
-    let expected = "a a.pids b b.old b.pids b.pids.old c c.pids d pids.2.dat pids.dat";
-    assert_eq!(names(&lab).join(" "), expected);
-
-    assert!(export("--to 1ms -o a").contains("a.pids and pids.dat"));
     let shorter = lab.read("out/c.pids");
-    assert!(shorter != first && lab.read("out/pids.dat") == shorter);
-    assert_eq!([lab.read("out/a.pids.old"), lab.read("out/pids.2.dat")], [first, shorter]);
+    assert!(
+        shorter != first && lab.read("out/pids.dat") == shorter && lab.read("out/a.pids") == first
+    );
+
+    fs::write(lab.path("out/pids.dat"), "7\tanother tool;\n").unwrap();
+    (0..3).for_each(|_| _ = export("-o - >d"));
+    assert_eq!(
+        [lab.read("out/pids.1.dat"), lab.read("out/pids.dat")],
+        ["7\tanother tool;\n", &first]
+    );
+    let expected = "a a.pids b b.pids c c.pids d pids.1.dat pids.dat pids.dat.old";
+    assert_eq!(names(&lab).join(" "), expected);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A kmon log with its pid file.
 
 use std::{
-    io,
+    io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
@@ -28,7 +28,7 @@ pub struct KmonArgs {
     /// Keep every event in the kmon log, not only the four original types
     #[arg(long)]
     pub kmon_extended: bool,
-    /// Where the kmon log's pid file goes [default: LOG.pids, and pids.dat unless that is another log's]
+    /// Where the kmon log's pid file goes [default: LOG.pids, with a copy as pids.dat]
     #[arg(long, value_name = "FILE")]
     pub pids: Option<PathBuf>,
 }
@@ -49,33 +49,45 @@ pub enum PidsPlace<'a> {
     BesideLog,
     /// `LOG.pids`, with a copy as `pids.dat` in the current folder, where kmonlog put it.
     CurrentFolder,
+    /// `LOG.pids` alone, for a log whose threads have no names.
+    OwnOnly,
 }
 
 impl PidsPlace<'_> {
     /// Creates the pid file, and then its copy if it has one.
     pub fn create(self, log: &Output, outputs: &mut Outputs) -> Result<Vec<Output>> {
-        self.paths(log).iter().map(|path| outputs.create(path)).collect()
-    }
-
-    /// All logs in a folder share the name `pids.dat`, so it stays with the log that has it.
-    fn paths(self, log: &Output) -> Vec<PathBuf> {
-        let is_free = |path: &PathBuf| path.symlink_metadata().is_err();
-        let (own, shared) = match (self, &log.path) {
-            (Self::Given(path), _) => return vec![path.into()],
-            (_, None) if log.is_device() => return Vec::new(),
-            (_, None) => {
-                let later = (2u64..).map(|number| format!("pids.{number}.dat").into());
-                return Vec::from_iter([PIDS.into()].into_iter().chain(later).find(is_free));
-            }
-            (Self::BesideLog, Some(log)) => {
-                (log.with_added_extension("pids"), log.with_file_name(PIDS))
-            }
-            (Self::CurrentFolder, Some(log)) => (log.with_added_extension("pids"), PIDS.into()),
+        let own = log.path.as_ref().map(|log| log.with_added_extension("pids"));
+        let shared = match (self, &log.path) {
+            (Self::Given(path), _) => return Ok(vec![outputs.create(path)?]),
+            (Self::OwnOnly, _) => None,
+            (_, None) if log.is_device() => None,
+            (Self::BesideLog, Some(log)) => Some(log.with_file_name(PIDS)),
+            (Self::BesideLog | Self::CurrentFolder, _) => Some(PIDS.into()),
         };
-        let is_copy =
-            || read_earlier(&shared).is_some_and(|names| Some(names) == read_earlier(&own));
-        if is_free(&shared) || is_copy() { vec![own, shared] } else { vec![own] }
+        if let Some(shared) = &shared {
+            keep_if_unique(shared, own.as_deref(), outputs)?;
+        }
+        own.iter().chain(&shared).map(|path| outputs.create(path)).collect()
     }
+}
+
+/// All logs in a folder share `pids.dat`, and one `.old` cannot keep them all. So names that no
+/// other pid file has are saved as `pids.1.dat` and so on.
+fn keep_if_unique(shared: &Path, own: Option<&Path>, outputs: &mut Outputs) -> Result<()> {
+    let Some(names) = read_earlier(shared) else { return Ok(()) };
+    let neighbours = Path::new(".").join(shared).with_file_name(".").read_dir();
+    let neighbours = neighbours.into_iter().flatten().flatten().map(|entry| entry.path());
+    let own_files = neighbours.filter(|path| path.extension().is_some_and(|end| end == "pids"));
+    let numbered = (1u64..).map(|number| shared.with_extension(format!("{number}.dat")));
+    let exists = |path: &PathBuf| path.symlink_metadata().is_ok();
+    let mut others =
+        own_files.chain(own.map(Path::to_owned)).chain(numbered.clone().take_while(exists));
+    if !others.any(|path| read_earlier(&path).as_ref() == Some(&names))
+        && let Some(free) = numbered.clone().find(|path| !exists(path))
+    {
+        outputs.create(&free)?.write_all(&names)?;
+    }
+    Ok(())
 }
 
 /// The line that tells the user where the names went.

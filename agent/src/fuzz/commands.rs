@@ -58,7 +58,7 @@ pub fn exported(command: &'static str) -> Vec<Vec<u8>> {
     for trace in super::events::samples() {
         run(command, &trace.file());
         let paths = fs::read_dir("out").unwrap().map(|entry| entry.unwrap().path());
-        let paths = paths.filter(|path| !path.ends_with("pids.dat"));
+        let paths = paths.filter(|path| !path.to_string_lossy().contains("pids"));
         let paths = paths.filter(|path| !path.ends_with("file.aliases"));
         logs.extend(paths.take(2).map(|path| fs::read(path).unwrap()));
     }

@@ -29,7 +29,7 @@ use crate::{
     ui::{report::profile::Report, say, units::bytes},
 };
 
-const PIDS_HELP: &str = "With --format kmon, where the new pid file goes [default: LOG.pids, and pids.dat unless that is another log's]; else the pid file that names a kmon log's threads";
+const PIDS_HELP: &str = "With --format kmon, where the new pid file goes [default: LOG.pids, with a copy as pids.dat]; else the pid file that names a kmon log's threads";
 
 /// Write a trace in another program's format
 #[derive(clap::Args)]
@@ -178,7 +178,8 @@ fn create_kmon(
         );
     }
     let log = outputs.create_binary(&args.output)?;
-    let pids = pids.map_or(PidsPlace::BesideLog, PidsPlace::Given).create(&log, outputs)?;
+    let usual = if trace.meta().plain_kmon { PidsPlace::OwnOnly } else { PidsPlace::BesideLog };
+    let pids = pids.map_or(usual, PidsPlace::Given).create(&log, outputs)?;
     Ok((log, pids))
 }
 
