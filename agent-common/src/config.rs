@@ -134,6 +134,8 @@ pub mod role {
     pub const FUTEX_WAIT: u8 = 4;
     pub const FUTEX_WAITV: u8 = 5;
     pub const FUTEX_WAKE: u8 = 6;
+    /// `restart_syscall`, which may carry on a futex wait.
+    pub const RESTART: u8 = 7;
 }
 
 /// The kernel's `PID_MAX_LIMIT`.
@@ -177,6 +179,7 @@ fields! {
     TaskExitCode Required "task_struct.exit_code",
     TaskExitState Required "task_struct.exit_state",
     TaskMm Required "task_struct.mm",
+    TaskRestart Required "task_struct.restart_block.futex.uaddr",
     TaskIowaitBit Required "task_struct.in_iowait",
     TaskRuntime Required "task_struct.se.sum_exec_runtime",
     TaskEarlierRuntime Required "task_struct.se.prev_sum_exec_runtime",

@@ -1,6 +1,11 @@
-//! What a futex call does. The probes ask at its entry, and the agent of a call that it finds.
+//! What a futex call does, and what its arguments say of the object that it waits on. The probes,
+//! the capture and `why` all ask here.
 
-use crate::config::role;
+use crate::config::{IDS, role};
+
+/// `FUTEX_WAITERS` and `FUTEX_TID_MASK`, in the word of a lock that holds its owner's id.
+const HAS_WAITERS: u32 = 1 << 31;
+pub const OWNER_BITS: u32 = 0x3fff_ffff;
 
 /// The commands of `futex(2)`.
 pub mod command {
@@ -40,6 +45,42 @@ impl Wait {
     pub fn is_shared(self) -> bool {
         self.op & 0x80 == 0
     }
+
+    /// The locks that wait in this way, if any do. `is_aligned` says that the word lies where a
+    /// `pthread_mutex_t` can start, as that of glibc's barrier or musl's condition variable does not.
+    pub fn shape(self, is_aligned: bool) -> Option<Shape> {
+        use command::*;
+        // A semaphore of musl's waits for -1 or for the top bit alone.
+        let is_flagged =
+            self.value & HAS_WAITERS != 0 && (1..IDS as u32).contains(&(self.value & OWNER_BITS));
+        Some(match self.command() {
+            LOCK_PI | LOCK_PI2 => Shape::PriorityInheriting,
+            WAIT if is_aligned && self.value == 2 => Shape::Mutex,
+            WAIT | WAIT_BITSET if is_aligned && is_flagged && self.is_shared() => Shape::Mutex,
+            WAIT if is_flagged => Shape::MuslLock,
+            WAIT_BITSET if matches!(self.value, 2 | 3) => Shape::LockOrCounter,
+            _ => return None,
+        })
+    }
+
+    /// Whether it waits as the condition variables of glibc and Rust do, whose words count signals.
+    pub fn is_like_counter(self) -> bool {
+        self.command() == command::WAIT_BITSET
+    }
+}
+
+/// What the arguments of a wait, without the memory, say of its lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// The kernel itself requires the owner's id in the word.
+    PriorityInheriting,
+    /// glibc's mutex with no timeout, or its robust mutex. musl's join looks the same.
+    Mutex,
+    /// musl's mutex, its rwlock while readers hold that, or one of its internal locks.
+    MuslLock,
+    /// glibc's rwlock, its mutex with a timeout, or Rust's mutex. A condition variable that has
+    /// counted to the same value looks the same, and so does a join from glibc 2.43 on.
+    LockOrCounter,
 }
 
 pub enum Operation {

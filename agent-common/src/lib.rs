@@ -7,4 +7,5 @@
 pub mod config;
 pub mod futex;
 pub mod record;
+pub mod restart;
 pub mod ring;

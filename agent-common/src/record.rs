@@ -141,8 +141,14 @@ pub const KERNEL_FRAMES: usize = 48;
 /// The most bytes of a user stack that are copied.
 pub const STACK_LIMIT: usize = 32 << 10;
 
-/// The memory of a lock, from the 8-byte boundary at or below its futex word.
-pub type LockMemory = [u32; 6];
+/// The memory of a lock, either side of the 8-byte boundary at or below its futex word. The parts
+/// are read separately, since a lock may be the first thing in its mapping.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct LockMemory {
+    pub before: [u32; 2],
+    pub after: [u32; 6],
+}
 
 /// Where a thread is in its program.
 #[repr(C)]
@@ -230,6 +236,8 @@ records! {
         /// The call that the thread is blocked in, or a negative number.
         nr: i64,
         args: [u64; 6],
+        /// Tells which call it is carrying on, if `nr` is `restart_syscall`.
+        restart: crate::restart::RestartBlock,
         registers: Registers,
         /// Its `pthread_t`.
         pointer: u64,

@@ -8,9 +8,10 @@ use aya_ebpf::{
     programs::{BtfTracePointContext, ProbeContext},
 };
 use ktrail_common::{
-    config::{LossClass, role},
+    config::{Field, LossClass, role},
     futex::Operation,
     record::{FutexEnd, FutexWait, FutexWake, Pthread, context, flag, kind},
+    restart::Resumed,
 };
 
 use crate::{
@@ -53,7 +54,7 @@ fn coarse(ns: u64) -> u32 {
 /// Has the waker noted of a wait that may have begun before the trace.
 #[inline(always)]
 pub fn expect_waker(task: Task, compat: bool, nr: i32) {
-    if rule(compat, nr).role >= role::FUTEX
+    if futex_role(task, task.user_regs(), compat, rule(compat, nr).role) >= role::FUTEX
         && let Some(waiting) = waiting(task)
         && waiting.since == 0
     {
@@ -68,6 +69,27 @@ fn is_traced(task: Task) -> bool {
         && observe(task, flag::ON_CPU)
 }
 
+/// A `restart_syscall` that carries on a futex wait has that call's role, and its arguments too.
+#[inline(always)]
+fn futex_role(task: Task, regs: Typed, compat: bool, role: u8) -> u8 {
+    if role != role::RESTART {
+        return role;
+    }
+    let block = task.0.address().get(Field::TaskRestart);
+    match Resumed::of(block, |index| arch::argument(regs, compat, index)) {
+        Some(Resumed::Futex) => role::FUTEX,
+        _ => 0,
+    }
+}
+
+/// Leaves zeroes in `words` if the address cannot be read.
+#[inline(always)]
+fn read_user<const N: usize>(words: &mut [u32; N], address: u64) {
+    let (buffer, size) = (words.as_mut_ptr().cast(), size_of_val(words) as u32);
+    // SAFETY: the helper checks the address, and the size is the buffer's.
+    unsafe { generated::bpf_probe_read_user(buffer, size, address as *const _) };
+}
+
 /// What a traced thread's call does to a futex, and the word's address.
 #[inline(always)]
 fn operation(task: Task, regs: Typed, nr: i32) -> Option<(Operation, u64)> {
@@ -76,6 +98,7 @@ fn operation(task: Task, regs: Typed, nr: i32) -> Option<(Operation, u64)> {
     if role < role::FUTEX || !is_traced(task) {
         return None;
     }
+    let role = futex_role(task, regs, compat, role);
     Some((
         Operation::of(role, |index| arch::argument(regs, compat, index))?,
         arch::argument(regs, compat, 0),
@@ -92,12 +115,8 @@ fn futex_enter(ctx: BtfTracePointContext) {
                 (record.op, record.value, record.timed) = (wait.op, wait.value, wait.timed.into());
                 (record.registers, record.pointer) =
                     (arch::registers(regs), arch::thread_pointer(task));
-                let (memory, size) =
-                    (record.memory.as_mut_ptr().cast(), size_of_val(&record.memory));
-                // SAFETY: the helper checks the address, and the size is the buffer's.
-                unsafe {
-                    generated::bpf_probe_read_user(memory, size as u32, (word & !7) as *const _)
-                };
+                read_user(&mut record.memory.before, (word & !7).wrapping_sub(8));
+                read_user(&mut record.memory.after, word & !7);
                 if let Some(waiting) = waiting(task) {
                     *waiting = Waiting { since: coarse(record.head.ns()), waker: 0 };
                 }

@@ -84,6 +84,7 @@ fn list(task: Task, meta: Typed) {
     for (index, arg) in record.args.iter_mut().enumerate() {
         *arg = arch::argument(regs, compat, index);
     }
+    record.restart = task.0.address().get(Field::TaskRestart);
     describe(task, flags, &mut record);
     if let Some(slot) = slot(task.tid()) {
         slot.told = told::TRACED;

@@ -359,7 +359,9 @@ impl Decoder {
             && task.nr >= 0;
         let syscall = Syscall { abi: arch::abi(task.flags), nr: task.nr as i32 };
         // The end of any other call would never come.
-        let call = (in_call && self.options.records(syscall)).then(|| {
+        let is_recorded = in_call && self.options.records(syscall);
+        let syscall = super::restart::original(syscall, task);
+        let call = is_recorded.then(|| {
             (syscall, Args::new(task.args.into_iter().take(syscall.signature().args.len())))
         });
         if let Some(state) = state {

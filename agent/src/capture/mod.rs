@@ -19,6 +19,7 @@ pub mod preflight;
 mod probes;
 mod programs;
 mod raw;
+mod restart;
 mod ring;
 mod sleepers;
 mod synthetic;

@@ -287,6 +287,7 @@ pub(super) fn role_of(call: Syscall) -> u8 {
         Some("futex_wait") => role::FUTEX_WAIT,
         Some("futex_waitv") => role::FUTEX_WAITV,
         Some("futex_wake") => role::FUTEX_WAKE,
+        Some("restart_syscall") => role::RESTART,
         Some("socketcall") => role::MESSAGES,
         _ if call.signature().has(Traits::COUNTS_MESSAGES) => role::MESSAGES,
         _ if call.signature().has(Traits::EXECS) => role::EXEC,

@@ -100,7 +100,7 @@ pub struct LockRef {
 pub struct FutexWait {
     pub word: u64,
     pub timed: bool,
-    /// If the memory there is laid out as one of glibc's objects: its kind, and the thread that it
+    /// If the memory there is laid out as an object of glibc or musl: its kind, and the thread that it
     /// names, by the id in that thread's own pid namespace. Nothing has checked that it exists.
     pub owner: Option<(LockKind, Tid)>,
     /// The wait began earlier, and the agent has just looked at it.

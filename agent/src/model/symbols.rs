@@ -29,7 +29,7 @@ impl Object {
 }
 
 /// How the names of the functions between a program and a futex call start, less any underscores.
-const LOCK_CODE: [&str; 14] = [
+const LOCK_CODE: [&str; 15] = [
     "std::",
     "core::",
     "pthread_",
@@ -41,6 +41,7 @@ const LOCK_CODE: [&str; 14] = [
     "sem_timedwait",
     "do_futex_wait",
     "syscall",
+    "internal_syscall_cancel",
     "start_thread",
     "parking_lot",
     "libc_start",

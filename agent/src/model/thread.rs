@@ -49,6 +49,8 @@ pub struct Thread {
     pub(super) message_bytes: Option<u64>,
     /// The next wake-up that is made on its CPU is the work of a packet that it sent.
     pub(super) delivers_own_packet: bool,
+    /// The call that `restart_syscall` carries on, or is about to.
+    pub(super) suspended: Option<Box<Call>>,
     pub(super) waker: Option<Waker>,
     pub(super) wait: Wait,
     /// False until a [`super::Kind::Thread`] has said who it is.

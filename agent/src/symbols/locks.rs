@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::{spaces::Space, stacks::Stacks};
 use crate::{
     capture::{RawStack, RawWait},
-    model::{Kind, Lock, LockKind, Name, StackId, Symbols, Tid, is_c_library},
+    model::{Kind, Lock, LockKind, Name, Object, StackId, Symbols, Tid, is_c_library},
 };
 
 const MOST_KNOWN: usize = 1 << 16;
@@ -47,7 +47,7 @@ enum Caller {
     Posix(LockKind),
     /// With how far into its object the word lies.
     Rust(LockKind, u64),
-    /// One of the C library's functions that it does not export.
+    /// One of glibc's functions that it does not export.
     Unnamed,
     Other,
 }
@@ -93,11 +93,11 @@ impl Locks {
         let caller = *self.callers.entry(stack).or_insert_with(|| caller(&self.symbols, stack));
         let (address, kind) = match caller {
             Caller::Posix(LockKind::Cond) | Caller::Unnamed if wait.is_like_mutex() => {
-                (wait.word, LockKind::Mutex)
+                (wait.start(LockKind::Mutex), LockKind::Mutex)
             }
             Caller::Unnamed if wait.is_like_semaphore() => (wait.word, LockKind::Semaphore),
             Caller::Posix(LockKind::Cond) => (condition_variable(raw, &wait), LockKind::Cond),
-            Caller::Posix(kind) => (kind.start(wait.word), kind),
+            Caller::Posix(kind) => (wait.start(kind), kind),
             Caller::Rust(kind, offset) => (wait.word.wrapping_sub(offset), kind),
             Caller::Unnamed | Caller::Other => return None,
         };
@@ -120,11 +120,15 @@ fn caller(symbols: &Symbols, stack: StackId) -> Caller {
             false => Caller::Posix(*kind),
         })
     });
-    let is_unnamed = symbols
-        .levels(stack)
-        .next()
-        .is_some_and(|level| !level.is_named && is_c_library(&level.object.path));
+    let is_unnamed =
+        symbols.levels(stack).next().is_some_and(|level| !level.is_named && is_glibc(level.object));
     named.unwrap_or(if is_unnamed { Caller::Unnamed } else { Caller::Other })
+}
+
+/// musl's waits mean other things: its join, for one, has the arguments of glibc's mutex.
+fn is_glibc(object: &Object) -> bool {
+    let name = object.file_name();
+    is_c_library(&name) && name.bytes() != b"libc.so" && !name.bytes().starts_with(b"ld-musl-")
 }
 
 /// Its two words lie at an offset that differs between builds, but a waiter keeps the object's

@@ -3,18 +3,20 @@
 //! A wait is held against the rules when it ends, and on a timer while it lasts. The first to break
 //! one is followed to its end, since what ends a wait is often what explains it.
 
+mod excuses;
 mod rule;
 #[cfg(test)]
 mod tests;
 
+use excuses::{Idleness, Interruptions, is_interruption};
 use foldhash::HashMap;
-use rule::may_idle_in;
 pub use rule::{Rule, Wait};
 
 use super::locks::deadlock::cycle_through;
 use crate::model::{
     Activity, Call, Delay, Elapsed, Entry, LockWait, MILLISECOND, Observer, Outcome, PerThread,
-    RunState, SECOND, Serial, Span, Syscall, Thread, Tid, Time, Tracker, Trigger, WaitEnd,
+    RunState, SECOND, SUSPENDED, Serial, Span, Syscall, Thread, Tid, Time, Tracker, Trigger,
+    WaitEnd,
 };
 
 const SCAN_INTERVAL: u64 = 50 * MILLISECOND;
@@ -27,6 +29,8 @@ struct Sighting {
     doing: Doing,
     from: Time,
     to: Time,
+    /// The part of it that may have been idleness, or that lay between its futex calls.
+    excused_ns: u64,
     /// The trace has both its start and its end.
     whole: bool,
     /// Nothing more will be learnt of it.
@@ -36,7 +40,11 @@ struct Sighting {
 #[derive(Clone, Copy, PartialEq)]
 enum Doing {
     Queued,
-    Call(Syscall),
+    /// A thread that was `found` in the call may have been resting there, and has asked for nothing.
+    Call {
+        syscall: Syscall,
+        found: bool,
+    },
     Locking,
     Deadlocked,
 }
@@ -65,6 +73,8 @@ pub struct Triggers {
     queued: PerThread<(Time, Time)>,
     /// By rule: when the wait that last broke it began, and when that was noticed.
     noticed: PerThread<HashMap<usize, (Time, Time)>>,
+    idleness: Idleness,
+    interruptions: Interruptions,
     scanned: Time,
     firing: Option<Firing>,
     request: Option<Time>,
@@ -146,15 +156,25 @@ impl Triggers {
             *followed = wait;
         }
         for (index, (rule, count)) in self.rules.iter_mut().enumerate() {
-            let applies = match (&rule.wait, wait.doing) {
+            let whole_ns = wait.to.since(wait.from);
+            let excused_ns = match (&rule.wait, wait.doing) {
                 (Wait::RunQueue, Doing::Queued)
                 | (Wait::Lock, Doing::Locking)
-                | (Wait::Deadlock, Doing::Deadlocked) => true,
-                (Wait::Syscall(calls), Doing::Call(syscall)) => calls.contains(syscall),
-                _ => false,
+                | (Wait::Deadlock, Doing::Deadlocked) => wait.excused_ns,
+                // Idling counts too in a call that the rule gives by name.
+                (Wait::Syscall(calls), Doing::Call { syscall, found: false })
+                    if calls.contains(syscall) =>
+                {
+                    0
+                }
+                (Wait::Syscall(calls), Doing::Call { syscall, .. })
+                    if calls.set.as_ref().is_none_or(|set| set.contains(syscall)) =>
+                {
+                    wait.excused_ns
+                }
+                _ => continue,
             };
-            if !applies
-                || wait.to.since(wait.from) <= rule.limit_ns
+            if whole_ns.saturating_sub(excused_ns) <= rule.limit_ns
                 || Some(thread.info.pid) == self.agent
             {
                 continue;
@@ -185,7 +205,7 @@ impl Triggers {
     }
 
     fn judge_queue(&mut self, thread: &Thread, from: Time, to: Time, over: bool) {
-        let wait = Sighting { doing: Doing::Queued, from, to, whole: over, over };
+        let wait = Sighting { doing: Doing::Queued, from, to, excused_ns: 0, whole: over, over };
         self.judge(thread, wait, &|| "waited for a CPU".into());
     }
 
@@ -193,12 +213,15 @@ impl Triggers {
     #[inline]
     fn judge_lock(&mut self, thread: &Thread, wait: &LockWait, to: Time, end: Option<&WaitEnd>) {
         let lock = &wait.on.lock;
-        if to.since(wait.since) > self.lock_limit && lock.kind.excludes() {
+        let (from, excused_ns) = self.interruptions.before(thread, wait);
+        if to.since(from) > self.lock_limit && lock.kind.excludes() {
+            let end = end.filter(|end| !is_interruption(end.result));
             let whole = !wait.began_earlier && end.is_some_and(|end| end.result.is_some());
             let wait = Sighting {
                 doing: Doing::Locking,
-                from: wait.since,
+                from,
                 to,
+                excused_ns,
                 whole,
                 over: end.is_some(),
             };
@@ -222,8 +245,14 @@ impl Triggers {
                 && !firing.wait.over
                 && links.iter().any(|link| link.thread.serial == firing.thread)
         });
-        let wait =
-            Sighting { doing: Doing::Deadlocked, from, to: tracker.now, whole: false, over: false };
+        let wait = Sighting {
+            doing: Doing::Deadlocked,
+            from,
+            to: tracker.now,
+            excused_ns: 0,
+            whole: false,
+            over: false,
+        };
         self.judge(thread, wait, &|| {
             let others = links.iter().filter(|link| link.thread != thread.peer());
             let others: Vec<_> = others
@@ -238,12 +267,11 @@ impl Triggers {
     }
 
     fn judge_call(&mut self, thread: &Thread, call: &Call, to: Time, elapsed: Elapsed, over: bool) {
-        // A thread that was resting when tracing began has asked for nothing since.
-        let is_resting = call.entry != Entry::Recorded && may_idle_in(call.syscall);
-        let doing = Doing::Call(call.syscall);
-        if elapsed != Elapsed::Unknown && !is_resting {
-            let wait =
-                Sighting { doing, from: call.since, to, whole: elapsed.exact().is_some(), over };
+        let doing = Doing::Call { syscall: call.syscall, found: call.entry != Entry::Recorded };
+        if elapsed != Elapsed::Unknown {
+            let (excused_ns, whole) =
+                (self.idleness.of(thread, call, to), elapsed.exact().is_some());
+            let wait = Sighting { doing, from: call.since, to, excused_ns, whole, over };
             self.judge(thread, wait, &|| format!("was in {}", call.syscall));
         } else if let Some(wait) = self.followed(thread).filter(|wait| wait.doing == doing) {
             wait.over = true;
@@ -276,7 +304,9 @@ impl Triggers {
         if let Some(wait) = &thread.lock_wait {
             self.judge_lock(thread, wait, now, None);
         }
-        if let Some(call) = thread.call().filter(|call| now.since(call.since) > self.call_limit) {
+        if let Some(call) = thread.original_call()
+            && now.since(call.since) > self.call_limit
+        {
             self.judge_call(thread, call, now, call.elapsed(now, false), false);
         }
     }
@@ -285,6 +315,9 @@ impl Triggers {
 impl Observer for Triggers {
     #[inline]
     fn span(&mut self, thread: &Thread, span: &Span) {
+        if self.call_limit != u64::MAX {
+            self.idleness.span(thread, span);
+        }
         if self.queue_limit == u64::MAX {
             return;
         }
@@ -308,14 +341,21 @@ impl Observer for Triggers {
 
     #[inline]
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
-        if outcome.at.since(call.since) > self.call_limit {
-            self.judge_call(thread, call, outcome.at, outcome.elapsed, true);
+        let origin = thread.origin_of(call);
+        if outcome.at.since(origin.since) > self.call_limit {
+            let goes_on = outcome.result == Some(SUSPENDED);
+            let elapsed = match outcome.elapsed {
+                Elapsed::Unknown => Elapsed::Unknown,
+                elapsed => origin.elapsed(outcome.at, elapsed.exact().is_some() && !goes_on),
+            };
+            self.judge_call(thread, origin, outcome.at, elapsed, !goes_on);
         }
     }
 
     #[inline]
     fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
         self.judge_lock(thread, wait, end.at, Some(end));
+        self.interruptions.wait_ended(thread, wait, end);
     }
 
     fn thread_ended(&mut self, thread: &Thread, _: Time) {
@@ -324,6 +364,8 @@ impl Observer for Triggers {
         }
         self.queued.take(thread);
         self.noticed.take(thread);
+        self.idleness.forget(thread);
+        self.interruptions.forget(thread);
     }
 
     fn checkpoint(&mut self, tracker: &Tracker) -> std::io::Result<()> {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{Args, Cpu, Kind, Status, testing::*};
+use crate::model::{Args, Cpu, FutexWait, Kind, LockKind, Sleep, Status, testing::*};
 
 const MS: u64 = MILLISECOND;
 
@@ -59,6 +59,50 @@ fn a_call_in_which_threads_idle_fires_only_by_name_and_if_it_began_in_the_trace(
         fired(&["syscall:read>100ms"], &mut script),
         [("syscall:read>100ms".into(), 3, 1000, 1900, true)]
     );
+}
+
+#[test]
+fn a_read_fires_for_its_time_on_the_disk_and_not_for_its_idling() {
+    let read = |sleep, to| {
+        let mut script = Script::new();
+        script.at(SECOND).enter(1, "read", &[]).switch(1, RunState::Blocked(sleep), 0);
+        // However long it then waits for a CPU, the call itself was not slow.
+        script.at(to * MS).wake(0, 1).at(1900 * MS).switch(0, RunState::Runnable, 1);
+        fired(&["syscall>100ms"], script.leave(1, "read", 1).switch(1, ASLEEP, 0))
+    };
+    for sleep in [Sleep::Io, Sleep::Uninterruptible] {
+        assert_eq!(read(sleep, 1800), [("syscall>100ms".into(), 1, 1000, 1900, true)]);
+        assert_eq!(read(sleep, 1010), []);
+    }
+    assert_eq!(read(Sleep::Interruptible, 1800), []);
+}
+
+#[test]
+fn a_call_that_goes_on_in_restart_syscall_is_timed_from_its_start() {
+    for name in ["futex", "poll", "clock_nanosleep"] {
+        let (mut script, rule) = (Script::new(), format!("syscall:{name}>500ms"));
+        script.at(SECOND).enter(1, name, &[]).at(1300 * MS).leave(1, name, SUSPENDED);
+        call(&mut script, 1, "restart_syscall", 1310, 1700);
+        assert_eq!(fired(&[&rule], &mut script), [(rule, 1, 1000, 1700, true)]);
+    }
+}
+
+#[test]
+fn the_parts_of_an_interrupted_lock_wait_add_up() {
+    let fired_by = |parts: [(u64, u64, i64); 2]| {
+        let (mut script, owner) = (Script::new(), Some((LockKind::Mutex, Tid(2))));
+        script.thread(1, 1, "waiter").thread(2, 1, "holder");
+        for (from, to, result) in parts {
+            let wait = FutexWait { word: 8, timed: true, owner, found: false };
+            script.at(from * MS).add(1, Kind::FutexWait(wait));
+            script.at(to * MS).add(1, Kind::FutexEnd { result, waker: Tid(0) });
+        }
+        fired(&["lock>500ms"], &mut script)
+    };
+    let whole = [("lock>500ms".into(), 1, 1000, 1700, true)];
+    assert_eq!(fired_by([(1000, 1300, SUSPENDED), (1310, 1700, 0)]), whole);
+    assert_eq!(fired_by([(1000, 1300, 0), (1310, 1700, 0)]), []);
+    assert_eq!(fired_by([(1000, 1100, SUSPENDED), (1600, 1700, 0)]), []);
 }
 
 #[test]

@@ -6,6 +6,7 @@
 
 mod causes;
 mod descriptors;
+mod futexes;
 mod journal;
 mod path;
 mod sites;

@@ -6,16 +6,20 @@
 
 use std::cmp::Reverse;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use super::{Place, Subject};
+use super::{
+    Place, Subject,
+    futexes::{Futexes, Verdict, WordPair},
+};
 use crate::model::{
-    Activity, Call, Entry, LockKind, Meta, Observer, Outcome, PerThread, Selection, Serial, Sleep,
-    Span, Syscall, Thread, Tid, Time, Traits,
+    Activity, Call, Entry, Event, Kind, LockKind, Meta, Observer, Outcome, PerThread, Selection,
+    Sleep, Span, Syscall, Thread, Tid, Time, Tracker, Traits, Waker,
 };
 
 const MOST_STALLS: usize = 5;
-const MOST_FUTEXES: usize = 1 << 16;
+/// Past this many in one thread, only the longer half of the futexes that may be locks is kept.
+const MOST_DOUBTFUL: usize = 1 << 10;
 /// A thread's habitual wait is a stall only if it is this many times as long as its others.
 const OUTLIER: u64 = 10;
 
@@ -51,6 +55,8 @@ impl Stall {
 #[derive(Clone, Copy, PartialEq)]
 enum Wait {
     Stall,
+    /// A futex wait that is a stall unless its word turns out to be no lock.
+    Doubtful(WordPair),
     ForWork,
     Either(Syscall),
     Unknown,
@@ -71,6 +77,8 @@ struct Watch {
     open: Option<(Stall, Wait)>,
     worst: Option<Stall>,
     habits: HashMap<Syscall, Habit>,
+    /// The longest [`Wait::Doubtful`] on each futex.
+    doubtful: HashMap<WordPair, Option<Stall>>,
     waits_for_work: bool,
     life_ns: u64,
     /// When it last came back from waiting for events.
@@ -85,9 +93,16 @@ impl Watch {
         let best = match wait {
             Wait::Either(syscall) => {
                 let habit = self.habits.entry(syscall).or_default();
-                habit.waits += 1;
                 habit.total_ns += stall.ns();
                 &mut habit.longest
+            }
+            Wait::Doubtful(pair) => {
+                if self.doubtful.len() >= MOST_DOUBTFUL {
+                    let mut all: Vec<_> = self.doubtful.drain().collect();
+                    all.sort_by_key(|(pair, stall)| (Reverse(stall.map(|it| it.ns())), *pair));
+                    self.doubtful.extend(all.into_iter().take(MOST_DOUBTFUL / 2));
+                }
+                self.doubtful.entry(pair).or_default()
             }
             _ => &mut self.worst,
         };
@@ -102,7 +117,7 @@ impl Watch {
             || !self.uses_epoll && (name.contains("poll") || name.contains("select"))
     }
 
-    fn worst(&self, is_main_thread: bool) -> Option<Stall> {
+    fn worst(&self, is_main_thread: bool, futexes: &Futexes) -> Option<Stall> {
         let unusual = self.habits.values().filter_map(|habit| {
             let ns = habit.longest?.ns();
             let is_usual =
@@ -110,7 +125,9 @@ impl Watch {
             let is_idle = habit.rests_here || is_main_thread && ns > self.life_ns / 2 || is_usual;
             habit.longest.filter(|_| !is_idle || self.waits_for_work && !habit.rests_here)
         });
-        unusual.chain(self.worst).max_by_key(|stall| (stall.ns(), stall.subject.from))
+        let locks = self.doubtful.iter().filter(|(pair, _)| !futexes.is_no_lock(**pair));
+        let locks = locks.filter_map(|(_, stall)| *stall);
+        unusual.chain(locks).chain(self.worst).max_by_key(|stall| (stall.ns(), stall.subject.from))
     }
 }
 
@@ -122,8 +139,7 @@ pub struct Stalls {
     /// Longest first, and one for each thread at most.
     pub worst: Vec<Stall>,
     live: PerThread<Watch>,
-    /// Futexes that were waited on with a value that no mutex has.
-    counters: HashSet<(Serial, u64)>,
+    futexes: Futexes,
 }
 
 impl Stalls {
@@ -131,29 +147,7 @@ impl Stalls {
         Self { selection, agent: meta.agent_pid, ..Self::default() }
     }
 
-    /// glibc's and Rust's mutexes wait while their word is 2, and glibc's rwlock while it is 2 or 3.
-    /// A condition variable's word counts, and so passes those on its way.
-    /// Only the call's arguments are known here, so this is stricter than `-e locks`, which goes on
-    /// to check the lock's memory.
-    fn is_lock(&mut self, thread: &Thread, call: &Call) -> bool {
-        const HAS_WAITERS: u32 = 1 << 31;
-        let &[address, operation, value, ..] = &*call.args else { return false };
-        let (operation, value) = (operation as i32 & !libc::FUTEX_PRIVATE_FLAG, value as u32);
-        let is_lock_word = matches!(value, 2 | 3);
-        if !is_lock_word && self.counters.len() < MOST_FUTEXES {
-            self.counters.insert((thread.process, address));
-        }
-        match operation {
-            libc::FUTEX_LOCK_PI | libc::FUTEX_LOCK_PI2 => true,
-            libc::FUTEX_WAIT => value == 2 || value & HAS_WAITERS != 0 && value != u32::MAX,
-            libc::FUTEX_WAIT_BITSET => {
-                is_lock_word && !self.counters.contains(&(thread.process, address))
-            }
-            _ => false,
-        }
-    }
-
-    fn judge(&mut self, thread: &Thread, sleep: Sleep) -> Wait {
+    fn judge(&mut self, thread: &Thread, sleep: Sleep, waker: Option<Waker>) -> Wait {
         match thread
             .lock_wait
             .as_ref()
@@ -171,12 +165,13 @@ impl Stalls {
             }
             Sleep::Stopped => return Wait::Stall,
             Sleep::Idle => return Wait::ForWork,
-            Sleep::Interruptible => thread.call().filter(|call| !call.broken),
+            Sleep::Interruptible => thread.original_call().filter(|call| !call.broken),
         };
         let Some(call) = call else { return Wait::Unknown };
         let signature = call.syscall.signature();
-        match call.syscall.known_name().unwrap_or_default() {
-            "futex" | "futex_time64" if self.is_lock(thread, call) => Wait::Stall,
+        match self.futexes.judge(thread, call, waker) {
+            Verdict::Lock => Wait::Stall,
+            Verdict::LockSoFar(pair) => Wait::Doubtful(pair),
             _ if signature.has(Traits::AWAITS_WORK) => Wait::ForWork,
             _ if signature.has(Traits::READS) || signature.has(Traits::SLEEPS) => {
                 Wait::Either(call.syscall)
@@ -188,16 +183,42 @@ impl Stalls {
 
 impl Observer for Stalls {
     #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
+        match &event.kind {
+            Kind::Waking { target, .. } => {
+                if let Some((waker, target)) =
+                    tracker.thread(event.tid).zip(tracker.thread(*target))
+                {
+                    self.futexes.waking(waker, target, tracker.now);
+                }
+            }
+            Kind::Exec { .. } => {
+                tracker.thread(event.tid).into_iter().for_each(|it| self.futexes.execed(it))
+            }
+            Kind::Fork { .. } => {
+                if let Some(thread) = tracker.thread(event.tid)
+                    && let Some(call) = thread.call()
+                    && call.syscall.known_name() == Some("clone")
+                {
+                    self.futexes.cloned(thread, call);
+                }
+            }
+            Kind::Loss(_) => self.futexes.lost_calls(),
+            _ => {}
+        }
+    }
+
+    #[inline]
     fn span(&mut self, thread: &Thread, span: &Span) {
         let subject = Subject { thread: thread.serial, from: span.from, to: span.to };
         let wait = match span.activity {
-            Activity::Blocked(sleep, _) => self.judge(thread, sleep),
+            Activity::Blocked(sleep, waker) => self.judge(thread, sleep, waker),
             _ => Wait::Unknown,
         };
         let watch = self.live.entry(thread);
         watch.life_ns += span.ns();
         match (span.activity, &mut watch.open) {
-            (Activity::Runnable(_), Some((stall, Wait::Stall)))
+            (Activity::Runnable(_), Some((stall, Wait::Stall | Wait::Doubtful(_))))
                 if stall.subject.to == span.from =>
             {
                 stall.subject.to = span.to
@@ -211,11 +232,13 @@ impl Observer for Stalls {
                 watch.waits_for_work |= wait == Wait::ForWork;
                 if let Wait::Either(syscall) = wait {
                     let began_earlier =
-                        thread.call().is_some_and(|call| call.entry == Entry::BeforeTrace);
-                    watch.habits.entry(syscall).or_default().rests_here |=
-                        began_earlier || waker.is_none();
+                        thread.original_call().is_some_and(|call| call.entry == Entry::BeforeTrace);
+                    let is_resumed = thread.call().is_some_and(|call| call.syscall.is_restart());
+                    let habit = watch.habits.entry(syscall).or_default();
+                    habit.waits += u64::from(!is_resumed);
+                    habit.rests_here |= began_earlier || waker.is_none();
                 }
-                if matches!(wait, Wait::Stall | Wait::Either(_)) {
+                if matches!(wait, Wait::Stall | Wait::Doubtful(_) | Wait::Either(_)) {
                     watch.open = Some((
                         Stall { subject, kind: StallKind::Blocked(sleep, Place::of(thread)) },
                         wait,
@@ -234,7 +257,7 @@ impl Observer for Stalls {
     fn call_began(&mut self, thread: &Thread, call: &Call) {
         if call.syscall.signature().has(Traits::AWAITS_WORK)
             && let watch = self.live.entry(thread)
-            && watch.loops_in(call)
+            && watch.loops_in(thread.origin_of(call))
             && let Some(from) = watch.turn_began.take()
         {
             let subject = Subject { thread: thread.serial, from, to: call.since };
@@ -244,6 +267,7 @@ impl Observer for Stalls {
 
     #[inline]
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+        let call = thread.origin_of(call);
         if call.broken || call.syscall.signature().has(Traits::AWAITS_WORK) {
             let (watch, name) =
                 (self.live.entry(thread), call.syscall.known_name().unwrap_or_default());
@@ -257,10 +281,11 @@ impl Observer for Stalls {
     }
 
     fn thread_ended(&mut self, thread: &Thread, _: Time) {
+        self.futexes.thread_ended(thread);
         let is_chosen = self.selection.thread(thread) && Some(thread.info.pid) != self.agent;
         let Some(mut watch) = self.live.take(thread).filter(|_| is_chosen) else { return };
         watch.close(&self.selection);
-        self.worst.extend(watch.worst(thread.tid == thread.info.pid));
+        self.worst.extend(watch.worst(thread.tid == thread.info.pid, &self.futexes));
         self.worst.sort_by_key(|stall| Reverse(stall.ns()));
         self.worst.truncate(MOST_STALLS);
     }

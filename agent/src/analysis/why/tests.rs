@@ -96,14 +96,16 @@ fn a_cycle_ends_the_path() {
 }
 
 /// The threads with the worst stalls, when each has these waits: a call, a futex's arguments, ms.
+/// A thread that is in a futex call ends each wait.
 fn worst(threads: &[&[(&str, [u64; 3], u64)]]) -> Vec<(u64, u64)> {
     let (mut script, mut now) = (Script::new(), 0);
+    (10..).zip(threads).for_each(|(tid, _)| _ = script.thread(tid, 1, "t"));
+    script.thread(99, 1, "waker").on(1).enter(99, "futex", &[]).on(0);
     for (tid, waits) in (10..).zip(threads) {
-        script.thread(tid, 1, "t");
         for (name, args, ms) in *waits {
             script.enter(tid, name, args).switch(tid, ASLEEP, 0);
             now += ms * MILLISECOND;
-            script.at(now).wake(0, tid).switch(0, RUNNABLE, tid).leave(tid, name, 0);
+            script.at(now).on(1).wake(99, tid).on(0).switch(0, RUNNABLE, tid).leave(tid, name, 0);
         }
         script.switch(tid, RunState::Dead, 0);
     }
@@ -128,6 +130,13 @@ fn waits_for_work_are_no_stalls() {
         &[("read", [0; 3], 1), ("read", [0; 3], 40), ("read", [0; 3], 1)],
     ];
     assert_eq!(worst(&threads), [(7, 50), (8, 40), (5, 30), (6, 20)]);
+}
+
+#[test]
+fn a_wait_for_2_or_3_is_no_stall_if_its_word_goes_on_counting() {
+    let wait = |word, value| ("futex", [word, 393, value], 10 + value);
+    let condition = [wait(0x100, 2), wait(0x104, 3), wait(0x100, 4)];
+    assert_eq!(worst(&[&condition, &[wait(0x208, 2), wait(0x20c, 3)]]), [(2, 13)]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
-//! What a futex wait's arguments and memory say of its lock, if that is one of glibc's.
+//! What a futex wait's arguments and memory say of its lock, if that is glibc's or musl's.
 
 use ktrail_common::{
-    futex::{Wait, command},
+    futex::{OWNER_BITS, Shape, Wait, command},
     record::LockMemory,
 };
 
@@ -11,42 +11,40 @@ use crate::{
     model::{FutexWait, LockKind, Tid, Time},
 };
 
-/// In the word of a robust or priority-inheriting mutex.
-const OWNER_BITS: u32 = 0x3fff_ffff;
-const HAS_WAITERS: u32 = 1 << 31;
+/// `PTHREAD_RWLOCK_WRPHASE | PTHREAD_RWLOCK_WRLOCKED`, in the first word of glibc's rwlock. A
+/// condition variable has its internal lock in the same two bits, and that is never 3.
+const WRITER_HOLDS: u32 = 3;
+/// In the type of musl's mutex. If all are clear, its word holds `EBUSY` and not its owner's id.
+const MUSL_TRACKS_OWNER: u32 = 15;
+const MUSL_INHERITS_PRIORITY: u32 = 8;
+const MUSL_SHARED: u32 = 128;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RawWait {
     pub word: u64,
     pub wait: Wait,
     pub memory: LockMemory,
+    /// The thread that it joins, by the id in that thread's own pid namespace.
+    pub joined: Option<Tid>,
 }
 
 impl RawWait {
-    /// The kind of owned object that waits in this way, whatever its memory holds.
-    fn shape(&self) -> Option<LockKind> {
-        let (Wait { value, timed, .. }, is_aligned) = (self.wait, self.word.is_multiple_of(8));
-        match self.wait.command() {
-            command::LOCK_PI | command::LOCK_PI2 => Some(LockKind::Mutex),
-            command::WAIT if is_aligned && (value == 2 || value & HAS_WAITERS != 0) => {
-                Some(LockKind::Mutex)
-            }
-            command::WAIT_BITSET if is_aligned && timed && value == 2 => Some(LockKind::Mutex),
-            command::WAIT | command::WAIT_BITSET if self.wait.is_shared() && value > 3 => {
-                Some(LockKind::Join)
-            }
-            command::WAIT_BITSET if value == 2 || value == 3 => Some(LockKind::RwLock),
-            _ => None,
-        }
+    pub fn new(word: u64, wait: Wait, memory: LockMemory) -> Self {
+        Self { word, wait, memory, joined: None }
+    }
+
+    fn shape(&self) -> Option<Shape> {
+        self.wait.shape(self.word.is_multiple_of(8))
     }
 
     pub fn may_name_owner(&self) -> bool {
-        self.shape().is_some()
+        self.shape().is_some() || self.joined.is_some()
     }
 
-    /// Whether this is how a mutex waits, in a condition variable's function too.
+    /// Whether this is how glibc's mutex waits, in a condition variable's function too.
     pub fn is_like_mutex(&self) -> bool {
-        self.shape() == Some(LockKind::Mutex) && self.wait.command() != command::WAIT_BITSET
+        self.joined.is_none()
+            && matches!(self.shape(), Some(Shape::Mutex | Shape::PriorityInheriting))
     }
 
     /// How glibc sleeps when a priority-inheriting mutex can never be had: on a zero in its own frame.
@@ -57,33 +55,73 @@ impl RawWait {
 
     /// No value, and a count of waiters beside it.
     pub fn is_like_semaphore(&self) -> bool {
-        let [_, waiters, sharing, ..] = self.memory;
+        let [_, waiters, sharing, ..] = self.memory.after;
         (self.wait.command(), self.wait.value, self.word % 8) == (command::WAIT_BITSET, 0, 0)
             && waiters != 0
             && sharing & !0x80 == 0
     }
 
-    fn owner(&self) -> Option<(LockKind, Tid)> {
-        let (kind, own) = (self.shape()?, self.memory[self.word as usize % 8 / 4]);
-        let id = match (kind, self.memory) {
-            (LockKind::Mutex, _)
-                if matches!(self.wait.command(), command::LOCK_PI | command::LOCK_PI2) =>
-            {
-                own & OWNER_BITS
+    /// The type of musl's mutex, if this is one. It is laid out as type, futex word and waiters.
+    fn musl_mutex_type(&self) -> Option<u32> {
+        let [kind, _, waiters, ..] = self.memory.after;
+        let agrees = match self.shape()? {
+            Shape::PriorityInheriting => kind & MUSL_INHERITS_PRIORITY != 0,
+            Shape::MuslLock if kind & MUSL_TRACKS_OWNER == 0 => {
+                waiters != 0 && self.wait.value & OWNER_BITS == libc::EBUSY as u32
             }
-            (LockKind::Mutex, [_, _, owner, 1..=u32::MAX, 0..0x400, _]) => owner,
+            Shape::MuslLock => waiters != 0,
+            Shape::Mutex | Shape::LockOrCounter => false,
+        };
+        (agrees && self.word % 8 == 4 && kind & !(MUSL_TRACKS_OWNER | MUSL_SHARED) == 0)
+            .then_some(kind)
+    }
+
+    fn owner(&self) -> Option<(LockKind, Tid)> {
+        if let Some(thread) = self.joined {
+            return Some((LockKind::Join, thread));
+        }
+        let LockMemory { before: [readers, _], after } = self.memory;
+        let in_word = after[self.word as usize % 8 / 4] & OWNER_BITS;
+        let is_timed_mutex = self.wait.timed && self.wait.value == 2 && self.word.is_multiple_of(8);
+        let (kind, id) = match (self.shape()?, after) {
+            (Shape::PriorityInheriting, _) => (LockKind::Mutex, in_word),
+            (Shape::MuslLock, _) if self.musl_mutex_type()? & MUSL_TRACKS_OWNER != 0 => {
+                (LockKind::Mutex, in_word)
+            }
+            // The word, the count of recursions, the owner, the users, and the type.
+            (shape, [_, _, owner, 1..=u32::MAX, 0..0x400, _])
+                if shape == Shape::Mutex || shape == Shape::LockOrCounter && is_timed_mutex =>
+            {
+                (LockKind::Mutex, owner)
+            }
             // The two futex words, padding, and the writer.
-            (LockKind::RwLock, [0..4, 0..4, 0, 0, writer, 0 | 1]) => writer,
-            // The kernel clears the id when that thread ends.
-            (LockKind::Join, _) if own == self.wait.value => own,
+            (Shape::LockOrCounter, [0..4, 0..4, 0, 0, writer, 0 | 1])
+                if readers & WRITER_HOLDS == WRITER_HOLDS =>
+            {
+                (LockKind::RwLock, writer)
+            }
             _ => return None,
         };
         (id != 0).then_some((kind, Tid(id)))
     }
 
-    /// Where the object starts, as far as its memory tells.
-    pub fn address(&self) -> u64 {
-        self.owner().map_or(self.word, |(kind, _)| kind.start(self.word))
+    /// Where the object starts, given that it is of this kind.
+    pub fn start(&self, kind: LockKind) -> u64 {
+        match kind {
+            LockKind::Mutex if self.musl_mutex_type().is_some() => self.word - 4,
+            // musl waits on the first word, and so does glibc's reader behind a preferred writer.
+            LockKind::RwLock if !matches!(self.wait.value, 2 | 3) => self.word,
+            _ => kind.start(self.word),
+        }
+    }
+
+    /// The object's address and kind, as far as its memory tells. A kind that rests on the owner's
+    /// id is left to the tracker, which checks that there is such a thread.
+    pub fn object(&self) -> (u64, LockKind) {
+        match self.musl_mutex_type() {
+            Some(_) => (self.start(LockKind::Mutex), LockKind::Mutex),
+            None => (self.owner().map_or(self.word, |(kind, _)| self.start(kind)), LockKind::Futex),
+        }
     }
 
     pub fn event(&self, found: bool) -> FutexWait {
@@ -106,7 +144,9 @@ impl Look {
 
     pub(super) fn take(tid: Tid, wait: &OpenWait, with_stack: bool) -> Option<Self> {
         let mut memory = LockMemory::default();
-        read_memory(tid, wait.raw.word & !7, bytemuck::bytes_of_mut(&mut memory))?;
+        let boundary = wait.raw.word & !7;
+        read_memory(tid, boundary, bytemuck::bytes_of_mut(&mut memory.after))?;
+        read_memory(tid, boundary.wrapping_sub(8), bytemuck::bytes_of_mut(&mut memory.before));
         let stack = with_stack.then(|| read_stack(tid, wait.registers.sp)).flatten();
         Some(Self { tid, since: wait.since, memory, stack })
     }
@@ -116,8 +156,9 @@ impl Look {
 mod tests {
     use super::*;
 
-    fn owner(op: u32, value: u32, memory: LockMemory) -> Option<(LockKind, Tid)> {
-        RawWait { word: 0x1000, wait: Wait { op: op | 0x80, value, timed: false }, memory }.owner()
+    fn owner(op: u32, value: u32, after: [u32; 6]) -> Option<(LockKind, Tid)> {
+        let memory = LockMemory { after, ..LockMemory::default() };
+        RawWait::new(0x1000, Wait { op: op | 0x80, value, timed: false }, memory).owner()
     }
 
     #[test]

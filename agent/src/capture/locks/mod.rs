@@ -3,6 +3,7 @@
 mod batch;
 mod calls;
 mod futex;
+mod joins;
 mod pieces;
 mod private;
 pub mod sites;
@@ -31,6 +32,9 @@ const STACKS_IN_A_LOOK: usize = 256;
 
 #[derive(Default)]
 struct Thread {
+    pid: Tid,
+    /// Its id in its own pid namespace, once it has been described.
+    own_id: Option<Tid>,
     pointer: u64,
     wait: Option<OpenWait>,
     /// The latest wait with its error, unless it succeeded.
@@ -38,6 +42,7 @@ struct Thread {
     calls: calls::Open,
 }
 
+#[derive(Clone, Copy)]
 struct OpenWait {
     pid: Tid,
     cpu: Cpu,
@@ -69,6 +74,7 @@ impl Output<'_> {
 #[derive(Default)]
 pub struct Locks {
     threads: HashMap<Tid, Thread>,
+    descriptors: joins::Descriptors,
     /// The words whose names have been asked for since `asked_since`. Each is named again every
     /// second, for readers that start in the middle of a trace.
     asked: HashSet<(Tid, u64, LockKind)>,
@@ -100,17 +106,33 @@ impl Locks {
         }
     }
 
-    fn thread(&mut self, pointer: u64, output: &mut Output) -> &mut Thread {
+    fn thread(&mut self, pid: Tid, pointer: u64, output: &mut Output) -> &mut Thread {
         let thread = self.threads.entry(output.tid).or_default();
-        if std::mem::replace(&mut thread.pointer, pointer) != pointer {
+        if thread.pointer != pointer {
+            self.descriptors.remove(thread.pid, thread.pointer, output.tid);
+            self.descriptors.insert(pid, pointer, output.tid);
+            (thread.pid, thread.pointer) = (pid, pointer);
             output.push(Kind::ThreadPointer { address: pointer });
         }
         thread
     }
 
+    /// The thread that a wait in process `pid` joins, by its own id.
+    fn joined(&self, pid: Tid, raw: &RawWait) -> Option<Tid> {
+        let own_id = |tid| self.threads.get(&tid)?.own_id;
+        match self.descriptors.joined(pid, raw.word, raw.wait) {
+            Some(tid) => own_id(tid),
+            // A main thread sets its pointer after the exec, and shows it only when it waits itself.
+            None if raw.wait.is_shared() && raw.wait.value > 3 => {
+                own_id(pid).filter(|id| id.0 == raw.wait.value && self.threads[&pid].pointer == 0)
+            }
+            None => None,
+        }
+    }
+
     pub fn wait(&mut self, pid: Tid, record: &record::FutexWait, output: &mut Output) {
         let wait = Wait { op: record.op, value: record.value, timed: record.timed != 0 };
-        let raw = RawWait { word: record.word, wait, memory: record.memory };
+        let raw = RawWait::new(record.word, wait, record.memory);
         self.begin(pid, raw, (record.registers, record.pointer), false, output);
     }
 
@@ -125,7 +147,8 @@ impl Locks {
         let (since, is_whole) = (output.ts, output.ts > self.gap);
         let mut is_parked = false;
         let mut due = since.plus(if found { 0 } else { LONG_WAIT });
-        let thread = self.thread(pointer, output);
+        raw.joined = self.joined(pid, &raw);
+        let thread = self.thread(pid, pointer, output);
         if let Some((last, error)) = thread.failed.take() {
             is_parked = raw.is_parking(registers.sp)
                 && (last.is_parked || matches!(error, libc::EDEADLK | libc::ESRCH));
@@ -147,8 +170,7 @@ impl Locks {
             looked_at: false,
             is_parked,
         });
-        let object =
-            thread.calls.object_around(raw.word).unwrap_or((raw.address(), LockKind::Futex));
+        let object = thread.calls.object_around(raw.word).unwrap_or_else(|| raw.object());
         self.ask_name(pid, raw.word, object, output);
         output.push(Kind::FutexWait(raw.event(found)));
     }
@@ -163,12 +185,15 @@ impl Locks {
     ) {
         // A new thread's id may be that of one whose end was lost.
         if task.flags & record::flag::NEW != 0 {
-            self.threads.remove(&output.tid);
+            self.exited(output.tid);
         }
-        if self.thread(task.pointer, output).wait.is_none()
+        let own_id = if task.ns_tid == 0 { output.tid } else { Tid(task.ns_tid) };
+        let thread = self.thread(pid, task.pointer, output);
+        thread.own_id = Some(own_id);
+        if thread.wait.is_none()
             && let Some(Operation::Wait(wait)) = call
         {
-            let raw = RawWait { word: task.args[0], wait, memory: [0; _] };
+            let raw = RawWait::new(task.args[0], wait, record::LockMemory::default());
             self.begin(pid, raw, (task.registers, task.pointer), true, output);
         }
     }
@@ -185,7 +210,7 @@ impl Locks {
 
     pub fn call(&mut self, pid: Tid, record: &record::Pthread, output: &mut Output) {
         let is_whole = output.ts > self.gap;
-        let calls = &mut self.thread(record.pointer, output).calls;
+        let calls = &mut self.thread(pid, record.pointer, output).calls;
         let Some(kind) = calls.follow(record) else { return };
         if !is_whole {
             *calls = calls::Open::default();
@@ -206,18 +231,23 @@ impl Locks {
     }
 
     pub fn exited(&mut self, tid: Tid) {
-        self.threads.remove(&tid);
+        if let Some(thread) = self.threads.remove(&tid) {
+            self.descriptors.remove(thread.pid, thread.pointer, tid);
+        }
     }
 
     pub fn execed(&mut self, old_tid: Tid, tid: Tid) {
-        self.threads.remove(&old_tid);
-        self.threads.remove(&tid);
+        let own_id = self.threads.get(&tid).and_then(|leader| leader.own_id);
+        self.exited(old_tid);
+        self.exited(tid);
+        self.threads.insert(tid, Thread { own_id, ..Thread::default() });
         self.asked.clear();
     }
 
     pub fn lost(&mut self, until: Time) {
         self.gap = self.gap.max(until);
         self.threads.clear();
+        self.descriptors = joins::Descriptors::default();
     }
 
     /// Reads the locks and stacks of waits that have newly become long. A lock changes hands
@@ -247,13 +277,20 @@ impl Locks {
 
     /// A look counts only if its wait is still open now that all earlier events have been seen.
     pub fn confirm(&mut self, look: Look, output: &mut Output) {
-        let wait = self.threads.get_mut(&look.tid).and_then(|thread| thread.wait.as_mut());
-        let Some(wait) = wait.filter(|wait| wait.since == look.since) else { return };
-        (wait.raw.memory, output.cpu) = (look.memory, wait.cpu);
-        output.push(Kind::FutexWait(wait.raw.event(true)));
+        let wait = self.threads.get(&look.tid).and_then(|thread| thread.wait.as_ref());
+        let Some(&wait) = wait.filter(|wait| wait.since == look.since) else { return };
+        // The thread that it joins may have been described only after the wait was found.
+        let raw =
+            RawWait { memory: look.memory, joined: self.joined(wait.pid, &wait.raw), ..wait.raw };
+        self.threads.entry(look.tid).or_default().wait = Some(OpenWait { raw, ..wait });
+        output.cpu = wait.cpu;
+        if raw.object().1 != wait.raw.object().1 {
+            self.ask_name(wait.pid, raw.word, raw.object(), output);
+        }
+        output.push(Kind::FutexWait(raw.event(true)));
         if let Some(memory) = look.stack {
             let stack = RawStack::from_outside(wait.pid, look.tid, wait.registers, memory);
-            output.raw.push(Raw::Stack(RawStack { wait: Some(wait.raw), ..stack }));
+            output.raw.push(Raw::Stack(RawStack { wait: Some(raw), ..stack }));
             output.push(Kind::WaitSite { stack: StackId(0) });
         }
     }

@@ -95,7 +95,7 @@ fn provide_for(rule: &Rule, options: &mut Options) {
         options.syscalls = true;
         let lists = options.syscall_filter.as_ref().zip(calls.set.as_ref());
         options.syscall_filter =
-            lists.and_then(|(a, b)| format!("{},{}", a.list, b.list).parse().ok());
+            lists.and_then(|(a, b)| format!("{},{},restart_syscall", a.list, b.list).parse().ok());
     }
 }
 

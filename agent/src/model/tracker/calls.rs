@@ -55,6 +55,8 @@ impl Tracker {
         match &self.threads[slot.0].calling {
             Calling::Inside(call) if call.syscall == syscall => {}
             Calling::Inside(call) if !call.broken && call.entry == Entry::Recorded => {}
+            // A thread that is found in `restart_syscall` is given the call that this carries on.
+            Calling::Inside(call) if syscall.is_restart() && call.syscall.is_resumable() => {}
             Calling::Inside(_) => {
                 self.abandon_call(slot, false, observer);
                 self.orphan_exits += 1;
@@ -82,6 +84,7 @@ impl Tracker {
             );
             ended = Some(call.syscall);
         }
+        thread.note_suspension(result);
         thread.calling = after;
         if syscall.nr == -1 {
             if Errno::of(result) == Some(Errno::INTERRUPTED)
@@ -145,6 +148,7 @@ impl Tracker {
     pub(super) fn break_calls(&mut self) {
         for thread in &mut self.threads {
             (thread.interrupted, thread.message_bytes) = (None, None);
+            thread.suspended = None;
             match &mut thread.calling {
                 Calling::Inside(call) => call.broken = true,
                 other => *other = Calling::Unknown,

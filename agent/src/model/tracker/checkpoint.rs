@@ -38,7 +38,7 @@ impl Tracker {
                 add(Kind::Program(program.clone()));
             }
             if let Some(state) = thread.state {
-                let call = thread.call().filter(|call| !call.broken);
+                let call = thread.original_call().filter(|call| !call.broken);
                 let call = call.map(|call| (call.syscall, call.args));
                 add(Kind::Status(Box::new(Status { state, cpu: thread.cpu, call })));
             }

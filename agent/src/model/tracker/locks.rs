@@ -126,10 +126,12 @@ impl Tracker {
         let (now, thread) = (self.now, &self.threads[slot.0]);
         let holder = futex.owner.and_then(|(_, id)| self.owner(thread, id));
         let within = thread.pthread_call.and_then(|call| call.object_around(futex.word));
-        let claimed = futex
-            .owner
-            .filter(|_| holder.is_some())
-            .map(|(kind, _)| (kind.start(futex.word), kind));
+        // The word of musl's mutex is its second, which only the capture can tell.
+        let known = self.lock(thread, futex.word).map(|known| &known.lock);
+        let claimed = futex.owner.filter(|_| holder.is_some()).map(|(kind, _)| {
+            let known = known.filter(|known| kind == LockKind::Mutex && known.kind == kind);
+            (known.map_or(kind.start(futex.word), |known| known.address), kind)
+        });
         let on = match within.or(claimed) {
             Some((address, kind)) => self.learn_kind(slot, futex.word, address, kind),
             None => self.learn(slot, futex.word, None),

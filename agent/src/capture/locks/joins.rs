@@ -1,0 +1,47 @@
+//! Tells which thread a futex wait joins.
+//!
+//! glibc and musl both wait on a member of the other thread's descriptor, its `struct pthread`,
+//! which starts at that thread's thread pointer. The member holds the thread's id up to glibc 2.42,
+//! and only a small state in later versions and in musl. So a join is told by its address.
+
+use std::collections::BTreeMap;
+
+use ktrail_common::futex::{Wait, command};
+
+use crate::model::Tid;
+
+/// glibc's descriptor is larger than this in every version, and the member lies within it.
+const GLIBC_DESCRIPTOR: u64 = 2048;
+/// The offset of `detach_state` in musl's descriptor. glibc has no futex there.
+const MUSL_DETACH_STATE: u64 = 56;
+
+/// The live threads, by process and thread pointer.
+#[derive(Default)]
+pub struct Descriptors(BTreeMap<(Tid, u64), Tid>);
+
+impl Descriptors {
+    pub fn insert(&mut self, pid: Tid, pointer: u64, tid: Tid) {
+        self.0.insert((pid, pointer), tid);
+    }
+
+    pub fn remove(&mut self, pid: Tid, pointer: u64, tid: Tid) {
+        // A newer thread has the same stack if this one's exit was seen late.
+        if self.0.get(&(pid, pointer)) == Some(&tid) {
+            self.0.remove(&(pid, pointer));
+        }
+    }
+
+    /// The thread whose end a wait on `word` in process `pid` waits for.
+    pub fn joined(&self, pid: Tid, word: u64, wait: Wait) -> Option<Tid> {
+        let (&(_, pointer), &tid) = self.0.range((pid, 0)..=(pid, word)).next_back()?;
+        let is_join = match wait.command() {
+            // The kernel's wake at a thread's exit is shared. The descriptor's locks are private.
+            command::WAIT | command::WAIT_BITSET if wait.is_shared() => {
+                word - pointer < GLIBC_DESCRIPTOR
+            }
+            command::WAIT => word - pointer == MUSL_DETACH_STATE && matches!(wait.value, 1 | 2),
+            _ => false,
+        };
+        is_join.then_some(tid)
+    }
+}
