@@ -26,6 +26,7 @@ mod host {
     mod daemon;
     mod fleet;
     mod legacy;
+    mod libcs;
     mod locks;
     mod outputs;
     mod perfetto;
@@ -33,4 +34,5 @@ mod host {
     mod ptt;
     mod recording;
     mod top;
+    mod waits;
 }

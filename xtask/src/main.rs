@@ -5,6 +5,7 @@ mod demo;
 mod dist;
 mod ebpf;
 mod fuzz;
+mod glibc;
 mod initramfs;
 mod lint;
 mod setup;

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    dist, lint, setup,
+    dist, glibc, lint, setup,
     shell::{Run, cargo, target_dir},
     vm::{Kernel, Machine},
 };
@@ -32,6 +32,8 @@ pub fn run(args: &Args) -> Result<()> {
     // For PTT's reader at 32 bits.
     setup::packages(&["lib32gcc-12-dev", "libc6-dev-i386"])?;
     setup::packages(&["curl", "python3-prometheus-client", "xz-utils"])?;
+    setup::packages(&["musl-tools"])?;
+    glibc::fetch()?;
     // These two often come from elsewhere than Debian.
     for (program, package) in [("node", "nodejs"), ("pip3", "python3-pip")] {
         if which::which(program).is_err() {
