@@ -23,7 +23,8 @@ fn fired(rules: &[&str], script: &mut Script) -> Vec<(String, u32, u64, u64, boo
 }
 
 fn call<'a>(script: &'a mut Script, tid: u32, name: &str, from: u64, to: u64) -> &'a mut Script {
-    script.at(from * MS).enter(tid, name, &[]).at(to * MS).leave(tid, name, 0)
+    script.at(from * MS).enter(tid, name, &[]).switch(tid, ASLEEP, 0);
+    script.at(to * MS).wake(0, tid).switch(0, RunState::Runnable, tid).leave(tid, name, 0)
 }
 
 #[test]
