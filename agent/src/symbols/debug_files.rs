@@ -3,22 +3,18 @@
 use std::{
     ffi::OsStr,
     fs::File,
-    os::{
-        fd::AsRawFd,
-        unix::{
-            ffi::OsStrExt,
-            fs::{FileExt, MetadataExt},
-        },
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileExt, MetadataExt},
     },
     path::{Path, PathBuf},
 };
 
 use object::{Object, ReadCache};
-use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::{
     elf::{self, Layout},
-    files::open_regular,
+    in_root::open_in_root,
 };
 
 const FOLDER: &str = "/usr/lib/debug";
@@ -39,7 +35,8 @@ impl DebugFile {
         let mut seen = Vec::from_iter(identity(file));
         let mut found = Vec::new();
         for (place, checksum) in places(file, path).unwrap_or_default() {
-            for file in [root, Path::new("/")].iter().filter_map(|root| open_under(root, &place)) {
+            for file in [root, Path::new("/")].iter().filter_map(|root| open_in_root(root, &place))
+            {
                 if let Some(identity) = identity(&file).filter(|identity| !seen.contains(identity))
                 {
                     seen.push(identity);
@@ -80,15 +77,6 @@ fn places(file: &File, path: &Path) -> Option<Vec<(PathBuf, Option<u32>)>> {
         places.extend(folders.map(|folder| (folder.join(OsStr::from_bytes(name)), Some(checksum))));
     }
     Some(places)
-}
-
-/// Symbolic links lead where they would for a process with that root.
-fn open_under(root: &Path, path: &Path) -> Option<File> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let root = rustix::fs::open(root, flags, Mode::empty()).ok()?;
-    let found =
-        rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
-    open_regular(Path::new(&format!("/proc/self/fd/{}", found.as_raw_fd())), 0)
 }
 
 fn checksum(file: &File) -> Option<u32> {

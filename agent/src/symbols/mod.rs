@@ -6,6 +6,7 @@
 mod debug_files;
 pub mod elf;
 mod files;
+mod in_root;
 mod jit;
 mod kernel;
 mod locks;

@@ -1,6 +1,8 @@
 //! Profiles of C programs with known answers, read by the real tools.
 
-use std::{cmp::Reverse, collections::BTreeMap, fs, process::Command};
+use std::{
+    cmp::Reverse, collections::BTreeMap, fs, os::unix::process::CommandExt, process::Command,
+};
 
 use serde_json::Value;
 
@@ -220,6 +222,38 @@ fn a_debug_link_is_followed_in_another_namespace_but_only_to_the_same_build() {
             assert!(right > 0.5 && wrong < 0.05, "{flags} {setup}: {report}");
         }
     }
+}
+
+/// Makes `openat2` fail with ENOSYS in this process, as systemd's `DynamicUser` does.
+fn refuse_openat2() -> std::io::Result<()> {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, sock_filter, sock_fprog};
+    let step =
+        |code: u32, skip_unless, k| sock_filter { code: code as u16, jt: 0, jf: skip_unless, k };
+    let mut steps = [
+        step(BPF_LD | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ, 1, libc::SYS_openat2 as u32),
+        step(BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+        step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let filter = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: the filter outlives the call, which copies it.
+    match unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    }
+}
+
+#[test]
+fn debug_files_are_found_where_openat2_is_refused() {
+    let lab = tracing!();
+    compile(&lab, "");
+    lab.run("objcopy --only-keep-debug split split.debug");
+    lab.run("objcopy --strip-all --add-gnu-debuglink=split.debug split");
+    let mut command = lab.command("ktrail profile --json -F 997 -- ./split 300");
+    // SAFETY: the hook makes one syscall and allocates nothing.
+    let ran = Ran::from(unsafe { command.pre_exec(refuse_openat2) }.output().unwrap()).ok();
+    let report = serde_json::from_str(&ran.out).unwrap();
+    assert!(share(&report, "heavy", "self") > 0.5, "{report}");
 }
 
 #[test]
