@@ -4,12 +4,14 @@
 //! `lockdown` touch the whole system and run only there; those in `host` need tools that the VMs
 //! lack.
 
+mod bounded;
 mod capabilities;
 mod capture;
 mod daemon;
 mod facts;
 mod failure;
 mod harness;
+mod job;
 mod kmon;
 mod lockdown;
 mod locks;

@@ -2,6 +2,7 @@
 
 mod calls;
 mod crossed;
+mod ever_new;
 mod facts;
 mod locks;
 mod odd_calls;
@@ -22,6 +23,7 @@ fn main() {
         "names" => calls::names(),
         "churn" => calls::churn(number(1)),
         "paced-writes" => calls::paced_writes(number(1), number(2)),
+        "ever-new" => ever_new::serve(),
         "crossed" => crossed::run(),
         "packets" => facts::packets(),
         "with-io-uring" => facts::with_io_uring(),

@@ -1,6 +1,9 @@
 //! The user who ran ktrail through sudo.
 
-use std::{env, io, os::unix::process::CommandExt, process::Command, sync::LazyLock, thread};
+use std::{
+    env, ffi::OsString, io, os::unix::process::CommandExt, path::PathBuf, process::Command,
+    sync::LazyLock, thread,
+};
 
 use rustix::process::{Gid, Uid};
 
@@ -9,13 +12,14 @@ pub struct Caller {
     pub uid: Uid,
     pub gid: Gid,
     groups: Vec<Gid>,
-    pub account: Option<Account>,
+    account: Option<Account>,
 }
 
 #[derive(Clone)]
-pub struct Account {
-    pub name: String,
-    pub dir: String,
+struct Account {
+    name: String,
+    dir: String,
+    shell: String,
 }
 
 impl Caller {
@@ -38,8 +42,9 @@ impl Caller {
         };
         let entry = ask("passwd", &uid.to_string());
         let (account, own_gid) = match entry.split(':').collect::<Vec<_>>()[..] {
-            [name, _, _, gid, _, dir, _] => {
-                (Some(Account { name: name.into(), dir: dir.into() }), number(gid))
+            [name, _, _, gid, _, dir, shell] => {
+                let (name, dir, shell) = (name.into(), dir.into(), shell.trim_end().into());
+                (Some(Account { name, dir, shell }), number(gid))
             }
             _ => (None, None),
         };
@@ -52,6 +57,36 @@ impl Caller {
             groups.extend([gid].into_iter().chain(others).map(Gid::from_raw));
         }
         Some(Self { uid: Uid::from_raw(uid), gid: Gid::from_raw(gid), groups, account })
+    }
+
+    /// Replaces the variables in which sudo has described root. One whose value for the caller is
+    /// unknown is removed.
+    pub fn restore_environment(&self, command: &mut Command) {
+        let field = |get: fn(&Account) -> &String| {
+            self.account.as_ref().map(get).filter(|text| !text.is_empty()).map(OsString::from)
+        };
+        let name = field(|account| &account.name).or_else(|| env::var_os("SUDO_USER"));
+        let home = env::var_os("SUDO_HOME").or_else(|| field(|account| &account.dir));
+        let mail = env::var_os("MAIL").map(PathBuf::from).and_then(|mail| {
+            Some(if mail.ends_with("root") { mail.with_file_name(name.as_ref()?) } else { mail })
+        });
+        let variables = [
+            ("HOME", home),
+            ("USER", name.clone()),
+            ("LOGNAME", name.clone()),
+            ("USERNAME", env::var_os("USERNAME").and(name)),
+            ("SHELL", field(|account| &account.shell)),
+            ("MAIL", mail.map(OsString::from)),
+        ];
+        // Left in place, these would tell the command that it is root on someone's behalf.
+        let of_sudo =
+            ["SUDO_UID", "SUDO_GID", "SUDO_USER", "SUDO_HOME", "SUDO_TTY", "SUDO_COMMAND"];
+        for (variable, value) in variables.into_iter().chain(of_sudo.map(|name| (name, None))) {
+            match value {
+                Some(value) => command.env(variable, value),
+                None => command.env_remove(variable),
+            };
+        }
     }
 
     /// Makes this thread the caller, for good. It is safe between fork and exec.

@@ -10,7 +10,7 @@ use std::{
 
 use tokio::process::{Child, Command};
 
-use super::{caller::Caller, signals::is_ignored};
+use super::{caller::Caller, inherited::Inherited};
 use crate::capture::PrivateFile;
 
 #[derive(Debug, thiserror::Error)]
@@ -40,8 +40,6 @@ pub struct Launch {
     pub program: PathBuf,
     words: Vec<OsString>,
     caller: Option<Caller>,
-    /// The signals that ktrail was started ignoring. It handles some, which exec would reset.
-    ignored: Vec<i32>,
     /// What replaces its standard input, output and error.
     pub streams: [Option<Stdio>; 3],
     pub private_files: Vec<PrivateFile>,
@@ -65,13 +63,8 @@ impl Launch {
             Err(_) if caller.is_some() => return Err(Unlaunchable::HiddenBySudo(text)),
             Err(_) => return Err(Unlaunchable::NotFound(text)),
         };
-        let ignored = [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGXFSZ]
-            .into_iter()
-            .filter(|&signal| is_ignored(signal))
-            .collect();
         Ok(Some(Self {
             program,
-            ignored,
             words: words.to_vec(),
             caller,
             streams: Default::default(),
@@ -82,24 +75,20 @@ impl Launch {
     pub fn spawn(self) -> Result<Child, Unlaunchable> {
         let mut command = Command::new(&self.program);
         command.arg0(&self.words[0]).args(&self.words[1..]);
+        let is_redirected = self.streams.each_ref().map(Option::is_some);
         let [input, output, errors] = self.streams.map(|stream| stream.unwrap_or(Stdio::inherit()));
         command.stdin(input).stdout(output).stderr(errors);
         if let Some(caller) = &self.caller {
-            if let Some(user) = &caller.account {
-                command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
-            }
-            // Left in place, they would tell the command that it is root on someone's behalf.
-            for name in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "SUDO_COMMAND"] {
-                command.env_remove(name);
-            }
+            caller.restore_environment(command.as_std_mut());
         }
-        let (caller, ignored, private_files) = (self.caller, self.ignored, self.private_files);
+        let (caller, private_files) = (self.caller, self.private_files);
         // SAFETY: the hook makes only calls that are safe between fork and exec.
         unsafe {
             command.pre_exec(move || {
-                ignored.iter().for_each(|&signal| _ = libc::signal(signal, libc::SIG_IGN));
                 PrivateFile::substitute(&private_files)?;
-                caller.as_ref().map_or(Ok(()), Caller::become_on_this_thread)
+                caller.as_ref().map_or(Ok(()), Caller::become_on_this_thread)?;
+                Inherited::get().restore(is_redirected);
+                Ok(())
             })
         };
         command

@@ -5,16 +5,20 @@ mod caller;
 mod daemon;
 mod doctor;
 mod dump;
+mod ending;
 mod export;
+mod feed;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod info;
+mod inherited;
 mod input;
 mod kmon_files;
 mod launch;
 mod legacy;
 mod manuals;
 mod output;
+mod priority;
 mod profile;
 mod profile_files;
 mod record;
@@ -119,6 +123,7 @@ impl Command {
 
 /// Runs ktrail with the arguments of this process.
 pub fn main() -> ExitCode {
+    inherited::reset_signals();
     let cli = match Cli::try_parse_from(arguments()) {
         Ok(cli) => cli,
         Err(error) => return usage(&error),

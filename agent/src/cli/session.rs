@@ -3,18 +3,19 @@
 //! The consumer gets a thread of its own, so that however it blocks, signals are still heard.
 
 use std::{
+    convert::Infallible,
     fs::File,
     future::pending,
     io::{self, IsTerminal},
     os::fd::{AsFd, AsRawFd, OwnedFd},
+    pin::pin,
     process::{ExitCode, Stdio},
-    sync::Arc,
+    sync::{Arc, OnceLock},
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow};
-use rustix::process::{Pid, Signal, kill_process, setpriority_process};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     process::Child,
@@ -24,42 +25,26 @@ use tokio::{
     time::{interval, sleep},
 };
 
+pub use super::feed::Feed;
 use super::{
+    ending::{Ending, Stop, explain_wait, mention_survivors},
+    inherited::Inherited,
     is_closed_pipe,
     launch::{Launch, exit_code},
+    priority::{Priority, stop_preempting},
     signals::Signals,
     target,
 };
 use crate::{
-    capture::{Diagnostics, Gate, Live, Options, Probes},
-    enrich::Enriched,
-    model::{Meta, Source},
-    symbols::Unwound,
+    capture::{Diagnostics, Live, Options, Probes},
+    enrich::TracedProcesses,
+    model::Meta,
     ui::status::StatusLine,
 };
 
 /// How long the backlog may take after a signal.
 const BACKLOG_PATIENCE: Duration = Duration::from_millis(900);
-/// Ctrl-C reaches the command too. It gets this long to end in its own way.
-const COMMAND_GRACE: Duration = Duration::from_millis(1400);
 const STATUS_INTERVAL: Duration = Duration::from_millis(200);
-/// Lets the agent keep up, and stop, on a machine whose CPUs are all taken.
-const NICE: i32 = -10;
-
-pub struct Feed {
-    pub source: Box<dyn Source>,
-    pub gate: Arc<Gate>,
-}
-
-impl Feed {
-    fn new(live: Live) -> io::Result<Self> {
-        let (gate, unwinds, source) = (live.gate(), live.unwinds(), Enriched::new(live));
-        Ok(Self {
-            source: if unwinds { Box::new(Unwound::start(source)?) } else { Box::new(source) },
-            gate,
-        })
-    }
-}
 
 pub struct Session {
     probes: Probes,
@@ -68,6 +53,8 @@ pub struct Session {
     pub duration: Option<Duration>,
     /// Gives the live line, from the time so far.
     pub status: Option<Box<dyn FnMut(Duration) -> String>>,
+    /// Set by a consumer that prunes its tracker, to the memory that it may use in all.
+    pub budget: Option<u64>,
 }
 
 impl Session {
@@ -83,12 +70,8 @@ impl Session {
             launch.private_files = std::mem::take(&mut probes.private_files);
         }
         // Parsing the kernel's BTF leaves tens of megabytes of free heap.
-        #[cfg(target_env = "gnu")]
-        // SAFETY: it only returns unused memory to the system.
-        unsafe {
-            libc::malloc_trim(0)
-        };
-        Ok(Self { probes, launch, processes, duration: None, status: None })
+        release_free_heap();
+        Ok(Self { probes, launch, processes, duration: None, status: None, budget: None })
     }
 
     pub fn preview(&self) -> Meta {
@@ -133,96 +116,106 @@ impl Session {
         let live = Live::start(self.probes)?;
         let (gate, started) = (live.gate(), Instant::now());
         let (sender, mut consumed) = oneshot::channel();
-        let consumer = thread::Builder::new().name("ktrail-drain".into()).spawn(move || {
-            raise_priority();
-            stop_preempting();
-            let feed = Feed::new(live).map_err(Into::into);
-            _ = sender.send(feed.and_then(|mut feed| consume(&mut feed)));
+        let (traced, consumer_priority) = (TracedProcesses::default(), Arc::new(OnceLock::new()));
+        let name = if live.unwinds() { "ktrail-symbols" } else { "ktrail-drain" };
+        let consumer = thread::Builder::new().name(name.into()).spawn({
+            let (traced, priority) = (traced.clone(), consumer_priority.clone());
+            move || {
+                priority.get_or_init(Priority::of_this_thread);
+                stop_preempting();
+                let feed = Feed::new(live, traced, self.budget).map_err(Into::into);
+                _ = sender.send(feed.and_then(|mut feed| consume(&mut feed)));
+            }
         })?;
+        // After a signal the file must be completed at once, however busy the machine is.
+        let hurry = || {
+            gate.hurry(BACKLOG_PATIENCE);
+            consumer_priority.get().copied().into_iter().for_each(Priority::raise);
+        };
         let has_command = self.launch.is_some();
         let (mut child, unlaunched) = match self.launch.map(Launch::spawn).transpose() {
             Ok(child) => (child, None),
             Err(error) => (None, Some(error)),
         };
 
-        // Only now, or the command would inherit it.
-        raise_priority();
+        // This thread only waits for the moment to stop. Raised earlier, it would pass its
+        // priority on to the command.
+        let priority = Priority::of_this_thread();
+        priority.raise();
+        let mut time_is_up = pin!(or_never(self.duration.map(sleep)));
         let mut result = None;
-        if unlaunched.is_none() {
+        let mut stop = if unlaunched.is_some() {
+            Stop::TargetEnded
+        } else {
             select! {
                 biased;
-                _ = signals.next() => {}
-                early = &mut consumed => result = Some(early),
-                () = wait_for_target(&mut child, self.processes) => {}
-                () = or_never(self.duration.map(sleep)) => {}
-                () = show_status(self.status, has_command, started) => {}
+                _ = signals.next() => Stop::Signal,
+                early = &mut consumed => {
+                    let has_failed = !matches!(result.insert(early), Ok(Ok(_)));
+                    if has_failed { Stop::Failed } else { Stop::ConsumerDone }
+                }
+                () = wait_for_target(&mut child, self.processes) => Stop::TargetEnded,
+                () = &mut time_is_up => Stop::TimeIsUp,
+                never = show_status(self.status, has_command, started) => match never {},
             }
-        }
+        };
         gate.close()?;
-        if signals.number().is_some() {
-            gate.hurry(BACKLOG_PATIENCE);
+        if stop == Stop::Signal {
+            hurry();
         }
-        let interrupted = signals.number() == Some(libc::SIGINT as u8);
-        let grace = sleep(if interrupted { COMMAND_GRACE } else { Duration::ZERO });
-        if !interrupted {
-            terminate(child.as_ref());
-        }
+        let mut ending = Ending::begin(stop, &signals, child.as_ref());
 
         let result = match result {
             Some(result) => Some(result),
-            None => signals.before_the_end(consumed, || gate.hurry(BACKLOG_PATIENCE)).await,
+            None => signals.before_the_end(consumed, hurry).await,
         };
         let result = match result {
             Some(result) => {
                 _ = consumer.join();
-                result.context("the recording thread failed")?
+                result.context("the recording thread failed").flatten()
             }
             None => Err(anyhow!("the output is not being read, so its end was not written")),
         };
         if let Some(error) = unlaunched {
             return Err(error.into());
         }
+        priority.restore();
         let concluded = result.and_then(conclude);
-        if interrupted && let Some(command) = &mut child {
-            select! {
-                _ = command.wait() => {}
-                () = grace => terminate(Some(command)),
+        let mut code = 0;
+        if let Some(command) = &mut child {
+            if let (Stop::Failed, Err(error)) = (stop, &concluded) {
+                stop = select! {
+                    biased;
+                    _ = signals.next() => Stop::Signal,
+                    _ = command.wait() => Stop::Failed,
+                    () = time_is_up => Stop::TimeIsUp,
+                    never = explain_wait(error) => match never {},
+                };
+                ending = Ending::begin(stop, &signals, Some(command));
             }
+            ending.complete(command).await;
+            if stop == Stop::TargetEnded && concluded.is_ok() {
+                mention_survivors(&traced);
+            }
+            code = match signals.before_the_end(command.wait(), || ()).await {
+                Some(status) => exit_code(status?),
+                None => 128 + signals.number().unwrap_or(0),
+            };
         }
         match concluded {
-            Err(error) if !is_closed_pipe(&error) => return Err(error),
-            _ => {}
+            Err(error) if !is_closed_pipe(&error) => Err(error),
+            _ => Ok(code.into()),
         }
-        let Some(child) = &mut child else { return Ok(ExitCode::SUCCESS) };
-        Ok(match signals.before_the_end(child.wait(), || ()).await {
-            Some(status) => exit_code(status?),
-            None => 128 + signals.number().unwrap_or(0),
-        }
-        .into())
     }
 }
 
-fn terminate(command: Option<&Child>) {
-    if let Some(pid) = command.and_then(Child::id).and_then(|id| Pid::from_raw(id as i32)) {
-        _ = kill_process(pid, Signal::TERM);
-    }
-}
-
-fn raise_priority() {
-    _ = setpriority_process(Some(rustix::thread::gettid()), NICE);
-}
-
-/// When the thread wakes, it waits for the running one to block or use up its slice. Otherwise it
-/// would stop holders of locks, and everyone who waits for them. A policy that the user chose stays.
-fn stop_preempting() {
-    // SAFETY: the parameters are plain integers, and the thread is the caller.
+/// Gives the memory that the allocator holds unused back to the system.
+pub(super) fn release_free_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches no memory that is in use.
     unsafe {
-        let (thread, mut policy, mut parameters) = (libc::pthread_self(), -1, std::mem::zeroed());
-        libc::pthread_getschedparam(thread, &mut policy, &mut parameters);
-        if policy == libc::SCHED_OTHER {
-            libc::pthread_setschedparam(thread, libc::SCHED_BATCH, &parameters);
-        }
-    }
+        libc::malloc_trim(0)
+    };
 }
 
 fn watch<T: AsRawFd + AsFd>(owner: T) -> Option<AsyncFd<T>> {
@@ -255,13 +248,18 @@ async fn show_status(
     text: Option<Box<dyn FnMut(Duration) -> String>>,
     shared: bool,
     started: Instant,
-) {
+) -> Infallible {
     let Some((mut text, mut line)) = text.zip(StatusLine::new(shared)) else {
         return pending().await;
     };
     let mut ticks = interval(STATUS_INTERVAL);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     ticks.tick().await;
+    // A handler would make a signal that the caller ignores suspend ktrail.
+    while Inherited::get().ignores(libc::SIGTSTP) {
+        line.draw(&text(started.elapsed()));
+        ticks.tick().await;
+    }
     let Ok(mut suspensions) = signal(SignalKind::from_raw(libc::SIGTSTP)) else {
         return pending().await;
     };

@@ -8,6 +8,8 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
+use super::inherited::Inherited;
+
 /// How long after a signal ktrail leaves, whatever is unfinished.
 const LAST_MOMENT: Duration = Duration::from_millis(1600);
 
@@ -16,22 +18,13 @@ pub struct Signals {
     first: Option<(i32, Instant)>,
 }
 
-pub fn is_ignored(number: i32) -> bool {
-    // SAFETY: the struct is plain integers, and a null action only asks for the present one.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(number, std::ptr::null(), &mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
-    }
-}
-
 impl Signals {
     pub fn new() -> io::Result<Self> {
         let listen = |number| Ok((number, signal(SignalKind::from_raw(number))?));
         // With a handler, a file-size limit is a failed write and not the end of the process.
         _ = listen(libc::SIGXFSZ)?;
         // Under nohup, a hang-up stays ignored.
-        let hang_up = Some(libc::SIGHUP).filter(|&number| !is_ignored(number));
+        let hang_up = Some(libc::SIGHUP).filter(|&number| !Inherited::get().ignores(number));
         let numbers = [libc::SIGINT, libc::SIGTERM, libc::SIGQUIT].into_iter().chain(hang_up);
         Ok(Self { streams: numbers.map(listen).collect::<io::Result<_>>()?, first: None })
     }

@@ -1,13 +1,14 @@
 //! Cgroups of the unified hierarchy, by path and by id. The id is the folder's inode number.
 
 use std::{
+    ffi::OsStr,
     fs, io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use walkdir::{DirEntryExt, WalkDir};
 
 use crate::model::{CgroupId, Name};
@@ -34,40 +35,57 @@ pub fn find(path: &Path) -> io::Result<(CgroupId, PathBuf)> {
     }
 }
 
+struct Known {
+    path: Name,
+    /// The trace has been given the path.
+    is_sent: bool,
+    /// It was created or used since the last sweep, so events that need it may still be on their way.
+    is_recent: bool,
+}
+
+/// The paths of the cgroups that exist, and of those that did a moment ago.
 #[derive(Default)]
 pub(super) struct Paths {
-    /// Those that the trace has not needed yet.
-    unused: HashMap<CgroupId, Name>,
-    used: HashSet<CgroupId>,
+    known: HashMap<CgroupId, Known>,
+    /// The number of entries at which removed cgroups are next swept out.
+    sweep_at: usize,
     walked: Option<Instant>,
 }
 
 impl Paths {
     const WALK_INTERVAL: Duration = Duration::from_secs(1);
-    /// A cgroup that is forgotten can be found again for as long as it exists.
-    const MOST_UNUSED: usize = 1 << 15;
+    const MIN_CREATIONS_BETWEEN_SWEEPS: usize = 1024;
 
     pub fn created(&mut self, id: CgroupId, path: Name) {
-        if self.unused.len() >= Self::MOST_UNUSED {
-            self.unused.clear();
+        if self.known.len() >= self.sweep_at {
+            self.sweep();
         }
-        self.unused.insert(id, path);
+        self.known.insert(id, Known { path, is_sent: false, is_recent: true });
     }
 
-    /// The cgroup's path, the first time that it can be given.
-    pub fn first_use(&mut self, id: CgroupId) -> Option<Name> {
-        if self.used.contains(&id) {
-            return None;
-        }
-        if !self.unused.contains_key(&id)
+    /// The cgroup's path, if it can be given. Unless `again` is set, it is given only once.
+    pub fn path_to_send(&mut self, id: CgroupId, again: bool) -> Option<Name> {
+        if !self.known.contains_key(&id)
             && self.walked.is_none_or(|at| at.elapsed() >= Self::WALK_INTERVAL)
         {
             self.walk();
             self.walked = Some(Instant::now());
         }
-        let path = self.unused.remove(&id)?;
-        self.used.insert(id);
-        Some(path)
+        let known = self.known.get_mut(&id)?;
+        known.is_recent = true;
+        (!std::mem::replace(&mut known.is_sent, true) || again).then(|| known.path.clone())
+    }
+
+    fn sweep(&mut self) {
+        let mount = mount_point().unwrap_or_default();
+        let exists = |id: CgroupId, path: &Name| {
+            let path = OsStr::from_bytes(path.bytes().strip_prefix(b"/").unwrap_or_default());
+            mount.join(path).metadata().is_ok_and(|folder| folder.ino() == id.0)
+        };
+        self.known
+            .retain(|&id, known| std::mem::take(&mut known.is_recent) || exists(id, &known.path));
+        let len = self.known.len();
+        self.sweep_at = len + (len / 4).max(Self::MIN_CREATIONS_BETWEEN_SWEEPS);
     }
 
     fn walk(&mut self) {
@@ -76,7 +94,26 @@ impl Paths {
             WalkDir::new(&mount).into_iter().filter_entry(|entry| entry.file_type().is_dir());
         for folder in folders.flatten() {
             let path = Path::new("/").join(folder.path().strip_prefix(&mount).unwrap_or(&mount));
-            self.unused.insert(CgroupId(folder.ino()), Name::new(path.as_os_str().as_bytes()));
+            self.known.entry(CgroupId(folder.ino())).or_insert_with(|| {
+                let path = Name::new(path.as_os_str().as_bytes());
+                Known { path, is_sent: false, is_recent: false }
+            });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn removed_cgroups_are_forgotten_but_not_at_once() {
+        let (mut paths, id) = (Paths::default(), |n: u64| CgroupId(u64::MAX - n));
+        for n in 0..20_000 {
+            paths.created(id(n), Name::new(format!("/gone-{n}")));
+            assert!(
+                paths.known.contains_key(&id(n.saturating_sub(1000))) && paths.known.len() < 3000
+            );
         }
     }
 }

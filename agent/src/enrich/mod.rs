@@ -2,16 +2,21 @@
 //! processes that were there first, and the names of interrupts.
 
 pub mod cgroups;
+mod processes;
 mod programs;
 
 use std::{fs, io};
 
 use foldhash::HashSet;
+pub use processes::{LostExits, TracedProcesses, is_gone};
 
 use crate::model::{Event, Kind, Meta, Name, Scope, Source, WakeContext};
 
 pub struct Enriched<S> {
     pub inner: S,
+    /// Every thread's description is preceded by its cgroup's path, so that a consumer may forget
+    /// the paths between any two batches.
+    pub repeats_cgroups: bool,
     cgroups: cgroups::Paths,
     programs: programs::Programs,
     named_irqs: HashSet<u32>,
@@ -19,13 +24,17 @@ pub struct Enriched<S> {
 }
 
 impl<S: Source> Enriched<S> {
-    pub fn new(inner: S) -> Self {
+    pub fn new(inner: S, traced: TracedProcesses) -> Self {
         Self {
+            repeats_cgroups: false,
             cgroups: cgroups::Paths::default(),
-            programs: programs::Programs::new(match &inner.meta().target {
-                Scope::Pids { pids } => pids,
-                _ => &[],
-            }),
+            programs: programs::Programs::new(
+                traced,
+                match &inner.meta().target {
+                    Scope::Pids { pids } => pids,
+                    _ => &[],
+                },
+            ),
             inner,
             named_irqs: HashSet::default(),
             spare: Vec::new(),
@@ -48,7 +57,7 @@ impl<S: Source> Enriched<S> {
         match &event.kind {
             Kind::Cgroup { id, path } => return self.cgroups.created(*id, path.clone()),
             Kind::Thread(info) => {
-                if let Some(path) = self.cgroups.first_use(info.cgroup) {
+                if let Some(path) = self.cgroups.path_to_send(info.cgroup, self.repeats_cgroups) {
                     precede(Kind::Cgroup { id: info.cgroup, path });
                 }
             }

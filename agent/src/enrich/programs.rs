@@ -15,18 +15,23 @@ use std::{
     time::Duration,
 };
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use ktrail_common::record::ARGS_LIMIT;
 
+use super::processes::{TracedProcesses, is_gone, is_proc_ours};
 use crate::model::{Event, Kind, Name, Program, Tid};
 
 const PATIENCE: Duration = Duration::from_millis(300);
 /// After this many readers have hung, /proc is left alone.
 const MOST_READERS: u32 = 8;
+/// Fewer processes than this are not worth a search for those that have gone.
+const MIN_SWEPT: usize = 4096;
 
 pub struct Programs {
     /// Live processes whose program the trace has, or cannot have.
-    known: HashSet<Tid>,
+    known: TracedProcesses,
+    /// The size of `known` at which those whose exits were lost are next swept out.
+    sweep_at: usize,
     /// Read ahead, before the events that call for them.
     early: HashMap<Tid, Program>,
     reader: Option<(Sender<Tid>, Receiver<Option<Program>>)>,
@@ -35,13 +40,11 @@ pub struct Programs {
 
 impl Programs {
     /// Reads those of `pids` at once, as they may be about to exit.
-    pub fn new(pids: &[Tid]) -> Self {
-        // The ids in a /proc of another pid namespace mean other processes.
-        let own_id = std::process::id().to_string();
-        let ours = fs::read_link("/proc/self").is_ok_and(|id| id.as_os_str() == own_id.as_str());
-        let readers_left = if ours { MOST_READERS } else { 0 };
+    pub fn new(known: TracedProcesses, pids: &[Tid]) -> Self {
+        let readers_left = if is_proc_ours() { MOST_READERS } else { 0 };
         let mut programs = Self {
-            known: HashSet::default(),
+            known,
+            sweep_at: MIN_SWEPT,
             early: HashMap::default(),
             reader: None,
             readers_left,
@@ -53,13 +56,14 @@ impl Programs {
     /// Returns the event that should follow `event`, if any.
     pub fn follow(&mut self, event: &Event) -> Option<Event> {
         match &event.kind {
-            Kind::Program(_) => _ = self.known.insert(event.tid),
-            Kind::Exit { .. } => _ = self.known.remove(&event.tid),
+            Kind::Program(_) => _ = self.known.lock().insert(event.tid),
+            Kind::Exit { .. } => _ = self.known.lock().remove(&event.tid),
             Kind::Thread(info) if info.traced && !info.kernel => {
-                let inherits = info.born && self.known.contains(&info.ppid);
+                self.sweep();
+                let inherits = info.born && self.known.lock().contains(&info.ppid);
                 // The command's own exec is about to come.
                 let is_command = info.ppid.0 == std::process::id();
-                if self.known.insert(info.pid) && !inherits && !is_command {
+                if self.known.lock().insert(info.pid) && !inherits && !is_command {
                     let program = self.early.remove(&info.pid).or_else(|| self.ask(event.tid))?;
                     let kind = Kind::Program(Arc::new(program));
                     return Some(Event { kind, ..*event });
@@ -68,6 +72,14 @@ impl Programs {
             _ => {}
         }
         None
+    }
+
+    fn sweep(&mut self) {
+        let mut known = self.known.lock();
+        if known.len() >= self.sweep_at {
+            known.retain(|&pid| !is_gone(pid));
+            self.sweep_at = MIN_SWEPT.max(2 * known.len());
+        }
     }
 
     fn ask(&mut self, tid: Tid) -> Option<Program> {

@@ -1,4 +1,4 @@
-//! Stacks and their names. Each object, location and stack is defined once, before its first use.
+//! Stacks and their names. Each object, location and stack is defined before its first use.
 
 use std::{ops::Range, sync::Arc};
 
@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::{Kind, LocationId, Name, ObjectId, StackId};
 
 /// An executable, a library, or some other home of code, whose name is then in brackets.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Object {
     pub path: Name,
     /// In hex; empty if it has none.
@@ -75,7 +75,7 @@ pub struct Location {
     pub function_start: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stack {
     /// Innermost first.
     pub locations: Vec<LocationId>,
@@ -110,6 +110,33 @@ impl Symbols {
             Kind::Location { id, location } => _ = self.locations.insert(*id, location.clone()),
             Kind::Stack { id, stack } => _ = self.stacks.insert(*id, stack.clone()),
             _ => {}
+        }
+    }
+
+    /// Takes from `all` whatever it lacks of a stack, and adds those definitions to `copied`.
+    pub fn copy_stack(&mut self, all: &Self, id: StackId, copied: &mut Vec<Kind>) {
+        if !self.stacks.contains_key(&id)
+            && let Some(stack) = all.stacks.get(&id)
+        {
+            stack.locations.iter().for_each(|&location| self.copy_location(all, location, copied));
+            self.define(copied.push_mut(Kind::Stack { id, stack: stack.clone() }));
+        }
+    }
+
+    pub fn copy_location(&mut self, all: &Self, id: LocationId, copied: &mut Vec<Kind>) {
+        if !self.locations.contains_key(&id)
+            && let Some(location) = all.locations.get(&id)
+        {
+            self.copy_object(all, location.object, copied);
+            self.define(copied.push_mut(Kind::Location { id, location: location.clone() }));
+        }
+    }
+
+    pub fn copy_object(&mut self, all: &Self, id: ObjectId, copied: &mut Vec<Kind>) {
+        if !self.objects.contains_key(&id)
+            && let Some(object) = all.objects.get(&id)
+        {
+            self.define(copied.push_mut(Kind::Object { id, object: object.clone() }));
         }
     }
 

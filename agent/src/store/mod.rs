@@ -2,6 +2,7 @@
 
 mod block;
 mod columns;
+mod defined;
 mod packer;
 mod reader;
 pub mod record;

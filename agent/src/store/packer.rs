@@ -6,7 +6,7 @@ use super::{
     block::{Block, COMPRESSION_LEVEL, Header, kind},
     columns::Encoder,
 };
-use crate::model::{Event, Kind, MILLISECOND, Time, Tracker};
+use crate::model::{Event, Kind, MILLISECOND, Time};
 
 /// Few enough that a decoded block stays in the cache.
 const EVENTS_PER_BLOCK: u32 = 1 << 14;
@@ -75,12 +75,12 @@ impl Packer {
     /// Blocks from which a reader can start. The open block has been taken.
     ///
     /// A gap that is still open comes first, so that such a reader times nothing across it.
-    pub fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<Vec<Block>> {
+    pub fn checkpoint(&mut self, restated: &[Event]) -> io::Result<Vec<Block>> {
         self.forget_closed_gaps();
         let gaps: Vec<_> =
             self.gaps.iter().map(|gap| Event { ts: self.to, ..gap.clone() }).collect();
         let mut blocks = Vec::new();
-        for event in gaps.iter().chain(&tracker.checkpoint()) {
+        for event in gaps.iter().chain(restated) {
             if self.fills(event) {
                 blocks.extend(self.take_as(kind::CHECKPOINT)?);
             }

@@ -72,6 +72,12 @@ impl Window {
         self.closed.iter().map(|segment| segment.bytes).sum::<u64>() + self.open.bytes
     }
 
+    /// Whether the next call of [`Observer::checkpoint`] begins a new segment.
+    pub fn is_segment_full(&self) -> bool {
+        self.open.bytes - self.restated_bytes >= self.memory / SEGMENTS
+            || self.packer.to.since(self.open.start) >= self.length_ns / SEGMENTS
+    }
+
     pub fn excerpt(&mut self) -> io::Result<Excerpt> {
         self.flush()?;
         let segments = self.closed.iter().chain([&self.open]).cloned().collect();
@@ -113,7 +119,10 @@ impl Window {
             ..Segment::default()
         };
         self.closed.push_back(std::mem::replace(&mut self.open, next));
-        self.packer.checkpoint(tracker)?.into_iter().for_each(|block| self.keep(block));
+        self.packer
+            .checkpoint(&tracker.checkpoint())?
+            .into_iter()
+            .for_each(|block| self.keep(block));
         self.restated_bytes = self.open.bytes;
         Ok(())
     }
@@ -131,8 +140,7 @@ impl Observer for Window {
 
     fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
         self.failure.take().map_or(Ok(()), Err)?;
-        let is_full = self.open.bytes - self.restated_bytes >= self.memory / SEGMENTS;
-        if is_full || self.packer.to.since(self.open.start) >= self.length_ns / SEGMENTS {
+        if self.is_segment_full() {
             self.cut(tracker)?;
         }
         Ok(())

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::{
     block::{self, Block},
+    defined::Defined,
     packer::Packer,
 };
 use crate::model::{Event, Meta, Observer, SECOND, Time, Tracker};
@@ -18,13 +19,17 @@ pub struct Writer<W> {
     meta: Meta,
     /// The time of the last checkpoint, and the event count at which another is worth its size.
     checkpoint: (Time, u64),
+    /// Set from the second part of a rotated recording on. Its checkpoints leave out the
+    /// definitions that are not in use, or each part would be larger than the one before.
+    defined: Option<Defined>,
     failure: Option<io::Error>,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(output: W, meta: &Meta) -> io::Result<Self> {
         let (packer, checkpoint) = (Packer::new(meta.start)?, (meta.start, 0));
-        let mut writer = Self { output, packer, meta: meta.clone(), checkpoint, failure: None };
+        let mut writer =
+            Self { output, packer, meta: meta.clone(), checkpoint, defined: None, failure: None };
         writer.output.write_all(&block::file_header())?;
         writer.describe()?;
         Ok(writer)
@@ -35,10 +40,29 @@ impl<W: Write> Writer<W> {
         if self.packer.push(event) { self.flush() } else { Ok(()) }
     }
 
+    #[inline(always)]
+    fn push_with_definitions(&mut self, event: &Event, tracker: &Tracker) -> io::Result<()> {
+        if let Some(defined) = &mut self.defined {
+            for kind in defined.missing_for(event, tracker) {
+                self.push(&Event::global(event.ts, kind))?;
+            }
+        }
+        self.push(event)
+    }
+
     pub fn write_checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
         self.flush()?;
         self.describe()?;
-        let blocks = self.packer.checkpoint(tracker)?;
+        let restated = match &mut self.defined {
+            None => tracker.checkpoint(),
+            Some(defined) => {
+                let restated = tracker.live_checkpoint();
+                *defined = Defined::default();
+                restated.iter().for_each(|event| _ = defined.missing_for(event, tracker));
+                restated
+            }
+        };
+        let blocks = self.packer.checkpoint(&restated)?;
         let events: u64 = blocks.iter().map(|block| u64::from(block.header.events)).sum();
         self.checkpoint =
             (self.packer.to, self.packer.events + events * EVENTS_PER_CHECKPOINT_EVENT);
@@ -53,7 +77,7 @@ impl<W: Write> Writer<W> {
     ) -> io::Result<()> {
         self.end()?;
         (self.output, self.meta) = (next()?, self.meta.starting_at(self.packer.to));
-        self.packer.events = 0;
+        (self.packer.events, self.defined) = (0, Some(Defined::default()));
         self.output.write_all(&block::file_header())?;
         self.write_checkpoint(tracker)
     }
@@ -85,9 +109,9 @@ impl<W: Write> Writer<W> {
 
 impl<W: Write> Observer for Writer<W> {
     #[inline(always)]
-    fn event(&mut self, event: &Event, _: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) {
         if self.failure.is_none()
-            && let Err(error) = self.push(event)
+            && let Err(error) = self.push_with_definitions(event, tracker)
         {
             self.failure = Some(error);
         }

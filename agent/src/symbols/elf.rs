@@ -21,6 +21,8 @@ pub struct Layout {
     pub entry: u64,
     pub build_id: Name,
     pub debug_bytes: u64,
+    /// The size of its symbol tables, without their strings.
+    pub symbol_bytes: u64,
 }
 
 impl Layout {
@@ -43,6 +45,10 @@ impl Layout {
                 .max()?,
             entry: elf.entry(),
             build_id: Name::new(build_id(&elf)),
+            symbol_bytes: [".symtab", ".dynsym"]
+                .into_iter()
+                .filter_map(|name| elf.section_by_name(name))
+                .fold(0, |sum, section| section.size().saturating_add(sum)),
             debug_bytes: debug
                 .flat_map(|section| section.compressed_file_range())
                 .fold(0, |sum, range| range.uncompressed_size.saturating_add(sum)),

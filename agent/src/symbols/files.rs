@@ -1,4 +1,7 @@
 //! Opens mapped files, wherever their process saw them, and keeps each open once.
+//!
+//! An open file holds its disk space and keeps its file system busy, so one that no process maps
+//! any more is closed soon.
 
 use std::{
     ffi::OsStr,
@@ -10,37 +13,57 @@ use std::{
     },
     path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use foldhash::HashMap;
 
-use super::{debug_files::DebugFile, names::guarded};
+use super::{debug_files::DebugFile, names::guarded, unwind::ModuleId};
 use crate::{
     capture::Mapping,
-    model::{Name, Tid},
+    model::{Name, SECOND, Tid, Time},
 };
 
 /// Beyond this many, files that no process maps are closed. It is within the usual limit of 1024.
-const MOST_OPEN: usize = 500;
+const MAX_OPEN: usize = 500;
+/// A file that nothing maps stays open this long, so that a build does not have its compiler's
+/// symbols parsed again for each run.
+const IDLE_LIMIT: u64 = SECOND;
 
 pub struct MappedFile {
-    /// Never reused.
-    pub serial: u64,
+    pub module: ModuleId,
     pub path: Name,
     /// None if it could not be found.
     pub file: Option<File>,
     pub debug_files: Vec<DebugFile>,
-    version: Option<(u64, i64, i64)>,
+    pub version: Option<Version>,
 }
 
-fn version(file: &Metadata) -> (u64, i64, i64) {
-    (file.len(), file.mtime(), file.mtime_nsec())
+/// Tells a file's contents from earlier ones under the same name.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Version {
+    inode: u64,
+    len: u64,
+    /// A new file may be given the inode and the modification time of a deleted one.
+    created: Option<SystemTime>,
+    modified: Option<SystemTime>,
+}
+
+fn version(file: &Metadata) -> Version {
+    let (created, modified) = (file.created().ok(), file.modified().ok());
+    Version { inode: file.ino(), len: file.len(), created, modified }
 }
 
 impl MappedFile {
     /// None too if it has been overwritten since it was mapped.
     pub fn unchanged(&self) -> Option<&File> {
         self.file.as_ref().filter(|file| file.metadata().ok().as_ref().map(version) == self.version)
+    }
+
+    /// Whether it, or one of its debug files, has lost its last name.
+    pub fn is_deleted(&self) -> bool {
+        let mut files = self.file.iter().chain(self.debug_files.iter().map(|debug| &debug.file));
+        files.any(|file| file.metadata().is_ok_and(|file| file.nlink() == 0))
     }
 }
 
@@ -55,22 +78,51 @@ pub fn open_regular(path: &Path, flags: i32) -> Option<File> {
     file.metadata().ok()?.is_file().then_some(file)
 }
 
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    device: (u32, u32),
+    inode: u64,
+    path: Name,
+}
+
+struct Entry {
+    file: Arc<MappedFile>,
+    /// Since when no process has mapped it and no stack has been waiting for it.
+    idle_since: Option<Time>,
+}
+
+impl Entry {
+    fn is_idle(&self) -> bool {
+        Arc::strong_count(&self.file) == 1
+    }
+}
+
 #[derive(Default)]
 pub struct Files {
-    open: HashMap<((u32, u32), u64, Name), Arc<MappedFile>>,
-    serials: u64,
+    open: HashMap<Key, Entry>,
+    last_module: u32,
 }
 
 impl Files {
+    /// Closes the files that are not in use: deleted ones at once, and others after a while.
+    pub fn close_idle(&mut self, now: Time) {
+        self.open.retain(|_, entry| {
+            entry.idle_since = entry.is_idle().then(|| entry.idle_since.unwrap_or(now));
+            let is_wanted = |since| now.since(since) < IDLE_LIMIT && !entry.file.is_deleted();
+            entry.idle_since.is_none_or(is_wanted)
+        });
+    }
+
     /// `relatives` are the process and its ancestors, whose roots are likely the same. Also returns
     /// whether the file is new.
     pub fn get(&mut self, mapping: &Mapping, relatives: &[Tid]) -> (Arc<MappedFile>, bool) {
-        let key = (mapping.device, mapping.inode, mapping.path.clone());
-        if let Some(known) = self.open.get(&key).filter(|known| known.unchanged().is_some()) {
-            return (known.clone(), false);
+        let key = Key { device: mapping.device, inode: mapping.inode, path: mapping.path.clone() };
+        if let Some(known) = self.open.get_mut(&key).filter(|it| it.file.unchanged().is_some()) {
+            known.idle_since = None;
+            return (known.file.clone(), false);
         }
-        if self.open.values().map(|file| 1 + file.debug_files.len()).sum::<usize>() >= MOST_OPEN {
-            self.open.retain(|_, file| Arc::strong_count(file) > 1);
+        if self.open.values().map(|it| 1 + it.file.debug_files.len()).sum::<usize>() >= MAX_OPEN {
+            self.open.retain(|_, entry| !entry.is_idle());
         }
         let (file, root) = if mapping.inode == 0 {
             own_vdso().map(|file| (file, "/".into()))
@@ -87,15 +139,15 @@ impl Files {
                 DebugFile::candidates(file, Path::new(OsStr::from_bytes(path.bytes())), &root)
             })
         });
-        self.serials += 1;
+        self.last_module = self.last_module.checked_add(1).unwrap_or(1);
         let file = Arc::new(MappedFile {
-            serial: self.serials,
+            module: ModuleId(self.last_module),
             path,
             file,
             debug_files: debug_files.unwrap_or_default(),
             version,
         });
-        self.open.insert(key, file.clone());
+        self.open.insert(key, Entry { file: file.clone(), idle_since: None });
         (file, true)
     }
 }

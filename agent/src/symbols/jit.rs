@@ -37,6 +37,11 @@ impl JitMap {
         self.find(address)
     }
 
+    /// An estimate of its memory, in which a line takes about three times its length.
+    pub fn bytes(&self) -> usize {
+        3 * self.read as usize
+    }
+
     pub fn find(&self, address: u64) -> Option<Name> {
         let (end, name) = self.functions.range(..=address).next_back()?.1;
         (address < *end).then(|| name.clone())

@@ -7,8 +7,17 @@ use crate::{
     model::{Name, hex},
 };
 
-/// In order of address.
-pub struct KernelFunctions(Vec<(Range<u64>, Name)>);
+pub struct KernelFunctions {
+    /// In order of address.
+    functions: Vec<Function>,
+    /// All names, end to end. An allocation for each of 100,000 would double the memory.
+    names: String,
+}
+
+struct Function {
+    code: Range<u64>,
+    name: Range<u32>,
+}
 
 impl KernelFunctions {
     pub fn read() -> Self {
@@ -36,6 +45,7 @@ impl KernelFunctions {
         let modules: foldhash::HashMap<_, _> = modules.lines().filter_map(module).collect();
         symbols.dedup_by_key(|symbol| symbol.0);
         let ends = symbols.iter().skip(1).map(|next| next.0).chain([u64::MAX]);
+        let mut names = String::new();
         let functions =
             symbols.iter().zip(ends).filter_map(|(&(start, is_code, name, owner), end)| {
                 let code = match owner {
@@ -43,16 +53,25 @@ impl KernelFunctions {
                     Some("[bpf]") => bpf.iter().find(|function| function.start == start)?,
                     Some(module) => modules.get(module)?,
                 };
-                (is_code && code.contains(&start))
-                    .then(|| (start..end.min(code.end), Name::new(name)))
+                (is_code && code.contains(&start)).then(|| {
+                    let from = names.len() as u32;
+                    names.push_str(name);
+                    Function { code: start..end.min(code.end), name: from..names.len() as u32 }
+                })
             });
-        Self(functions.collect())
+        Self { functions: functions.collect(), names }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.functions[..]) + self.names.len()
     }
 
     /// With the offset in it.
     pub fn at(&self, address: u64) -> Option<(Name, u64)> {
-        let (range, name) = self.0.get(self.0.partition_point(|known| known.0.end <= address))?;
-        Some((name.clone(), address.checked_sub(range.start)?))
+        let index = self.functions.partition_point(|known| known.code.end <= address);
+        let Function { code, name } = self.functions.get(index)?;
+        let name = self.names.get(name.start as usize..name.end as usize)?;
+        Some((Name::new(name), address.checked_sub(code.start)?))
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Names {
     symbolizer: Symbolizer,
     /// Each is tried in turn. One that fails is dropped, so that it costs its time once.
     sources: Vec<Source<'static>>,
+    /// An estimate of the memory that is taken once the sources are parsed, from their sizes.
+    pub bytes: usize,
 }
 
 fn elf(file: &std::fs::File, debug_syms: bool) -> Source<'static> {
@@ -37,17 +39,20 @@ impl Names {
             .iter()
             .find_map(|debug| Some((&debug.file, debug.verified(layout)?)));
         let separate = separate.as_ref().map(|(file, layout)| (*file, layout));
-        let mut sources = Vec::new();
+        let (mut sources, mut bytes) = (Vec::new(), 0);
         for (file, layout) in
             separate.into_iter().chain(mapped.file.iter().map(|file| (file, layout)))
         {
             // Asked for DWARF that is not there, blazesym would follow the debug link on its own.
             if sources.is_empty() && (1..=MOST_DEBUG_BYTES).contains(&layout.debug_bytes) {
                 sources.push(elf(file, true));
+                bytes += layout.debug_bytes;
             }
             sources.push(elf(file, false));
+            bytes += layout.symbol_bytes.min(MOST_DEBUG_BYTES);
         }
-        Self { symbolizer: Symbolizer::builder().enable_auto_reload(false).build(), sources }
+        let symbolizer = Symbolizer::builder().enable_auto_reload(false).build();
+        Self { symbolizer, sources, bytes: bytes as usize }
     }
 
     /// The frames, innermost first, and the offset in the function.

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     fs,
+    os::unix::fs::MetadataExt,
     sync::Arc,
 };
 
@@ -11,7 +12,8 @@ use foldhash::HashMap;
 use super::files::{Files, MappedFile};
 use crate::{
     capture::{Mapping, Raw, RawStack},
-    model::{Event, Kind, Scope, Tid},
+    enrich::is_gone,
+    model::{Event, Kind, Scope, Tid, Time},
 };
 
 const LINGERING: usize = 32;
@@ -42,6 +44,22 @@ impl Space {
     /// The nearest code below `address`. A file's variables follow its code.
     pub fn region_below(&self, address: u64) -> Option<&Region> {
         Some(self.regions.range(..=address).next_back()?.1)
+    }
+
+    /// The kernel reports no unmapping, so /proc is asked about the files that have been deleted.
+    fn drop_unmapped_deleted_files(&mut self, pid: Tid) {
+        let is_deleted = |region: &Region| region.file.as_ref().is_some_and(|it| it.is_deleted());
+        // The vDSO's copy never had a name.
+        let is_deleted = |region: &Region| region.mapping.inode != 0 && is_deleted(region);
+        if !self.regions.values().any(is_deleted) {
+            return;
+        }
+        let text = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        let inodes: Vec<_> = Mapping::parse(&text).map(|mapping| mapping.inode).collect();
+        if !inodes.is_empty() {
+            self.regions
+                .retain(|_, region| inodes.contains(&region.mapping.inode) || !is_deleted(region));
+        }
     }
 
     /// What it covers of earlier mappings has gone, which is the only sign of an unmapping.
@@ -77,6 +95,20 @@ struct Process {
     has_unopened: bool,
 }
 
+impl Process {
+    /// Lets go of its files. A stack that comes late has them opened again.
+    fn release_files(&mut self) {
+        let regions = Arc::make_mut(&mut self.space).regions.values_mut();
+        regions.for_each(|region| region.file = None);
+        self.has_unopened = true;
+    }
+}
+
+/// A task directory has two links, and one more for each thread.
+fn has_other_threads(pid: Tid) -> bool {
+    fs::metadata(format!("/proc/{pid}/task")).is_ok_and(|tasks| tasks.nlink() > 3)
+}
+
 pub enum Work {
     Opened(Arc<MappedFile>),
     Stack(RawStack, Arc<Space>),
@@ -92,6 +124,10 @@ pub struct Spaces {
     traced: HashMap<Tid, Tid>,
     /// A process's other threads may outlive its first, so its mappings are kept for a while.
     exited: VecDeque<Tid>,
+    /// Those of `exited` that still hold their files.
+    exiting: Vec<Tid>,
+    /// The processes that have mapped a new file since files were last closed.
+    loading: Vec<Tid>,
     files: Files,
     serials: u64,
     /// Opens the files of a target that was already there, though it may never have a stack.
@@ -141,6 +177,7 @@ impl Spaces {
                 }
                 Raw::Forked { parent, child } => {
                     self.exited.retain(|&pid| pid != child);
+                    self.exiting.retain(|&pid| pid != child);
                     let copy = self.processes.get(&parent).cloned().unwrap_or_default();
                     self.processes.insert(child, Process { parent, ..copy });
                 }
@@ -153,18 +190,41 @@ impl Spaces {
                     self.open_if_traced(pid, &mut work);
                     self.traced.remove(&pid);
                     self.exited.push_back(pid);
+                    self.exiting.push(pid);
                     if self.exited.len() > LINGERING
                         && let Some(oldest) = self.exited.pop_front()
                     {
                         self.processes.remove(&oldest);
                     }
                 }
-                Raw::Gap => self.processes.clear(),
+                Raw::Gap => {
+                    self.processes.clear();
+                    self.traced.retain(|&pid, _| !is_gone(pid));
+                }
             }
         }
         found.into_iter().for_each(|pid| _ = self.space_of(pid, pid, &mut work));
         changed.into_iter().for_each(|pid| self.open_if_traced(pid, &mut work));
         work
+    }
+
+    /// Closes the files that are no longer mapped. Call it when the rings have been drained.
+    pub fn close_files(&mut self, now: Time) {
+        self.exiting.retain(|pid| {
+            let Some(process) = self.processes.get_mut(pid) else { return false };
+            let has_files = process.space.regions.values().any(|region| region.file.is_some());
+            let is_running = has_files && has_other_threads(*pid);
+            if has_files && !is_running {
+                process.release_files();
+            }
+            is_running
+        });
+        for pid in self.loading.drain(..) {
+            if let Some(process) = self.processes.get_mut(&pid) {
+                Arc::make_mut(&mut process.space).drop_unmapped_deleted_files(pid);
+            }
+        }
+        self.files.close_idle(now);
     }
 
     fn new_space(&mut self) -> Space {
@@ -206,7 +266,10 @@ impl Spaces {
         let relatives: Vec<_> = line.take(GENERATIONS).collect();
         let Some(process) = self.processes.get_mut(&pid) else { return };
         process.has_unopened = false;
-        let space = Arc::make_mut(&mut process.space);
+        if self.exited.contains(&pid) {
+            self.exiting.push(pid);
+        }
+        let (space, earlier_work) = (Arc::make_mut(&mut process.space), work.len());
         space.own_pid = self.traced.get(&pid).copied().unwrap_or(pid);
         for region in space.regions.values_mut().filter(|region| region.file.is_none()) {
             if region.mapping.inode != 0 || region.mapping.path.bytes() == b"[vdso]" {
@@ -214,6 +277,9 @@ impl Spaces {
                 work.extend(is_new.then(|| Work::Opened(file.clone())));
                 region.file = Some(file);
             }
+        }
+        if work.len() > earlier_work {
+            self.loading.push(pid);
         }
     }
 }

@@ -12,16 +12,20 @@ use framehop::{
 use ktrail_common::record::Registers;
 
 use super::{elf, roles::Role};
-use crate::{capture::RawStack, model::ObjectId};
+use crate::capture::RawStack;
 
 const MOST_FRAMES: usize = 512;
 /// An address in no object's range.
 const NOWHERE: u64 = 2;
 
+/// Stands for a file from when it is opened until it is closed.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ModuleId(pub u32);
+
 /// Code that has a file.
 #[derive(Clone, Copy)]
 pub struct Place {
-    pub object: ObjectId,
+    pub module: ModuleId,
     /// As linked.
     pub address: u64,
     pub role: Role,
@@ -33,8 +37,8 @@ pub struct Unwinder {
     cache: CacheX86_64,
 }
 
-fn base(object: ObjectId) -> u64 {
-    u64::from(object.0) << 32
+fn base(module: ModuleId) -> u64 {
+    u64::from(module.0) << 32
 }
 
 fn word(stack: &RawStack, address: u64) -> Option<u64> {
@@ -56,15 +60,18 @@ fn interrupted(stack: &RawStack, context: u64) -> Option<Registers> {
 }
 
 impl Unwinder {
-    pub fn add(&mut self, object: ObjectId, file: &File) {
-        if let Some(tables) = elf::unwind_tables(file) {
-            let range = base(object)..base(object) + u64::from(u32::MAX);
-            self.unwinder.add_module(Module::new(String::new(), range, base(object), tables));
-        }
+    /// Returns the size of the tables.
+    pub fn add(&mut self, module: ModuleId, file: &File) -> usize {
+        let Some(tables) = elf::unwind_tables(file) else { return 0 };
+        let parts = [&tables.eh_frame, &tables.eh_frame_hdr, &tables.debug_frame];
+        let bytes = parts.into_iter().flatten().map(Vec::len).sum();
+        let range = base(module)..base(module) + u64::from(u32::MAX);
+        self.unwinder.add_module(Module::new(String::new(), range, base(module), tables));
+        bytes
     }
 
-    pub fn remove(&mut self, object: ObjectId) {
-        self.unwinder.remove_module(base(object));
+    pub fn remove(&mut self, module: ModuleId) {
+        self.unwinder.remove_module(base(module));
     }
 
     /// Calls `visit` with each frame's address, and whether that is a return address. It gives the
@@ -90,7 +97,7 @@ impl Unwinder {
             }
             let own = place
                 .filter(|place| place.address <= u32::MAX.into())
-                .map_or(NOWHERE, |place| base(place.object) + place.address);
+                .map_or(NOWHERE, |place| base(place.module) + place.address);
             let frame = FrameAddress::from_return_address(own).filter(|_| is_return);
             let mut has_read = false;
             let mut read = |address| {

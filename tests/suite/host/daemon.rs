@@ -9,7 +9,7 @@ use std::{
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::{daemon::*, harness::*};
+use crate::{bounded::*, daemon::*, harness::*};
 
 const PARSE: &str = "
 import json
@@ -182,4 +182,26 @@ fn under_sudo_the_caller_owns_the_snapshots() {
         let file = lab.path(&snapshot(&lab, &daemon)).metadata().unwrap();
         assert_eq!((file.uid(), file.mode() & 0o777), (NOBODY, 0o600));
     }
+}
+
+fn heap_kb(process: &Running) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
+    let line = status.lines().find(|line| line.starts_with("RssAnon:")).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse().unwrap()
+}
+
+#[test]
+fn ever_new_stacks_do_not_grow_the_heap() {
+    let lab = tracing!();
+    let mut workload = start_workload(&lab);
+    let flags = format!("-e stacks --memory 1M --window 1h -p {}", workload.pid());
+    let daemon = start_in(&lab, "sh", &format!("exec ktrail daemon --dir snaps {flags}"));
+    let mut heap_after = |rounds| {
+        (0..rounds).for_each(|_| make(&mut workload, "stacks 5000"));
+        // A snapshot is written only once the events before it have been handled.
+        (snapshot(&lab, &daemon), heap_kb(&daemon))
+    };
+    let ((_, before), (last, _)) = (heap_after(2), heap_after(6));
+    wait_until("the heap is as small as it was", || heap_kb(&daemon) < before + 4000);
+    assert!(assert_stacks_are_named(&events_of(&lab, &last)) > 100);
 }

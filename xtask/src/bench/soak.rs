@@ -1,4 +1,5 @@
-//! `cargo xtask soak`: the daemon's memory while processes come and go, with scrapes and snapshots.
+//! `cargo xtask soak`: the daemon's memory while processes, stacks, cgroups and executables come
+//! and go, with scrapes and snapshots.
 
 use std::{
     fs,
@@ -20,9 +21,12 @@ use super::{
 };
 use crate::shell::{build_release, is_root};
 
-/// Each turn makes a process with a name that no other had, and some threads.
-const CHURN: &str =
-    "while :; do n=$((n + 1)); (echo churn-$n >/proc/self/comm; \"$0\" churn 5); done";
+/// Each turn makes a process with a name that no other had, some threads, and stacks, cgroups and
+/// an executable that are new too. It ends between two turns, so that no cgroup is left behind.
+const CHURN: &str = r#"trap exit TERM; while :; do
+    n=$((n + 1)); (echo churn-$n >/proc/self/comm; "$0" churn 5)
+    printf 'stacks 200\ncgroups 5\nprograms 1\n' | "$0" ever-new >/dev/null
+done"#;
 /// Allows for the window, whose size follows the rate of events.
 const MOST_GROWTH_MB: f64 = 1.0;
 
@@ -66,7 +70,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (address, window) =
         (TcpListener::bind("127.0.0.1:0")?.local_addr()?, (args.seconds / 20).min(30));
     let flags = format!(
-        "--window {window}s --memory 4M --max-size 64M --listen {address} --trigger runq>20ms --trigger syscall>1s"
+        "-e sched,syscalls,samples,stacks,locks --window {window}s --memory 4M --max-size 64M --listen {address} --trigger runq>20ms --trigger syscall>1s"
     );
     let mut daemon = bench.command(&format!("ktrail daemon --dir snapshots {flags} -- sh -c"));
     daemon

@@ -4,6 +4,7 @@
 //! their own, so neither a disk nor a client can hold up the capture.
 
 mod folder;
+mod memory;
 mod reading;
 mod recorder;
 pub mod server;
@@ -19,6 +20,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use folder::Folder;
+use memory::Memory;
 use recorder::Recorder;
 use snapshots::Snapshots;
 
@@ -60,7 +62,7 @@ pub struct Args {
     /// How far back a snapshot reaches
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
     window: Duration,
-    /// The most memory for the window, which is shorter if it does not fit; at least 1M
+    /// The memory for the window, stacks and symbol tables; the window is shorter if it does not fit; at least 1M
     #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = values::size)]
     memory: u64,
     /// How long a snapshot goes on after the wait that fired it
@@ -112,7 +114,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         args.probes.apply(options);
         rules.iter().for_each(|rule| provide_for(rule, options));
     })?;
-    session.duration = args.duration;
+    (session.duration, session.budget) = (args.duration, Some(args.memory));
     let (address, scrapes) = args.listen.map(server::start).transpose()?.unzip();
     let (snapshots, writer) = Snapshots::start(Folder::open(&args.dir, args.max_size)?)?;
     let (tally, folder) =
@@ -120,8 +122,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 
     let consume = move |feed: &mut Feed| {
         let ns = |duration: Duration| duration.as_nanos() as u64;
-        let (meta, memory) = (feed.source.meta(), args.memory.min(args.max_size).max(LEAST_MEMORY));
-        let window = Window::new(meta.start, ns(args.window), memory)?;
+        let (meta, window_limit) =
+            (feed.source.meta(), args.memory.min(args.max_size).max(LEAST_MEMORY));
+        let memory = Memory::new(args.memory, window_limit);
+        let window = Window::new(meta.start, ns(args.window), window_limit)?;
         let triggers = Triggers::new(rules, ns(args.aftermath), ns(args.cooldown), meta.agent_pid);
         let metrics = scrapes.map(|scrapes| (Metrics::new(args.max_series as usize), scrapes));
         let (length, pid) = (humantime::format_duration(args.window), std::process::id());
@@ -132,7 +136,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
             say!("ktrail: metrics are at http://{address}/metrics");
         }
         let gate = feed.gate.clone();
-        let mut recorder = Recorder { window, triggers, metrics, snapshots, gate, signalled };
+        let mut recorder =
+            Recorder { window, memory, triggers, metrics, snapshots, gate, signalled };
         Ok((recorder.run(&mut *feed.source)?, recorder.triggers.rules))
     };
     session.run(consume, |(tracker, rules)| {

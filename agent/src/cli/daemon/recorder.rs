@@ -9,11 +9,12 @@ use std::{
     time::SystemTime,
 };
 
-use super::{reading::Reading, server::Scrapes, snapshots::Snapshots};
+use super::{memory::Memory, reading::Reading, server::Scrapes, snapshots::Snapshots};
 use crate::{
     analysis::{metrics::Metrics, triggers::Triggers},
     capture::Gate,
-    model::{Meta, Observer, Source, Time, Tracker},
+    cli::feed::Capture,
+    model::{Meta, Observer, Time, Tracker},
     store::Window,
 };
 
@@ -22,6 +23,7 @@ const AFTERMATH_SHARE: u64 = 4;
 
 pub struct Recorder {
     pub window: Window,
+    pub memory: Memory,
     pub triggers: Triggers,
     pub metrics: Option<(Metrics, Scrapes)>,
     pub snapshots: Snapshots,
@@ -32,7 +34,7 @@ pub struct Recorder {
 
 impl Recorder {
     /// Runs until the source ends. A snapshot that is under way then has a shorter aftermath.
-    pub fn run(&mut self, source: &mut dyn Source) -> io::Result<Tracker> {
+    pub fn run(&mut self, source: &mut dyn Capture) -> io::Result<Tracker> {
         let (mut tracker, mut batch) = (Tracker::new(source.meta().clone()), Vec::new());
         // The bytes packed when the pending snapshot fired, and when a waiting scrape came.
         let (mut packed, mut asked) = (None, None);
@@ -40,6 +42,8 @@ impl Recorder {
             let metrics = self.metrics.as_mut().map(|(metrics, _)| metrics);
             let mut observers = (&mut self.window, (&mut self.triggers, metrics));
             batch.iter().for_each(|event| tracker.apply(event, &mut observers));
+            self.memory.forget_threads(&mut tracker, &self.gate, &mut observers);
+            self.memory.forget_definitions(&mut tracker, source, observers.0);
             observers.checkpoint(&tracker)?;
             if self.is_snapshot_due(tracker.now, &mut packed) {
                 self.take_snapshot(&tracker)?;

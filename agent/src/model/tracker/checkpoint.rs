@@ -1,9 +1,9 @@
 //! The tracker's knowledge as events, so that a reader can start from the middle of a trace.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::Tracker;
-use crate::model::{Event, Kind, Status, Thread, ThreadInfo};
+use crate::model::{CgroupId, Event, Kind, Name, Status, Symbols, Thread, ThreadInfo};
 
 impl Tracker {
     /// Events that tell a new tracker who `thread` is.
@@ -18,12 +18,20 @@ impl Tracker {
 
     /// Events that bring a new tracker up to date on names, threads, states and open calls.
     pub fn checkpoint(&self) -> Vec<Event> {
+        self.restate(&self.cgroups, &self.symbols)
+    }
+
+    /// As `checkpoint`, with only the cgroups and stacks that live threads need.
+    pub fn live_checkpoint(&self) -> Vec<Event> {
+        self.restate(&self.cgroups_in_use().collect(), &self.symbols_in_use())
+    }
+
+    fn restate(&self, cgroups: &HashMap<CgroupId, Name>, symbols: &Symbols) -> Vec<Event> {
         let global = |kind| Event::global(self.now, kind);
         let irqs = self.irqs.iter().map(|(&line, name)| Kind::Irq { line, name: name.clone() });
-        let cgroups =
-            self.cgroups.iter().map(|(&id, path)| Kind::Cgroup { id, path: path.clone() });
+        let cgroups = cgroups.iter().map(|(&id, path)| Kind::Cgroup { id, path: path.clone() });
         let mut events: Vec<_> =
-            irqs.chain(cgroups).chain(self.symbols.definitions()).map(global).collect();
+            irqs.chain(cgroups).chain(symbols.definitions()).map(global).collect();
         let mut programs = HashSet::default();
         for slot in self.live_slots() {
             let thread = &self.threads[slot.0];

@@ -8,6 +8,7 @@ mod checkpoint;
 mod exec;
 mod identity;
 mod locks;
+mod pruning;
 mod states;
 #[cfg(test)]
 mod tests;
