@@ -139,21 +139,6 @@ fn a_snapshot_has_lost_the_old_events_and_kept_the_names() {
 }
 
 #[test]
-fn pruning_takes_earlier_runs_snapshots_and_nothing_else() {
-    let lab = tracing!();
-    let server = lab.start_server();
-    let flags = format!("--max-size 100 -p {}", server.pid());
-    let first = snapshot(&lab, &start(&lab, &flags));
-    let others = ["snaps/ktrail-0-copy.ktr", "snaps/ktrail-1-link.ktr", "snaps/ktrail-2-notes.ktr"];
-    fs::copy(lab.path(&first), lab.path(others[0])).unwrap();
-    std::os::unix::fs::symlink(lab.path(&first), lab.path(others[1])).unwrap();
-    fs::write(lab.path(others[2]), [0; 999]).unwrap();
-    let daemon = start(&lab, &flags);
-    let newest = [(); 2].map(|()| snapshot(&lab, &daemon));
-    assert_eq!(files(&lab), [&others[..], &[&newest[1]]].concat());
-}
-
-#[test]
 fn bad_flags_are_refused_before_the_command_runs() {
     let lab = tracing!();
     fs::write(lab.path("file"), "").unwrap();

@@ -43,10 +43,11 @@ fn a_full_disk_stops_the_recording_and_keeps_what_was_written() {
     let lab = tracing!();
     fs::create_dir(lab.path("disk")).unwrap();
     let script = format!(
-        "mount -t tmpfs -o size=200k tmpfs disk; ktrail record --buffer-size 1M -o disk/t -- {FLOOD}; \
+        "mount -t tmpfs -o size=200k tmpfs disk; ktrail record --buffer-size 1M -o disk/t -- timeout 10 {FLOOD}; \
          code=$?; cp disk/t trace.ktr; exit $code"
     );
-    lab.attempt(&format!("unshare -m sh -c '{script}'")).failed(125, &["disk/t", "No space left"]);
+    let ran = lab.attempt(&format!("unshare -m sh -c '{script}'"));
+    assert!(ran.code == Some(125) && ran.err.contains("disk/t: No space left"), "{}", ran.err);
     let info = lab.info();
     assert!(info["complete"] == false && number(&info["events"]) > 1000, "{info}");
 }
@@ -117,7 +118,7 @@ fn a_bad_target_or_path_gets_one_line() {
     lab.attempt("ktrail record --cgroup /no/such").failed(1, &["/no/such", "no such cgroup"]);
     lab.attempt("ktrail record -o no/folder/x -- true")
         .failed(125, &["no/folder/x", "No such file"]);
-    lab.attempt("ktrail record -d soon -- true").failed(2, &["soon", "10s"]);
+    lab.attempt("ktrail record -d soon -- true").failed(2, &["soon", "1.5s"]);
     lab.attempt("ktrail record --buffer-size 9G -- true").failed(2, &["at most 1G"]);
     assert!(!lab.path("trace.ktr").exists());
 }

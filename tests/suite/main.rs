@@ -19,6 +19,7 @@ mod outputs;
 mod profile;
 mod rotation;
 mod sched;
+mod secrets;
 mod syscalls;
 mod terminal;
 mod vm;

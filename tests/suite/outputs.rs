@@ -278,3 +278,14 @@ fn under_sudo_a_set_of_files_is_the_callers() {
         }
     }
 }
+
+#[test]
+fn a_recording_replaces_an_earlier_one_while_it_runs() {
+    let lab = tracing!();
+    fs::write(lab.path("trace.ktr"), "earlier").unwrap();
+    let server = lab.start_server();
+    let agent = lab.spawn(&format!("ktrail record --buffer-size 1M -p {}", server.pid()));
+    wait_until("the recording has its name", || lab.size("trace.ktr") > "earlier".len() as u64);
+    drop(agent);
+    assert!(number(&lab.info()["events"]) > 0 && lab.read("trace.ktr.old") == "earlier");
+}

@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use super::priority::Priority;
 use crate::{
     capture::{Gate, Live},
-    enrich::{Enriched, TracedProcesses},
+    enrich::{Enriched, TracedProcesses, secrets::Masker},
     model::{Source, Symbols},
     symbols::Unwound,
 };
@@ -54,10 +54,11 @@ impl Feed {
     pub(super) fn new(
         live: Live,
         traced: TracedProcesses,
+        masker: Option<Masker>,
         budget: Option<u64>,
     ) -> io::Result<Self> {
         let (gate, unwinds) = (live.gate(), live.unwinds());
-        let mut source = Enriched::new(live, traced);
+        let mut source = Enriched::new(live, traced, masker);
         source.repeats_cgroups = budget.is_some();
         let raise = || Priority::of_this_thread().raise();
         let source: Box<dyn Capture> = if unwinds {

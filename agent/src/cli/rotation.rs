@@ -149,6 +149,7 @@ impl Observer for Parts {
     fn event(&mut self, event: &Event, tracker: &Tracker) {
         if self.failure.is_none() {
             self.writer.event(event, tracker);
+            self.publisher.event(event, tracker);
         }
     }
 

@@ -37,9 +37,9 @@ use super::{
 };
 use crate::{
     capture::{Diagnostics, Live, Options, Probes},
-    enrich::TracedProcesses,
+    enrich::{TracedProcesses, secrets::Masker},
     model::Meta,
-    ui::status::StatusLine,
+    ui::{say, status::StatusLine, units::counted},
 };
 
 /// How long the backlog may take after a signal.
@@ -50,6 +50,8 @@ pub struct Session {
     probes: Probes,
     launch: Option<Launch>,
     processes: Vec<OwnedFd>,
+    /// Secrets stay in command lines.
+    raw_args: bool,
     pub duration: Option<Duration>,
     /// Gives the live line, from the time so far.
     pub status: Option<Box<dyn FnMut(Duration) -> String>>,
@@ -61,6 +63,7 @@ impl Session {
     /// Finds the target and attaches the probes. Nothing is recorded yet.
     pub fn prepare(target: &target::Args, adjust: impl FnOnce(&mut Options)) -> Result<Self> {
         let mut launch = Launch::find(&target.command)?;
+        let raw_args = target.raw_args;
         let (target, processes) = target.resolve()?;
         let mut options = Options::new(target);
         adjust(&mut options);
@@ -71,7 +74,7 @@ impl Session {
         }
         // Parsing the kernel's BTF leaves tens of megabytes of free heap.
         release_free_heap();
-        Ok(Self { probes, launch, processes, duration: None, status: None, budget: None })
+        Ok(Self { probes, launch, processes, raw_args, duration: None, status: None, budget: None })
     }
 
     pub fn preview(&self) -> Meta {
@@ -118,12 +121,14 @@ impl Session {
         let (sender, mut consumed) = oneshot::channel();
         let (traced, consumer_priority) = (TracedProcesses::default(), Arc::new(OnceLock::new()));
         let name = if live.unwinds() { "ktrail-symbols" } else { "ktrail-drain" };
+        let masker = Masker::default();
         let consumer = thread::Builder::new().name(name.into()).spawn({
+            let masker = (!self.raw_args).then(|| masker.clone());
             let (traced, priority) = (traced.clone(), consumer_priority.clone());
             move || {
                 priority.get_or_init(Priority::of_this_thread);
                 stop_preempting();
-                let feed = Feed::new(live, traced, self.budget).map_err(Into::into);
+                let feed = Feed::new(live, traced, masker, self.budget).map_err(Into::into);
                 _ = sender.send(feed.and_then(|mut feed| consume(&mut feed)));
             }
         })?;
@@ -181,6 +186,13 @@ impl Session {
         }
         priority.restore();
         let concluded = result.and_then(conclude);
+        if masker.count() > 0 {
+            say!(
+                "ktrail: masked {} in command lines. Masking goes by pattern, so it can miss some; \
+                 --raw-args keeps them all.",
+                counted(masker.count(), "secret")
+            );
+        }
         let mut code = 0;
         if let Some(command) = &mut child {
             if let (Stop::Failed, Err(error)) = (stop, &concluded) {

@@ -15,25 +15,28 @@ use super::{
 };
 use crate::{
     capture::{Options, Target},
-    enrich::cgroups,
+    enrich::{cgroups, secrets::mask_arguments},
     model::{Name, PthreadLevel, SyscallSet, Tid},
 };
 
 #[derive(clap::Args, Default)]
-#[group(id = "target", multiple = false)]
+#[group(skip)]
 #[command(next_help_heading = "Target")]
 pub struct Args {
     /// Trace the whole system (the default)
-    #[arg(short, long)]
+    #[arg(short, long, group = "target")]
     all: bool,
     /// Trace these processes, and those that they start from now on
-    #[arg(short, long, num_args = 1.., value_parser = values::ids)]
+    #[arg(short, long, num_args = 1.., group = "target", value_parser = values::ids)]
     pid: Vec<List<Tid>>,
     /// Trace this cgroup (v2) and those below it
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", group = "target")]
     cgroup: Option<PathBuf>,
+    /// Record command lines as they are, with any passwords and tokens in them
+    #[arg(long)]
+    pub raw_args: bool,
     /// Run and trace this command, with all its threads and descendants
-    #[arg(last = true)]
+    #[arg(last = true, group = "target")]
     pub command: Vec<OsString>,
 }
 
@@ -134,6 +137,10 @@ pub const USUAL_FREQUENCY: u32 = 99;
 const DESCRIPTION_LIMIT: usize = 4096;
 
 impl Args {
+    pub fn whole_system(raw_args: bool) -> Self {
+        Self { raw_args, ..Self::default() }
+    }
+
     pub fn has_command(&self) -> bool {
         !self.command.is_empty()
     }
@@ -146,8 +153,16 @@ impl Args {
     pub fn resolve(&self) -> Result<(Target, Vec<OwnedFd>)> {
         let target = if self.has_command() {
             let mut room = DESCRIPTION_LIMIT;
-            let words = self.command.iter().map_while(|word| {
-                let bytes = word.as_encoded_bytes();
+            // Twice the limit is masked, so that what is kept does not end within a secret.
+            let start = |word: &OsString| {
+                Name::new(&word.as_encoded_bytes()[..word.len().min(2 * DESCRIPTION_LIMIT)])
+            };
+            let mut words = Vec::from_iter(self.command.iter().take(DESCRIPTION_LIMIT).map(start));
+            if !self.raw_args {
+                mask_arguments(&mut words, false);
+            }
+            let words = words.iter().map_while(|word| {
+                let bytes = word.bytes();
                 let kept = &bytes[..bytes.len().min(room.checked_sub(1)?)];
                 room -= kept.len() + 1;
                 Some(Name::new(kept).unicode().into_owned() + if room == 0 { "..." } else { "" })

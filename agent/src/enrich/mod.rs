@@ -1,14 +1,16 @@
 //! Adds to a live stream what only the running machine knows: cgroup paths, the command lines of
-//! processes that were there first, and the names of interrupts.
+//! processes that were there first, and the names of interrupts. It masks secrets too.
 
 pub mod cgroups;
 mod processes;
 mod programs;
+pub mod secrets;
 
 use std::{fs, io};
 
 use foldhash::HashSet;
 pub use processes::{LostExits, TracedProcesses, is_gone};
+use secrets::Masker;
 
 use crate::model::{Event, Kind, Meta, Name, Scope, Source, WakeContext};
 
@@ -17,6 +19,8 @@ pub struct Enriched<S> {
     /// Every thread's description is preceded by its cgroup's path, so that a consumer may forget
     /// the paths between any two batches.
     pub repeats_cgroups: bool,
+    /// None if secrets are to stay.
+    masker: Option<Masker>,
     cgroups: cgroups::Paths,
     programs: programs::Programs,
     named_irqs: HashSet<u32>,
@@ -24,8 +28,9 @@ pub struct Enriched<S> {
 }
 
 impl<S: Source> Enriched<S> {
-    pub fn new(inner: S, traced: TracedProcesses) -> Self {
+    pub fn new(inner: S, traced: TracedProcesses, masker: Option<Masker>) -> Self {
         Self {
+            masker,
             repeats_cgroups: false,
             cgroups: cgroups::Paths::default(),
             programs: programs::Programs::new(
@@ -48,6 +53,7 @@ impl<S: Source> Enriched<S> {
                 !self.named_irqs.contains(line)
             }
             Kind::Thread(_) | Kind::Cgroup { .. } | Kind::Program(_) | Kind::Exit { .. } => true,
+            Kind::Path(path) => path.path.bytes().contains(&b':'),
             _ => false,
         }
     }
@@ -71,8 +77,10 @@ impl<S: Source> Enriched<S> {
             _ => {}
         }
         let program = self.programs.follow(&event);
-        batch.push(event);
-        batch.extend(program);
+        for mut event in [event].into_iter().chain(program) {
+            self.masker.iter().for_each(|masker| masker.mask(&mut event.kind));
+            batch.push(event);
+        }
     }
 }
 

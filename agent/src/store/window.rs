@@ -148,11 +148,6 @@ impl Observer for Window {
 }
 
 impl Excerpt {
-    /// A little less than its file takes.
-    pub fn bytes(&self) -> u64 {
-        self.segments.iter().map(|segment| segment.bytes).sum()
-    }
-
     /// Writes a whole file. `meta` describes a trace that begins at this excerpt's start.
     pub fn write(&self, output: &mut impl Write, meta: &Meta) -> io::Result<()> {
         let omitted = self.segments.first().map_or(0, |first| first.events_before);

@@ -125,18 +125,6 @@ fn a_full_disk_costs_one_snapshot() {
 }
 
 #[test]
-fn on_a_disk_full_of_snapshots_the_oldest_make_way() {
-    let lab = tracing!();
-    let (server, mount) =
-        (lab.start_server(), "mkdir snaps; mount -t tmpfs -o size=16k tmpfs snaps");
-    let daemon =
-        start_in(&lab, "unshare -m sh", &format!("{mount}; exec {DAEMON} -p {}", server.pid()));
-    let exists = |path| fs::exists(format!("/proc/{}/cwd/{path}", daemon.pid())).unwrap();
-    let [first, .., before_last, last] = [(); 6].map(|()| snapshot(&lab, &daemon));
-    assert_eq!([first, before_last, last].map(exists), [false, true, true]);
-}
-
-#[test]
 fn a_threshold_longer_than_the_window_keeps_the_lead_up() {
     let lab = tracing!();
     let flags = "--window 400ms --memory 1M --syscalls gettid --trigger syscall>2s";

@@ -50,7 +50,6 @@ impl Folder {
         let mut counter = ByteCounter(0);
         excerpt.write(&mut counter, meta)?;
         let ByteCounter(size) = counter;
-        log::debug!("{name}: {} bytes of blocks make a file of {size}", excerpt.bytes());
         ensure!(
             size <= self.limit,
             "{}: it takes {}, more than --max-size allows for all snapshots",

@@ -4,13 +4,14 @@ use crate::{
     analysis::metrics::Row,
     cli::recording::{cpu_ns, heap_bytes},
     formats::openmetrics::{Exposition, label, seconds},
+    model::Unreported,
 };
 
 pub struct Reading {
     pub rows: Vec<Row>,
     pub events: u64,
     pub lost: u64,
-    pub unreported_switches: u64,
+    pub unreported: Unreported,
     pub window_ns: u64,
     pub window_bytes: u64,
     pub ring_bytes: u64,
@@ -29,7 +30,12 @@ impl Reading {
         text.counter(
             "unreported_switches",
             "Switches that the kernel hid.",
-            self.unreported_switches,
+            self.unreported.switches,
+        );
+        text.counter(
+            "unreported_wakeups",
+            "Wake-ups that the kernel hid.",
+            self.unreported.wakeups,
         );
         let rules = self.rules.iter().map(|(rule, waits)| (label("rule", rule), waits));
         text.counters("triggers", "Waits that broke a rule, with or without a snapshot.", rules);

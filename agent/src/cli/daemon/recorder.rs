@@ -97,7 +97,7 @@ impl Recorder {
                 rows: metrics.rows.clone(),
                 events: tracker.events,
                 lost: tracker.lost.total(),
-                unreported_switches: tracker.unreported.switches,
+                unreported: tracker.unreported,
                 window_ns: tracker.now.since(self.window.start()),
                 window_bytes: self.window.bytes(),
                 ring_bytes: health.rings as u64 * u64::from(health.ring_size),

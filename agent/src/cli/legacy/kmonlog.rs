@@ -29,10 +29,13 @@ pub struct Args {
     /// The pid file [default: OUTFIL.pids, and pids.dat unless that is another log's]
     #[arg(short = 'p', value_name = "PIDFIL")]
     pids: Option<PathBuf>,
+    /// Keep passwords and tokens in the pid file's command lines
+    #[arg(long)]
+    raw_args: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut session = Session::prepare(&target::Args::default(), |options| {
+    let mut session = Session::prepare(&target::Args::whole_system(args.raw_args), |options| {
         options.syscalls = false;
         options.ring_size = args.buffer_size;
     })?;

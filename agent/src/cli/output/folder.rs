@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use rustix::{
-    fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat},
+    fs::{self, AtFlags, FileType, Mode, OFlags, Stat},
     io::Errno,
     process::{Pid, geteuid, test_kill_process},
 };
@@ -68,6 +68,18 @@ pub(super) fn in_use() -> io::Error {
 
 fn symlink() -> io::Error {
     io::Error::other("it leads through a symbolic link, which ktrail does not follow")
+}
+
+/// It goes a name at a time, since sandboxes such as systemd's refuse `openat2`.
+fn open_without_symlinks(path: &Path) -> io::Result<OwnedFd> {
+    path.iter().try_fold(
+        fs::open(".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
+        |parent, name| {
+            fs::openat(&parent, name, FOLDER | OFlags::NOFOLLOW, Mode::empty()).map_err(|error| {
+                if fs::readlinkat(&parent, name, []).is_ok() { symlink() } else { error.into() }
+            })
+        },
+    )
 }
 
 fn or_current(path: &Path) -> &Path {
@@ -125,11 +137,7 @@ impl Folder {
             None => (plainly()?, Rights::Own),
             Some(caller) => match caller.act(if_writable) {
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                    let safely = ResolveFlags::NO_SYMLINKS;
-                    match fs::openat2(fs::CWD, place, FOLDER, Mode::empty(), safely) {
-                        Err(Errno::LOOP) => return Err(symlink()),
-                        fd => (fd?, Rights::RootFor(caller)),
-                    }
+                    (open_without_symlinks(place)?, Rights::RootFor(caller))
                 }
                 fd => (fd?, Rights::Caller(caller)),
             },

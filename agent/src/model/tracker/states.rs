@@ -94,10 +94,13 @@ impl Tracker {
     /// The thread gets its CPU now. Marks the end of its wait if the CPU spent that leaving idle.
     fn note_idle_exit(&mut self, slot: Slot) {
         let Thread { since, wait: Wait { stretches, .. }, .. } = &mut self.threads[slot.0];
-        if let [earlier @ .., (to, behind @ Behind::Idle, _)] = &mut stretches[..]
-            && to.since(earlier.last().map_or(*since, |stretch| stretch.0)) <= LONGEST_IDLE_EXIT
-        {
-            *behind = Behind::IdleExit;
+        if let [earlier @ .., (to, behind @ Behind::Idle, _)] = &mut stretches[..] {
+            if to.since(earlier.last().map_or(*since, |stretch| stretch.0)) <= LONGEST_IDLE_EXIT {
+                *behind = Behind::IdleExit;
+            } else if !self.meta.has_throttling() {
+                // A quota may have held it back.
+                *behind = Behind::Unknown;
+            }
         }
     }
 

@@ -44,7 +44,7 @@ pub fn behind(behind: Behind, directory: &Directory) -> String {
         Behind::Thread(peer) => directory.name(peer.serial),
         Behind::IdleExit | Behind::Idle => "an idle CPU waking up".into(),
         Behind::Quota => "its cgroup's CPU quota".into(),
-        Behind::Unknown => "threads that the trace lacks".into(),
+        Behind::Unknown => "something that the trace lacks".into(),
     }
 }
 
