@@ -1,16 +1,14 @@
 //! ktrail, a Linux scheduler and syscall tracer. Its interface is the command line.
 
-mod analysis;
-mod capture;
 mod cli;
-mod enrich;
-mod formats;
+mod daemon;
 #[cfg(fuzzing)]
 pub mod fuzz;
-mod model;
-mod store;
-mod symbols;
-mod ui;
+mod input;
+mod output;
+mod render;
+mod session;
+mod top;
 
 pub use cli::main;
 

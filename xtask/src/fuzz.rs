@@ -106,6 +106,9 @@ fn fuzz(target: &str, time: Duration) -> Result<bool> {
 /// The targets are compiled only with `--cfg fuzzing`. Given to clippy, it spares the dependencies.
 pub fn clippy() -> Result<()> {
     let mut clippy = cargo();
-    clippy.args(["clippy", "--locked", "-p", "ktrail", "-p", "ktrail-fuzz", "--"]);
-    clippy.args(["--cfg", "fuzzing", "-D", "warnings"]).run()
+    clippy.args(["clippy", "--locked", "-p", "ktrail-fuzz"]);
+    for package in ["ktrail", "ktrail-live", "ktrail-trace"] {
+        clippy.args(["-p", package]);
+    }
+    clippy.args(["--", "--cfg", "fuzzing", "-D", "warnings"]).run()
 }

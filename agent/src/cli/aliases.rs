@@ -6,9 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use ktrail_formats::aliases::Aliases;
 
-use super::output::protect;
-use crate::formats::aliases::Aliases;
+use crate::output::protect;
 
 #[derive(clap::Args)]
 pub struct AliasArgs {

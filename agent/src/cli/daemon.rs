@@ -1,14 +1,4 @@
 //! `ktrail daemon`.
-//!
-//! The draining thread does no I/O. Snapshots are written and scrapers are served by threads of
-//! their own, so neither a disk nor a client can hold up the capture.
-
-mod folder;
-mod memory;
-mod reading;
-mod recorder;
-pub mod server;
-mod snapshots;
 
 use std::{
     net::SocketAddr,
@@ -19,28 +9,22 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use folder::Folder;
-use memory::Memory;
-use recorder::Recorder;
-use snapshots::Snapshots;
-
-use super::{
-    Usage,
-    session::{Feed, Session},
-    target, values,
+use ktrail_analysis::{
+    metrics::Metrics,
+    triggers::{Rule, Triggers, Wait},
 };
+use ktrail_live::capture::Options;
+use ktrail_trace::{Name, Tracker, store::Window};
+
+use super::{Usage, target, values};
 use crate::{
-    analysis::{
-        metrics::Metrics,
-        triggers::{Rule, Triggers, Wait},
-    },
-    capture::Options,
-    model::{Name, Tracker},
-    store::Window,
-    ui::{
-        overview, say,
+    daemon::{folder::Folder, memory::Memory, recorder::Recorder, server, snapshots::Snapshots},
+    render::{
+        overview,
         units::{count, counted, duration},
     },
+    say,
+    session::{Feed, Session},
 };
 
 const LEAST_MEMORY: u64 = 1_000_000;

@@ -3,13 +3,13 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use rustix::thread::CapabilitySet as Caps;
-
-use super::print;
-use crate::capture::{
+use ktrail_live::capture::{
     self, Options, Probes, SMALLEST_RING, Target,
     preflight::{self, Ability, Finding, Problem},
 };
+use rustix::thread::CapabilitySet as Caps;
+
+use super::print;
 
 /// Options with nothing to trace.
 fn idle() -> Options {

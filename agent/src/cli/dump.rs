@@ -1,11 +1,12 @@
 //! `ktrail dump`.
 
 use anyhow::Result;
+use ktrail_trace::SyscallSet;
 
-use super::{input, output::Output};
 use crate::{
-    model::SyscallSet,
-    ui::dump::{Json, Text},
+    input,
+    output::Output,
+    render::dump::{Json, Text},
 };
 
 /// Print every event; syscalls read as in strace

@@ -5,7 +5,8 @@ use std::{cell::RefCell, ffi::OsStr, os::unix::ffi::OsStrExt, process::ExitCode}
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use foldhash::HashMap;
 
-use super::{Cli, Command, daemon::server, output, values};
+use super::{Cli, Command, values};
+use crate::{daemon::server, output};
 
 thread_local! {
     static GRAMMAR: RefCell<clap::Command> = Cli::command().into();

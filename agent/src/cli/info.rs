@@ -3,13 +3,14 @@
 use std::fmt::Write;
 
 use anyhow::Result;
+use ktrail_analysis::overview::Overview;
+use ktrail_trace::Name;
 use serde_json::json;
 
-use super::{input, print, print_json};
+use super::{print, print_json};
 use crate::{
-    analysis::overview::Overview,
-    model::Name,
-    ui::{
+    input,
+    render::{
         clock::{self, Clock},
         integrity, overview,
         report::merged,

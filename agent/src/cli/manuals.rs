@@ -7,7 +7,8 @@ use clap::{Command, CommandFactory};
 use clap_complete::{Generator, Shell};
 use clap_mangen::Man;
 
-use super::{Cli, output::write_folder};
+use super::Cli;
+use crate::output::write_folder;
 
 /// Write the man pages, and completions for bash, fish and zsh
 #[derive(clap::Args)]

@@ -1,36 +1,22 @@
 //! The command line: a file for each command, and what they share.
 
-mod aliases;
-mod caller;
+pub mod aliases;
 mod daemon;
 mod doctor;
 mod dump;
-mod ending;
 mod export;
-mod feed;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod info;
-mod inherited;
-mod input;
-mod kmon_files;
-mod launch;
 mod legacy;
 mod manuals;
-mod output;
-mod priority;
 mod profile;
-mod profile_files;
 mod record;
-mod recording;
 mod report;
-mod rotation;
-mod session;
-mod signals;
 mod synthetic;
-mod target;
+pub mod target;
 mod top;
-mod values;
+pub mod values;
 mod why;
 
 use std::{
@@ -42,8 +28,12 @@ use std::{
 };
 
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
+use ktrail_trace::Name;
 
-use crate::{model::Name, ui::say};
+use crate::{
+    output, say,
+    session::{inherited, launch},
+};
 
 /// Traces the Linux scheduler and syscalls, and says why something is slow.
 #[derive(Parser)]
@@ -128,13 +118,7 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return usage(&error),
     };
-    if cli.verbose {
-        let mut logger = env_logger::Builder::new();
-        for module in ["ktrail", "ktrail_ebpf"] {
-            logger.filter_module(module, log::LevelFilter::Debug);
-        }
-        logger.init();
-    }
+    print_log(cli.verbose);
     let failure = cli.command.failure_code();
     cli.command.run().unwrap_or_else(|error| {
         if is_closed_pipe(&error) {
@@ -149,12 +133,22 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// The libraries and the probes log their warnings, and with `verbose` their diagnostics.
+fn print_log(verbose: bool) {
+    let level = if verbose { log::LevelFilter::Debug } else { log::LevelFilter::Warn };
+    let mut logger = env_logger::Builder::new();
+    if !verbose {
+        logger.format(|line, record| writeln!(line, "ktrail: warning: {}", record.args()));
+    }
+    logger.filter_module("ktrail", level).init();
+}
+
 /// Flags that are each valid and make no sense together.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Usage(&'static str);
+pub struct Usage(pub &'static str);
 
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
     causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -1,31 +1,30 @@
 //! `ktrail profile`.
 
 use std::{
-    env,
-    ffi::OsStr,
-    os::unix::ffi::OsStrExt,
-    path::PathBuf,
-    process::ExitCode,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
+    env, ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf, process::ExitCode,
+    sync::atomic::Ordering::Relaxed, time::Duration,
 };
 
 use anyhow::{Result, ensure};
+use ktrail_analysis::profile::Profile;
+use ktrail_trace::{Name, Tracker, replay, store};
 
 use super::{
-    output::{Outputs, Publisher, is_standard},
-    profile_files::{self, HistogramArgs},
-    recording::{self, Progress},
     report::{ProfileView, print_profile},
-    session::{Feed, Session},
     target::{self, USUAL_FREQUENCY},
     values,
 };
 use crate::{
-    analysis::profile::Profile,
-    model::{Name, Tracker, replay},
-    store,
-    ui::{integrity, report, say, units::bytes},
+    output::{
+        Outputs, Publisher, is_standard,
+        profile_files::{self, HistogramArgs},
+    },
+    render::{integrity, report, units::bytes},
+    say,
+    session::{
+        Feed, Session,
+        recording::{self, Progress},
+    },
 };
 
 /// OZONE took a sample every 100 ms.
@@ -153,7 +152,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let mut outputs = Outputs::default();
     let mut output = path.as_deref().map(|path| create(&mut outputs, path)).transpose()?;
     let written = output.as_ref().map(|output| (Name::new(&output.name), output.written.clone()));
-    let (trace, progress) = (output.take_if(|_| format.is_none()), Arc::<Progress>::default());
+    let (trace, progress) = (output.take_if(|_| format.is_none()), Progress::default());
     session.status =
         Some(Box::new(recording::status(progress.clone(), written.clone().unwrap_or_default().1)));
 

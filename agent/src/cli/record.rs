@@ -4,11 +4,13 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use ktrail_live::capture::Options;
 
-use super::{
-    Usage, kmon_files::KmonArgs, recording, rotation::Rotation, session::Session, target, values,
+use super::{Usage, target, values};
+use crate::{
+    output::{kmon_files::KmonArgs, rotation::Rotation},
+    session::{Session, recording},
 };
-use crate::capture::Options;
 
 /// Record scheduler and syscall events to a file
 #[derive(clap::Args)]

@@ -2,21 +2,23 @@
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
+use ktrail_analysis::{
+    cpus::Cpus,
+    directory::Directory,
+    locks::Locks,
+    processes::Processes,
+    profile::By,
+    sched::Accounts,
+    syscalls::{Grouping, Pairs, Slowest},
+    unprobed::Unprobed,
+};
+use ktrail_trace::{Integrity, Name, Scope, SyscallSet};
 
-use super::{aliases::AliasArgs, input, print, print_json, profile_files::WeightArgs};
+use super::{aliases::AliasArgs, print, print_json};
 use crate::{
-    analysis::{
-        cpus::Cpus,
-        directory::Directory,
-        locks::Locks,
-        processes::Processes,
-        profile::By,
-        sched::Accounts,
-        syscalls::{Grouping, Pairs, Slowest},
-        unprobed::Unprobed,
-    },
-    model::{Integrity, Name, Scope, SyscallSet},
-    ui::{integrity, report},
+    input,
+    output::profile_files::WeightArgs,
+    render::{integrity, report},
 };
 
 /// Some 40 MB of rows.
@@ -190,7 +192,7 @@ fn processes(args: Common) -> Result<()> {
     let width =
         rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| usize::from(size.ws_col));
     let lines = text.lines().map(|line| {
-        crate::ui::grid::cut(line, if width >= 80 { width } else { usize::MAX }) + "\n"
+        crate::render::grid::cut(line, if width >= 80 { width } else { usize::MAX }) + "\n"
     });
     print_result(lines.collect::<String>() + "\n", &trace.integrity)
 }

@@ -3,12 +3,8 @@
 use std::{io, time::Instant};
 
 use anyhow::Result;
-
-use crate::{
-    capture::Synthetic,
-    model::{Source, replay},
-    store::Writer,
-};
+use ktrail_live::capture::Synthetic;
+use ktrail_trace::{Source, replay, store::Writer};
 
 const EVENTS: u64 = 8 << 20;
 

@@ -4,6 +4,11 @@ use std::{ffi::OsString, fs, os::fd::OwnedFd, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ValueEnum, builder::PossibleValue};
+use ktrail_live::{
+    capture::{Options, Target},
+    enrich::{cgroups, secrets::mask_arguments},
+};
+use ktrail_trace::{Name, PthreadLevel, SyscallSet, Tid};
 use rustix::{
     io::Errno,
     process::{Pid, PidfdFlags, pidfd_open},
@@ -12,11 +17,6 @@ use rustix::{
 use super::{
     Usage,
     values::{self, List},
-};
-use crate::{
-    capture::{Options, Target},
-    enrich::{cgroups, secrets::mask_arguments},
-    model::{Name, PthreadLevel, SyscallSet, Tid},
 };
 
 #[derive(clap::Args, Default)]

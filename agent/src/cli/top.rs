@@ -1,8 +1,5 @@
 //! `ktrail top`.
 
-mod pipeline;
-mod recorder;
-
 use std::{
     io::{self, IsTerminal, Seek},
     path::{Path, PathBuf},
@@ -13,23 +10,20 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use pipeline::{Display, Pipeline};
+use ktrail_analysis::syscalls::Grouping;
+use ktrail_trace::{Meta, Selection};
 
-use super::{
-    Usage,
+use super::{Usage, print, target, values};
+use crate::{
     input::{ClockArgs, Filters, Trace},
     output::{Output, Outputs, is_standard},
-    print,
-    session::{Feed, Session},
-    signals::Signals,
-    target, values,
-};
-use crate::{
-    analysis::syscalls::Grouping,
-    model::{Meta, Selection},
-    ui::{
-        overview, say,
-        top::{Controls, Top, Update, View, batch, terminal::Screens},
+    render::overview,
+    say,
+    session::{Feed, Session, signals::Signals},
+    top::{
+        Controls, Top, Update, View, batch,
+        pipeline::{self, Display, Pipeline},
+        terminal::Screens,
     },
 };
 

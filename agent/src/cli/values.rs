@@ -7,12 +7,10 @@ use std::{
 };
 
 use clap::ValueEnum;
+use ktrail_live::capture::LARGEST_RING;
+use ktrail_trace::{Bare, PthreadLevel, Tid, hex, parse_duration};
 
-use crate::{
-    capture::LARGEST_RING,
-    model::{Bare, PthreadLevel, Tid, hex, parse_duration},
-    ui::top::SHORTEST_INTERVAL,
-};
+use crate::top::SHORTEST_INTERVAL;
 
 /// The items of a flag's value, split by commas or white space.
 #[derive(Clone)]

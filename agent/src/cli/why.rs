@@ -3,22 +3,21 @@
 use std::io::{BufWriter, Seek};
 
 use anyhow::{Context, Result, ensure};
+use ktrail_analysis::{
+    directory::Directory,
+    why::{Causes, Journal, Segments, Sites, Stalls, Subject, critical_path},
+};
+use ktrail_trace::{MILLISECOND, Meta, Scope, Selection, replay};
 use memmap2::Mmap;
 
 use super::{
-    Usage,
-    input::{self, Filters, Trace},
-    print_json,
+    Usage, print_json,
     report::{Common, print_result},
     values::List,
 };
 use crate::{
-    analysis::{
-        directory::Directory,
-        why::{Causes, Journal, Segments, Sites, Stalls, Subject, critical_path},
-    },
-    model::{MILLISECOND, Meta, Scope, Selection, replay},
-    ui::{clock::Moment, trigger, why::Explanation},
+    input::{self, Filters, Trace},
+    render::{clock::Moment, trigger, why::Explanation},
 };
 
 /// Explain where a thread's time went, and follow its wakers to the cause

@@ -8,13 +8,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use ktrail_trace::{
+    Meta, Name, Source, Trigger,
+    store::{Excerpt, Reader},
+};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
 use crate::{
-    cli::output::{self, Access, Outputs},
-    model::{Meta, Name, Source, Trigger},
-    store::{Excerpt, Reader},
-    ui::{say, units::bytes},
+    output::{self, Access, Outputs},
+    render::units::bytes,
+    say,
 };
 
 const PREFIX: &str = "ktrail-";

@@ -1,12 +1,9 @@
 //! Keeps the daemon within `--memory`: it forgets what is dead, and gives the window what is left.
 
-use crate::{
-    capture::Gate,
-    cli::{feed::Capture, session::release_free_heap},
-    enrich::LostExits,
-    model::{Observer, SECOND, Time, Tracker},
-    store::Window,
-};
+use ktrail_live::{capture::Gate, enrich::LostExits};
+use ktrail_trace::{Observer, SECOND, Time, Tracker, store::Window};
+
+use crate::session::{feed::Capture, release_free_heap};
 
 /// However large the symbol tables in use are, the window keeps this fraction of the budget.
 const MIN_WINDOW_SHARE: u64 = 2;

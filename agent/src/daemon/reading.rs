@@ -1,11 +1,10 @@
 //! The daemon's figures at one moment, and their names at /metrics.
 
-use crate::{
-    analysis::metrics::Row,
-    cli::recording::{cpu_ns, heap_bytes},
-    formats::openmetrics::{Exposition, label, seconds},
-    model::Unreported,
-};
+use ktrail_analysis::metrics::Row;
+use ktrail_formats::openmetrics::{Exposition, label, seconds};
+use ktrail_trace::Unreported;
+
+use crate::session::recording::{cpu_ns, heap_bytes};
 
 pub struct Reading {
     pub rows: Vec<Row>,

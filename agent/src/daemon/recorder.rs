@@ -9,14 +9,12 @@ use std::{
     time::SystemTime,
 };
 
+use ktrail_analysis::{metrics::Metrics, triggers::Triggers};
+use ktrail_live::capture::Gate;
+use ktrail_trace::{Meta, Observer, Time, Tracker, store::Window};
+
 use super::{memory::Memory, reading::Reading, server::Scrapes, snapshots::Snapshots};
-use crate::{
-    analysis::{metrics::Metrics, triggers::Triggers},
-    capture::Gate,
-    cli::feed::Capture,
-    model::{Meta, Observer, Time, Tracker},
-    store::Window,
-};
+use crate::session::feed::Capture;
 
 /// The aftermath may take this fraction of the window's memory, so that the lead-up stays.
 const AFTERMATH_SHARE: u64 = 4;

@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use ktrail_formats::openmetrics::CONTENT_TYPE;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -22,7 +23,6 @@ use tokio::{
 };
 
 use super::reading::Reading;
-use crate::formats::openmetrics::CONTENT_TYPE;
 
 const LONGEST_REQUEST: usize = 8 << 10;
 const MOST_HEADERS: usize = 64;

@@ -10,11 +10,12 @@ use std::{
     thread::{self, JoinHandle},
 };
 
+use ktrail_trace::{Meta, Name, Trigger, store::Excerpt};
+
 use super::folder::Folder;
 use crate::{
-    model::{Meta, Name, Trigger},
-    store::Excerpt,
-    ui::{clock::Clock, say, trigger, units::bytes},
+    render::{clock::Clock, trigger, units::bytes},
+    say,
 };
 
 #[derive(Default)]

@@ -5,12 +5,13 @@ use std::{
     process::Command,
 };
 
-use super::Seeds;
-use crate::{
+use ktrail_live::{
     capture::{Mapping, find_sites},
-    model::Function,
     symbols::{elf, roles},
 };
+use ktrail_trace::Function;
+
+use super::Seeds;
 
 const SOURCE: &str = "int __libc_start_main(void) { return 0; }
 static __attribute__((noinline)) int slow(int *lock) { while (*(volatile int *)lock); return 1; }

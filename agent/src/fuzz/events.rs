@@ -2,17 +2,18 @@
 //!
 //! An input holds one event after another, since a mutation would put columns out of step.
 
-use super::{
-    Seeds, choose,
-    commands::{self, READERS},
-    with_each,
-};
-use crate::{
-    model::{Cpu, Delay, Event, Kind, Meta, PthreadLevel, Scope, Source, Tid, Time, Trigger},
+use ktrail_trace::{
+    Cpu, Delay, Event, Kind, Meta, PthreadLevel, Scope, Source, Tid, Time, Trigger,
     store::{
         Malformed, Reader, Writer,
         record::{Input, Output},
     },
+};
+
+use super::{
+    Seeds, choose,
+    commands::{self, READERS},
+    with_each,
 };
 
 const FIXTURES: [&[u8]; 2] = [

@@ -1,12 +1,10 @@
 //! The values of flags, OZ_PROFILE and HTTP requests. No command does its work on them.
 
+use ktrail_analysis::triggers::Rule;
+use ktrail_trace::{Meta, SyscallSet, Time};
+
 use super::{Seeds, choose, chosen};
-use crate::{
-    analysis::triggers::Rule,
-    cli::fuzz,
-    model::{Meta, SyscallSet, Time},
-    ui::clock::Moment,
-};
+use crate::{cli::fuzz, render::clock::Moment};
 
 type Parser = fn(&[u8]);
 

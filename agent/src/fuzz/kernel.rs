@@ -1,10 +1,11 @@
 //! What the kernel gives: BTF, `maps` files, kallsyms and perf records.
 
-use super::{Seeds, choose, chosen};
-use crate::{
+use ktrail_live::{
     capture::{Btf, Layout, Mapping, decode_perf_record},
     symbols::KernelFunctions,
 };
+
+use super::{Seeds, choose, chosen};
 
 const MMAP2: u32 = 10;
 

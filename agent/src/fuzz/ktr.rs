@@ -1,11 +1,12 @@
 //! A .ktr file's framing, description and columns, through every command.
 
+use ktrail_trace::store::{FILE_HEADER_SIZE, Header, MAGIC};
+
 use super::{
     Seeds, choose, chosen,
     commands::{self, READERS},
     events, with_each,
 };
-use crate::store::{FILE_HEADER_SIZE, Header, MAGIC};
 
 /// Rewrites each block whose length fits. The other bytes stay as they are.
 fn rewrite(file: &[u8], block: impl Fn(Header, &[u8]) -> (Header, Vec<u8>)) -> Vec<u8> {

@@ -1,15 +1,16 @@
 //! Files of lines: pid files, alias files, perf.ini and perf-PID.map.
 
-use super::{Seeds, choose, chosen};
-use crate::{
-    formats::{
-        aliases::{Aliases, Collected},
+use ktrail_formats::{
+    aliases::{Aliases, Collected},
+    legacy::{
         kmon::{self, Names, kind},
         ti_perf::Settings,
     },
-    model::{Name, Tid, replay},
-    symbols::JitMap,
 };
+use ktrail_live::symbols::JitMap;
+use ktrail_trace::{Name, Tid, replay};
+
+use super::{Seeds, choose, chosen};
 
 type Parser = fn(&[u8]);
 

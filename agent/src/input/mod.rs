@@ -11,24 +11,24 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ktrail_formats::{known::Known, legacy::kmon};
+use ktrail_trace::{
+    Cpu, Integrity, Meta, Name, Observer, Selected, Selection, Source, Tid, Time, Tracker, replay,
+    store::{self, OpenError},
+};
 use memmap2::Mmap;
 
-use super::{
-    Usage,
-    output::{is_standard, protect},
-    values::{self, List},
-};
 use crate::{
-    formats::{kmon, known::Known},
-    model::{
-        Cpu, Integrity, Meta, Name, Observer, Selected, Selection, Source, Tid, Time, Tracker,
-        replay,
+    cli::{
+        Usage,
+        values::{self, List},
     },
-    store::{self, OpenError},
-    ui::{
+    output::{is_standard, protect},
+    render::{
         clock::{Clock, Moment},
-        integrity, say,
+        integrity,
     },
+    say,
 };
 
 #[derive(clap::Args)]

@@ -8,16 +8,12 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use ktrail_formats::legacy::kmon;
+use ktrail_live::capture::Gate;
+use ktrail_trace::{Event, Integrity, Meta, Name, Observer, Thread, Time, Tracker};
 
-use super::{
-    Usage,
-    output::{Output, Outputs, read_earlier},
-};
-use crate::{
-    capture::Gate,
-    formats::kmon,
-    model::{Event, Integrity, Meta, Name, Observer, Thread, Time, Tracker},
-};
+use super::{Output, Outputs, read_earlier};
+use crate::cli::Usage;
 
 const PIDS: &str = "pids.dat";
 /// How stale the pid file may be after a kill, while it is quick to write.

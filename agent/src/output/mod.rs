@@ -4,9 +4,13 @@
 //! A command adds its files to an [`Outputs`] and writes them while they have no name, so the
 //! kernel reclaims them however the process ends. [`Outputs::commit`] then names all or none.
 
+pub mod caller;
 mod commit;
 mod folder;
+pub mod kmon_files;
+pub mod profile_files;
 mod publisher;
+pub mod rotation;
 mod spool;
 
 use std::{
@@ -29,7 +33,7 @@ pub use publisher::Publisher;
 use rustix::fs::{self, FileType, Mode, OFlags};
 pub use spool::Spool;
 
-use super::{Usage, caller::Caller};
+use crate::{cli::Usage, output::caller::Caller};
 
 /// The files that this command reads or writes, by device and inode.
 pub(super) static IN_USE: Mutex<Vec<(u64, u64)>> = Mutex::new(Vec::new());

@@ -8,13 +8,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use ktrail_analysis::profile::Profile;
+use ktrail_formats::{
+    folded,
+    legacy::{gmon, ozone},
+    pprof,
+};
+use ktrail_trace::{Ending, Meta, Name, Object, ObjectId, SECOND, Tracker};
 
-use super::{Usage, output::Output, values};
+use super::Output;
 use crate::{
-    analysis::profile::Profile,
-    formats::{folded, gmon, ozone, pprof},
-    model::{Ending, Meta, Name, Object, ObjectId, SECOND, Tracker},
-    ui::{grid::cut, integrity, overview, report::profile::Report},
+    cli::{Usage, values},
+    render::{grid::cut, integrity, overview, report::profile::Report},
 };
 
 const USUAL_STEP: u64 = 0x10;
@@ -147,7 +152,7 @@ pub fn write(
                 object.path
             );
             let entries = profile.entries();
-            let address = |(_, location, home): (_, &crate::model::Location, &Object)| {
+            let address = |(_, location, home): (_, &ktrail_trace::Location, &Object)| {
                 (home == object).then_some(location.address)
             };
             if format == Format::Gmon {

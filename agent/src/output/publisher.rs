@@ -8,8 +8,9 @@ use std::{
     },
 };
 
+use ktrail_trace::{Event, Kind, Observer, SECOND, Scope, Tid, Tracker};
+
 use super::Outputs;
-use crate::model::{Event, Kind, Observer, SECOND, Scope, Tid, Tracker};
 
 /// Commits a recording's files once events have reached them. It observes after their writer.
 pub struct Publisher {

@@ -12,16 +12,10 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use ktrail_trace::{Event, Meta, Observer, Time, Tracker, store::Writer};
 
-use super::{
-    Usage,
-    output::{Folder, Output, Outputs, Publisher, is_standard},
-    values,
-};
-use crate::{
-    model::{Event, Meta, Observer, Time, Tracker},
-    store::Writer,
-};
+use super::{Folder, Output, Outputs, Publisher, is_standard};
+use crate::cli::{Usage, values};
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct Rotation {

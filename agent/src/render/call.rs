@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
+use ktrail_trace::{Abi, ArgKind, Call, Ending, Entry, Errno, Traits};
+
 use super::flags;
-use crate::model::{Abi, ArgKind, Call, Ending, Entry, Errno, Traits};
 
 fn number(line: &mut String, value: impl itoa::Integer) {
     *line += itoa::Buffer::new().format(value);

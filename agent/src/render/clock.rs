@@ -3,8 +3,7 @@
 use std::str::FromStr;
 
 use jiff::{Timestamp, civil, tz::TimeZone};
-
-use crate::model::{Bare, Meta, SECOND, Time, parse_duration};
+use ktrail_trace::{Bare, Meta, SECOND, Time, parse_duration};
 
 #[derive(Clone)]
 pub struct Clock {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::model::ArgKind;
+use ktrail_trace::ArgKind;
 
 type Names = &'static [(u64, &'static str)];
 

@@ -2,10 +2,10 @@
 
 use std::cmp::Ordering;
 
+use ktrail_trace::{Name, Syscall, Tid};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::units;
-use crate::model::{Name, Syscall, Tid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cell {

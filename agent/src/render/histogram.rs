@@ -1,7 +1,8 @@
 //! A distribution of durations as lines of bars.
 
+use ktrail_analysis::histogram::{Histogram, Octave};
+
 use super::units::duration;
-use crate::analysis::histogram::{Histogram, Octave};
 
 const BAR_WIDTH: u64 = 40;
 

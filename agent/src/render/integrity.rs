@@ -1,7 +1,8 @@
 //! The sentences that say how far a result can be trusted.
 
+use ktrail_trace::{Integrity, Unreported};
+
 use super::{overview, units::counted};
-use crate::model::{Integrity, Unreported};
 
 /// One line, with no line break. Every report ends with it.
 pub fn text(integrity: &Integrity) -> String {

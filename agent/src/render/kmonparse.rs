@@ -2,11 +2,10 @@
 
 use std::io::{self, Write};
 
+use ktrail_formats::legacy::kmon::{self, Record, kind};
+use ktrail_trace::{Kind, Meta, Observer, Tracker};
+
 use super::dump::Json;
-use crate::{
-    formats::kmon::{self, Record, kind},
-    model::{Kind, Meta, Observer, Tracker},
-};
 
 pub const DEFAULT_SCALE: u64 = 1000;
 

@@ -1,11 +1,11 @@
-//! What people read: tables, decoded events and screens.
+//! What people read: tables and decoded events.
 
-mod call;
+pub mod call;
 pub mod clock;
 pub mod dump;
 mod flags;
 pub mod grid;
-mod histogram;
+pub mod histogram;
 pub mod integrity;
 pub mod kmonparse;
 pub mod overview;
@@ -13,9 +13,6 @@ pub mod ptt;
 pub mod report;
 pub mod status;
 pub mod table;
-pub mod top;
 pub mod trigger;
 pub mod units;
 pub mod why;
-
-pub(crate) use crate::say;

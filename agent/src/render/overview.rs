@@ -1,12 +1,11 @@
 //! The parts of `info` and of a recording's summary, and the sentence that declares loss.
 
+use ktrail_analysis::{overview::Overview, unprobed::Unprobed};
+use ktrail_trace::{LossCounts, Meta, Name, Scope};
+
 use super::{
     table::Table,
     units::{count, counted, duration},
-};
-use crate::{
-    analysis::{overview::Overview, unprobed::Unprobed},
-    model::{LossCounts, Meta, Name, Scope},
 };
 
 /// `12 events (10 sys_enter, 2 sched)`.

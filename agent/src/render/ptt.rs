@@ -2,43 +2,23 @@
 
 use std::io::{self, Write};
 
+use ktrail_formats::{
+    aliases::Aliases,
+    legacy::ptt::{Event, Field, Inner, Record, Stats},
+};
+use ktrail_trace::{Errno, LockKind, SECOND, Tid};
+
 use super::{
     table::Table,
     units::{count, counted, duration},
 };
-use crate::{
-    formats::{
-        aliases::Aliases,
-        ptt::{Event, Field, Inner, Record, Stats},
-    },
-    model::{Errno, LockKind, SECOND, Tid},
-};
-
-fn name(aliases: &Aliases, pid: Tid, address: u64) -> String {
-    aliases.get(pid, address).map_or_else(|| format!("{address:#x}"), ToString::to_string)
-}
 
 fn seconds(ns: u64) -> String {
     format!("{}.{:09}", ns / SECOND, ns % SECOND)
 }
 
-/// Microseconds, process, thread, event and arguments, with a tab between each two.
-pub fn raw(output: &mut impl Write, record: &Record, aliases: &Aliases) -> io::Result<()> {
-    let name = |address| name(aliases, record.pid, address);
-    let Record { ns, pid, thread, event, .. } = *record;
-    write!(output, "{}\t{pid}\t{}\t{}", ns / 1000, name(thread), event.name())?;
-    for (field, value) in record.values() {
-        match field {
-            Field::Object | Field::Mutex => write!(output, "\t{}", name(value))?,
-            Field::Result => write!(output, "\t{}", value as i32)?,
-            _ => write!(output, "\t{value}")?,
-        }
-    }
-    writeln!(output)
-}
-
 pub fn readable(output: &mut impl Write, record: &Record, aliases: &Aliases) -> io::Result<()> {
-    let name = |address| name(aliases, record.pid, address);
+    let name = |address| aliases.or_address(record.pid, address);
     let who = match record.pid {
         Tid::IDLE => String::new(),
         pid => format!("process {pid}, thread {} ", name(record.thread)),
@@ -110,7 +90,7 @@ pub fn stats(output: &mut impl Write, stats: &Stats, aliases: &Aliases) -> io::R
     for (kind, objects) in &stats.objects {
         writeln!(output, "\n{}: {}", kind.map_or("thread", LockKind::name), objects.len())?;
         for &(pid, address) in objects {
-            writeln!(output, "  {} in process {pid}", name(aliases, pid, address))?;
+            writeln!(output, "  {} in process {pid}", aliases.or_address(pid, address))?;
         }
     }
     if stats.cut {

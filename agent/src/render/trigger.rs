@@ -1,7 +1,8 @@
 //! Why a snapshot was written.
 
+use ktrail_trace::{Meta, Name};
+
 use super::{clock::Clock, units::duration};
-use crate::model::{Meta, Name};
 
 /// `runq>20ms at 4.100000: redis 812 waited for a CPU for 48.0 ms`.
 pub fn text(meta: &Meta, clock: &Clock) -> Option<String> {

@@ -2,6 +2,8 @@
 
 use std::{convert::Infallible, future::pending, time::Duration};
 
+use ktrail_live::enrich::TracedProcesses;
+use ktrail_trace::Name;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     process::Child,
@@ -9,7 +11,7 @@ use tokio::{
 };
 
 use super::signals::Signals;
-use crate::{enrich::TracedProcesses, model::Name, ui::say};
+use crate::say;
 
 /// Ctrl-C reaches the command too. It gets this long to end in its own way.
 const COMMAND_GRACE: Duration = Duration::from_millis(1400);

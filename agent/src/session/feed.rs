@@ -2,13 +2,14 @@
 
 use std::{io, sync::Arc};
 
-use super::priority::Priority;
-use crate::{
+use ktrail_live::{
     capture::{Gate, Live},
     enrich::{Enriched, TracedProcesses, secrets::Masker},
-    model::{Source, Symbols},
     symbols::Unwound,
 };
+use ktrail_trace::{Source, Symbols};
+
+use super::priority::Priority;
 
 /// A live source. It remembers the stacks that it has defined, unless it is told to forget them.
 pub trait Capture: Source {

@@ -8,10 +8,11 @@ use std::{
     process::{ExitStatus, Stdio},
 };
 
+use ktrail_live::capture::PrivateFile;
 use tokio::process::{Child, Command};
 
-use super::{caller::Caller, inherited::Inherited};
-use crate::capture::PrivateFile;
+use super::inherited::Inherited;
+use crate::output::caller::Caller;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unlaunchable {
@@ -99,5 +100,5 @@ impl Launch {
 
 /// As a shell reports it.
 pub fn exit_code(status: ExitStatus) -> u8 {
-    crate::model::Ending::of(status.into_raw().cast_unsigned()).as_in_a_shell() as u8
+    ktrail_trace::Ending::of(status.into_raw().cast_unsigned()).as_in_a_shell() as u8
 }

@@ -2,6 +2,14 @@
 //!
 //! The consumer gets a thread of its own, so that however it blocks, signals are still heard.
 
+mod ending;
+pub mod feed;
+pub mod inherited;
+pub mod launch;
+mod priority;
+pub mod recording;
+pub mod signals;
+
 use std::{
     convert::Infallible,
     fs::File,
@@ -25,21 +33,24 @@ use tokio::{
     time::{interval, sleep},
 };
 
-pub use super::feed::Feed;
-use super::{
-    ending::{Ending, Stop, explain_wait, mention_survivors},
-    inherited::Inherited,
-    is_closed_pipe,
-    launch::{Launch, exit_code},
-    priority::{Priority, stop_preempting},
-    signals::Signals,
-    target,
-};
-use crate::{
+pub use crate::session::feed::Feed;
+use ktrail_live::{
     capture::{Diagnostics, Live, Options, Probes},
     enrich::{TracedProcesses, secrets::Masker},
-    model::Meta,
-    ui::{say, status::StatusLine, units::counted},
+};
+use ktrail_trace::Meta;
+
+use crate::{
+    cli::{is_closed_pipe, target},
+    render::{status::StatusLine, units::counted},
+    say,
+    session::{
+        ending::{Ending, Stop, explain_wait, mention_survivors},
+        inherited::Inherited,
+        launch::{Launch, exit_code},
+        priority::{Priority, stop_preempting},
+        signals::Signals,
+    },
 };
 
 /// How long the backlog may take after a signal.

@@ -12,21 +12,22 @@ use std::{
 };
 
 use anyhow::Result;
+use ktrail_analysis::overview::Overview;
+use ktrail_trace::{Health, Name, Observer, Tracker, replay};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{
-    kmon_files::{KmonFiles, PidsPlace, pids_notice},
-    output::{Outputs, Publisher, is_standard},
-    rotation::{Parts, Rotation},
-    session::{Feed, Session},
-};
+use super::{Feed, Session};
 use crate::{
-    analysis::overview::Overview,
-    model::{Health, Name, Observer, Tracker, replay},
-    ui::{
-        overview, say,
+    output::{
+        Outputs, Publisher, is_standard,
+        kmon_files::{KmonFiles, PidsPlace, pids_notice},
+        rotation::{Parts, Rotation},
+    },
+    render::{
+        overview,
         units::{bytes, count, counted, duration, percent, rate},
     },
+    say,
 };
 
 pub enum Format<'a> {
@@ -42,13 +43,14 @@ pub enum Format<'a> {
     },
 }
 
-#[derive(Default)]
+/// The consumer's counts so far, which the live line reads from another thread.
+#[derive(Clone, Default)]
 pub struct Progress {
-    events: AtomicU64,
-    lost: AtomicU64,
+    events: Arc<AtomicU64>,
+    lost: Arc<AtomicU64>,
 }
 
-impl Observer for Arc<Progress> {
+impl Observer for Progress {
     fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
         self.events.store(tracker.events, Relaxed);
         self.lost.store(tracker.lost.total(), Relaxed);
@@ -91,7 +93,7 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
         output.path.is_some(),
         output.written.clone(),
     );
-    let progress = Arc::<Progress>::default();
+    let progress = Progress::default();
     session.status = Some(Box::new(status(progress.clone(), written.clone())));
     let path = path.to_owned();
     let consume = move |feed: &mut Feed| {
@@ -152,7 +154,7 @@ pub fn heap_bytes() -> Option<u64> {
     Some(kb.trim().parse::<u64>().ok()? << 10)
 }
 
-pub fn status(progress: Arc<Progress>, written: Arc<AtomicU64>) -> impl FnMut(Duration) -> String {
+pub fn status(progress: Progress, written: Arc<AtomicU64>) -> impl FnMut(Duration) -> String {
     let mut before = (Duration::ZERO, 0);
     move |elapsed| {
         let events = progress.events.load(Relaxed);

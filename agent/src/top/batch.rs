@@ -1,13 +1,12 @@
 //! `top` as plain text.
 
+use ktrail_analysis::intervals::Frame;
+use ktrail_trace::Meta;
+
 use super::{View, tables};
-use crate::{
-    analysis::intervals::Frame,
-    model::Meta,
-    ui::{
-        clock::Clock,
-        units::{count, counted, duration},
-    },
+use crate::render::{
+    clock::Clock,
+    units::{count, counted, duration},
 };
 
 /// Of the rows that only have a call in progress, the most that are printed.

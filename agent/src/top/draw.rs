@@ -16,7 +16,7 @@ use super::{
     state::{Screen, Top},
     tables,
 };
-use crate::ui::{
+use crate::render::{
     grid::{self, cut},
     overview,
     units::{count, duration, rate},

@@ -3,6 +3,8 @@
 pub mod batch;
 mod draw;
 mod pages;
+pub mod pipeline;
+mod recorder;
 mod state;
 mod tables;
 pub mod terminal;
@@ -17,7 +19,8 @@ use std::sync::{
 pub use state::Top;
 pub use tables::View;
 
-use crate::{analysis::intervals::Frame, model::MILLISECOND};
+use ktrail_analysis::intervals::Frame;
+use ktrail_trace::MILLISECOND;
 
 pub const SHORTEST_INTERVAL: u64 = MILLISECOND;
 
@@ -41,7 +44,7 @@ impl Controls {
 /// What only a live capture has.
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
-    pub health: crate::model::Health,
+    pub health: ktrail_trace::Health,
     /// The agent's CPU time in the interval.
     pub cpu_ns: u64,
     pub memory: u64,

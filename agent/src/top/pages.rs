@@ -1,14 +1,13 @@
 //! The screens of `top` that are plain lines of text.
 
+use ktrail_analysis::{ledger::PLOT_LENGTH, syscalls::Stats};
+
 use super::state::{Detail, Screen, Top};
-use crate::{
-    analysis::{ledger::PLOT_LENGTH, syscalls::Stats},
-    ui::{
-        grid::Cell,
-        histogram,
-        table::Table,
-        units::{bytes, count, counted, percent},
-    },
+use crate::render::{
+    grid::Cell,
+    histogram,
+    table::Table,
+    units::{bytes, count, counted, percent},
 };
 
 fn lines(text: impl ToString) -> Vec<String> {

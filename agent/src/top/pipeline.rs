@@ -8,22 +8,17 @@ use std::{
 };
 
 use anyhow::Result;
+use ktrail_analysis::intervals::{Frame, Intervals, Sink};
+use ktrail_formats::legacy::ktop;
+use ktrail_live::capture::Gate;
+use ktrail_trace::{Event, Meta, Selected, Selection, Source, replay};
 
 use super::recorder::Recorder;
 use crate::{
-    analysis::intervals::{Frame, Intervals, Sink},
-    capture::Gate,
-    cli::{
-        output::{Output, Outputs, Publisher},
-        recording::{cpu_ns, heap_bytes},
-    },
-    formats::ktop,
-    model::{Event, Meta, Selected, Selection, Source, replay},
-    ui::{
-        clock::Clock,
-        dump,
-        top::{Controls, Cost, Update, View, batch, terminal::Remote},
-    },
+    output::{Output, Outputs, Publisher},
+    render::{clock::Clock, dump},
+    session::recording::{cpu_ns, heap_bytes},
+    top::{Controls, Cost, Update, View, batch, terminal::Remote},
 };
 
 /// How often a replay that is waiting looks at the controls.

@@ -7,12 +7,11 @@ use std::{
 };
 
 use anyhow::Result;
+use ktrail_trace::{Event, Observer, Tracker, store::Writer};
 
 use crate::{
-    cli::output::{Output, Outputs},
-    model::{Event, Observer, Tracker},
-    store::Writer,
-    ui::top::{Controls, terminal::Remote},
+    output::{Output, Outputs},
+    top::{Controls, terminal::Remote},
 };
 
 pub struct Recorder {

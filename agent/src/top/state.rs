@@ -2,21 +2,19 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
+use ktrail_analysis::{
+    histogram::Histogram,
+    ledger::Ledger,
+    load::ThreadLoad,
+    locks::board::Line,
+    profile,
+    syscalls::{Group, GroupKey, Grouping, Stats},
+};
+use ktrail_trace::{Health, Meta, Name, SECOND, Serial, Tid};
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::{Controls, SHORTEST_INTERVAL, Update, View, tables};
-use crate::{
-    analysis::{
-        histogram::Histogram,
-        ledger::Ledger,
-        load::ThreadLoad,
-        locks::board::Line,
-        profile,
-        syscalls::{Group, GroupKey, Grouping, Stats},
-    },
-    model::{Health, Meta, Name, SECOND, Serial, Tid},
-    ui::grid::{Grid, Layout},
-};
+use crate::render::grid::{Grid, Layout};
 
 const LONGEST_INTERVAL: u64 = 4096 * SECOND;
 
@@ -200,7 +198,7 @@ impl Top {
     /// None if the selected row is gone.
     pub(super) fn detail(&self) -> Option<Detail> {
         let (Update { frame, .. }, ledger) = self.shown();
-        let whose = |who: &crate::model::Identity| match self.view.by {
+        let whose = |who: &ktrail_trace::Identity| match self.view.by {
             Grouping::Process => format!("{} {}", who.label.comm, who.label.pid),
             Grouping::Cgroup => who.label.cgroup.clone().unwrap_or_default().to_string(),
             Grouping::Syscall if self.screen != Screen::Scheduler => "all threads".into(),

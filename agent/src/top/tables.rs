@@ -3,22 +3,20 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use ktrail_analysis::{
+    intervals::Frame,
+    ledger::{Ledger, Record},
+    load::ThreadLoad,
+    locks::board::Line,
+    profile,
+    syscalls::{Group, Grouping, Row, Stats, group},
+};
+use ktrail_formats::aliases::Aliases;
+use ktrail_trace::{Identity, LockKind, Meta, Name, Object, Serial, Syscall, Tid};
 
-use crate::{
-    analysis::{
-        intervals::Frame,
-        ledger::{Ledger, Record},
-        load::ThreadLoad,
-        locks::board::Line,
-        profile,
-        syscalls::{Group, Grouping, Row, Stats, group},
-    },
-    formats::aliases::Aliases,
-    model::{Identity, LockKind, Meta, Name, Object, Serial, Syscall, Tid},
-    ui::{
-        grid::{Cell, Column, Grid},
-        units::rate,
-    },
+use crate::render::{
+    grid::{Cell, Column, Grid},
+    units::rate,
 };
 
 /// Which rows are shown, and how they are added up.

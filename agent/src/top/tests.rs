@@ -3,6 +3,11 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
+use ktrail_analysis::{
+    intervals::{Frame, Intervals, Sink},
+    syscalls::Grouping,
+};
+use ktrail_trace::{Health, testing::*, *};
 use ratatui::{
     Terminal,
     backend::TestBackend,
@@ -10,13 +15,6 @@ use ratatui::{
 };
 
 use super::{draw::draw, *};
-use crate::{
-    analysis::{
-        intervals::{Frame, Intervals, Sink},
-        syscalls::Grouping,
-    },
-    model::{Health, testing::*, *},
-};
 
 impl Sink for Top {
     fn frame(&mut self, frame: Frame) -> io::Result<()> {
@@ -52,7 +50,7 @@ fn script() -> Script {
     script.add(0, Kind::Object { id: ObjectId(1), object });
     for (id, function) in (1..).zip(["main", "copy_file", "checksum"]) {
         let frames =
-            vec![crate::model::Frame { function: Name::new(function), ..Default::default() }];
+            vec![ktrail_trace::Frame { function: Name::new(function), ..Default::default() }];
         let location = Arc::new(Location { object: ObjectId(1), frames, ..Location::default() });
         let stack =
             Arc::new(Stack { locations: (1..=id).rev().map(LocationId).collect(), cut: false });

@@ -1,8 +1,7 @@
 //! Each CPU's busy and idle time, in a trace of the whole system.
 
+use ktrail_trace::{Cpu, Event, Kind, Meta, Observer, RunState, Selection, Tid, Time, Tracker};
 use serde::Serialize;
-
-use crate::model::{Cpu, Event, Kind, Meta, Observer, RunState, Selection, Tid, Time, Tracker};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct CpuTime {
@@ -97,8 +96,9 @@ impl Observer for Cpus {
 
 #[cfg(test)]
 mod tests {
+    use ktrail_trace::testing::*;
+
     use super::*;
-    use crate::model::testing::*;
 
     #[test]
     fn a_gap_is_neither_busy_nor_idle() {

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-
-use crate::model::{
+use ktrail_trace::{
     Event, Identity, Interrupt, Kind, Lock, LockId, LockWait, Name, Observer, Program, Serial,
     Thread, Tid, Time, Tracker, WaitEnd, WakeContext,
 };

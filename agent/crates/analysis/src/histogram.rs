@@ -116,10 +116,10 @@ impl Histogram {
 
 #[cfg(test)]
 mod tests {
+    use ktrail_trace::testing::seeded;
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::testing::seeded;
 
     proptest! {
         #![proptest_config(seeded(500))]

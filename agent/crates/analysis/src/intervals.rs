@@ -2,15 +2,16 @@
 
 use std::io;
 
-use super::{
+use ktrail_trace::{
+    Call, Event, Kind, LockWait, LossCounts, Observer, Outcome, Selection, Span, Syscall, Thread,
+    Time, Tracker, WaitEnd,
+};
+
+use crate::{
     load::{Load, ThreadLoad},
     locks::board::{Board, Line},
     profile::{self, By, Profile},
     syscalls::{Pairs, Row},
-};
-use crate::model::{
-    Call, Event, Kind, LockWait, LossCounts, Observer, Outcome, Selection, Span, Syscall, Thread,
-    Time, Tracker, WaitEnd,
 };
 
 /// Keeps `top` within some 20 MB.

@@ -3,12 +3,12 @@
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
 
 use foldhash::HashMap;
+use ktrail_trace::{Identity, Serial, Syscall};
 
-use super::{
+use crate::{
     intervals::Frame,
     syscalls::{Row, Stats},
 };
-use crate::model::{Identity, Serial, Syscall};
 
 const TOP: usize = 10;
 /// Enough for the widest window.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::histogram::Histogram;
-use crate::model::{
+use ktrail_trace::{
     Activity, Event, Identity, Kind, Observer, PerThread, RunState, Selection, Span, Thread, Time,
     Tracker,
 };
+
+use crate::histogram::Histogram;
 
 /// Threads that end beyond this many in an interval share an "other" row.
 const MOST_ENDED: usize = 4096;

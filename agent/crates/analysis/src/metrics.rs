@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-
-use crate::model::{
+use ktrail_trace::{
     Abi, Call, Entry, Event, Kind, Name, Observer, Outcome, PerThread, RunState, SECOND, Syscall,
     Thread, Time, Tracker,
 };
@@ -192,8 +191,9 @@ impl Observer for Metrics {
 
 #[cfg(test)]
 mod tests {
+    use ktrail_trace::testing::*;
+
     use super::*;
-    use crate::model::testing::*;
 
     #[test]
     fn past_the_cap_calls_go_to_others_until_a_stale_row_makes_way() {

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 
 use foldhash::HashSet;
-use serde::Serialize;
-
-use super::load::Figures;
-use crate::model::{
+use ktrail_trace::{
     Call, Event, Kind, LossCause, LossCounts, Observer, PerThread, Selection, Serial, Span, Thread,
     ThreadLabel, Time, Tracker,
 };
+use serde::Serialize;
+
+use crate::load::Figures;
 
 const BUSIEST: usize = 5;
 /// Ended processes are forgotten in batches of this many, so a long recording does not grow.
@@ -52,7 +52,7 @@ pub struct Overview {
     sweep_above: usize,
     /// Of the threads that have ended, most CPU time first.
     pub busiest: Vec<Busy>,
-    pub unprobed: super::unprobed::Unprobed,
+    pub unprobed: crate::unprobed::Unprobed,
     live: PerThread<Work>,
     selection: Selection,
 }
@@ -138,8 +138,9 @@ impl Observer for Overview {
 
 #[cfg(test)]
 mod tests {
+    use ktrail_trace::{RunState, testing::Script};
+
     use super::*;
-    use crate::model::{RunState, testing::Script};
 
     #[test]
     fn each_process_counts_once_and_ended_ones_are_forgotten() {

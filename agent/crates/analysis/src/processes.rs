@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-
-use crate::model::{
+use ktrail_trace::{
     Event, Kind, Observer, PerThread, Program, Selection, Serial, Span, Thread, ThreadLabel, Tid,
     Time, Tracker,
 };

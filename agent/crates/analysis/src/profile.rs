@@ -3,8 +3,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
-
-use crate::model::{
+use ktrail_trace::{
     Activity, Event, Kind, Level, Meta, Name, Observer, Program, SECOND, Serial, Span, StackId,
     Symbols, Thread, Time, Tracker,
 };

@@ -1,10 +1,11 @@
 //! Where each thread's time went.
 
-use super::{load::Figures, tally::Tally};
-use crate::model::{
+use ktrail_trace::{
     Activity, Behind, Event, Identity, Observer, PerThread, Selection, Sleep, Span, Thread, Time,
     Tracker, WakeSource,
 };
+
+use crate::{load::Figures, tally::Tally};
 
 /// How many others are told apart for each thread.
 const MOST_PEERS: usize = 256;
@@ -108,10 +109,10 @@ impl Observer for Accounts {
 
 #[cfg(test)]
 mod tests {
+    use ktrail_trace::{testing::*, *};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::{testing::*, *};
 
     /// When each thread's time begins and ends, told without looking at any span's length.
     #[derive(Default)]

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-
-use crate::model::{Event, Kind, Name, Observer, Scope, Serial, Thread, Time, Tracker};
+use ktrail_trace::{Event, Kind, Name, Observer, Scope, Serial, Thread, Time, Tracker};
 
 const MOST_NAMES: usize = 8;
 

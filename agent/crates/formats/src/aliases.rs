@@ -5,8 +5,9 @@ use std::{
     io::{self, Read},
 };
 
-use super::text_file;
-use crate::model::{Lock, LockKind, Name, Tid, hex};
+use ktrail_trace::{Lock, LockKind, Name, Tid, hex};
+
+use crate::text_file;
 
 const LARGEST_MIB: u64 = 16;
 const LONGEST_LINE: usize = 4096;
@@ -55,6 +56,10 @@ impl Aliases {
             Some(other) if other != name => Err(Error::Conflict(number, other)),
             _ => Ok(()),
         }
+    }
+
+    pub fn or_address(&self, pid: Tid, address: u64) -> String {
+        self.get(pid, address).map_or_else(|| format!("{address:#x}"), ToString::to_string)
     }
 
     pub fn get(&self, pid: Tid, address: u64) -> Option<&Name> {
@@ -131,10 +136,10 @@ fn parse_line(line: &str) -> Option<((Option<Tid>, u64), Name)> {
 
 #[cfg(test)]
 mod tests {
+    use ktrail_trace::testing::seeded;
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::testing::seeded;
 
     fn read(bytes: impl AsRef<[u8]>) -> Result<Aliases, String> {
         Aliases::read(bytes.as_ref()).map_err(|error| error.to_string())

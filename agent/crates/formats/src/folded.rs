@@ -6,14 +6,14 @@ use std::{
 };
 
 use inferno::flamegraph::{self, Options, color};
-
-use crate::{analysis::profile::Profile, model::Symbols};
+use ktrail_analysis::profile::Profile;
+use ktrail_trace::Symbols;
 
 /// `thread;outer;inner count`. A kernel frame ends with `_[k]`, as flame graph tools expect.
 fn lines(profile: &Profile, symbols: &Symbols) -> Vec<String> {
     let mut counts = BTreeMap::<_, u64>::new();
     for entry in profile.entries().into_iter().filter(|entry| entry.samples > 0) {
-        let name = |level: crate::model::Level| {
+        let name = |level: ktrail_trace::Level| {
             level.frame.function.text_without(';').into_owned()
                 + if level.object.is_kernel() { "_[k]" } else { "" }
         };

@@ -2,8 +2,9 @@
 
 use std::io::{self, Read};
 
-use super::{kmon, ti_perf};
-use crate::store;
+use ktrail_trace::store;
+
+use crate::legacy::{kmon, ti_perf};
 
 /// As an error, it says what the file is and what reads it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -4,7 +4,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::analysis::metrics::{BOUNDS, Row};
+use ktrail_analysis::metrics::{BOUNDS, Row};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

@@ -4,12 +4,10 @@ use std::io::{self, Write};
 
 use flate2::{Compression, write::GzEncoder};
 use foldhash::{HashMap, HashSet};
+use ktrail_analysis::profile::Profile;
+use ktrail_trace::{Location, LocationId, Name, Object, ObjectId, Symbols};
 
-use super::protobuf::Message;
-use crate::{
-    analysis::profile::Profile,
-    model::{Location, LocationId, Name, Object, ObjectId, Symbols},
-};
+use crate::protobuf::Message;
 
 #[derive(Default)]
 struct Tables {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{
+use crate::{
     Args, CgroupId, Cpu, FutexWait, Location, LocationId, Lock, Loss, Name, Object, ObjectId,
     PthreadCall, Stack, StackId, Syscall, Tid, Time,
 };

@@ -4,7 +4,7 @@ use std::ops::Sub;
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 
-use super::LossCounts;
+use crate::LossCounts;
 
 /// What the kernel showed to no tracer. The tracker infers these from the events around them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

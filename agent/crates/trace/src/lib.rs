@@ -19,9 +19,10 @@ mod pthread;
 mod restart;
 mod selection;
 mod signatures;
+pub mod store;
 mod symbols;
 mod syscall;
-#[cfg(test)]
+#[cfg(any(test, feature = "testing"))]
 pub mod testing;
 mod thread;
 mod tracker;

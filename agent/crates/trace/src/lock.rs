@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{LockId, Name, Peer, StackId, Tid, Time};
+use crate::{LockId, Name, Peer, StackId, Tid, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum LockKind {

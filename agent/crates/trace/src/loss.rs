@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Event, Kind, Observer, Time, Tracker};
+use crate::{Event, Kind, Observer, Time, Tracker};
 
 /// A gap. It starts at its event's time.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Limit, PthreadLevel, Tid, Time};
+use crate::{Event, Limit, PthreadLevel, Tid, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -42,7 +42,7 @@ pub struct Meta {
     /// quotas, or the migrations of sleeping threads.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub plain_kmon: bool,
-    /// Every wake-up by a thread's own packet has its [`super::Kind::OwnPacket`].
+    /// Every wake-up by a thread's own packet has its [`crate::Kind::OwnPacket`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub own_packets: bool,
     /// What the kernel did not let the probes see.

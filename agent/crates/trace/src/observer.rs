@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{
+use crate::{
     Call, Event, Integrity, LockWait, Outcome, Slot, Source, Span, Syscall, Thread, Time, Tracker,
     WaitEnd,
 };

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::LockKind;
+use crate::LockKind;
 
 /// PTT's groups of functions, and one more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +38,8 @@ pub enum Role {
 
 /// A function's place here is its code in a trace. The first 22 are those that PTT traced.
 const FUNCTIONS: [(&str, PthreadLevel, Role); 43] = {
-    use {PthreadLevel::*, Role::*};
+    use PthreadLevel::*;
+    use Role::*;
     [
         ("pthread_create", Thread, Other),
         ("pthread_join", Thread, Other),

@@ -4,7 +4,7 @@
 //! `ERESTART_RESTARTBLOCK`. The program never sees that: the kernel has the thread call
 //! `restart_syscall`, which waits for the rest of the time.
 
-use super::{Call, Syscall, Thread};
+use crate::{Call, Syscall, Thread};
 
 /// `-ERESTART_RESTARTBLOCK`.
 pub const SUSPENDED: i64 = -516;
@@ -14,8 +14,8 @@ impl Syscall {
     pub fn is_restart(self) -> bool {
         self.nr
             == match self.abi {
-                super::Abi::X86_64 => syscalls::x86_64::Sysno::restart_syscall.id(),
-                super::Abi::I386 => syscalls::x86::Sysno::restart_syscall.id(),
+                crate::Abi::X86_64 => syscalls::x86_64::Sysno::restart_syscall.id(),
+                crate::Abi::I386 => syscalls::x86::Sysno::restart_syscall.id(),
             }
     }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{
+use crate::{
     Call, Cpu, Elapsed, Entry, Event, Integrity, Kind, LockWait, LossCounts, Name, Observer,
     Outcome, PerThread, Span, Syscall, SyscallSet, Thread, ThreadLabel, Tid, Time, Tracker,
     Unreported, WaitEnd,

@@ -4,7 +4,7 @@ use std::{str::FromStr, sync::LazyLock};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Abi, Syscall};
+use crate::{Abi, Syscall};
 
 /// No syscall has a name at or above this number.
 pub const SYSCALL_NUMBERS: i32 = 1023;
@@ -76,7 +76,7 @@ impl Signature {
         self.traits.0 & traits.0 != 0
     }
 
-    /// Whether it reads or writes. [`super::Outcome::bytes`] says how much.
+    /// Whether it reads or writes. [`crate::Outcome::bytes`] says how much.
     #[inline]
     pub fn moves_bytes(&self) -> bool {
         self.has(Traits::READS) || self.has(Traits::WRITES)

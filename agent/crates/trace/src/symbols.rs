@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use foldhash::HashMap;
 
-use super::{Kind, LocationId, Name, ObjectId, StackId};
+use crate::{Kind, LocationId, Name, ObjectId, StackId};
 
 /// An executable, a library, or some other home of code, whose name is then in brackets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

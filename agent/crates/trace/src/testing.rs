@@ -7,7 +7,7 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 
-use super::*;
+use crate::*;
 
 /// The same cases on every run.
 pub fn seeded(cases: u32) -> Config {
@@ -32,6 +32,12 @@ pub struct Script {
     pub events: Vec<Event>,
     now: Time,
     cpu: Cpu,
+}
+
+impl Default for Script {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl Script {
@@ -303,7 +309,13 @@ pub fn any_events(most: usize, step: u64) -> impl Strategy<Value = Vec<Event>> {
 pub fn reference(folder: &str) -> Option<std::path::PathBuf> {
     let root = std::env::var_os("KTRAIL_REFERENCE_DIR");
     if root.is_none() {
-        crate::say!("SKIPPED {}: it needs KTRAIL_REFERENCE_DIR", std::thread::current().name()?);
+        skipped("it needs KTRAIL_REFERENCE_DIR");
     }
     Some(std::path::Path::new(&root?).join(folder))
+}
+
+/// Says so past the test runner, which hides the output of tests that pass.
+pub fn skipped(reason: &str) {
+    let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap_or_default());
+    _ = io::Write::write_all(&mut io::stderr(), line.as_bytes());
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{
+use crate::{
     Args, Cpu, Errno, LockWait, Name, PathArg, Program, PthreadCall, Quota, RunState, Serial,
     Sleep, StackId, Syscall, ThreadInfo, Tid, Time, Traits, WakeContext,
 };
@@ -53,7 +53,7 @@ pub struct Thread {
     pub(super) suspended: Option<Box<Call>>,
     pub(super) waker: Option<Waker>,
     pub(super) wait: Wait,
-    /// False until a [`super::Kind::Thread`] has said who it is.
+    /// False until a [`crate::Kind::Thread`] has said who it is.
     pub(super) described: bool,
 }
 

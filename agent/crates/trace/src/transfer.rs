@@ -2,7 +2,7 @@
 
 use syscalls::x86::Sysno;
 
-use super::{Abi, Call, Outcome, Syscall, Traits};
+use crate::{Abi, Call, Outcome, Syscall, Traits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bytes {

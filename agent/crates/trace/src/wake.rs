@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Meta, Name, Peer, Thread, Time, WakeContext, Waker, softirq_name};
+use crate::{Meta, Name, Peer, Thread, Time, WakeContext, Waker, softirq_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum WakeSource {
@@ -113,7 +113,7 @@ impl fmt::Display for Interrupt {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Kind, Tid, Tracker, testing::Script};
+    use crate::{Kind, Tid, Tracker, testing::Script};
 
     const NET_RX: WakeContext = WakeContext::SoftIrq(3);
 

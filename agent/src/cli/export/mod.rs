@@ -12,21 +12,20 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use ktrail_analysis::intervals::Intervals;
+use ktrail_formats::{legacy::ktop, perfetto};
+use ktrail_trace::Name;
 
-use super::{
-    Usage,
-    aliases::AliasArgs,
-    input::{self, Trace},
-    kmon_files::{KmonFiles, PidsPlace, pids_notice},
-    output::{Output, Outputs, is_standard},
-    profile_files::{self, HistogramArgs, WeightArgs},
-    values,
-};
+use super::{Usage, aliases::AliasArgs, values};
 use crate::{
-    analysis::intervals::Intervals,
-    formats::{ktop, perfetto},
-    model::Name,
-    ui::{report::profile::Report, say, units::bytes},
+    input::{self, Trace},
+    output::{
+        Output, Outputs, is_standard,
+        kmon_files::{KmonFiles, PidsPlace, pids_notice},
+        profile_files::{self, HistogramArgs, WeightArgs},
+    },
+    render::{report::profile::Report, units::bytes},
+    say,
 };
 
 const PIDS_HELP: &str = "With --format kmon, where the new pid file goes [default: LOG.pids, with a copy as pids.dat]; else the pid file that names a kmon log's threads";

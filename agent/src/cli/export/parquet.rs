@@ -3,13 +3,11 @@
 use std::{path::Path, sync::atomic::Ordering::Relaxed};
 
 use anyhow::Result;
+use ktrail_formats::parquet::Writer;
 
 use crate::{
-    cli::{
-        input::Trace,
-        output::{Folder, Outputs},
-    },
-    formats::parquet::Writer,
+    input::Trace,
+    output::{Folder, Outputs},
 };
 
 /// Returns the bytes written.

@@ -8,25 +8,22 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-
-use super::Format;
-use crate::{
-    cli::{
-        Usage,
-        input::Trace,
-        output::{Folder, Outputs, is_standard, read_earlier},
-        values,
-    },
-    formats::{
-        aliases::{Aliases, Collected, is_unedited},
+use ktrail_formats::{
+    aliases::{Aliases, Collected, is_unedited},
+    legacy::{
         paje,
         ptt::{self, Event, Inner, LAST_PART, Sink, Step, Translator, Width, part_path},
     },
-    model::{LockKind, Name},
-    ui::{
-        say,
-        units::{bytes, count, counted},
-    },
+};
+use ktrail_trace::{LockKind, Name};
+
+use super::Format;
+use crate::{
+    cli::{Usage, values},
+    input::Trace,
+    output::{Folder, Outputs, is_standard, read_earlier},
+    render::units::{bytes, count, counted},
+    say,
 };
 
 #[derive(clap::Args)]

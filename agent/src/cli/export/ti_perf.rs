@@ -3,20 +3,16 @@
 use std::{io, path::Path};
 
 use anyhow::{Result, ensure};
+use ktrail_formats::legacy::ti_perf::{Store, WordSize, Writer, is_log_name};
+use ktrail_trace::Name;
 
 use super::Format;
 use crate::{
-    cli::{
-        Usage,
-        input::Trace,
-        output::{Folder, Outputs, Spool, is_standard},
-    },
-    formats::ti_perf::{Store, WordSize, Writer, is_log_name},
-    model::Name,
-    ui::{
-        say,
-        units::{bytes, count, counted},
-    },
+    cli::Usage,
+    input::Trace,
+    output::{Folder, Outputs, Spool, is_standard},
+    render::units::{bytes, count, counted},
+    say,
 };
 
 #[derive(clap::Args)]

@@ -4,7 +4,10 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 
-use crate::cli::{recording, session::Session, target, values};
+use crate::{
+    cli::{target, values},
+    session::{Session, recording},
+};
 
 /// Log the whole system's scheduler events, as kmon's collector did
 #[derive(clap::Args)]

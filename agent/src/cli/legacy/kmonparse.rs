@@ -10,15 +10,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use ktrail_formats::known::Known;
+use ktrail_trace::{Errno, Name};
 
 use crate::{
-    cli::{Usage, input, output::Outputs},
-    formats::known::Known,
-    model::{Errno, Name},
-    ui::{
-        kmonparse::{DEFAULT_SCALE, Lines},
-        say,
-    },
+    cli::Usage,
+    input,
+    output::Outputs,
+    render::kmonparse::{DEFAULT_SCALE, Lines},
+    say,
 };
 
 const HELP: &str = "\

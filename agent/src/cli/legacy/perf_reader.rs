@@ -9,16 +9,13 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-
-use crate::{
-    cli::input,
-    formats::{
-        known::Known,
-        ti_perf::{Destination, Fault, Header, Printer, Reader, Realtime, Record, Settings},
-    },
-    model::Name,
-    ui::say,
+use ktrail_formats::{
+    known::Known,
+    legacy::ti_perf::{Destination, Fault, Header, Printer, Reader, Realtime, Record, Settings},
 };
+use ktrail_trace::Name;
+
+use crate::{input, say};
 
 const SETTINGS: &str = "perf.ini";
 const HELP: &str = "\

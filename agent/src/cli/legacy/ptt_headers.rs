@@ -3,8 +3,10 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
+use ktrail_formats::legacy::ptt::headers;
+use ktrail_trace::Name;
 
-use crate::{cli::output::write_folder, formats::ptt::headers, model::Name, ui::say};
+use crate::{output::write_folder, say};
 
 /// Write the C headers and tables with which PTT's reader reads ktrail's exports
 #[derive(clap::Args)]

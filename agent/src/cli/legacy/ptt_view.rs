@@ -3,12 +3,14 @@
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, bail};
+use ktrail_formats::legacy::ptt::{self, Event, Fault, Field, Problem, Reader, Stats};
+use ktrail_trace::Name;
 
 use crate::{
-    cli::{aliases, input::open_file, standard_output},
-    formats::ptt::{Event, Fault, Field, Problem, Reader, Stats},
-    model::Name,
-    ui::{self, say, units::counted},
+    cli::{aliases, standard_output},
+    input::open_file,
+    render::{self, units::counted},
+    say,
 };
 
 /// Print the events of a PTT file that ktrail exported, or their statistics
@@ -90,13 +92,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if args.stat {
             stats.add(&record);
         } else if args.raw {
-            ui::ptt::raw(&mut output, &record, &aliases)?;
+            ptt::raw(&mut output, &record, &aliases)?;
         } else {
-            ui::ptt::readable(&mut output, &record, &aliases)?;
+            render::ptt::readable(&mut output, &record, &aliases)?;
         }
     }
     if args.stat {
-        ui::ptt::stats(&mut output, &stats, &aliases)?;
+        render::ptt::stats(&mut output, &stats, &aliases)?;
     }
     output.flush()?;
     if lost > 0 {

@@ -2,11 +2,10 @@
 
 use std::io::{self, Write};
 
-use serde::Serialize;
-
-use crate::model::{
+use ktrail_trace::{
     Call, Elapsed, Errno, Event, Kind, Name, Observer, Outcome, Syscall, Thread, Tid, Tracker,
 };
+use serde::Serialize;
 
 pub struct Json<W: Write> {
     output: io::BufWriter<W>,

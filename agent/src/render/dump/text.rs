@@ -5,19 +5,17 @@ use std::{
     io::{self, Write},
 };
 
+use ktrail_trace::{
+    Call, Cpu, Elapsed, Entry, Errno, Event, Kind, Observer, Outcome, SECOND, Thread, Tid, Time,
+    Tracker, WakeContext,
+};
 use unicode_width::UnicodeWidthStr;
 
 use super::Lines;
-use crate::{
-    model::{
-        Call, Cpu, Elapsed, Entry, Errno, Event, Kind, Observer, Outcome, SECOND, Thread, Tid,
-        Time, Tracker, WakeContext,
-    },
-    ui::{
-        call,
-        clock::{Clock, pad},
-        overview,
-    },
+use crate::render::{
+    call,
+    clock::{Clock, pad},
+    overview,
 };
 
 pub struct Text<W> {
@@ -105,7 +103,7 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
         Kind::Ran { ns } => write!(
             line,
             "has run for {}, since a switch that the trace lacks",
-            crate::ui::units::duration(*ns)
+            crate::render::units::duration(*ns)
         ),
         Kind::Sample { stack } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
             let functions: Vec<_> = tracker
@@ -150,7 +148,12 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
         Kind::Exit { status } => write!(line, "{}", call::exit_status(*status)),
         Kind::Loss(loss) => {
             let (lost, ns) = (overview::loss(loss.counts), loss.until.since(event.ts));
-            write!(line, "LOST {lost} in {}: {}", crate::ui::units::duration(ns), loss.cause.name())
+            write!(
+                line,
+                "LOST {lost} in {}: {}",
+                crate::render::units::duration(ns),
+                loss.cause.name()
+            )
         }
         _ => Ok(()),
     }

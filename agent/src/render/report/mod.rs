@@ -6,10 +6,9 @@ pub mod profile;
 pub mod sched;
 pub mod syscalls;
 
+use ktrail_trace::{Integrity, ThreadLabel};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
-
-use crate::model::{Integrity, ThreadLabel};
 
 /// The members of two objects.
 pub fn merged(mut first: Value, second: Value) -> Value {

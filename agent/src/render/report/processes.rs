@@ -1,14 +1,12 @@
 //! `report processes`.
 
+use ktrail_analysis::processes::Process;
+use ktrail_trace::{Ending, Integrity, Meta};
 use serde::Serialize;
 use serde_json::json;
 
 use super::Rows;
-use crate::{
-    analysis::processes::Process,
-    model::{Ending, Integrity, Meta},
-    ui::{call, clock::Clock, table::Table, units::duration},
-};
+use crate::render::{call, clock::Clock, table::Table, units::duration};
 
 /// Deeper processes are indented no further.
 const DEEPEST: usize = 24;

@@ -2,18 +2,16 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
+use ktrail_analysis::profile::{By, Profile, Row};
+use ktrail_trace::{Integrity, Name, Object, Symbols};
 use serde::Serialize;
 use serde_json::json;
 
 use super::Rows;
-use crate::{
-    analysis::profile::{By, Profile, Row},
-    model::{Integrity, Name, Object, Symbols},
-    ui::{
-        grid::cut,
-        table::Table,
-        units::{counted, duration, percent},
-    },
+use crate::render::{
+    grid::cut,
+    table::Table,
+    units::{counted, duration, percent},
 };
 
 const WIDEST_NAME: usize = 100;

@@ -2,22 +2,20 @@
 
 use std::{cmp::Reverse, fmt::Write};
 
+use ktrail_analysis::{
+    cpus::CpuTime, directory::Directory, histogram::Histogram, sched::Account, tally::Sum,
+};
+use ktrail_trace::{Behind, Integrity, Interrupt, Name, Peer, WakeSource};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Rows;
-use crate::{
-    analysis::{
-        cpus::CpuTime, directory::Directory, histogram::Histogram, sched::Account, tally::Sum,
-    },
-    model::{Behind, Integrity, Interrupt, Name, Peer, WakeSource},
-    ui::{
-        clock::Clock,
-        grid::Cell,
-        histogram,
-        table::Table,
-        units::{counted, duration, percent},
-    },
+use crate::render::{
+    clock::Clock,
+    grid::Cell,
+    histogram,
+    table::Table,
+    units::{counted, duration, percent},
 };
 
 /// How many others a line names.

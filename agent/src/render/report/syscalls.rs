@@ -2,21 +2,19 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 
+use ktrail_analysis::syscalls::{Group, Grouping, Row, Slowest, Stats, group};
+use ktrail_trace::{Errno, Integrity, Name, SECOND, ThreadLabel};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Rows, about};
-use crate::{
-    analysis::syscalls::{Group, Grouping, Row, Slowest, Stats, group},
-    model::{Errno, Integrity, Name, SECOND, ThreadLabel},
-    ui::{
-        call,
-        clock::Clock,
-        grid::Cell,
-        histogram,
-        table::Table,
-        units::{counted, duration},
-    },
+use crate::render::{
+    call,
+    clock::Clock,
+    grid::Cell,
+    histogram,
+    table::Table,
+    units::{counted, duration},
 };
 
 pub struct Report {

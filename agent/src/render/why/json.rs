@@ -1,13 +1,11 @@
 //! `why --json`. Members that do not apply are left out.
 
+use ktrail_analysis::why::{Awaited, Cause, Doing, End, Place, Stall, StallKind, Step};
+use ktrail_trace::{Behind, Interrupt, RunState, Serial, Sleep, ThreadLabel, WakeSource};
 use serde_json::{Value, json};
 
 use super::Explanation;
-use crate::{
-    analysis::why::{Awaited, Cause, Doing, End, Place, Stall, StallKind, Step},
-    model::{Behind, Interrupt, RunState, Serial, Sleep, ThreadLabel, WakeSource},
-    ui::report::{about, merged},
-};
+use crate::render::report::{about, merged};
 
 fn place(place: Place) -> Value {
     match place {

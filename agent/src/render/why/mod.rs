@@ -4,15 +4,13 @@ mod json;
 mod text;
 mod words;
 
-use crate::{
-    analysis::{
-        directory::Directory,
-        tally::Sum,
-        why::{Cause, Site, Stall, Step, Subject},
-    },
-    formats::aliases::Aliases,
-    model::{Integrity, LockId, LockKind, Meta, Name},
+use ktrail_analysis::{
+    directory::Directory,
+    tally::Sum,
+    why::{Cause, Site, Stall, Step, Subject},
 };
+use ktrail_formats::aliases::Aliases;
+use ktrail_trace::{Integrity, LockId, LockKind, Meta, Name};
 
 pub struct Explanation {
     pub meta: Meta,

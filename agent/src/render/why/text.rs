@@ -2,12 +2,11 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
+use ktrail_analysis::why::{Doing, Stall, StallKind, Step, Subject};
+use ktrail_trace::Serial;
+
 use super::{Explanation, words::Other};
-use crate::{
-    analysis::why::{Doing, Stall, StallKind, Step, Subject},
-    model::Serial,
-    ui::{clock::Clock, grid::cut, units::duration},
-};
+use crate::render::{clock::Clock, grid::cut, units::duration};
 
 /// Room for a row's phrase, in 80 columns.
 const PHRASE_WIDTH: usize = 61;

@@ -1,11 +1,10 @@
 //! Causes and steps of the path as phrases.
 
+use ktrail_analysis::why::{Awaited, Cause, Doing, End, Place};
+use ktrail_trace::{Behind, LockKind, Name, Serial, Sleep, WakeSource};
+
 use super::Explanation;
-use crate::{
-    analysis::why::{Awaited, Cause, Doing, End, Place},
-    model::{Behind, LockKind, Name, Serial, Sleep, WakeSource},
-    ui::{grid::cut, report::sched},
-};
+use crate::render::{grid::cut, report::sched};
 
 const LONGEST_PATH: usize = 36;
 

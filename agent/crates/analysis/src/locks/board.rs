@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use ktrail_trace::{
+    Lock, LockWait, Name, Peer, Selection, Thread, ThreadLabel, Tid, Time, Tracker, WaitEnd,
+};
 
 use super::deadlock::cycle_through;
-use crate::{
-    analysis::tally::Tally,
-    model::{
-        Lock, LockWait, Name, Peer, Selection, Thread, ThreadLabel, Tid, Time, Tracker, WaitEnd,
-    },
-};
+use crate::tally::Tally;
 
 /// In one interval. The rest share the line of process 0.
 const MOST_LINES: usize = 1 << 14;

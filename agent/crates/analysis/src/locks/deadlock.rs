@@ -1,6 +1,6 @@
 //! Cycles of threads, each waiting with no timeout for what the next one holds.
 
-use crate::model::{LockKind, LockWait, Peer, Thread, ThreadLabel, Time, Tracker};
+use ktrail_trace::{LockKind, LockWait, Peer, Thread, ThreadLabel, Time, Tracker};
 
 const LONGEST_CYCLE: usize = 256;
 

@@ -1,7 +1,8 @@
 //! How often each lock was taken and how long it was held, from pthread calls.
 
+use ktrail_trace::{Kind, LockId, LockKind, Role, Slot, Thread, Time, Tracker};
+
 use super::{Locks, Times};
-use crate::model::{Kind, LockId, LockKind, Role, Slot, Thread, Time, Tracker};
 
 /// A thread that seems to hold more has had them unlocked by others.
 const MOST_HELD: usize = 1024;

@@ -10,17 +10,17 @@ mod tests;
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use foldhash::HashMap;
-
 use deadlock::{Deadlock, cycle_through};
+use foldhash::HashMap;
 use queue::Queue;
 pub use row::{Evidence, Row, Times};
 
-use super::tally::Tally;
-use crate::model::{
+use ktrail_trace::{
     Event, Kind, LockId, LockKind, LockRef, LockWait, Observer, PerThread, Selection, Slot, Thread,
     ThreadLabel, Time, Tracker, WaitEnd,
 };
+
+use crate::tally::Tally;
 
 /// Past this many, the half with the least waiting is added up by kind.
 const MOST_OBJECTS: usize = 1 << 14;

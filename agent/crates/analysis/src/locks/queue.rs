@@ -3,7 +3,7 @@
 //! While any thread sleeps on a glibc mutex, it is unlocked with a futex wake. So the waiting that
 //! has built up by each wake is its caller's doing.
 
-use crate::model::{Peer, Time};
+use ktrail_trace::{Peer, Time};
 
 #[derive(Clone, Default)]
 pub struct Queue {

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{
-    analysis::tally::Tally,
-    model::{Lock, LockKind, Peer, StackId, Tid},
-};
+use ktrail_trace::{Lock, LockKind, Peer, StackId, Tid};
+
+use crate::tally::Tally;
 
 /// How a thread is known to have kept another waiting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -1,10 +1,10 @@
-use proptest::prelude::*;
-
-use super::*;
-use crate::model::{
+use ktrail_trace::{
     Function, FutexWait, PthreadCall, Tid,
     testing::{Script, any_events, seeded},
 };
+use proptest::prelude::*;
+
+use super::*;
 
 fn wait(word: u64, owner: u32, found: bool) -> Kind {
     Kind::FutexWait(FutexWait {

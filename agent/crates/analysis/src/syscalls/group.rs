@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use ktrail_trace::{Identity, Name, Serial, Syscall};
 
 use super::{Age, History, Row, Stats};
-use crate::model::{Identity, Name, Serial, Syscall};
 
 /// Whose calls share a row. Each syscall always has its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -14,7 +14,7 @@ pub use pairs::Pairs;
 pub use slowest::Slowest;
 pub use stats::Stats;
 
-use crate::model::{Identity, Syscall};
+use ktrail_trace::{Identity, Syscall};
 
 /// One thread and one syscall, as an interval ends.
 #[derive(Clone, Debug)]

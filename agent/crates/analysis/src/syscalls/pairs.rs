@@ -5,12 +5,12 @@
 use std::{mem::take, sync::Arc};
 
 use foldhash::HashMap;
-
-use super::{Age, History, Row, Stats};
-use crate::model::{
+use ktrail_trace::{
     Call, Elapsed, Entry, Errno, Identity, Observer, Outcome, PerThread, Serial, Syscall, Thread,
     Time, Tracker,
 };
+
+use super::{Age, History, Row, Stats};
 
 /// Past this many "other" rows, processes share them, and so do syscalls that have no name.
 const MOST_OTHER_ROWS: usize = 4096;

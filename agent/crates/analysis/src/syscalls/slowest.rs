@@ -1,6 +1,6 @@
 //! The slowest single calls.
 
-use crate::model::{Call, Elapsed, Observer, Outcome, Thread, ThreadLabel};
+use ktrail_trace::{Call, Elapsed, Observer, Outcome, Thread, ThreadLabel};
 
 pub struct SlowCall {
     pub ns: u64,

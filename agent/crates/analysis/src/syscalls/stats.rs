@@ -1,9 +1,8 @@
 //! The figures for a set of calls.
 
-use crate::{
-    analysis::histogram::Histogram,
-    model::{Bytes, Call, Elapsed, Entry, Errno, Outcome},
-};
+use ktrail_trace::{Bytes, Call, Elapsed, Entry, Errno, Outcome};
+
+use crate::histogram::Histogram;
 
 /// A call is counted when it begins. Its time, bytes and error are added when it ends.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,7 +1,7 @@
+use ktrail_trace::{testing::*, *};
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::{testing::*, *};
 
 fn rows(script: &Script, capacity: usize) -> Vec<Row> {
     let mut pairs = Pairs::new(capacity);

@@ -1,10 +1,11 @@
 //! The parts of a wait that do not count against a rule.
 
-use super::rule::may_idle_in;
-use crate::model::{
+use ktrail_trace::{
     Activity, Call, Errno, LockId, LockWait, PerThread, RunState, Sleep, Span, Thread, Time,
     WaitEnd,
 };
+
+use super::rule::may_idle_in;
 
 /// Separates the time that a call works from the time that it idles.
 ///

@@ -12,12 +12,13 @@ use excuses::{Idleness, Interruptions, is_interruption};
 use foldhash::HashMap;
 pub use rule::{Rule, Wait};
 
-use super::locks::deadlock::cycle_through;
-use crate::model::{
+use ktrail_trace::{
     Activity, Call, Delay, Elapsed, Entry, LockWait, MILLISECOND, Observer, Outcome, PerThread,
     RunState, SECOND, SUSPENDED, Serial, Span, Syscall, Thread, Tid, Time, Tracker, Trigger,
     WaitEnd,
 };
+
+use crate::locks::deadlock::cycle_through;
 
 const SCAN_INTERVAL: u64 = 50 * MILLISECOND;
 /// How long a snapshot is put off for its wait to end.

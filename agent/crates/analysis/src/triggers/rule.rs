@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::model::{Bare, Syscall, SyscallSet, Traits, parse_duration};
+use ktrail_trace::{Bare, Syscall, SyscallSet, Traits, parse_duration};
 
 #[derive(Clone, Debug)]
 pub struct Rule {

@@ -1,5 +1,6 @@
+use ktrail_trace::{Args, Cpu, FutexWait, Kind, LockKind, Sleep, Status, testing::*};
+
 use super::*;
-use crate::model::{Args, Cpu, FutexWait, Kind, LockKind, Sleep, Status, testing::*};
 
 const MS: u64 = MILLISECOND;
 

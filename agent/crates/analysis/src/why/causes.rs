@@ -1,15 +1,13 @@
 //! What the chosen thread itself was doing.
 
 use foldhash::HashMap;
+use ktrail_trace::{
+    Activity, Behind, Call, Event, LockId, Name, Observer, Outcome, Peer, RunState, Sleep, Span,
+    Syscall, Thread, Time, Tracker, WakeSource,
+};
 
 use super::{Subject, descriptors::Descriptors};
-use crate::{
-    analysis::tally::Sum,
-    model::{
-        Activity, Behind, Call, Event, LockId, Name, Observer, Outcome, Peer, RunState, Sleep,
-        Span, Syscall, Thread, Time, Tracker, WakeSource,
-    },
-};
+use crate::tally::Sum;
 
 /// Past this many causes, new ones lose their file.
 const MOST_CAUSES: usize = 1 << 16;

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-
-use crate::model::{
+use ktrail_trace::{
     ArgKind, Call, Event, Kind, Name, Observer, Outcome, Serial, Thread, Time, Tracker, Traits,
 };
 

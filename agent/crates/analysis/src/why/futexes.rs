@@ -9,8 +9,7 @@ use ktrail_common::{
     config::role,
     futex::{Operation, Shape},
 };
-
-use crate::model::{Abi, Call, Entry, PerThread, Serial, Thread, Time, Waker};
+use ktrail_trace::{Abi, Call, Entry, PerThread, Serial, Thread, Time, Waker};
 
 const MOST_WORDS: usize = 1 << 16;
 /// From the thread id that musl has `clone` fill in to the state that a join waits on.

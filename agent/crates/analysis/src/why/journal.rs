@@ -4,12 +4,12 @@ use std::io::{self, Write};
 
 use bytemuck::{Pod, Zeroable};
 use foldhash::HashMap;
-
-use super::{Awaited, Cause, Place, descriptors::Descriptors};
-use crate::model::{
+use ktrail_trace::{
     Activity, Behind, Call, Event, Kind, Observer, Outcome, PerThread, Serial, Span, Thread, Time,
     Tracker, WakeSource,
 };
+
+use super::{Awaited, Cause, Place, descriptors::Descriptors};
 
 /// Past this many kinds of sleep, new ones lose their file.
 const MOST_CAUSES: usize = 1 << 16;

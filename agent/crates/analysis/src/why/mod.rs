@@ -21,7 +21,7 @@ pub use path::{Doing, End, Step, critical_path};
 pub use sites::{Site, Sites};
 pub use stalls::{Stall, StallKind, Stalls};
 
-use crate::model::{Serial, Time};
+use ktrail_trace::{Serial, Time};
 
 /// A thread and a window of time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

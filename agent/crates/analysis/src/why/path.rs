@@ -2,10 +2,10 @@
 //! and so on until a thread is running, waits for a CPU, or waits for no traced thread.
 
 use foldhash::{HashMap, HashSet};
+use ktrail_trace::{Behind, Interrupt, Serial, Sleep, Time, Traits, WakeContext, WakeSource};
 
 use super::{Awaited, Cause, Place, Segments, Subject, journal::Cursor};
-use crate::analysis::tally::Tally;
-use crate::model::{Behind, Interrupt, Serial, Sleep, Time, Traits, WakeContext, WakeSource};
+use crate::tally::Tally;
 
 /// Why the path stops at a blocked thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

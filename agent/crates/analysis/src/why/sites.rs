@@ -1,13 +1,11 @@
 //! Where in their code the subject, and the thread that held it up most, ran and waited.
 
-use super::{Step, Subject};
-use crate::{
-    analysis::tally::Tally,
-    model::{
-        Activity, Event, Kind, Name, Observer, SECOND, Serial, Span, StackId, Symbols, Thread,
-        Tracker,
-    },
+use ktrail_trace::{
+    Activity, Event, Kind, Name, Observer, SECOND, Serial, Span, StackId, Symbols, Thread, Tracker,
 };
+
+use super::{Step, Subject};
+use crate::tally::Tally;
 
 const MOST_STACKS: usize = 1 << 14;
 const DEPTH: usize = 8;

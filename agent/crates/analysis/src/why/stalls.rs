@@ -7,14 +7,14 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use ktrail_trace::{
+    Activity, Call, Entry, Event, Kind, LockKind, Meta, Observer, Outcome, PerThread, Selection,
+    Sleep, Span, Syscall, Thread, Tid, Time, Tracker, Traits, Waker,
+};
 
 use super::{
     Place, Subject,
     futexes::{Futexes, Verdict, WordPair},
-};
-use crate::model::{
-    Activity, Call, Entry, Event, Kind, LockKind, Meta, Observer, Outcome, PerThread, Selection,
-    Sleep, Span, Syscall, Thread, Tid, Time, Tracker, Traits, Waker,
 };
 
 const MOST_STALLS: usize = 5;

@@ -1,10 +1,8 @@
+use ktrail_trace::{testing::*, *};
 use proptest::prelude::*;
 
 use super::*;
-use crate::{
-    analysis::directory::Directory,
-    model::{testing::*, *},
-};
+use crate::directory::Directory;
 
 const RUNNABLE: RunState = RunState::Runnable;
 

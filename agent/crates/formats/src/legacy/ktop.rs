@@ -6,7 +6,7 @@ use std::{
     io::{self, Write},
 };
 
-use crate::analysis::intervals::{Frame, Sink};
+use ktrail_analysis::intervals::{Frame, Sink};
 
 pub struct Log<W> {
     pub output: W,
@@ -44,11 +44,10 @@ impl<W: Write> Sink for Log<W> {
 
 #[cfg(test)]
 mod tests {
+    use ktrail_analysis::intervals::Intervals;
+    use ktrail_trace::{testing::*, *};
+
     use super::*;
-    use crate::{
-        analysis::intervals::Intervals,
-        model::{testing::*, *},
-    };
 
     fn log(script: &Script, interval_ns: u64) -> String {
         let mut intervals =

@@ -6,7 +6,7 @@ use std::{
     ops::Range,
 };
 
-use crate::model::Name;
+use ktrail_trace::Name;
 
 pub struct Histogram {
     range: Range<u64>,
@@ -49,8 +49,9 @@ impl Histogram {
 
 #[cfg(test)]
 mod tests {
+    use ktrail_trace::testing::reference;
+
     use super::*;
-    use crate::model::testing::reference;
 
     fn profile(input: &str) -> String {
         let hex = |word| u64::from_str_radix(word, 16).unwrap();

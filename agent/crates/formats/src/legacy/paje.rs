@@ -7,12 +7,10 @@ use std::{
 };
 
 use foldhash::HashMap;
+use ktrail_trace::{Lock, LockKind, Name, SECOND, Serial, Tid};
 
-use super::{
-    aliases::Aliases,
-    ptt::{Actor, Event, Field, Inner, Sink, Step},
-};
-use crate::model::{Lock, LockKind, Name, SECOND, Serial, Tid};
+use super::ptt::{Actor, Event, Field, Inner, Sink, Step};
+use crate::aliases::Aliases;
 
 pub const MOST_MUTEXES: usize = 10_000;
 

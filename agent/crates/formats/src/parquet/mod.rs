@@ -8,17 +8,17 @@ mod tests;
 use std::io::{self, Write};
 
 use foldhash::HashMap;
+use ktrail_trace::{
+    Activity, Behind, Call, Cpu, Entry, Errno, Event, Integrity, Kind, LockWait, Loss, Meta, Name,
+    Observer, Outcome, PerThread, RunState, SECOND, Selection, Span, StackId, Thread, Time,
+    Tracker, WaitEnd, WakeSource,
+};
 use rows::{
     LockRow, LossRow, Origin, RunqRow, SampleRow, SchedRow, SyscallRow, ThreadRow, TraceRow,
 };
 use table::{Table, Timestamp, Word};
 
-use super::aliases::Aliases;
-use crate::model::{
-    Activity, Behind, Call, Cpu, Entry, Errno, Event, Integrity, Kind, LockWait, Loss, Meta, Name,
-    Observer, Outcome, PerThread, RunState, SECOND, Selection, Span, StackId, Thread, Time,
-    Tracker, WaitEnd, WakeSource,
-};
+use crate::aliases::Aliases;
 
 /// Gives each time its origin columns.
 struct Clock {

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
+use ktrail_trace::{Name, Thread};
+
 use super::table::{Cells, Column, Timestamp, Word, rows};
-use crate::model::{Name, Thread};
 
 type Text = Cow<'static, str>;
 

@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use ktrail_trace::Name;
 use parquet::{
     basic::{Compression, Encoding, ZstdLevel},
     data_type::{BoolType, ByteArray, ByteArrayType, Int64Type},
@@ -17,8 +18,6 @@ use parquet::{
     },
     schema::parser::parse_message_type,
 };
-
-use crate::model::Name;
 
 /// A row group is written once its values take about this much memory.
 const GROUP_BYTES: usize = 16 << 20;

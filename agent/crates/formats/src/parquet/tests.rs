@@ -2,10 +2,10 @@
 
 use std::{fs::File, sync::Arc};
 
+use ktrail_trace::{FutexWait, Lock, LockKind, Tid, testing::Script};
 use parquet::file::reader::SerializedFileReader;
 
 use super::*;
-use crate::model::{FutexWait, Lock, LockKind, Tid, testing::Script};
 
 #[test]
 fn a_lock_wait_has_its_name_holder_and_time() {

@@ -11,14 +11,14 @@ use std::{
     iter::empty,
 };
 
-use packets::{LOSS_TRACK, Packets, Task, track};
-
-use super::aliases::Aliases;
-use crate::model::{
+use ktrail_trace::{
     Activity, Behind, Call, Cpu, Event, Integrity, Kind, LockWait, Loss, Meta, Name, Observer,
     Outcome, Peer, PerThread, RunState, Scope, Selection, Sleep, Span, StackId, Switch, Thread,
     Tid, Time, Tracker, Unreported, WaitEnd, WakeContext, WakeSource,
 };
+use packets::{LOSS_TRACK, Packets, Task, track};
+
+use crate::aliases::Aliases;
 
 #[derive(Default)]
 struct Shown {

@@ -1,11 +1,11 @@
 //! Perfetto's packets. The numbers are those of the fields in its .proto files.
 
 use foldhash::{HashMap, HashSet};
-
-use crate::{
-    formats::protobuf::Message,
-    model::{Cpu, Meta, Name, RunState, Sleep, StackId, Symbols, Syscall, Thread, Tid, Time},
+use ktrail_trace::{
+    Cpu, Meta, Name, RunState, Sleep, StackId, Symbols, Syscall, Thread, Tid, Time,
 };
+
+use crate::protobuf::Message;
 
 const BEGIN: u8 = 1;
 const END: u8 = 2;
@@ -225,7 +225,7 @@ impl Packets {
     ) {
         let mut interned = Message::default();
         if self.stacks.insert(stack) {
-            let frame = |level: crate::model::Level| {
+            let frame = |level: ktrail_trace::Level| {
                 let next = self.frames.len() as u64 + 1;
                 *self
                     .frames

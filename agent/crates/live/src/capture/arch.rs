@@ -1,12 +1,12 @@
 //! Everything in the agent's capture that is particular to x86-64.
 
 use ktrail_common::{config::ARCH_FIELDS, record::flag};
+use ktrail_trace::{Abi, Errno};
 
 use super::btf::Btf;
-use crate::model::{Abi, Errno};
 
 pub const NAME: &str = "x86_64";
-pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/ktrail.bpf.o");
+pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/ktrail.bpf.o");
 
 /// The native ABI and the 32-bit one, in the order of the probes' rule tables.
 pub const ABIS: [Abi; 2] = [Abi::X86_64, Abi::I386];

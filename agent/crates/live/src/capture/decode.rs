@@ -9,16 +9,16 @@ use ktrail_common::{
     futex::Operation,
     record::{self, ARGS_LIMIT, Head, PATH_LIMIT, context, flag, irq, kind},
 };
+use ktrail_trace::{
+    Args, CgroupId, Cpu, Event, Kind, Name, PathArg, Program, Quota, RunState, Sleep, StackId,
+    Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
+};
 
 use super::{
     Options, Raw, RawStack, Target, arch,
     locks::{Locks, Look, Output},
     probes::role_of,
     sleepers::{Sleepers, SleepingStack},
-};
-use crate::model::{
-    Args, CgroupId, Cpu, Event, Kind, Name, PathArg, Program, Quota, RunState, Sleep, StackId,
-    Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
 };
 
 pub struct Decoder {
@@ -442,8 +442,9 @@ fn program(exec: &record::Exec) -> Program {
 
 #[cfg(test)]
 mod tests {
+    use ktrail_trace::testing::Script;
+
     use super::*;
-    use crate::model::testing::Script;
 
     #[test]
     fn a_stand_in_that_comes_undescribed_is_not_traced() {
@@ -453,7 +454,7 @@ mod tests {
         switch.head = Head::new(0, 0, size_of_val(&switch), kind::SWITCH, 0);
         switch.next = IDS as u32 + 7;
         decoder.decode(Cpu(0), Time(1), bytemuck::bytes_of(&switch), &mut events);
-        let mut tracker = crate::model::Tracker::new(Script::new().meta);
+        let mut tracker = ktrail_trace::Tracker::new(Script::new().meta);
         events.iter().for_each(|event| tracker.apply(event, &mut ()));
         assert!(!tracker.thread(Tid(1_004_194_311)).unwrap().info.traced);
     }

@@ -8,10 +8,10 @@ use std::{
 
 use aya::maps::{Array, MapData};
 use ktrail_common::config::Control;
+use ktrail_trace::{Health, SECOND, Time};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Error;
-use crate::model::{Health, SECOND, Time};
 
 pub(super) type ControlMap = Array<MapData, [u8; size_of::<Control>()]>;
 

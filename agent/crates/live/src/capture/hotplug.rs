@@ -8,6 +8,7 @@ use std::{
 };
 
 use ktrail_common::config::{CpuState, LossClass};
+use ktrail_trace::{Cpu, Event, LossCause, SECOND, Time};
 
 use super::{
     Error, Gate, Raw,
@@ -15,7 +16,6 @@ use super::{
     mapping::Mapping,
     perf::PerfEvent,
 };
-use crate::model::{Cpu, Event, LossCause, SECOND, Time};
 
 /// The sampling probe, and how often it runs each second.
 pub struct Sampler {

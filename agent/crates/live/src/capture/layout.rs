@@ -4,13 +4,13 @@
 //! [`Limit`]. `Layout::settle` decides which, so that no probe reads a missing member as zero.
 
 use ktrail_common::config::{ARCH_FIELDS, FIELDS, Field, MISSING, Need};
+use ktrail_trace::Limit;
 
 use super::{
     Error, Target,
     arch::{self, PreemptCount},
     btf::Btf,
 };
-use crate::model::Limit;
 
 pub struct Layout {
     pub offsets: [u32; FIELDS.len()],

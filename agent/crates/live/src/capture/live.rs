@@ -9,6 +9,9 @@ use std::{
 };
 
 use ktrail_common::record;
+use ktrail_trace::{
+    Cpu, Event, Health, Kind, LossCause, MILLISECOND, Meta, SECOND, Source, Tid, Time,
+};
 
 use super::{
     Error, Gate, Probes, Raw, arch,
@@ -19,9 +22,6 @@ use super::{
     merge::{Front, Merge, Stream},
     ring::Ring,
     sleepers::SleepingStack,
-};
-use crate::model::{
-    Cpu, Event, Health, Kind, LossCause, MILLISECOND, Meta, SECOND, Source, Tid, Time,
 };
 
 /// Few enough events to stay in the cache until their consumer has seen them.

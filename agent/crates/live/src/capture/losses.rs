@@ -8,9 +8,9 @@ use std::{
 };
 
 use ktrail_common::config::{CpuState, LOSS_CLASSES, LossClass};
+use ktrail_trace::{Cpu, Event, Kind, Loss, LossCause, LossCounts, Time};
 
 use super::{mapping::Mapping, programs::recursion_misses};
-use crate::model::{Cpu, Event, Kind, Loss, LossCause, LossCounts, Time};
 
 pub type ByClass = [u64; LOSS_CLASSES];
 
@@ -55,7 +55,7 @@ impl Overflows {
                 let new = std::array::from_fn(|class| lost[class] - declared[class]);
                 let has_ring = cpu < self.rings;
                 if !has_ring && *declared == ByClass::default() {
-                    crate::say!("ktrail: CPU {cpu} was added and has no ring; restart to trace it");
+                    log::warn!("CPU {cpu} was added and has no ring; restart to trace it");
                 }
                 let cause = if has_ring { LossCause::RingFull } else { LossCause::ProbeSkipped };
                 declare(event(cause, Some(Cpu(cpu as u16)), from, Time(last), new));

@@ -6,7 +6,7 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use crate::model::Time;
+use ktrail_trace::Time;
 
 pub enum Front {
     At(Time),
@@ -95,10 +95,10 @@ impl<S: Stream> Merge<S> {
 mod tests {
     use std::collections::VecDeque;
 
+    use ktrail_trace::testing::seeded;
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::testing::seeded;
 
     /// Times, with None for a busy record.
     impl Stream for VecDeque<Option<u64>> {

@@ -39,7 +39,7 @@ pub use {
     btf::Btf, layout::Layout, locks::sites::find as find_sites, perf::decode as decode_perf_record,
 };
 
-use crate::model::{CgroupId, PthreadLevel, Scope, Syscall, SyscallSet, Tid};
+use ktrail_trace::{CgroupId, PthreadLevel, Scope, Syscall, SyscallSet, Tid};
 
 #[derive(Clone, Debug)]
 pub enum Target {

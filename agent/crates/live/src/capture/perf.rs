@@ -9,9 +9,9 @@ use std::{
 };
 
 use aya_obj::generated::perf_event_attr;
+use ktrail_trace::{Name, SECOND, Tid, Time};
 
 use super::{Mapping, Raw, mapping};
-use crate::model::{Name, SECOND, Tid, Time};
 
 const DATA_SIZE: usize = 256 << 10;
 /// Offsets in the buffer's first page.

@@ -18,6 +18,7 @@ use ktrail_common::{
     record,
     ring::SEGMENT,
 };
+use ktrail_trace::{ArgKind, MILLISECOND, Syscall, Tid, Traits};
 
 use super::{
     Error, Gate, Options, Target, arch,
@@ -29,7 +30,6 @@ use super::{
     preflight,
     ring::{self, Ring},
 };
-use crate::model::{ArgKind, MILLISECOND, Syscall, Tid, Traits};
 
 /// What the probes log. It is readable when it has something to flush.
 pub type Diagnostics = aya_log::EbpfLogger<&'static dyn log::Log>;

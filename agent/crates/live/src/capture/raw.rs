@@ -1,9 +1,9 @@
 //! What is needed to unwind a stack. None of it is stored.
 
 use ktrail_common::record::Registers;
+use ktrail_trace::{Name, Tid, hex};
 
 use super::RawWait;
-use crate::model::{Name, Tid, hex};
 
 /// In time order, among themselves.
 pub enum Raw {

@@ -1,8 +1,7 @@
 //! Names the call of a thread that is found in `restart_syscall`.
 
 use ktrail_common::{record, restart::Resumed};
-
-use crate::model::Syscall;
+use ktrail_trace::Syscall;
 
 /// The call that `syscall` carries on, or else `syscall` itself.
 pub fn original(syscall: Syscall, task: &record::Task) -> Syscall {

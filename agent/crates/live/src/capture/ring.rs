@@ -14,12 +14,12 @@ use ktrail_common::{
     config::CpuState,
     record::{Head, kind},
 };
+use ktrail_trace::Time;
 
 use super::{
     mapping::Mapping,
     merge::{Front, Stream},
 };
-use crate::model::Time;
 
 /// Room for a few of the largest records.
 pub const SMALLEST_RING: u32 = 64 << 10;
@@ -158,10 +158,10 @@ mod tests {
     use std::{fs::File, os::unix::fs::FileExt};
 
     use ktrail_common::ring::{SEGMENT, place};
+    use ktrail_trace::testing::seeded;
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::testing::seeded;
 
     /// Writes the second CPU's ring by the probes' rules, in files that stand in for the maps.
     struct Probe {

@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, fs, io::IoSliceMut};
 
 use ktrail_common::record::{Registers, STACK_LIMIT};
+use ktrail_trace::{Cpu, Tid, Time};
 use nix::{
     sys::uio::{RemoteIoVec, process_vm_readv},
     unistd::Pid,
 };
 
 use super::RawStack;
-use crate::model::{Cpu, Tid, Time};
 
 /// At most 2 MB between two drains of the rings.
 const STACKS_IN_A_ROUND: usize = 64;

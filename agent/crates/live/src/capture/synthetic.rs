@@ -3,13 +3,13 @@
 use std::io;
 
 use ktrail_common::record::{Head, kind};
+use ktrail_trace::{Cpu, Event, Meta, Source, Time};
 
 use super::{
     Options, Target,
     decode::Decoder,
     merge::{Front, Merge, Stream},
 };
-use crate::model::{Cpu, Event, Meta, Source, Time};
 
 /// A thread that makes one call after another, at uneven times.
 struct Busy {

@@ -9,9 +9,8 @@ use std::{
 };
 
 use foldhash::HashMap;
+use ktrail_trace::{CgroupId, Name};
 use walkdir::{DirEntryExt, WalkDir};
-
-use crate::model::{CgroupId, Name};
 
 fn mount_point() -> Option<PathBuf> {
     let mounts = fs::read_to_string("/proc/self/mounts").ok()?;

@@ -9,10 +9,9 @@ pub mod secrets;
 use std::{fs, io};
 
 use foldhash::HashSet;
+use ktrail_trace::{Event, Kind, Meta, Name, Scope, Source, WakeContext};
 pub use processes::{LostExits, TracedProcesses, is_gone};
 use secrets::Masker;
-
-use crate::model::{Event, Kind, Meta, Name, Scope, Source, WakeContext};
 
 pub struct Enriched<S> {
     pub inner: S,

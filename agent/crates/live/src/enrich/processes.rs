@@ -6,12 +6,11 @@ use std::{
 };
 
 use foldhash::HashSet;
+use ktrail_trace::{Name, SECOND, Tid, Time};
 use rustix::{
     io::Errno,
     process::{Pid, test_kill_process},
 };
-
-use crate::model::{Name, SECOND, Tid, Time};
 
 /// The kernel's `PID_MAX_LIMIT`. Higher ids stand in for threads that have none in this namespace.
 const MAX_ID: u32 = 1 << 22;

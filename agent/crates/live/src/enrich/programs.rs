@@ -17,9 +17,9 @@ use std::{
 
 use foldhash::HashMap;
 use ktrail_common::record::ARGS_LIMIT;
+use ktrail_trace::{Event, Kind, Name, Program, Tid};
 
 use super::processes::{TracedProcesses, is_gone, is_proc_ours};
-use crate::model::{Event, Kind, Name, Program, Tid};
 
 const PATIENCE: Duration = Duration::from_millis(300);
 /// After this many readers have hung, /proc is left alone.

@@ -6,11 +6,11 @@
 use std::{hash::Hash, sync::Arc};
 
 use foldhash::HashMap;
-
-use super::{files::Version, roles::Role};
-use crate::model::{
+use ktrail_trace::{
     Frame, Kind, Location, LocationId, Name, Object, ObjectId, Stack, StackId, Symbols,
 };
+
+use super::{files::Version, roles::Role};
 
 /// About what a definition takes apart from its contents: its allocations, and its entries in the
 /// tables here, in the lock recogniser and in the consumer's tracker.

@@ -2,12 +2,10 @@
 
 use std::{fs::File, ops::Range};
 
+use ktrail_trace::Name;
 use object::{Object, ObjectSection, ObjectSegment, ReadCache};
 
-use crate::{
-    capture::{Mapping, Pieces},
-    model::Name,
-};
+use crate::capture::{Mapping, Pieces};
 
 /// Larger unwind tables are taken for corrupt.
 const LARGEST_TABLE: u64 = 96 << 20;

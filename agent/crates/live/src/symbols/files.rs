@@ -17,12 +17,10 @@ use std::{
 };
 
 use foldhash::HashMap;
+use ktrail_trace::{Name, SECOND, Tid, Time};
 
 use super::{debug_files::DebugFile, names::guarded, unwind::ModuleId};
-use crate::{
-    capture::Mapping,
-    model::{Name, SECOND, Tid, Time},
-};
+use crate::capture::Mapping;
 
 /// Beyond this many, files that no process maps are closed. It is within the usual limit of 1024.
 const MAX_OPEN: usize = 500;

@@ -6,8 +6,9 @@ use std::{
     path::PathBuf,
 };
 
+use ktrail_trace::{Name, Tid, hex};
+
 use super::files::open_regular;
-use crate::model::{Name, Tid, hex};
 
 const LARGEST_FILE: u64 = 64 << 20;
 const LONGEST_LINE: usize = 4096;

@@ -2,10 +2,9 @@
 
 use std::{fs, ops::Range};
 
-use crate::{
-    capture::bpf_functions,
-    model::{Name, hex},
-};
+use ktrail_trace::{Name, hex};
+
+use crate::capture::bpf_functions;
 
 pub struct KernelFunctions {
     /// In order of address.

@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use ktrail_trace::{Kind, Lock, LockKind, Name, Object, StackId, Symbols, Tid, is_c_library};
 
 use super::{spaces::Space, stacks::Stacks};
-use crate::{
-    capture::{RawStack, RawWait},
-    model::{Kind, Lock, LockKind, Name, Object, StackId, Symbols, Tid, is_c_library},
-};
+use crate::capture::{RawStack, RawWait};
 
 const MOST_KNOWN: usize = 1 << 16;
 /// A lock's own functions are within this many frames of the futex call.

@@ -32,6 +32,7 @@ use std::{
     time::Duration,
 };
 
+use ktrail_trace::{Event, Kind, Loss, LossCause, LossCounts, Meta, Source, Symbols, Time};
 use locks::Locks;
 use spaces::{Spaces, Work};
 use stacks::Stacks;
@@ -39,7 +40,6 @@ use stacks::Stacks;
 use crate::{
     capture::{Gate, Live},
     enrich::Enriched,
-    model::{Event, Kind, Loss, LossCause, LossCounts, Meta, Source, Symbols, Time},
 };
 
 const MOST_BATCHES: usize = 512;

@@ -9,9 +9,9 @@ use blazesym::symbolize::{
     CodeInfo, Input, Sym, Symbolizer,
     source::{Elf, Source},
 };
+use ktrail_trace::{Frame, Name};
 
 use super::{elf::Layout, files::MappedFile};
-use crate::model::{Frame, Name};
 
 /// With more DWARF than this, a file gives only its symbols. Parsing takes several times its size.
 const MOST_DEBUG_BYTES: u64 = 256 << 20;

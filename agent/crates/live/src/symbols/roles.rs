@@ -3,8 +3,7 @@
 use std::{fs::File, os::unix::fs::FileExt};
 
 use iced_x86::{Decoder, FlowControl, Mnemonic};
-
-use crate::model::Name;
+use ktrail_trace::Name;
 
 /// `mov $15, %rax; syscall`, which is rt_sigreturn, and the same with `%eax`.
 const RESTORERS: [&[u8]; 2] = [b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];

@@ -8,12 +8,12 @@ use std::{
 };
 
 use foldhash::HashMap;
+use ktrail_trace::{Event, Kind, Scope, Tid, Time};
 
 use super::files::{Files, MappedFile};
 use crate::{
     capture::{Mapping, Raw, RawStack},
     enrich::is_gone,
-    model::{Event, Kind, Scope, Tid, Time},
 };
 
 const LINGERING: usize = 32;

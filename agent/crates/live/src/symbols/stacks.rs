@@ -3,6 +3,9 @@
 use std::{cell::OnceCell, sync::Arc};
 
 use foldhash::HashMap;
+use ktrail_trace::{
+    Frame, Kind, Location, LocationId, Name, Object, ObjectId, Stack, StackId, Time,
+};
 
 use super::{
     definitions::{Definitions, LocationKey},
@@ -15,10 +18,7 @@ use super::{
     tables::{IN_USE, Tables},
     unwind::{Place, Unwinder},
 };
-use crate::{
-    capture::RawStack,
-    model::{Frame, Kind, Location, LocationId, Name, Object, ObjectId, Stack, StackId, Time},
-};
+use crate::capture::RawStack;
 
 const MAX_JIT_MAPS: usize = 64;
 

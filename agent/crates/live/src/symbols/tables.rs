@@ -8,6 +8,7 @@ use std::{
 };
 
 use foldhash::HashMap;
+use ktrail_trace::{Location, ObjectId, SECOND, Time};
 
 use super::{
     elf::{self, Layout},
@@ -16,10 +17,7 @@ use super::{
     roles::{Role, is_go_root, is_in_entry_code},
     unwind::{ModuleId, Unwinder},
 };
-use crate::{
-    capture::Pieces,
-    model::{Location, ObjectId, SECOND, Time},
-};
+use crate::capture::Pieces;
 
 /// Beyond this many files with parsed tables, the longest unused is dropped.
 const MAX_PARSED: usize = 48;

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use bytemuck::{Pod, Zeroable};
 
 use super::{MAGIC, VERSION};
-use crate::model::{Meta, Time};
+use crate::{Meta, Time};
 
 const _: () = assert!(cfg!(target_endian = "little"), "headers are copied as they lie in memory");
 

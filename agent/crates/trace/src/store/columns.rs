@@ -5,7 +5,7 @@ use super::{
     Malformed,
     record::{Input, Output},
 };
-use crate::model::{Cpu, Event, Kind, Tid, Time};
+use crate::{Cpu, Event, Kind, Tid, Time};
 
 const TYPES: usize = 0;
 const TIMES: usize = 1;

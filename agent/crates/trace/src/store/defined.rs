@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use crate::model::{CgroupId, Event, Kind, Symbols, Tracker};
+use crate::{CgroupId, Event, Kind, Symbols, Tracker};
 
 /// What a reader has been told since the latest checkpoint.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use super::{
     block::{Block, COMPRESSION_LEVEL, Header, kind},
     columns::Encoder,
 };
-use crate::model::{Event, Kind, MILLISECOND, Time};
+use crate::{Event, Kind, MILLISECOND, Time};
 
 /// Few enough that a decoded block stays in the cache.
 const EVENTS_PER_BLOCK: u32 = 1 << 14;

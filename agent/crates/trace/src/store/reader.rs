@@ -7,7 +7,7 @@ use super::{
     block::{self, FILE_HEADER_SIZE, Header, Scanner, kind},
     columns,
 };
-use crate::model::{Event, Kind, Loss, LossCause, LossCounts, Meta, Source, Time};
+use crate::{Event, Kind, Loss, LossCause, LossCounts, Meta, Source, Time};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {

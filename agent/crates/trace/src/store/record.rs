@@ -5,7 +5,7 @@ use std::sync::Arc;
 use prost::encoding::{decode_varint, encode_varint};
 
 use super::Malformed;
-use crate::model::{
+use crate::{
     Abi, Args, CgroupId, Cpu, Event, Frame, Function, FutexWait, Kind, Location, LocationId, Lock,
     LockKind, Loss, LossCause, LossCounts, Name, Object, ObjectId, PathArg, Program, PthreadCall,
     Quota, RunState, Sleep, Stack, StackId, Status, Switch, Syscall, ThreadInfo, Tid, Time,

@@ -4,7 +4,7 @@ use super::{
     block::{FILE_HEADER_SIZE, Header},
     *,
 };
-use crate::model::{testing::*, *};
+use crate::{testing::*, *};
 
 /// Far enough apart that they fill many blocks.
 fn spread_events() -> impl Strategy<Value = Vec<Event>> {

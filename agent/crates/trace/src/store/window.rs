@@ -13,7 +13,7 @@ use super::{
     block::{self, Block},
     packer::Packer,
 };
-use crate::model::{Event, Meta, Observer, Time, Tracker};
+use crate::{Event, Meta, Observer, Time, Tracker};
 
 /// A segment ends at this fraction of the window's length or of its memory.
 const SEGMENTS: u64 = 8;
@@ -164,10 +164,7 @@ impl Excerpt {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        model::{MILLISECOND, SECOND, Source, Tid, replay, testing::*},
-        store::Reader,
-    };
+    use crate::{MILLISECOND, SECOND, Source, Tid, replay, store::Reader, testing::*};
 
     /// Ten seconds with a call each millisecond, and a gap from 2 s to `gap_end`.
     fn read_back(mut window: Window, gap_end: u64) -> Tracker {

@@ -7,7 +7,7 @@ use super::{
     defined::Defined,
     packer::Packer,
 };
-use crate::model::{Event, Meta, Observer, SECOND, Time, Tracker};
+use crate::{Event, Meta, Observer, SECOND, Time, Tracker};
 
 const CHECKPOINT_INTERVAL: u64 = 10 * SECOND;
 /// A checkpoint is also put off until there are this many events for each of its own.

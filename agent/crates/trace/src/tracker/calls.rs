@@ -1,12 +1,13 @@
 //! Pairing syscall entries with their exits.
 
-use ktrail_common::record::PATH_LIMIT;
-
 use super::Tracker;
-use crate::model::{
+use crate::{
     ArgKind, Args, Call, Calling, Elapsed, Entry, Errno, Event, Name, Observer, Outcome, PathArg,
     RunState, Slot, Status, Syscall, Tid, Traits,
 };
+
+/// A recording keeps this many bytes of a path.
+const PATH_LIMIT: usize = 256;
 
 impl Tracker {
     #[inline]

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::Tracker;
-use crate::model::{CgroupId, Event, Kind, Name, Status, Symbols, Thread, ThreadInfo};
+use crate::{CgroupId, Event, Kind, Name, Status, Symbols, Thread, ThreadInfo};
 
 impl Tracker {
     /// Events that tell a new tracker who `thread` is.

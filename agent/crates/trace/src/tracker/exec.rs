@@ -2,7 +2,7 @@
 //! The leader's last switch can come before the swap, after it, or after the exec event.
 
 use super::Tracker;
-use crate::model::{Observer, Slot, Tid};
+use crate::{Observer, Slot, Tid};
 
 impl Tracker {
     /// The thread that has taken the id of a leader that has ended.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Tracker;
-use crate::model::{
+use crate::{
     Calling, Observer, Program, RunState, Scope, Serial, Sleep, Slot, Thread, ThreadInfo, Tid, Time,
 };
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Tracker;
-use crate::model::{
+use crate::{
     Event, FutexWait, Kind, Lock, LockId, LockKind, LockRef, LockWait, Observer, Peer, Slot,
     Thread, Tid, WaitEnd,
 };

@@ -17,7 +17,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{
+use crate::{
     CgroupId, Cpu, Event, Integrity, Kind, Loss, LossCause, LossCounts, Meta, Name, Observer, Peer,
     Program, RunState, Serial, Slot, Symbols, Thread, Tid, Time, Unreported, WakeContext,
     softirq_name,

@@ -1,7 +1,7 @@
 //! Lets a tracker that runs for months forget what is dead.
 
 use super::Tracker;
-use crate::model::{CgroupId, Name, Observer, Symbols, Tid};
+use crate::{CgroupId, Name, Observer, Symbols, Tid};
 
 impl Tracker {
     /// The cgroups that live threads are in, once for each thread.

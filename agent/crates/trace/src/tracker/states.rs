@@ -1,7 +1,7 @@
 //! Running, runnable and blocked, and whom a runnable thread waits behind.
 
 use super::Tracker;
-use crate::model::{
+use crate::{
     Activity, Behind, Cpu, Event, MILLISECOND, Observer, Quota, RunState, Scope, Slot, Span,
     Switch, Thread, Tid, Time, Wait, WakeContext, Waker,
 };

@@ -1,7 +1,7 @@
 use foldhash::HashMap;
 use proptest::prelude::*;
 
-use crate::model::{testing::*, *};
+use crate::{testing::*, *};
 
 #[derive(Default)]
 struct Log {

@@ -1,14 +1,12 @@
 //! `report locks --json`.
 
+use ktrail_analysis::locks::{Evidence, Row, Waiter, deadlock::Deadlock};
+use ktrail_trace::{LockKind, Peer, ThreadLabel};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Report;
-use crate::{
-    analysis::locks::{Evidence, Row, Waiter, deadlock::Deadlock},
-    model::{LockKind, Peer, ThreadLabel},
-    ui::report::{Rows, about, merged},
-};
+use crate::render::report::{Rows, about, merged};
 
 impl Report<'_> {
     fn label(&self, thread: Peer) -> ThreadLabel {

@@ -5,16 +5,14 @@ mod text;
 
 use std::collections::BTreeMap;
 
-use crate::{
-    analysis::{
-        directory::Directory,
-        locks::{Locks, Row},
-        tally::Sum,
-        unprobed::Unprobed,
-    },
-    formats::aliases::Aliases,
-    model::{Frame, Integrity, LockKind, Name, StackId, Tracker},
+use ktrail_analysis::{
+    directory::Directory,
+    locks::{Locks, Row},
+    tally::Sum,
+    unprobed::Unprobed,
 };
+use ktrail_formats::aliases::Aliases;
+use ktrail_trace::{Frame, Integrity, LockKind, Name, StackId, Tracker};
 
 /// The most frames of a call site.
 const SITE_DEPTH: usize = 6;

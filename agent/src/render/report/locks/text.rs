@@ -2,17 +2,16 @@
 
 use std::fmt::Write;
 
+use ktrail_analysis::locks::{Evidence, Row, Waiter, deadlock::Deadlock};
+use ktrail_trace::LockKind;
+
 use super::Report;
-use crate::{
-    analysis::locks::{Evidence, Row, Waiter, deadlock::Deadlock},
-    model::LockKind,
-    ui::{
-        clock::Clock,
-        grid::cut,
-        overview,
-        table::Table,
-        units::{count, counted, duration, percent},
-    },
+use crate::render::{
+    clock::Clock,
+    grid::cut,
+    overview,
+    table::Table,
+    units::{count, counted, duration, percent},
 };
 
 const LONGEST_NAME: usize = 40;

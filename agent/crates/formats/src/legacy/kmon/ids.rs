@@ -5,7 +5,7 @@ use std::{
     io,
 };
 
-use crate::model::{Thread, Tid};
+use ktrail_trace::{Thread, Tid};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Use {

@@ -11,7 +11,7 @@ pub use names::Names;
 pub use reader::{RECOGNISABLE_WITHIN, Reader, begins_a_log, extended_event, recognises};
 pub use writer::Writer;
 
-use crate::model::Time;
+use ktrail_trace::Time;
 
 const HEADER_SIZE: usize = 11;
 

@@ -3,11 +3,9 @@
 use std::io::{self, Read};
 
 use foldhash::HashMap;
+use ktrail_trace::{Name, Program, Tid};
 
-use crate::{
-    formats::text_file,
-    model::{Name, Program, Tid},
-};
+use crate::text_file;
 
 const LARGEST_MIB: u64 = 64;
 

@@ -5,14 +5,13 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap, io, sync::Arc};
 
-use super::{HEADER_SIZE, Names, Record, kind, records};
-use crate::{
-    model::{
-        Cpu, Event, Kind, Meta, Quota, RunState, Scope, Sleep, Source, Switch, ThreadInfo, Tid,
-        Time, WakeContext,
-    },
+use ktrail_trace::{
+    Cpu, Event, Kind, Meta, Quota, RunState, Scope, Sleep, Source, Switch, ThreadInfo, Tid, Time,
+    WakeContext,
     store::{Malformed, record::Input},
 };
+
+use super::{HEADER_SIZE, Names, Record, kind, records};
 
 const BATCH: usize = 1024;
 /// Bounds the memory that merging takes.

@@ -1,7 +1,7 @@
+use ktrail_trace::{testing::*, *};
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::{testing::*, *};
 
 fn write(script: &Script, extended: bool) -> std::io::Result<(Vec<u8>, String)> {
     let mut log = Vec::new();

@@ -2,14 +2,12 @@
 
 use std::io::{self, Write};
 
-use super::{HEADER_SIZE, ids::Ids, kind, records};
-use crate::{
-    model::{
-        Cpu, Event, Integrity, Kind, Meta, Observer, PerThread, RunState, Thread, Tid, Time,
-        Tracker, WakeContext,
-    },
-    store::record::Output,
+use ktrail_trace::{
+    Cpu, Event, Integrity, Kind, Meta, Observer, PerThread, RunState, Thread, Tid, Time, Tracker,
+    WakeContext, store::record::Output,
 };
+
+use super::{HEADER_SIZE, ids::Ids, kind, records};
 
 const BUFFER_SIZE: usize = 64 << 10;
 

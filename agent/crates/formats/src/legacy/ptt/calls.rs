@@ -1,9 +1,9 @@
 //! What calls and returns tell of the insides of mutexes and barriers.
 
 use foldhash::HashMap;
+use ktrail_trace::{LockKind, PthreadCall, Role, Serial, Thread};
 
 use super::Inner;
-use crate::model::{LockKind, PthreadCall, Role, Serial, Thread};
 
 /// Past this many held mutexes, or barriers, what is known of them is learnt anew.
 const MOST_OBJECTS: usize = 1 << 16;

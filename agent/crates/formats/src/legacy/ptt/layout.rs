@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use ktrail_trace::{LockKind, Tid, Time};
+
 use super::table::{Event, Field, MAJOR, MINOR, MOST_ARGS, Type};
-use crate::model::{LockKind, Tid, Time};
 
 pub const LITTLE_ENDIAN: u32 = 1234;
 /// Fills what would be padding, and tells our files from the original tracer's.

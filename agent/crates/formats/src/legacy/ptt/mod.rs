@@ -6,6 +6,7 @@
 mod calls;
 pub mod headers;
 mod layout;
+mod raw;
 mod reader;
 mod stats;
 mod table;
@@ -15,6 +16,7 @@ mod translate;
 mod writer;
 
 pub use layout::{Record, Width, part_path};
+pub use raw::raw;
 pub use reader::{Fault, Problem, Reader};
 pub use stats::Stats;
 pub use table::{Event, Field, Inner};

@@ -13,7 +13,7 @@ use super::{
     layout::{HEADER_SIZE, LITTLE_ENDIAN, MARK, Record, Width, checksum, number, part_path},
     table::{Event, Inner, MAJOR, MINOR},
 };
-use crate::formats::known::Known;
+use crate::known::Known;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{file}: offset {offset}: {problem}")]

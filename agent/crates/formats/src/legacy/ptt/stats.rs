@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ktrail_trace::{LockKind, Tid};
+
 use super::{Event, Field, Inner, Record};
-use crate::model::{LockKind, Tid};
 
 const MOST_LISTED: usize = 100_000;
 

@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use crate::model::{Function, Role};
+use ktrail_trace::{Function, Role};
 
 /// Changes when a number or an argument does. It is far from any that PTT may have used.
 pub const MAJOR: u32 = 100;

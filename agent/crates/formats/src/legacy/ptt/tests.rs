@@ -6,6 +6,11 @@ use std::{
     sync::Arc,
 };
 
+use ktrail_trace::{
+    Function, FutexWait, Kind, Lock, LockKind, Name, Observer, PthreadCall, PthreadLevel, Selected,
+    Selection, Tid, Time, Tracker,
+    testing::{Script, any_events, reference, seeded, skipped},
+};
 use proptest::{prelude::*, sample::Index, test_runner::TestRunner};
 
 use super::{
@@ -13,15 +18,7 @@ use super::{
     table::{Type, VERSION},
     *,
 };
-use crate::{
-    formats::{aliases::Aliases, paje},
-    model::{
-        Function, FutexWait, Kind, Lock, LockKind, Name, Observer, PthreadCall, PthreadLevel,
-        Selected, Selection, Tid, Time, Tracker,
-        testing::{Script, any_events, reference, seeded},
-    },
-    ui::{self, say},
-};
+use crate::{aliases::Aliases, legacy::paje};
 
 fn any_records(width: Width) -> impl Strategy<Value = Vec<Record>> {
     let narrow = move |value: u64, of| match (of, width) {
@@ -173,7 +170,7 @@ fn output(command: &mut Command) -> String {
 
 fn raw(records: &[Record]) -> String {
     let mut text = Vec::new();
-    records.iter().for_each(|record| ui::ptt::raw(&mut text, record, &<_>::default()).unwrap());
+    records.iter().for_each(|record| super::raw(&mut text, record, &<_>::default()).unwrap());
     String::from_utf8(text).unwrap()
 }
 
@@ -181,7 +178,7 @@ fn raw(records: &[Record]) -> String {
 fn the_original_reader_decodes_what_we_write() {
     let Some(originals) = reference("originals") else { return };
     let folder = tempfile::tempdir().unwrap();
-    let print = include_str!("../../../../tests/workload/ptt_print.c");
+    let print = include_str!("../../../../../../tests/workload/ptt_print.c");
     for (name, text) in headers::files().into_iter().chain([("print.c", print.into())]) {
         fs::write(folder.path().join(name), text).unwrap();
     }
@@ -191,7 +188,7 @@ fn the_original_reader_decodes_what_we_write() {
         (Width::Bits32, "-O2 -m32 -idirafter /usr/include/x86_64-linux-gnu"),
     ] {
         if width == Width::Bits32 && !Path::new("/usr/lib32/crt1.o").exists() {
-            return say!("SKIPPED the original PTT reader at 32 bits: it needs libc6-dev-i386");
+            return skipped("the reader at 32 bits needs libc6-dev-i386");
         }
         let mut gcc = Command::new("gcc");
         gcc.current_dir(&folder).args(flags.split(' ')).args(["-I.", "print.c", "tables.c"]);
@@ -394,7 +391,7 @@ fn pj_dump(script: &Script) -> String {
 #[test]
 fn pj_dump_finds_waits_holders_and_loss_and_accepts_any_trace() {
     if which::which("pj_dump").is_err() {
-        return say!("SKIPPED the Paje timeline: it needs pj_dump");
+        return skipped("it needs pj_dump");
     }
     let (dump, second) = (pj_dump(&contention()), r"a \x22b\x22 #c\n 2");
     for line in [

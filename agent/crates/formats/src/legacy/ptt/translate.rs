@@ -11,14 +11,15 @@ use std::{
     sync::Arc,
 };
 
+use ktrail_trace::{
+    Event, Kind, Lock, LockKind, Meta, Observer, PerThread, PthreadCall, PthreadLevel, Selection,
+    Serial, Thread, ThreadLabel, Tid, Time, Tracker,
+};
+
 use super::{
     Event as Ptt, Field, Inner, Record,
     calls::{Change, Objects},
     table::{MOST_ARGS, VERSION},
-};
-use crate::model::{
-    Event, Kind, Lock, LockKind, Meta, Observer, PerThread, PthreadCall, PthreadLevel, Selection,
-    Serial, Thread, ThreadLabel, Tid, Time, Tracker,
 };
 
 const QUEUE: usize = 1 << 16;

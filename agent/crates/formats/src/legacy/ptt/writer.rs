@@ -2,8 +2,9 @@
 
 use std::io::{self, BufWriter, Write};
 
+use ktrail_trace::Time;
+
 use super::layout::{self, HEADER_SIZE, Record, Width};
-use crate::model::Time;
 
 /// PTT's reader overflows a buffer when it looks for the part after 9999.
 pub const LAST_PART: u32 = 9998;

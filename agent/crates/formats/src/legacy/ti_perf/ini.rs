@@ -2,7 +2,9 @@
 
 use std::io::{self, Read};
 
-use crate::{formats::text_file, model::Name};
+use ktrail_trace::Name;
+
+use crate::text_file;
 
 const LARGEST_MIB: u64 = 1;
 

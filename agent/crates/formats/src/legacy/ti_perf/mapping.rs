@@ -1,10 +1,11 @@
 //! The records that stand for each thing a Linux thread does.
 
+use ktrail_trace::{ArgKind, Call, Cpu, Name, RunState, Sleep, StackId, Symbols, Tid, Traits};
+
 use super::{
     location::Location,
     record::{Buffer, Direction, FourCc, Module, Record, Route},
 };
-use crate::model::{ArgKind, Call, Cpu, Name, RunState, Sleep, StackId, Symbols, Tid, Traits};
 
 /// The first value of a Log record, which says what the other two are.
 pub mod tag {

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use ktrail_trace::Name;
+
 use super::{MICROS, location::Location};
-use crate::model::Name;
 
 /// A C `unsigned long`. Only a log from a 64-bit program uses the upper half.
 pub type Word = u64;

@@ -1,9 +1,9 @@
 use std::{collections::BTreeMap, fs, io};
 
+use ktrail_trace::{testing::*, *};
 use proptest::{prelude::*, sample::Index};
 
 use super::{location::Location, record::*, text::general, *};
-use crate::model::{testing::*, *};
 
 /// The file that TI's writer makes of the calls in a `.calls` vector.
 fn encode_calls(calls: &str) -> Vec<u8> {

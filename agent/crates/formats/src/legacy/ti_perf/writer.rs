@@ -3,6 +3,11 @@
 use std::{collections::BTreeMap, io};
 
 use foldhash::HashMap;
+use ktrail_analysis::why::Descriptors;
+use ktrail_trace::{
+    Bytes, Call, Ending, Entry, Event, Kind, Meta, Observer, Outcome, PerThread, Selection, Thread,
+    Tid, Time, Tracker, Traits, WakeContext,
+};
 
 use super::{
     MICROS,
@@ -10,13 +15,6 @@ use super::{
     record::{
         Buffer, Direction, FourCc, Header, Record, WordSize,
         boundary::{CLEANUP, COMPLETED, SETUP, STEADY},
-    },
-};
-use crate::{
-    analysis::why::Descriptors,
-    model::{
-        Bytes, Call, Ending, Entry, Event, Kind, Meta, Observer, Outcome, PerThread, Selection,
-        Thread, Tid, Time, Tracker, Traits, WakeContext,
     },
 };
 

@@ -5,9 +5,9 @@
 //! pointer of the entry ends the call.
 
 use ktrail_common::record;
+use ktrail_trace::{Function, Kind, LockKind, PthreadCall, Role};
 
 use super::sites::Site;
-use crate::model::{Function, Kind, LockKind, PthreadCall, Role};
 
 #[derive(Default)]
 pub struct Open {

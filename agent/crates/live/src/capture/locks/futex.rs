@@ -4,12 +4,10 @@ use ktrail_common::{
     futex::{OWNER_BITS, Shape, Wait, command},
     record::LockMemory,
 };
+use ktrail_trace::{FutexWait, LockKind, Tid, Time};
 
 use super::OpenWait;
-use crate::{
-    capture::sleepers::{read_memory, read_stack},
-    model::{FutexWait, LockKind, Tid, Time},
-};
+use crate::capture::sleepers::{read_memory, read_stack};
 
 /// `PTHREAD_RWLOCK_WRPHASE | PTHREAD_RWLOCK_WRLOCKED`, in the first word of glibc's rwlock. A
 /// condition variable has its internal lock in the same two bits, and that is never 3.

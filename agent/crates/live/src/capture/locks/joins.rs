@@ -7,8 +7,7 @@
 use std::collections::BTreeMap;
 
 use ktrail_common::futex::{Wait, command};
-
-use crate::model::Tid;
+use ktrail_trace::Tid;
 
 /// glibc's descriptor is larger than this in every version, and the member lies within it.
 const GLIBC_DESCRIPTOR: u64 = 2048;

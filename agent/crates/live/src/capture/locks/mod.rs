@@ -22,8 +22,9 @@ pub use futex::{Look, RawWait};
 pub use pieces::Pieces;
 pub use private::PrivateFile;
 
+use ktrail_trace::{Cpu, Event, Kind, Lock, LockKind, MILLISECOND, SECOND, StackId, Tid, Time};
+
 use super::{Raw, RawStack};
-use crate::model::{Cpu, Event, Kind, Lock, LockKind, MILLISECOND, SECOND, StackId, Tid, Time};
 
 /// A wait is looked at once it has lasted this long.
 const LONG_WAIT: u64 = 50 * MILLISECOND;

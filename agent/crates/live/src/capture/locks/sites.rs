@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use iced_x86::{Decoder, FlowControl};
+use ktrail_trace::Function;
 use object::{
     Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, read::elf::ElfFile64,
 };
 
 use super::Pieces;
-use crate::model::Function;
 
 /// Every program that uses the C library calls this first.
 const START: &str = "__libc_start_main";

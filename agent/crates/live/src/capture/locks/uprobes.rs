@@ -16,13 +16,11 @@ use aya::programs::{
     UProbe,
     uprobe::{UProbeAttachPoint, UProbeScope},
 };
+use ktrail_trace::{Function, PthreadLevel, Role, Tid};
 use object::{Object, ObjectSection, ReadCache};
 
 use super::{Batches, PrivateFile, sites};
-use crate::{
-    capture::{Error, Mapping, Options, Target},
-    model::{Function, PthreadLevel, Role, Tid},
-};
+use crate::capture::{Error, Mapping, Options, Target};
 
 /// A mutex changes hands inside a condition variable's wait, so its level needs those too.
 fn functions(levels: &[PthreadLevel]) -> Vec<Function> {
@@ -74,7 +72,7 @@ pub fn attach(
                     "no process uses glibc".into(),
                 )));
             }
-            failures.iter().for_each(|error| crate::say!("ktrail: warning: {error}"));
+            failures.iter().for_each(|error| log::warn!("{error}"));
         }
     }
     Ok(Vec::new())

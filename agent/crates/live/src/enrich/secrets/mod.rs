@@ -15,9 +15,8 @@ use std::{
     },
 };
 
+use ktrail_trace::{Kind, Name};
 use names::{Flag, is_header, is_secret, is_token, program_flags};
-
-use crate::model::{Kind, Name};
 
 /// What stands in the place of a secret.
 const MASK: &str = "[masked]";

@@ -1,7 +1,7 @@
+use ktrail_trace::testing::seeded;
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::testing::seeded;
 
 /// `line` has `|` between its arguments.
 fn masked(line: &str, is_cut: bool) -> (String, u64) {
