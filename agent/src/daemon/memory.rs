@@ -1,7 +1,7 @@
 //! Keeps the daemon within `--memory`: it forgets what is dead, and gives the window what is left.
 
 use ktrail_live::{capture::Gate, enrich::LostExits};
-use ktrail_trace::{Observer, SECOND, Time, Tracker, store::Window};
+use ktrail_trace::{Flow, Observer, SECOND, Time, Tracker, store::Window};
 
 use crate::session::{feed::Capture, release_free_heap};
 
@@ -51,13 +51,14 @@ impl Memory {
         tracker: &mut Tracker,
         gate: &Gate,
         observer: &mut impl Observer,
-    ) {
+    ) -> Flow {
         if std::mem::replace(&mut self.lost, tracker.lost.total()) != self.lost {
             self.lost_exits.events_were_lost();
         }
         let known = tracker.threads().map(|thread| thread.tid);
         for tid in self.lost_exits.find(known, tracker.now, || gate.now()) {
-            tracker.give_up_on(tid, observer);
+            tracker.give_up_on(tid, observer)?;
         }
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use std::{
 
 use ktrail_analysis::{metrics::Metrics, triggers::Triggers};
 use ktrail_live::capture::Gate;
-use ktrail_trace::{Meta, Observer, Time, Tracker, store::Window};
+use ktrail_trace::{Meta, Observer, Time, Tracker, ignore_done, store::Window};
 
 use super::{memory::Memory, reading::Reading, server::Scrapes, snapshots::Snapshots};
 use crate::session::feed::Capture;
@@ -39,10 +39,10 @@ impl Recorder {
         while source.read(&mut batch)? {
             let metrics = self.metrics.as_mut().map(|(metrics, _)| metrics);
             let mut observers = (&mut self.window, (&mut self.triggers, metrics));
-            batch.iter().for_each(|event| tracker.apply(event, &mut observers));
-            self.memory.forget_threads(&mut tracker, &self.gate, &mut observers);
+            ignore_done(batch.iter().try_for_each(|event| tracker.apply(event, &mut observers)))?;
+            ignore_done(self.memory.forget_threads(&mut tracker, &self.gate, &mut observers))?;
             self.memory.forget_definitions(&mut tracker, source, observers.0);
-            observers.checkpoint(&tracker)?;
+            ignore_done(observers.batch_ended(&tracker))?;
             if self.is_snapshot_due(tracker.now, &mut packed) {
                 self.take_snapshot(&tracker)?;
             }

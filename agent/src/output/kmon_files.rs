@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Result, ensure};
 use ktrail_formats::legacy::kmon;
 use ktrail_live::capture::Gate;
-use ktrail_trace::{Event, Integrity, Meta, Name, Observer, Thread, Time, Tracker};
+use ktrail_trace::{Event, Flow, Integrity, Meta, Name, Observer, Thread, Time, Tracker};
 
 use super::{Output, Outputs, read_earlier};
 use crate::cli::Usage;
@@ -131,23 +131,26 @@ impl KmonFiles {
 
 impl Observer for KmonFiles {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
-        self.log.event(event, tracker);
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        self.log.event(event, tracker)?;
+        Ok(())
     }
 
-    fn input_ended(&mut self, integrity: &Integrity, tracker: &Tracker) {
-        self.log.input_ended(integrity, tracker);
+    fn input_ended(&mut self, integrity: &Integrity, tracker: &Tracker) -> Flow {
+        self.log.input_ended(integrity, tracker)?;
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, at: Time) {
-        self.log.thread_ended(thread, at);
+    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
+        self.log.thread_ended(thread, at)?;
+        Ok(())
     }
 
-    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
-        self.log.checkpoint(tracker)?;
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
+        self.log.batch_ended(tracker)?;
         let Some(gate) = &self.gate else { return Ok(()) };
         if self.log.is_full() {
-            gate.close()?;
+            gate.close().map_err(io::Error::from)?;
         }
         let now = Instant::now();
         let can_rewrite = self.pids.iter().all(|file| file.path.is_some());

@@ -1,14 +1,11 @@
 //! Decides when a recording, which is read while it grows, takes its name.
 
-use std::{
-    io,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use ktrail_trace::{Event, Kind, Observer, SECOND, Scope, Tid, Tracker};
+use ktrail_trace::{Event, Flow, Kind, Observer, SECOND, Scope, Tid, Tracker};
 
 use super::Outputs;
 
@@ -32,7 +29,7 @@ impl Publisher {
 
 impl Observer for Publisher {
     #[inline(always)]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         if !self.has_begun {
             // A command's exec is traced even if it fails. The time limit is for a lost exec event.
             let is_starting = matches!(tracker.meta.target, Scope::Command { .. })
@@ -40,9 +37,10 @@ impl Observer for Publisher {
                 && tracker.duration_ns() < SECOND;
             self.has_begun = event.tid != Tid::IDLE && !is_starting;
         }
+        Ok(())
     }
 
-    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         if self.outputs.batches.is_empty() {
             return Ok(());
         }
@@ -52,6 +50,6 @@ impl Observer for Publisher {
         }
         // A script may wait for the file before it gives an idle target work.
         let is_harmless = || tracker.duration_ns() >= SECOND && self.outputs.displaces_nothing();
-        if written > self.preamble || is_harmless() { self.outputs.commit() } else { Ok(()) }
+        if written > self.preamble || is_harmless() { Ok(self.outputs.commit()?) } else { Ok(()) }
     }
 }

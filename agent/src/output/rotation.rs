@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use ktrail_trace::{Event, Meta, Observer, Time, Tracker, store::Writer};
+use ktrail_trace::{Event, Flow, Meta, Observer, Time, Tracker, store::Writer};
 
 use super::{Folder, Output, Outputs, Publisher, is_standard};
 use crate::cli::{Usage, values};
@@ -72,7 +72,6 @@ pub struct Parts {
     ends: Time,
     /// Or once this much has been written.
     full: u64,
-    failure: Option<io::Error>,
 }
 
 impl Parts {
@@ -93,7 +92,6 @@ impl Parts {
             written,
             ends: Time::MAX,
             full: u64::MAX,
-            failure: None,
         };
         parts.set_limits(meta.start, 0);
         Ok(parts)
@@ -115,7 +113,7 @@ impl Parts {
     }
 
     #[cold]
-    fn rotate(&mut self, tracker: &Tracker) {
+    fn rotate(&mut self, tracker: &Tracker) -> io::Result<()> {
         self.count += 1;
         let mut written_before = 0;
         let next = || {
@@ -125,34 +123,34 @@ impl Parts {
             Ok(output)
         };
         let continued = self.writer.continue_in(next, tracker);
-        self.failure = continued.and_then(|()| self.publisher.outputs.commit()).err();
+        continued.and_then(|()| self.publisher.outputs.commit())?;
         self.set_limits(tracker.now, written_before);
+        Ok(())
     }
 }
 
 impl Observer for Parts {
     /// A part begins only when there is something to put in it.
     #[inline]
-    fn advance(&mut self, _: Time, tracker: &Tracker) {
-        if tracker.now >= self.ends && self.failure.is_none() {
-            self.rotate(tracker);
+    fn advance(&mut self, _: Time, tracker: &Tracker) -> Flow {
+        if tracker.now >= self.ends {
+            self.rotate(tracker)?;
         }
+        Ok(())
     }
 
     #[inline(always)]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
-        if self.failure.is_none() {
-            self.writer.event(event, tracker);
-            self.publisher.event(event, tracker);
-        }
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        self.writer.event(event, tracker)?;
+        self.publisher.event(event, tracker)?;
+        Ok(())
     }
 
-    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
-        self.failure.take().map_or(Ok(()), Err)?;
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         if self.written.load(Relaxed) >= self.full {
             self.ends = tracker.now;
         }
-        self.writer.checkpoint(tracker)?;
-        self.publisher.checkpoint(tracker)
+        self.writer.batch_ended(tracker)?;
+        self.publisher.batch_ended(tracker)
     }
 }

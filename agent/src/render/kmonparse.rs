@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use ktrail_formats::legacy::kmon::{self, Record, kind};
-use ktrail_trace::{Kind, Meta, Observer, Tracker};
+use ktrail_trace::{Kind, Meta, Observer, Tracker, ignore_done};
 
 use super::dump::Json;
 
@@ -93,11 +93,12 @@ impl Lines {
             ([kind::EVENT, ..], Ok(Some(event))) if event.kind != Kind::Tick => {
                 write!(text, ",op={},", event.kind.name().to_ascii_uppercase())?;
                 let mut json = Json::new(text);
-                tracker.apply(&event, &mut json);
-                json.checkpoint(tracker)?;
+                ignore_done(tracker.apply(&event, &mut json).and(json.batch_ended(tracker)))?;
             }
             (_, event) => {
-                event.into_iter().flatten().for_each(|event| tracker.apply(&event, &mut ()));
+                if let Ok(Some(event)) = event {
+                    ignore_done(tracker.apply(&event, &mut ()))?;
+                }
                 return Ok(false);
             }
         }

@@ -1,7 +1,6 @@
 //! Writes a capture to a file, with the live line and the closing summary.
 
 use std::{
-    io,
     path::Path,
     process::ExitCode,
     sync::{
@@ -13,7 +12,7 @@ use std::{
 
 use anyhow::Result;
 use ktrail_analysis::overview::Overview;
-use ktrail_trace::{Health, Name, Observer, Tracker, replay};
+use ktrail_trace::{Flow, Health, Name, Observer, Tracker, replay};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{Feed, Session};
@@ -51,7 +50,7 @@ pub struct Progress {
 }
 
 impl Observer for Progress {
-    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         self.events.store(tracker.events, Relaxed);
         self.lost.store(tracker.lost.total(), Relaxed);
         Ok(())

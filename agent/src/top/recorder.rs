@@ -1,13 +1,12 @@
 //! The recording that `top`'s r key starts and stops. Its failure does not end `top`.
 
 use std::{
-    io,
     path::Path,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use anyhow::Result;
-use ktrail_trace::{Event, Observer, Tracker, store::Writer};
+use ktrail_trace::{Event, Flow, Halt, Observer, Tracker, ignore_done, store::Writer};
 
 use crate::{
     output::{Output, Outputs},
@@ -45,6 +44,12 @@ impl Recorder {
         Ok(())
     }
 
+    fn abandon(&mut self, error: anyhow::Error) {
+        self.open = None;
+        self.controls.record.store(false, Relaxed);
+        self.tell(format!("{error:#}"));
+    }
+
     pub fn stop(&mut self) {
         if let Some((writer, name)) = self.open.take() {
             self.tell(
@@ -56,15 +61,20 @@ impl Recorder {
 
 impl Observer for Recorder {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
-        if let Some((writer, _)) = &mut self.open {
-            writer.event(event, tracker);
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        if let Some((writer, _)) = &mut self.open
+            && let Err(Halt::Failed(error)) = writer.event(event, tracker)
+        {
+            self.abandon(error.into());
         }
+        Ok(())
     }
 
-    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         let result = match (&mut self.open, self.controls.record.load(Relaxed)) {
-            (Some((writer, _)), true) => writer.checkpoint(tracker).map_err(Into::into),
+            (Some((writer, _)), true) => {
+                ignore_done(writer.batch_ended(tracker)).map_err(Into::into)
+            }
             (None, true) => self.start(tracker),
             (_, false) => {
                 self.stop();
@@ -72,9 +82,7 @@ impl Observer for Recorder {
             }
         };
         if let Err(error) = result {
-            self.open = None;
-            self.controls.record.store(false, Relaxed);
-            self.tell(format!("{error:#}"));
+            self.abandon(error);
         }
         Ok(())
     }

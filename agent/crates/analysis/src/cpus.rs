@@ -1,6 +1,8 @@
 //! Each CPU's busy and idle time, in a trace of the whole system.
 
-use ktrail_trace::{Cpu, Event, Kind, Meta, Observer, RunState, Selection, Tid, Time, Tracker};
+use ktrail_trace::{
+    Cpu, Event, Flow, Kind, Meta, Observer, RunState, Selection, Tid, Time, Tracker,
+};
 use serde::Serialize;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -56,7 +58,7 @@ impl Cpus {
 
 impl Observer for Cpus {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         match &event.kind {
             Kind::Loss(loss) if loss.counts.breaks_states() => {
                 for cpu in &mut self.cpus {
@@ -91,6 +93,7 @@ impl Observer for Cpus {
             }
             _ => {}
         }
+        Ok(())
     }
 }
 

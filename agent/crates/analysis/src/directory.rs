@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Event, Identity, Interrupt, Kind, Lock, LockId, LockWait, Name, Observer, Program, Serial,
-    Thread, Tid, Time, Tracker, WaitEnd, WakeContext,
+    Event, Flow, Identity, Interrupt, Kind, Lock, LockId, LockWait, Name, Observer, Program,
+    Serial, Thread, Tid, Time, Tracker, WaitEnd, WakeContext,
 };
 
 /// Later ones stay nameless.
@@ -41,22 +41,25 @@ impl Directory {
 
 impl Observer for Directory {
     #[inline]
-    fn event(&mut self, event: &Event, _: &Tracker) {
+    fn event(&mut self, event: &Event, _: &Tracker) -> Flow {
         if let Kind::Irq { line, name } = &event.kind {
             self.devices.insert(*line, name.clone());
         }
+        Ok(())
     }
 
-    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) -> Flow {
         if end.slept() && self.locks.len() < MOST_LOCKS {
             self.locks.insert(wait.on.id, (thread.info.pid, wait.on.lock.clone()));
         }
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         self.threads.insert(
             thread.serial,
             Entry { who: thread.identity(), program: thread.program.clone() },
         );
+        Ok(())
     }
 }

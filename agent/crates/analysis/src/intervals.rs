@@ -3,8 +3,8 @@
 use std::io;
 
 use ktrail_trace::{
-    Call, Event, Kind, LockWait, LossCounts, Observer, Outcome, Selection, Span, Syscall, Thread,
-    Time, Tracker, WaitEnd,
+    Call, Event, Flow, Kind, LockWait, LossCounts, Observer, Outcome, Selection, Span, Syscall,
+    Thread, Time, Tracker, WaitEnd,
 };
 
 use crate::{
@@ -70,7 +70,6 @@ pub struct Intervals<S> {
     locks: Board,
     /// The open interval.
     frame: Frame,
-    failure: Option<io::Error>,
 }
 
 impl<S: Sink> Intervals<S> {
@@ -87,11 +86,10 @@ impl<S: Sink> Intervals<S> {
             parts: (Pairs::new(MOST_PAIRS), Load::new(start, selection)),
             profile: None,
             frame,
-            failure: None,
         }
     }
 
-    fn close(&mut self, tracker: &Tracker) {
+    fn close(&mut self, tracker: &Tracker) -> io::Result<()> {
         let (pairs, load) = &mut self.parts;
         let Frame { number, to, mut counters, .. } = self.frame;
         (counters.orphan_exits, counters.hand, counters.evicted) =
@@ -119,14 +117,13 @@ impl<S: Sink> Intervals<S> {
             counters,
             ..std::mem::replace(&mut self.frame, next)
         };
-        if self.failure.is_none() {
-            self.failure = self.sink.frame(frame).err();
-        }
+        self.sink.frame(frame)?;
+        Ok(())
     }
 
-    fn catch_up(&mut self, now: Time, tracker: &Tracker) {
+    fn catch_up(&mut self, now: Time, tracker: &Tracker) -> io::Result<()> {
         while now >= self.frame.to && self.frame.to != Time::MAX {
-            self.close(tracker);
+            self.close(tracker)?;
             let length = self.frame.ns().max(1);
             let empty = now.since(self.frame.from) / length;
             if empty > MOST_EMPTY_FRAMES {
@@ -135,29 +132,31 @@ impl<S: Sink> Intervals<S> {
                 self.frame.to = self.frame.from.plus(length);
             }
         }
+        Ok(())
     }
 
     /// Ends the last interval, which is shorter, at `end`.
     pub fn finish(mut self, end: Time, tracker: &Tracker) -> io::Result<S> {
         self.frame.to = end.max(self.frame.from);
-        self.close(tracker);
-        self.failure.map_or(Ok(self.sink), Err)
+        self.close(tracker)?;
+        Ok(self.sink)
     }
 }
 
 impl<S: Sink> Observer for Intervals<S> {
     #[inline]
-    fn advance(&mut self, now: Time, tracker: &Tracker) {
+    fn advance(&mut self, now: Time, tracker: &Tracker) -> Flow {
         if now >= self.frame.to {
-            self.catch_up(now, tracker);
+            self.catch_up(now, tracker)?;
         }
+        Ok(())
     }
 
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         let counters = &mut self.frame.counters;
         match &event.kind {
-            Kind::Tick => return,
+            Kind::Tick => return Ok(()),
             Kind::SysEnter { .. } | Kind::SysExit { .. } => counters.syscall_events += 1,
             Kind::Loss(loss) => [&mut self.frame.lost, &mut counters.lost]
                 .into_iter()
@@ -165,47 +164,55 @@ impl<S: Sink> Observer for Intervals<S> {
             Kind::Sample { .. } => self
                 .profile
                 .get_or_insert_with(|| Profile::new(&tracker.meta, false))
-                .event(event, tracker),
-            _ => self.parts.1.event(event, tracker),
+                .event(event, tracker)?,
+            _ => self.parts.1.event(event, tracker)?,
         }
         counters.events += 1;
+        Ok(())
     }
 
     #[inline]
-    fn span(&mut self, thread: &Thread, span: &Span) {
-        self.parts.span(thread, span);
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
+        self.parts.span(thread, span)?;
+        Ok(())
     }
 
-    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
-        self.parts.waited(thread, from, to);
-    }
-
-    #[inline]
-    fn call_began(&mut self, thread: &Thread, call: &Call) {
-        self.parts.call_began(thread, call);
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) -> Flow {
+        self.parts.waited(thread, from, to)?;
+        Ok(())
     }
 
     #[inline]
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
-        self.parts.call_ended(thread, call, outcome);
+    fn call_began(&mut self, thread: &Thread, call: &Call) -> Flow {
+        self.parts.call_began(thread, call)?;
+        Ok(())
     }
 
-    fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) {
-        self.parts.call_interrupted(thread, syscall, at);
+    #[inline]
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
+        self.parts.call_ended(thread, call, outcome)?;
+        Ok(())
     }
 
-    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+    fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) -> Flow {
+        self.parts.call_interrupted(thread, syscall, at)?;
+        Ok(())
+    }
+
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) -> Flow {
         self.locks.ended(thread, wait, end);
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, at: Time) {
-        self.parts.thread_ended(thread, at);
+    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
+        self.parts.thread_ended(thread, at)?;
         self.locks.thread_ended(thread);
+        Ok(())
     }
 
-    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         self.frame.to =
             self.frame.from.plus(self.sink.interval_ns()).max(tracker.now.min(self.frame.to));
-        self.failure.take().map_or(Ok(()), Err)
+        Ok(())
     }
 }

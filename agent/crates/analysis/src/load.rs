@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ktrail_trace::{
-    Activity, Event, Identity, Kind, Observer, PerThread, RunState, Selection, Span, Thread, Time,
-    Tracker,
+    Activity, Event, Flow, Identity, Kind, Observer, PerThread, RunState, Selection, Span, Thread,
+    Time, Tracker,
 };
 
 use crate::histogram::Histogram;
@@ -95,30 +95,33 @@ impl Load {
 
 impl Observer for Load {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         if let Some(thread) =
             Figures::subject(event, tracker).filter(|thread| self.selection.thread(thread))
         {
             self.live.entry(thread).count(event);
         }
+        Ok(())
     }
 
     #[inline]
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         let ns = span.to.since(span.from.max(self.from));
         match span.activity {
             _ if span.is_cpu_time() => self.live.entry(thread).running_ns += ns,
             Activity::Runnable(_) => self.live.entry(thread).runnable_ns += ns,
             _ => {}
         }
+        Ok(())
     }
 
-    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) -> Flow {
         self.live.entry(thread).waits.add(to.since(from));
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
-        let Some(figures) = self.live.take(thread) else { return };
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
+        let Some(figures) = self.live.take(thread) else { return Ok(()) };
         match self.ended.len() {
             ..MOST_ENDED => {
                 self.ended.push(ThreadLoad { who: Arc::new(thread.identity()), figures })
@@ -128,5 +131,6 @@ impl Observer for Load {
             }
             _ => self.ended[MOST_ENDED].figures.merge(&figures),
         }
+        Ok(())
     }
 }

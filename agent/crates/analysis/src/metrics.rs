@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Abi, Call, Entry, Event, Kind, Name, Observer, Outcome, PerThread, RunState, SECOND, Syscall,
-    Thread, Time, Tracker,
+    Abi, Call, Entry, Event, Flow, Kind, Name, Observer, Outcome, PerThread, RunState, SECOND,
+    Syscall, Thread, Time, Tracker,
 };
 
 /// The upper bounds of a histogram's buckets, in nanoseconds. One more takes the rest.
@@ -143,39 +143,44 @@ impl Metrics {
 
 impl Observer for Metrics {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         if let Kind::Switch(switch) = &event.kind
             && switch.state != RunState::Dead
             && let Some(thread) = tracker.thread(event.tid).filter(|thread| thread.info.traced)
         {
             self.row(thread, None, event.ts).counts[usize::from(!switch.voluntary)] += 1;
         }
+        Ok(())
     }
 
     #[inline]
-    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) -> Flow {
         self.row(thread, None, to).observe(to.since(from));
+        Ok(())
     }
 
     #[inline]
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         let row = self.row(thread, Some(call.syscall), outcome.at);
         row.counts[0] += u64::from(call.entry != Entry::AfterGap);
         row.counts[1] += u64::from(!call.broken && outcome.error(call).is_some());
         if let Some(ns) = outcome.elapsed.exact() {
             row.observe(ns);
         }
+        Ok(())
     }
 
-    fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) {
+    fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) -> Flow {
         self.row(thread, Some(syscall), at).counts[1] += 1;
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         self.places.take(thread);
+        Ok(())
     }
 
-    fn checkpoint(&mut self, tracker: &Tracker) -> std::io::Result<()> {
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         if self.room == 0 && tracker.now.since(self.swept) >= SWEEP_INTERVAL {
             let before = self.rows.len();
             self.rows.retain(|row| {

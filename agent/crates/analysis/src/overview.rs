@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use foldhash::HashSet;
 use ktrail_trace::{
-    Call, Event, Kind, LossCause, LossCounts, Observer, PerThread, Selection, Serial, Span, Thread,
-    ThreadLabel, Time, Tracker,
+    Call, Event, Flow, Kind, LossCause, LossCounts, Observer, PerThread, Selection, Serial, Span,
+    Thread, ThreadLabel, Time, Tracker,
 };
 use serde::Serialize;
 
@@ -71,8 +71,8 @@ impl Overview {
         self.kinds().map(|kind| kind.1).sum()
     }
 
-    fn follow(&mut self, event: &Event, tracker: &Tracker) {
-        self.unprobed.event(event, tracker);
+    fn follow(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        self.unprobed.event(event, tracker)?;
         match &event.kind {
             Kind::Switch(_) => {
                 // A switch to a chosen thread is passed on too, and counts for the one that it ends.
@@ -94,38 +94,42 @@ impl Overview {
             }
             _ => {}
         }
+        Ok(())
     }
 }
 
 impl Observer for Overview {
     #[inline(always)]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         let (name, count) = &mut self.kinds.0[usize::from(event.kind.number())];
         if *count == 0 {
             *name = event.kind.name();
         }
         *count += 1;
         if !matches!(event.kind, Kind::SysEnter { .. } | Kind::SysExit { .. }) {
-            self.follow(event, tracker);
+            self.follow(event, tracker)?;
         }
+        Ok(())
     }
 
     #[inline]
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         let work = self.live.entry(thread);
         if span.is_cpu_time() {
             work.running_ns += span.ns();
         }
+        Ok(())
     }
 
     #[inline]
-    fn call_began(&mut self, thread: &Thread, _: &Call) {
+    fn call_began(&mut self, thread: &Thread, _: &Call) -> Flow {
         self.live.entry(thread).syscalls += 1;
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, at: Time) {
-        self.unprobed.thread_ended(thread, at);
-        let Some(work) = self.live.take(thread) else { return };
+    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
+        self.unprobed.thread_ended(thread, at)?;
+        let Some(work) = self.live.take(thread) else { return Ok(()) };
         self.threads += 1;
         self.processes += u64::from(self.counted.insert(thread.process));
         if work != Work::default() {
@@ -133,6 +137,7 @@ impl Observer for Overview {
             self.busiest.sort_by_key(|busy| Reverse(busy.work));
             self.busiest.truncate(BUSIEST);
         }
+        Ok(())
     }
 }
 

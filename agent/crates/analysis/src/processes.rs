@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Event, Kind, Observer, PerThread, Program, Selection, Serial, Span, Thread, ThreadLabel, Tid,
-    Time, Tracker,
+    Event, Flow, Kind, Observer, PerThread, Program, Selection, Serial, Span, Thread, ThreadLabel,
+    Tid, Time, Tracker,
 };
 
 pub struct Process {
@@ -116,7 +116,7 @@ impl Processes {
 
 impl Observer for Processes {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         if let Kind::Loss(loss) = &event.kind
             && loss.counts.breaks_states()
         {
@@ -125,19 +125,21 @@ impl Observer for Processes {
                 _ => self.gaps.push((tracker.now, loss.until.max(tracker.now))),
             }
         }
+        Ok(())
     }
 
     #[inline]
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         let (_, cpu_ns) = self.live.slot(thread.slot).get_or_insert((span.from, 0));
         if span.is_cpu_time() && self.selection.cpu(span.cpu) {
             *cpu_ns +=
                 self.selection.clip(span.from, span.to).map_or(0, |(from, to)| to.since(from));
         }
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, to: Time) {
-        let Some((from, cpu_ns)) = self.live.take(thread) else { return };
+    fn thread_ended(&mut self, thread: &Thread, to: Time) -> Flow {
+        let Some((from, cpu_ns)) = self.live.take(thread) else { return Ok(()) };
         let process = self.processes.entry(thread.process).or_insert_with(|| Process {
             label: thread.label(),
             ppid: thread.info.ppid,
@@ -174,5 +176,6 @@ impl Observer for Processes {
         process.cpu_ns = process.cpu_ns.saturating_add(cpu_ns);
         process.selected |=
             self.selection.thread(thread) && self.selection.clip(from, to).is_some();
+        Ok(())
     }
 }

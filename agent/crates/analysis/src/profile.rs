@@ -4,8 +4,8 @@ use std::{cmp::Reverse, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 use ktrail_trace::{
-    Activity, Event, Kind, Level, Meta, Name, Observer, Program, SECOND, Serial, Span, StackId,
-    Symbols, Thread, Time, Tracker,
+    Activity, Event, Flow, Kind, Level, Meta, Name, Observer, Program, SECOND, Serial, Span,
+    StackId, Symbols, Thread, Time, Tracker,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -175,7 +175,7 @@ impl Profile {
 
 impl Observer for Profile {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         if let Kind::Sample { stack } = event.kind
             && let Some(thread) = tracker.thread(event.tid)
         {
@@ -186,10 +186,11 @@ impl Observer for Profile {
         {
             self.main = Some((thread.process, program.clone(), None));
         }
+        Ok(())
     }
 
     #[inline]
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         match span.activity {
             _ if !self.wall => {}
             Activity::Runnable(_) | Activity::Blocked(..) => {
@@ -204,11 +205,13 @@ impl Observer for Profile {
             }
             Activity::Running | Activity::Unknown => {}
         }
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         if let Some((_, _, status)) = self.main.as_mut().filter(|main| main.0 == thread.process) {
             *status = thread.exit.map(|exit| exit.1);
         }
+        Ok(())
     }
 }

@@ -1,8 +1,8 @@
 //! Where each thread's time went.
 
 use ktrail_trace::{
-    Activity, Behind, Event, Identity, Observer, PerThread, Selection, Sleep, Span, Thread, Time,
-    Tracker, WakeSource,
+    Activity, Behind, Event, Flow, Identity, Observer, PerThread, Selection, Sleep, Span, Thread,
+    Time, Tracker, WakeSource,
 };
 
 use crate::{load::Figures, tally::Tally};
@@ -55,16 +55,17 @@ impl Accounts {
 
 impl Observer for Accounts {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         if let Some(thread) =
             Figures::subject(event, tracker).filter(|thread| self.selection.thread(thread))
         {
             self.live.entry(thread).figures.count(event);
         }
+        Ok(())
     }
 
     #[inline]
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         let (account, ns) = (self.live.entry(thread), span.ns());
         match span.activity {
             Activity::Running => account.figures.running_ns += ns,
@@ -89,21 +90,24 @@ impl Observer for Accounts {
             }
             Activity::Unknown => account.unknown_ns += ns,
         }
+        Ok(())
     }
 
     #[inline]
-    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) -> Flow {
         let account = self.live.entry(thread);
         if to.since(from) >= account.figures.waits.max {
             account.worst_wait_at = Some(from);
         }
         account.figures.waits.add(to.since(from));
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         self.ended.extend(
             self.live.take(thread).map(|account| Account { who: thread.identity(), ..account }),
         );
+        Ok(())
     }
 }
 
@@ -119,16 +123,18 @@ mod tests {
     struct Lives(foldhash::HashMap<Serial, (Time, Time)>);
 
     impl Observer for Lives {
-        fn event(&mut self, event: &Event, tracker: &Tracker) {
+        fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
             if let (Kind::Thread(info), Some(thread)) = (&event.kind, tracker.thread(event.tid))
                 && info.born
             {
                 self.0.entry(thread.serial).or_default().0 = event.ts;
             }
+            Ok(())
         }
 
-        fn thread_ended(&mut self, thread: &Thread, at: Time) {
+        fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
             self.0.entry(thread.serial).or_default().1 = at;
+            Ok(())
         }
     }
 

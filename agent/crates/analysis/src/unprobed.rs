@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use ktrail_trace::{Event, Kind, Name, Observer, Scope, Serial, Thread, Time, Tracker};
+use ktrail_trace::{Event, Flow, Kind, Name, Observer, Scope, Serial, Thread, Time, Tracker};
 
 const MOST_NAMES: usize = 8;
 
@@ -23,11 +23,11 @@ impl Unprobed {
 
 impl Observer for Unprobed {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         if tracker.meta.pthread.is_empty() {
-            return;
+            return Ok(());
         }
-        let Some(thread) = tracker.thread(event.tid) else { return };
+        let Some(thread) = tracker.thread(event.tid) else { return Ok(()) };
         match &event.kind {
             Kind::Exec { filename, .. } => {
                 let earlier = self.pending.insert(thread.process, filename.clone());
@@ -44,12 +44,14 @@ impl Observer for Unprobed {
             }
             _ => {}
         }
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         if !self.pending.is_empty() && thread.tid == thread.info.pid {
             let name = self.pending.remove(&thread.process);
             self.give_up(name);
         }
+        Ok(())
     }
 }

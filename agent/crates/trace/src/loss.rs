@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{Event, Kind, Observer, Time, Tracker};
+use crate::{Event, Flow, Kind, Observer, Time, Tracker};
 
 /// A gap. It starts at its event's time.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,10 +92,11 @@ impl LossCounts {
 /// Adds up the loss that it is shown.
 impl Observer for LossCounts {
     #[inline]
-    fn event(&mut self, event: &Event, _: &Tracker) {
+    fn event(&mut self, event: &Event, _: &Tracker) -> Flow {
         if let Kind::Loss(loss) = &event.kind {
             self.add(loss.counts);
         }
+        Ok(())
     }
 }
 

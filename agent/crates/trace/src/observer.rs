@@ -7,40 +7,116 @@ use crate::{
     WaitEnd,
 };
 
+/// Why an observer wants no more events.
+#[derive(Debug)]
+pub enum Halt {
+    /// It has all that it needs. The replay ends as if the trace did.
+    Done,
+    /// The replay ends, and returns this error.
+    Failed(io::Error),
+}
+
+impl From<io::Error> for Halt {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// What each callback returns. `?` turns an I/O error into a failure.
+pub type Flow = Result<(), Halt>;
+
+/// The failure in `flow`, for a caller that has no more events to give anyway.
+pub fn ignore_done(flow: Flow) -> io::Result<()> {
+    match flow {
+        Ok(()) | Err(Halt::Done) => Ok(()),
+        Err(Halt::Failed(error)) => Err(error),
+    }
+}
+
+/// Makes a second observer's callback unless the first has failed. A failure outranks `Done`.
+#[inline(always)]
+fn then(first: Flow, second: impl FnOnce() -> Flow) -> Flow {
+    if let Err(Halt::Failed(_)) = first { first } else { second().and(first) }
+}
+
+/// The halt that the callbacks of one event have asked for. The tracker completes the event before
+/// it obeys, so that its own state stays whole.
+#[derive(Default)]
+pub(crate) struct PendingHalt(Option<Halt>);
+
+impl PendingHalt {
+    #[inline(always)]
+    pub fn note(&mut self, flow: Flow) {
+        if let Err(halt) = flow
+            && !matches!(self.0, Some(Halt::Failed(_)))
+        {
+            self.0 = Some(halt);
+        }
+    }
+
+    #[inline(always)]
+    pub fn take(&mut self) -> Flow {
+        if self.0.is_none() { Ok(()) } else { self.0.take().map_or(Ok(()), Err) }
+    }
+}
+
 /// Receives what the [`Tracker`] makes of the events. Only traced threads have spans and calls.
+///
+/// Any callback can end the replay with a [`Halt`]. The callbacks that end the open spans, calls
+/// and threads still follow.
 #[expect(unused_variables, reason = "the default methods ignore everything")]
 pub trait Observer {
     /// Called before the tracker applies an event of that time.
-    fn advance(&mut self, now: Time, tracker: &Tracker) {}
+    fn advance(&mut self, now: Time, tracker: &Tracker) -> Flow {
+        Ok(())
+    }
 
     /// Called after the tracker has applied `event`, and before a thread that it ends is dropped.
-    fn event(&mut self, event: &Event, tracker: &Tracker) {}
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        Ok(())
+    }
 
     /// A span has ended. The thread's call is still the one that it was in.
-    fn span(&mut self, thread: &Thread, span: &Span) {}
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
+        Ok(())
+    }
 
     /// The thread got a CPU after a wait that the trace has in full.
-    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {}
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) -> Flow {
+        Ok(())
+    }
 
-    fn call_began(&mut self, thread: &Thread, call: &Call) {}
+    fn call_began(&mut self, thread: &Thread, call: &Call) -> Flow {
+        Ok(())
+    }
 
     /// Follows each `call_began` exactly once.
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {}
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
+        Ok(())
+    }
 
     /// A call that ended with a restart code has turned out to give the program EINTR.
-    fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) {}
+    fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) -> Flow {
+        Ok(())
+    }
 
     /// Called once for each futex wait that began or was found.
-    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {}
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) -> Flow {
+        Ok(())
+    }
 
     /// No event is still to come. The threads that are alive end next.
-    fn input_ended(&mut self, integrity: &Integrity, tracker: &Tracker) {}
+    fn input_ended(&mut self, integrity: &Integrity, tracker: &Tracker) -> Flow {
+        Ok(())
+    }
 
     /// The thread, traced or not, has gone, or the trace has ended. Its slot will be reused.
-    fn thread_ended(&mut self, thread: &Thread, at: Time) {}
+    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
+        Ok(())
+    }
 
-    /// Called after each batch of events, and at the end. An observer that writes reports its failure here.
-    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
+    /// Called after each batch of events, and at the end.
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         Ok(())
     }
 }
@@ -60,23 +136,20 @@ macro_rules! forward {
         forward!(@ $this [$($member),+] lock_wait_ended(thread: &Thread, wait: &LockWait, end: &WaitEnd));
         forward!(@ $this [$($member),+] input_ended(integrity: &Integrity, tracker: &Tracker));
         forward!(@ $this [$($member),+] thread_ended(thread: &Thread, at: Time));
-
-        fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
-            let $this = self;
-            $($member.into_iter().try_for_each(|member| member.checkpoint(tracker))?;)+
-            Ok(())
-        }
+        forward!(@ $this [$($member),+] batch_ended(tracker: &Tracker));
     };
     (@ $this:ident $members:tt $method:ident($($arg:ident: $type:ty),*)) => {
         #[inline(always)]
-        fn $method(&mut self, $($arg: $type),*) {
+        fn $method(&mut self, $($arg: $type),*) -> Flow {
             let $this = self;
-            forward!(@call $members $method ($($arg),*));
+            forward!(@call $members $method ($($arg),*))
         }
     };
-    (@call [$($member:expr),+] $method:ident $args:tt) => {
-        $(if let Some(member) = $member { member.$method $args; })+
-    };
+    (@call [$($member:expr),+] $method:ident $args:tt) => {{
+        let flow = Ok(());
+        $(let flow = then(flow, || $member.map_or(Ok(()), |member| member.$method $args));)+
+        flow
+    }};
 }
 
 impl<A: Observer, B: Observer> Observer for (A, B) {
@@ -91,24 +164,25 @@ impl<O: Observer> Observer for Option<O> {
     forward!(|option| option.as_mut());
 }
 
-/// Feeds all of `source` to `observer`. Returns the tracker, for its totals.
+/// Feeds `source` to `observer`, until the one ends or the other halts. Returns the tracker, for
+/// its totals.
 pub fn replay(source: &mut dyn Source, observer: &mut impl Observer) -> io::Result<Tracker> {
     let mut tracker = Tracker::new(source.meta().clone());
     let mut batch = Vec::new();
     let mut feed = || {
         while source.read(&mut batch)? {
             for event in &batch {
-                tracker.apply(event, observer);
+                tracker.apply(event, observer)?;
             }
-            observer.checkpoint(&tracker)?;
+            observer.batch_ended(&tracker)?;
         }
-        io::Result::Ok(())
+        Ok(())
     };
-    let fed = feed();
+    let fed = ignore_done(feed());
     tracker.is_incomplete |= fed.is_err() || !source.faults().is_empty();
     // Even after a failure, so that what was written can be completed.
-    tracker.finish(observer);
-    fed.and_then(|()| observer.checkpoint(&tracker)).map(|()| tracker)
+    fed.and(ignore_done(tracker.finish(observer)))?;
+    ignore_done(observer.batch_ended(&tracker)).map(|()| tracker)
 }
 
 /// An observer's own state for each live thread.

@@ -1,9 +1,7 @@
 //! Narrowing a trace to some threads, CPUs and times.
 
-use std::io;
-
 use crate::{
-    Call, Cpu, Elapsed, Entry, Event, Integrity, Kind, LockWait, LossCounts, Name, Observer,
+    Call, Cpu, Elapsed, Entry, Event, Flow, Integrity, Kind, LockWait, LossCounts, Name, Observer,
     Outcome, PerThread, Span, Syscall, SyscallSet, Thread, ThreadLabel, Tid, Time, Tracker,
     Unreported, WaitEnd,
 };
@@ -150,7 +148,7 @@ impl<O: Observer> Selected<O> {
         self.matched
     }
 
-    fn pass_edges(&mut self, now: Time, tracker: &Tracker) {
+    fn pass_edges(&mut self, now: Time, tracker: &Tracker) -> Flow {
         let Selection { from, to, .. } = self.selection;
         let mut calls: Vec<_> =
             tracker.threads().filter_map(|thread| Some((thread, thread.call()?))).collect();
@@ -160,96 +158,104 @@ impl<O: Observer> Selected<O> {
             for &(thread, call) in &calls {
                 if self.selection.moment(thread, from) && self.selection.syscall(call.syscall) {
                     let call = Call { since: from, entry: Entry::BeforeTrace, ..call.clone() };
-                    self.inner.call_began(thread, &call);
+                    self.inner.call_began(thread, &call)?;
                     *self.open.slot(thread.slot) = Some(Some(Box::new(call)));
                 }
             }
             if now <= to {
                 self.edge = to.0.checked_add(1).map(|after| (Time(after), false));
-                return;
+                return Ok(());
             }
         }
         self.unreported[1] = Some(tracker.unreported);
-        self.inner.advance(Time(to.0.saturating_sub(1)), tracker);
+        self.inner.advance(Time(to.0.saturating_sub(1)), tracker)?;
         for (thread, call) in calls {
-            self.call_ended(thread, call, &Outcome::unfinished(to, call.elapsed(to, false)));
+            self.call_ended(thread, call, &Outcome::unfinished(to, call.elapsed(to, false)))?;
         }
+        Ok(())
     }
 }
 
 impl<O: Observer> Observer for Selected<O> {
     #[inline]
-    fn advance(&mut self, now: Time, tracker: &Tracker) {
+    fn advance(&mut self, now: Time, tracker: &Tracker) -> Flow {
         if self.edge.is_some_and(|(edge, _)| now >= edge) {
-            self.pass_edges(now, tracker);
+            self.pass_edges(now, tracker)?;
         }
         // What happens at the very end of the window is still in it.
-        self.inner.advance(now.min(Time(self.selection.to.0.saturating_sub(1))), tracker);
+        self.inner.advance(now.min(Time(self.selection.to.0.saturating_sub(1))), tracker)?;
+        Ok(())
     }
 
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         if self.everything || self.selection.event(event, tracker) {
             self.matched |= event.tid != Tid::IDLE || event.other_tid().is_some();
-            self.lost.event(event, tracker);
-            self.inner.event(event, tracker);
+            self.lost.event(event, tracker)?;
+            self.inner.event(event, tracker)?;
         }
+        Ok(())
     }
 
     #[inline]
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         if self.everything {
-            self.inner.span(thread, span);
+            self.inner.span(thread, span)?;
         } else if self.selection.thread(thread)
             && self.selection.cpu(span.cpu)
             && let Some((from, to)) = self.selection.clip(span.from, span.to)
         {
             self.matched = true;
-            self.inner.span(thread, &Span { from, to, ..*span });
+            self.inner.span(thread, &Span { from, to, ..*span })?;
         }
+        Ok(())
     }
 
-    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) -> Flow {
         if self.everything || self.selection.moment(thread, to) {
-            self.inner.waited(thread, from, to);
+            self.inner.waited(thread, from, to)?;
         }
+        Ok(())
     }
 
     #[inline]
-    fn call_began(&mut self, thread: &Thread, call: &Call) {
+    fn call_began(&mut self, thread: &Thread, call: &Call) -> Flow {
         if self.everything {
-            self.inner.call_began(thread, call);
+            self.inner.call_began(thread, call)?;
         } else if self.selection.moment(thread, call.since) && self.selection.syscall(call.syscall)
         {
             *self.open.slot(thread.slot) = Some(None);
-            self.inner.call_began(thread, call);
+            self.inner.call_began(thread, call)?;
         }
+        Ok(())
     }
 
     #[inline]
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         match if self.everything { Some(None) } else { self.open.take(thread) } {
-            Some(None) => self.inner.call_ended(thread, call, outcome),
+            Some(None) => self.inner.call_ended(thread, call, outcome)?,
             Some(Some(early)) => {
                 let early = Call { broken: call.broken, paths: call.paths.clone(), ..*early };
                 let known = outcome.elapsed != Elapsed::Unknown;
                 let elapsed =
                     if known { early.elapsed(outcome.at, false) } else { Elapsed::Unknown };
-                self.inner.call_ended(thread, &early, &Outcome { elapsed, ..*outcome });
+                self.inner.call_ended(thread, &early, &Outcome { elapsed, ..*outcome })?;
             }
             None => {}
         }
+        Ok(())
     }
 
-    fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) {
+    fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, at: Time) -> Flow {
         if self.selection.moment(thread, at) && self.selection.syscall(syscall) {
-            self.inner.call_interrupted(thread, syscall, at);
+            self.inner.call_interrupted(thread, syscall, at)?;
         }
+        Ok(())
     }
 
-    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) -> Flow {
         if self.everything {
-            self.inner.lock_wait_ended(thread, wait, end);
+            self.inner.lock_wait_ended(thread, wait, end)?;
         } else if self.selection.thread(thread)
             && let Some((since, at)) = self.selection.clip(wait.since, end.at)
         {
@@ -259,19 +265,22 @@ impl<O: Observer> Observer for Selected<O> {
                 ..wait.clone()
             };
             let end = if at < end.at { WaitEnd { at, result: None, waker: None } } else { *end };
-            self.inner.lock_wait_ended(thread, &wait, &end);
+            self.inner.lock_wait_ended(thread, &wait, &end)?;
         }
+        Ok(())
     }
 
-    fn input_ended(&mut self, _: &Integrity, tracker: &Tracker) {
-        self.inner.input_ended(&self.integrity(tracker), tracker);
+    fn input_ended(&mut self, _: &Integrity, tracker: &Tracker) -> Flow {
+        self.inner.input_ended(&self.integrity(tracker), tracker)?;
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, at: Time) {
-        self.inner.thread_ended(thread, at);
+    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
+        self.inner.thread_ended(thread, at)?;
+        Ok(())
     }
 
-    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
-        self.inner.checkpoint(tracker)
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
+        self.inner.batch_ended(tracker)
     }
 }

@@ -121,7 +121,7 @@ mod tests {
     fn is_credited(mut script: Script, call: &str, context: WakeContext) -> bool {
         script.enter(1, call, &[]).add(1, Kind::Waking { target: Tid(2), context });
         let mut tracker = Tracker::new(script.meta.clone());
-        script.events.iter().for_each(|event| tracker.apply(event, &mut ()));
+        script.events.iter().for_each(|event| tracker.apply(event, &mut ()).unwrap());
         let waker = tracker.thread(Tid(2)).unwrap().waker().unwrap();
         matches!(waker.source(), WakeSource::Thread(_))
     }

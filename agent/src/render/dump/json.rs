@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use ktrail_trace::{
-    Call, Elapsed, Errno, Event, Kind, Name, Observer, Outcome, Syscall, Thread, Tid, Tracker,
+    Call, Elapsed, Errno, Event, Flow, Kind, Name, Observer, Outcome, Syscall, Thread, Tid, Tracker,
 };
 use serde::Serialize;
 
@@ -11,7 +11,6 @@ pub struct Json<W: Write> {
     output: io::BufWriter<W>,
     /// The call that the next exit event ends, with its error.
     ended: Option<(Call, Elapsed, Option<Errno>)>,
-    failure: Option<io::Error>,
 }
 
 /// An object whose members are written as they come.
@@ -39,7 +38,7 @@ impl<W: Write> Object<'_, W> {
 
 impl<W: Write> Json<W> {
     pub fn new(output: W) -> Self {
-        Self { output: io::BufWriter::with_capacity(64 << 10, output), ended: None, failure: None }
+        Self { output: io::BufWriter::with_capacity(64 << 10, output), ended: None }
     }
 
     fn write(&mut self, event: &Event, tracker: &Tracker) -> io::Result<()> {
@@ -180,17 +179,19 @@ impl<W: Write> Json<W> {
 }
 
 impl<W: Write> Observer for Json<W> {
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
-        if self.failure.is_none() && event.kind != Kind::Tick {
-            self.failure = self.write(event, tracker).err();
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        if event.kind != Kind::Tick {
+            self.write(event, tracker)?;
         }
+        Ok(())
     }
 
-    fn call_ended(&mut self, _: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, _: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         self.ended = outcome.result.map(|_| (call.clone(), outcome.elapsed, outcome.error(call)));
+        Ok(())
     }
 
-    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
-        self.failure.take().map_or_else(|| self.output.flush(), Err)
+    fn batch_ended(&mut self, _: &Tracker) -> Flow {
+        Ok(self.output.flush()?)
     }
 }

@@ -8,28 +8,27 @@ use std::io::{self, Write};
 pub use json::Json;
 pub use text::Text;
 
-/// Collects lines, and keeps a write's failure until the observer can report it.
+/// Collects lines, to write many at once.
 struct Lines<W> {
     output: W,
     text: String,
-    failure: Option<io::Error>,
 }
 
 impl<W: Write> Lines<W> {
     fn new(output: W) -> Self {
-        Self { output, text: String::new(), failure: None }
+        Self { output, text: String::new() }
     }
 
-    fn end_line(&mut self) {
+    fn end_line(&mut self) -> io::Result<()> {
         self.text.push('\n');
         if self.text.len() >= 64 << 10 {
-            self.failure = self.flush().err();
+            self.flush()?;
         }
+        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let written =
-            self.failure.take().map_or_else(|| self.output.write_all(self.text.as_bytes()), Err);
+        let written = self.output.write_all(self.text.as_bytes());
         self.text.clear();
         written.and_then(|()| self.output.flush())
     }

@@ -1,13 +1,10 @@
 //! One line for each scheduler or task event, and one for each syscall, at the time that it ends.
 
-use std::{
-    fmt::Write as _,
-    io::{self, Write},
-};
+use std::{fmt::Write as _, io::Write};
 
 use ktrail_trace::{
-    Call, Cpu, Elapsed, Entry, Errno, Event, Kind, Observer, Outcome, SECOND, Thread, Tid, Time,
-    Tracker, WakeContext,
+    Call, Cpu, Elapsed, Entry, Errno, Event, Flow, Kind, Observer, Outcome, SECOND, Thread, Tid,
+    Time, Tracker, WakeContext,
 };
 use unicode_width::UnicodeWidthStr;
 
@@ -161,21 +158,22 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
 
 impl<W: Write> Observer for Text<W> {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         let name = match event.kind {
-            Kind::SysEnter { .. } | Kind::SysExit { .. } | Kind::Path(_) => return,
-            Kind::Cgroup { .. } | Kind::Irq { .. } | Kind::Tick => return,
-            Kind::Object { .. } | Kind::Location { .. } | Kind::Stack { .. } => return,
-            Kind::Lock { .. } | Kind::ThreadPointer { .. } | Kind::Probed => return,
-            Kind::MessageBytes { .. } => return,
+            Kind::SysEnter { .. } | Kind::SysExit { .. } | Kind::Path(_) => return Ok(()),
+            Kind::Cgroup { .. } | Kind::Irq { .. } | Kind::Tick => return Ok(()),
+            Kind::Object { .. } | Kind::Location { .. } | Kind::Stack { .. } => return Ok(()),
+            Kind::Lock { .. } | Kind::ThreadPointer { .. } | Kind::Probed => return Ok(()),
+            Kind::MessageBytes { .. } => return Ok(()),
             Kind::Loss(_) => "".into(),
             _ => name(tracker, event.tid),
         };
         _ = describe(self.begin_line(event.ts, event.cpu, event.tid, &name), event, tracker);
-        self.lines.end_line();
+        self.lines.end_line()?;
+        Ok(())
     }
 
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         let line = self.begin_line(outcome.at, thread.cpu, thread.tid, &thread.info.comm.text());
         call::write(line, call, outcome.result);
         if let Elapsed::Exactly(ns) | Elapsed::AtLeast(ns) = outcome.elapsed {
@@ -191,10 +189,11 @@ impl<W: Write> Observer for Text<W> {
         if call.entry == Entry::BeforeTrace {
             *line += " (began before the trace)";
         }
-        self.lines.end_line();
+        self.lines.end_line()?;
+        Ok(())
     }
 
-    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
-        self.lines.flush()
+    fn batch_ended(&mut self, _: &Tracker) -> Flow {
+        Ok(self.lines.flush()?)
     }
 }

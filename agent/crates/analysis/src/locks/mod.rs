@@ -16,8 +16,8 @@ use queue::Queue;
 pub use row::{Evidence, Row, Times};
 
 use ktrail_trace::{
-    Event, Kind, LockId, LockKind, LockRef, LockWait, Observer, PerThread, Selection, Slot, Thread,
-    ThreadLabel, Time, Tracker, WaitEnd,
+    Event, Flow, Kind, LockId, LockKind, LockRef, LockWait, Observer, PerThread, Selection, Slot,
+    Thread, ThreadLabel, Time, Tracker, WaitEnd,
 };
 
 use crate::tally::Tally;
@@ -161,11 +161,11 @@ impl Locks {
 
 impl Observer for Locks {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         let thread = || tracker.thread(event.tid);
         match &event.kind {
             Kind::FutexWait(futex) => {
-                let Some(thread) = thread() else { return };
+                let Some(thread) = thread() else { return Ok(()) };
                 self.deadlocks.iter_mut().for_each(|known| known.wait_began(thread, futex.word));
                 if futex.found {
                     self.look_for_deadlock(thread, tracker);
@@ -205,9 +205,10 @@ impl Observer for Locks {
             }
             _ => {}
         }
+        Ok(())
     }
 
-    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) -> Flow {
         let got_it = end.result.is_some_and(|result| result >= 0) || !end.slept();
         self.deadlocks.retain_mut(|deadlock| deadlock.outlasts(thread, wait, got_it));
         let at = self.within(end.at);
@@ -224,22 +225,24 @@ impl Observer for Locks {
                 is_recounted: wait.began_earlier,
             })
         }) else {
-            return;
+            return Ok(());
         };
-        let Some(Object { queue, users, .. }) = self.objects.get_mut(&open.object) else { return };
+        let Some(Object { queue, users, .. }) = self.objects.get_mut(&open.object) else {
+            return Ok(());
+        };
         *users -= 1;
         let release =
             queue.as_mut().filter(|_| open.is_queued).and_then(|queue| queue.leave(open.since));
         let ns = at.since(open.since);
         if ns == 0 && !is_chosen {
-            return;
+            return Ok(());
         }
         // Its stack has shown that the memory holds another object by now.
         if wait.on.id != open.object && release.is_none() {
             self.object(thread, &wait.on);
             (open.object, open.is_queued) = (wait.on.id, false);
         }
-        let Some(Object { row, .. }) = self.objects.get_mut(&open.object) else { return };
+        let Some(Object { row, .. }) = self.objects.get_mut(&open.object) else { return Ok(()) };
         if wait.on.id == open.object {
             row.lock = wait.on.lock.clone();
         }
@@ -271,13 +274,15 @@ impl Observer for Locks {
             waiter.waits.add(times);
             waiter.objects.add(open.object, ns);
         }
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, at: Time) {
+    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
         self.end_holds(thread, at);
         let waiter =
             self.live.take(thread).map(|live| Waiter { label: thread.label(), ..live.waiter });
         self.waiters
             .extend(waiter.filter(|waiter| (waiter.waits, waiter.idle) != Default::default()));
+        Ok(())
     }
 }

@@ -6,8 +6,8 @@ use std::{mem::take, sync::Arc};
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Call, Elapsed, Entry, Errno, Identity, Observer, Outcome, PerThread, Serial, Syscall, Thread,
-    Time, Tracker,
+    Call, Elapsed, Entry, Errno, Flow, Identity, Observer, Outcome, PerThread, Serial, Syscall,
+    Thread, Time, Tracker,
 };
 
 use super::{Age, History, Row, Stats};
@@ -204,15 +204,16 @@ fn age(call: &Call, elapsed: Elapsed) -> Option<Age> {
 
 impl Observer for Pairs {
     #[inline]
-    fn call_began(&mut self, thread: &Thread, call: &Call) {
+    fn call_began(&mut self, thread: &Thread, call: &Call) -> Flow {
         let pair = self.pair(thread, call.syscall);
         (pair.used, pair.open) = (true, true);
         pair.interval.begin(call);
         self.open += 1;
+        Ok(())
     }
 
     #[inline]
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         let pair = self.pair(thread, call.syscall);
         (pair.used, pair.open) = (true, false);
         pair.interval.end(call, outcome);
@@ -220,13 +221,16 @@ impl Observer for Pairs {
             pair.age = age(call, outcome.elapsed);
         }
         self.open -= 1;
+        Ok(())
     }
 
-    fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, _: Time) {
+    fn call_interrupted(&mut self, thread: &Thread, syscall: Syscall, _: Time) -> Flow {
         self.pair(thread, syscall).interval.fail(Errno::INTERRUPTED, 1);
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         self.update_owner(thread);
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! The slowest single calls.
 
-use ktrail_trace::{Call, Elapsed, Observer, Outcome, Thread, ThreadLabel};
+use ktrail_trace::{Call, Elapsed, Flow, Observer, Outcome, Thread, ThreadLabel};
 
 pub struct SlowCall {
     pub ns: u64,
@@ -23,7 +23,7 @@ impl Slowest {
 
 impl Observer for Slowest {
     #[inline]
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         if let Elapsed::Exactly(ns) | Elapsed::AtLeast(ns) = outcome.elapsed
             && (self.calls.len() < self.most || self.calls.last().is_some_and(|last| ns > last.ns))
         {
@@ -32,5 +32,6 @@ impl Observer for Slowest {
             self.calls.insert(self.calls.partition_point(|known| known.ns >= ns), slow);
             self.calls.truncate(self.most);
         }
+        Ok(())
     }
 }

@@ -13,9 +13,9 @@ use foldhash::HashMap;
 pub use rule::{Rule, Wait};
 
 use ktrail_trace::{
-    Activity, Call, Delay, Elapsed, Entry, LockWait, MILLISECOND, Observer, Outcome, PerThread,
-    RunState, SECOND, SUSPENDED, Serial, Span, Syscall, Thread, Tid, Time, Tracker, Trigger,
-    WaitEnd,
+    Activity, Call, Delay, Elapsed, Entry, Flow, LockWait, MILLISECOND, Observer, Outcome,
+    PerThread, RunState, SECOND, SUSPENDED, Serial, Span, Syscall, Thread, Tid, Time, Tracker,
+    Trigger, WaitEnd,
 };
 
 use crate::locks::deadlock::cycle_through;
@@ -315,12 +315,12 @@ impl Triggers {
 
 impl Observer for Triggers {
     #[inline]
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         if self.call_limit != u64::MAX {
             self.idleness.span(thread, span);
         }
         if self.queue_limit == u64::MAX {
-            return;
+            return Ok(());
         }
         if let Activity::Runnable(_) = span.activity {
             let run = self.queued.slot(thread.slot);
@@ -331,17 +331,19 @@ impl Observer for Triggers {
         } else if self.followed(thread).is_some_and(|wait| wait.doing == Doing::Queued) {
             self.reconsider(thread);
         }
+        Ok(())
     }
 
     #[inline]
-    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) -> Flow {
         if to.since(from) > self.queue_limit {
             self.judge_queue(thread, from, to, true);
         }
+        Ok(())
     }
 
     #[inline]
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         let origin = thread.origin_of(call);
         if outcome.at.since(origin.since) > self.call_limit {
             let goes_on = outcome.result == Some(SUSPENDED);
@@ -351,15 +353,17 @@ impl Observer for Triggers {
             };
             self.judge_call(thread, origin, outcome.at, elapsed, !goes_on);
         }
+        Ok(())
     }
 
     #[inline]
-    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) -> Flow {
         self.judge_lock(thread, wait, end.at, Some(end));
         self.interruptions.wait_ended(thread, wait, end);
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         if let Some(wait) = self.followed(thread) {
             wait.over = true;
         }
@@ -367,9 +371,10 @@ impl Observer for Triggers {
         self.noticed.take(thread);
         self.idleness.forget(thread);
         self.interruptions.forget(thread);
+        Ok(())
     }
 
-    fn checkpoint(&mut self, tracker: &Tracker) -> std::io::Result<()> {
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         if !self.rules.is_empty() && tracker.now.since(self.scanned) >= SCAN_INTERVAL {
             self.scanned = tracker.now;
             tracker

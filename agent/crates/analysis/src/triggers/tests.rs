@@ -12,8 +12,8 @@ fn fired(rules: &[&str], script: &mut Script) -> Vec<(String, u32, u64, u64, boo
     script.events.sort_by_key(|event| event.ts);
     let (mut tracker, mut fired) = (Tracker::new(script.meta.clone()), Vec::new());
     for event in &script.events {
-        tracker.apply(event, &mut triggers);
-        triggers.checkpoint(&tracker).unwrap();
+        tracker.apply(event, &mut triggers).unwrap();
+        triggers.batch_ended(&tracker).unwrap();
         if triggers.pending().is_some_and(|(_, due)| due <= tracker.now) {
             let Trigger { rule, delay, .. } = triggers.take(tracker.now).unwrap();
             let Delay { tid, from, to, whole, .. } = delay.unwrap();

@@ -2,8 +2,8 @@
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Behind, Call, Event, LockId, Name, Observer, Outcome, Peer, RunState, Sleep, Span,
-    Syscall, Thread, Time, Tracker, WakeSource,
+    Activity, Behind, Call, Event, Flow, LockId, Name, Observer, Outcome, Peer, RunState, Sleep,
+    Span, Syscall, Thread, Time, Tracker, WakeSource,
 };
 
 use super::{Subject, descriptors::Descriptors};
@@ -105,14 +105,15 @@ impl Causes {
 
 impl Observer for Causes {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
-        self.descriptors.event(event, tracker);
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        self.descriptors.event(event, tracker)?;
+        Ok(())
     }
 
     #[inline]
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         if thread.serial != self.subject.thread {
-            return;
+            return Ok(());
         }
         let cause = match span.activity {
             Activity::Running => {
@@ -120,7 +121,7 @@ impl Observer for Causes {
                 std::mem::take(&mut self.running)
                     .into_iter()
                     .for_each(|(place, ns)| self.add(Cause::Running(place), ns));
-                return;
+                return Ok(());
             }
             Activity::Runnable(behind) => Cause::Runnable(behind),
             Activity::Blocked(sleep, waker) => {
@@ -131,20 +132,24 @@ impl Observer for Causes {
         };
         self.running.clear();
         self.add(cause, self.subject.overlap(span.from, span.to));
+        Ok(())
     }
 
     #[inline]
-    fn call_began(&mut self, thread: &Thread, call: &Call) {
+    fn call_began(&mut self, thread: &Thread, call: &Call) -> Flow {
         self.ran(thread, call.since);
+        Ok(())
     }
 
     #[inline]
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         self.ran(thread, outcome.at);
-        self.descriptors.call_ended(thread, call, outcome);
+        self.descriptors.call_ended(thread, call, outcome)?;
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, at: Time) {
-        self.descriptors.thread_ended(thread, at);
+    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
+        self.descriptors.thread_ended(thread, at)?;
+        Ok(())
     }
 }

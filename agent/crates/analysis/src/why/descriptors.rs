@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    ArgKind, Call, Event, Kind, Name, Observer, Outcome, Serial, Thread, Time, Tracker, Traits,
+    ArgKind, Call, Event, Flow, Kind, Name, Observer, Outcome, Serial, Thread, Time, Tracker,
+    Traits,
 };
 
 #[derive(Clone)]
@@ -103,7 +104,7 @@ impl Descriptors {
 
 impl Observer for Descriptors {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         let process = |tid| tracker.thread(tid).map(|thread| thread.process);
         match &event.kind {
             Kind::Thread(_) => self.blind = tracker.meta.syscall_filter.is_some(),
@@ -121,10 +122,11 @@ impl Observer for Descriptors {
             Kind::Loss(_) => self.tables.clear(),
             _ => {}
         }
+        Ok(())
     }
 
     #[inline]
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         let signature = call.syscall.signature();
         if let Some(result) = outcome.result
             && (signature.has(Traits::DESCRIPTOR) || signature.has(Traits::NETWORK))
@@ -132,11 +134,13 @@ impl Observer for Descriptors {
         {
             self.change(thread, call, result);
         }
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         if thread.tid == thread.info.pid {
             self.tables.remove(&thread.process);
         }
+        Ok(())
     }
 }

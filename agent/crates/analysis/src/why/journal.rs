@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use bytemuck::{Pod, Zeroable};
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Behind, Call, Event, Kind, Observer, Outcome, PerThread, Serial, Span, Thread, Time,
-    Tracker, WakeSource,
+    Activity, Behind, Call, Event, Flow, Kind, Observer, Outcome, PerThread, Serial, Span, Thread,
+    Time, Tracker, WakeSource,
 };
 
 use super::{Awaited, Cause, Place, descriptors::Descriptors};
@@ -46,7 +46,6 @@ pub struct Journal<W> {
     creators: PerThread<Serial>,
     lives: HashMap<Serial, Life>,
     descriptors: Descriptors,
-    failure: Option<io::Error>,
 }
 
 impl<W: Write> Journal<W> {
@@ -59,7 +58,6 @@ impl<W: Write> Journal<W> {
             creators: PerThread::default(),
             lives: HashMap::default(),
             descriptors: Descriptors::default(),
-            failure: None,
         }
     }
 
@@ -73,17 +71,18 @@ impl<W: Write> Journal<W> {
 
 impl<W: Write> Observer for Journal<W> {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
-        self.descriptors.event(event, tracker);
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        self.descriptors.event(event, tracker)?;
         if let Kind::Fork { child } = event.kind
             && let Some((parent, child)) = tracker.thread(event.tid).zip(tracker.thread(child))
         {
             *self.creators.entry(child) = parent.serial;
         }
+        Ok(())
     }
 
     #[inline]
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         let (mut waker, mut woken_at) = (0, span.to);
         let cause = match span.activity {
             Activity::Running => Cause::Running(Place::Unknown),
@@ -130,28 +129,24 @@ impl<W: Write> Observer for Journal<W> {
         };
         (life.last, life.to) = (self.records, span.to);
         self.records += 1;
-        if let Err(error) = self.output.write_all(bytemuck::bytes_of(&record)) {
-            self.failure = Some(error);
-        }
+        self.output.write_all(bytemuck::bytes_of(&record)).map_err(|error| {
+            io::Error::other(format!("cannot write a temporary file (see TMPDIR): {error}"))
+        })?;
+        Ok(())
     }
 
     #[inline]
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
-        self.descriptors.call_ended(thread, call, outcome);
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
+        self.descriptors.call_ended(thread, call, outcome)?;
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, at: Time) {
-        self.descriptors.thread_ended(thread, at);
+    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
+        self.descriptors.thread_ended(thread, at)?;
         let creator = self.creators.take(thread);
         self.lives
             .extend(self.live.take(thread).map(|life| (thread.serial, Life { creator, ..life })));
-    }
-
-    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
-        let named = |error| {
-            io::Error::other(format!("cannot write a temporary file (see TMPDIR): {error}"))
-        };
-        self.failure.take().map(named).map_or(Ok(()), Err)
+        Ok(())
     }
 }
 

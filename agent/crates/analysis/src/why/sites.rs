@@ -1,7 +1,8 @@
 //! Where in their code the subject, and the thread that held it up most, ran and waited.
 
 use ktrail_trace::{
-    Activity, Event, Kind, Name, Observer, SECOND, Serial, Span, StackId, Symbols, Thread, Tracker,
+    Activity, Event, Flow, Kind, Name, Observer, SECOND, Serial, Span, StackId, Symbols, Thread,
+    Tracker,
 };
 
 use super::{Step, Subject};
@@ -58,7 +59,7 @@ impl Sites {
 
 impl Observer for Sites {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         if let Kind::Sample { stack } = event.kind
             && (self.subject.from..self.subject.to).contains(&event.ts)
             && let Some(thread) =
@@ -69,15 +70,17 @@ impl Observer for Sites {
                 SECOND / u64::from(tracker.meta.frequency.max(1)),
             );
         }
+        Ok(())
     }
 
     #[inline]
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         if let (Activity::Blocked(..), Some(stack)) = (span.activity, thread.stack)
             && self.threads.contains(&thread.serial)
             && let ns @ 1.. = self.subject.overlap(span.from, span.to)
         {
             self.stacks.add((thread.serial, true, stack), ns);
         }
+        Ok(())
     }
 }

@@ -8,8 +8,8 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Call, Entry, Event, Kind, LockKind, Meta, Observer, Outcome, PerThread, Selection,
-    Sleep, Span, Syscall, Thread, Tid, Time, Tracker, Traits, Waker,
+    Activity, Call, Entry, Event, Flow, Kind, LockKind, Meta, Observer, Outcome, PerThread,
+    Selection, Sleep, Span, Syscall, Thread, Tid, Time, Tracker, Traits, Waker,
 };
 
 use super::{
@@ -183,7 +183,7 @@ impl Stalls {
 
 impl Observer for Stalls {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         match &event.kind {
             Kind::Waking { target, .. } => {
                 if let Some((waker, target)) =
@@ -206,10 +206,11 @@ impl Observer for Stalls {
             Kind::Loss(_) => self.futexes.lost_calls(),
             _ => {}
         }
+        Ok(())
     }
 
     #[inline]
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         let subject = Subject { thread: thread.serial, from: span.from, to: span.to };
         let wait = match span.activity {
             Activity::Blocked(sleep, waker) => self.judge(thread, sleep, waker),
@@ -251,10 +252,11 @@ impl Observer for Stalls {
                 watch.turn_began = None;
             }
         }
+        Ok(())
     }
 
     #[inline]
-    fn call_began(&mut self, thread: &Thread, call: &Call) {
+    fn call_began(&mut self, thread: &Thread, call: &Call) -> Flow {
         if call.syscall.signature().has(Traits::AWAITS_WORK)
             && let watch = self.live.entry(thread)
             && watch.loops_in(thread.origin_of(call))
@@ -263,10 +265,11 @@ impl Observer for Stalls {
             let subject = Subject { thread: thread.serial, from, to: call.since };
             Stall { subject, kind: StallKind::Turn }.compete(&mut watch.worst, &self.selection);
         }
+        Ok(())
     }
 
     #[inline]
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         let call = thread.origin_of(call);
         if call.broken || call.syscall.signature().has(Traits::AWAITS_WORK) {
             let (watch, name) =
@@ -278,15 +281,17 @@ impl Observer for Stalls {
                 watch.turn_began = None;
             }
         }
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         self.futexes.thread_ended(thread);
         let is_chosen = self.selection.thread(thread) && Some(thread.info.pid) != self.agent;
-        let Some(mut watch) = self.live.take(thread).filter(|_| is_chosen) else { return };
+        let Some(mut watch) = self.live.take(thread).filter(|_| is_chosen) else { return Ok(()) };
         watch.close(&self.selection);
         self.worst.extend(watch.worst(thread.tid == thread.info.pid, &self.futexes));
         self.worst.sort_by_key(|stall| Reverse(stall.ns()));
         self.worst.truncate(MOST_STALLS);
+        Ok(())
     }
 }

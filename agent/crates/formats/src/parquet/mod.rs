@@ -9,8 +9,8 @@ use std::io::{self, Write};
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Behind, Call, Cpu, Entry, Errno, Event, Integrity, Kind, LockWait, Loss, Meta, Name,
-    Observer, Outcome, PerThread, RunState, SECOND, Selection, Span, StackId, Thread, Time,
+    Activity, Behind, Call, Cpu, Entry, Errno, Event, Flow, Integrity, Kind, LockWait, Loss, Meta,
+    Name, Observer, Outcome, PerThread, RunState, SECOND, Selection, Span, StackId, Thread, Time,
     Tracker, WaitEnd, WakeSource,
 };
 use rows::{
@@ -110,7 +110,7 @@ impl<W: Write + Send> Writer<W> {
             unreported_switches: integrity.unreported.switches,
             unreported_wakeups: integrity.unreported.wakeups,
             complete: integrity.complete,
-        });
+        })?;
         self.syscalls.finish()?;
         self.sched.finish()?;
         self.runq.finish()?;
@@ -125,7 +125,7 @@ impl<W: Write + Send> Writer<W> {
         stack.and_then(|stack| self.functions.get(&stack)).cloned().unwrap_or_default()
     }
 
-    fn add_loss(&mut self, event: &Event, loss: &Loss) {
+    fn add_loss(&mut self, event: &Event, loss: &Loss) -> io::Result<()> {
         const KINDS: [&str; 8] =
             ["sys_enter", "sys_exit", "path", "sched", "task", "unknown", "stack", "lock"];
         for (kind, lost) in KINDS.into_iter().zip(loss.counts.to_array()) {
@@ -138,14 +138,15 @@ impl<W: Write + Send> Writer<W> {
                     cause: loss.cause.name(),
                     kind,
                     lost,
-                });
+                })?;
             }
         }
+        Ok(())
     }
 }
 
 impl<W: Write + Send> Observer for Writer<W> {
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         match (&event.kind, tracker.thread(event.tid)) {
             (Kind::SysEnter { .. }, Some(thread)) => *self.entry_cpus.entry(thread) = event.cpu,
             (&Kind::Stack { id, .. }, _) => {
@@ -162,16 +163,17 @@ impl<W: Write + Send> Observer for Writer<W> {
                     function: functions.first().cloned(),
                     functions,
                     cut: tracker.symbols.is_cut(stack),
-                });
+                })?;
             }
-            (Kind::Loss(loss), _) => self.add_loss(event, loss),
+            (Kind::Loss(loss), _) => self.add_loss(event, loss)?,
             _ => {}
         }
+        Ok(())
     }
 
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         let (state, reason, by) = match span.activity {
-            _ if !self.has_sched => return,
+            _ if !self.has_sched => return Ok(()),
             Activity::Running => ("running", None, None),
             Activity::Unknown => ("unknown", None, None),
             Activity::Runnable(Behind::Thread(peer)) => ("runnable", Some("thread"), Some(peer)),
@@ -200,23 +202,26 @@ impl<W: Write + Send> Observer for Writer<W> {
             by_thread: by.map(|peer| peer.serial.0),
             by_tid: by.map(|peer| peer.tid.0.into()),
             functions: self.functions(thread.stack.filter(|_| is_blocked)),
-        });
+        })?;
+        Ok(())
     }
 
-    fn waited(&mut self, thread: &Thread, from: Time, to: Time) {
+    fn waited(&mut self, thread: &Thread, from: Time, to: Time) -> Flow {
         self.runq.add(&RunqRow {
             origin: self.clock.at(from),
             who: thread.into(),
             cpu: thread.cpu.0.into(),
             duration_ns: to.since(from),
-        });
+        })?;
+        Ok(())
     }
 
-    fn call_began(&mut self, thread: &Thread, _: &Call) {
+    fn call_began(&mut self, thread: &Thread, _: &Call) -> Flow {
         self.entry_cpus.take(thread);
+        Ok(())
     }
 
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         // After a gap, the exit may be that of a later call.
         let outcome = Outcome { result: outcome.result.filter(|_| !call.broken), ..*outcome };
         self.syscalls.add(&SyscallRow {
@@ -238,12 +243,13 @@ impl<W: Write + Send> Observer for Writer<W> {
                 Entry::BeforeTrace => "before_trace",
                 Entry::AfterGap => "after_gap",
             },
-        });
+        })?;
+        Ok(())
     }
 
-    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) -> Flow {
         if !end.slept() {
-            return;
+            return Ok(());
         }
         let lock = &wait.on.lock;
         self.locks.add(&LockRow {
@@ -259,12 +265,13 @@ impl<W: Write + Send> Observer for Writer<W> {
             holder_tid: wait.holder.map(|peer| peer.tid.0.into()),
             waker_tid: end.waker.map(|peer| peer.tid.0.into()),
             functions: self.functions(wait.stack),
-        });
+        })?;
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, at: Time) {
+    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
         if !self.selection.thread(thread) || at < self.selection.from {
-            return;
+            return Ok(());
         }
         let program = thread.program.as_ref();
         self.threads.add(&ThreadRow {
@@ -277,16 +284,7 @@ impl<W: Write + Send> Observer for Writer<W> {
             argv: program.map(|program| program.args.clone()).unwrap_or_default(),
             argv_cut: program.is_some_and(|program| program.cut),
             wait_status: thread.exit.map(|(_, status)| status.into()),
-        });
-    }
-
-    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
-        self.syscalls.check()?;
-        self.sched.check()?;
-        self.runq.check()?;
-        self.samples.check()?;
-        self.locks.check()?;
-        self.threads.check()?;
-        self.loss.check()
+        })?;
+        Ok(())
     }
 }

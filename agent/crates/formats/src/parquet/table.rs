@@ -183,7 +183,6 @@ impl Column {
 pub struct Table<W: Write, Row> {
     file: SerializedFileWriter<W>,
     columns: Vec<Column>,
-    failure: Option<ParquetError>,
     row: PhantomData<Row>,
 }
 
@@ -201,25 +200,18 @@ impl<W: Write + Send, Row: Cells> Table<W, Row> {
                 .set_column_encoding(rising.into(), Encoding::DELTA_BINARY_PACKED);
         }
         let file = SerializedFileWriter::new(output, schema.into(), Arc::new(properties.build()))?;
-        Ok(Self { file, columns, failure: None, row: PhantomData })
+        Ok(Self { file, columns, row: PhantomData })
     }
 
-    /// A failure is kept for [`Self::check`].
-    pub fn add(&mut self, row: &Row) {
-        if self.failure.is_none() {
-            row.put(&mut self.columns.iter_mut());
-            if self.columns.iter().map(Column::bytes).sum::<usize>() >= GROUP_BYTES {
-                self.failure = self.write_group().err();
-            }
+    pub fn add(&mut self, row: &Row) -> io::Result<()> {
+        row.put(&mut self.columns.iter_mut());
+        if self.columns.iter().map(Column::bytes).sum::<usize>() >= GROUP_BYTES {
+            self.write_group().map_err(plain)?;
         }
-    }
-
-    pub fn check(&mut self) -> io::Result<()> {
-        self.failure.take().map_or(Ok(()), |error| Err(plain(error)))
+        Ok(())
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        self.check()?;
         self.write_group().and_then(|()| self.file.close()).map(drop).map_err(plain)
     }
 

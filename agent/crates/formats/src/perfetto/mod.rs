@@ -6,15 +6,12 @@
 
 mod packets;
 
-use std::{
-    io::{self, Write},
-    iter::empty,
-};
+use std::{io::Write, iter::empty};
 
 use ktrail_trace::{
-    Activity, Behind, Call, Cpu, Event, Integrity, Kind, LockWait, Loss, Meta, Name, Observer,
-    Outcome, Peer, PerThread, RunState, Scope, Selection, Sleep, Span, StackId, Switch, Thread,
-    Tid, Time, Tracker, Unreported, WaitEnd, WakeContext, WakeSource,
+    Activity, Behind, Call, Cpu, Event, Flow, Integrity, Kind, LockWait, Loss, Meta, Name,
+    Observer, Outcome, Peer, PerThread, RunState, Scope, Selection, Sleep, Span, StackId, Switch,
+    Thread, Tid, Time, Tracker, Unreported, WaitEnd, WakeContext, WakeSource,
 };
 use packets::{LOSS_TRACK, Packets, Task, track};
 
@@ -259,7 +256,7 @@ impl<W: Write> Writer<W> {
 }
 
 impl<W: Write> Observer for Writer<W> {
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         match (&event.kind, tracker.thread(event.tid)) {
             (Kind::Loss(loss), _) => self.gap(event.ts.max(self.selection.from), loss),
             (Kind::Fork { child }, Some(parent)) => {
@@ -292,9 +289,10 @@ impl<W: Write> Observer for Writer<W> {
             _ if !tracker.in_state_gap() => _ = self.sched_event(event, tracker),
             _ => {}
         }
+        Ok(())
     }
 
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         match span.activity {
             Activity::Runnable(Behind::Quota) => self.wait(thread, span, "throttled by CPU quota"),
             Activity::Runnable(Behind::Thread(other)) => {
@@ -302,9 +300,10 @@ impl<W: Write> Observer for Writer<W> {
             }
             _ => {}
         }
+        Ok(())
     }
 
-    fn call_began(&mut self, thread: &Thread, call: &Call) {
+    fn call_began(&mut self, thread: &Thread, call: &Call) -> Flow {
         let track = self.track(call.since, thread);
         self.packets.begin_call(call.since, track, call.syscall);
         if call.broken {
@@ -317,9 +316,10 @@ impl<W: Write> Observer for Writer<W> {
         } else {
             self.threads.entry(thread).open = Some(track);
         }
+        Ok(())
     }
 
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         if let Some(track) = self.threads.entry(thread).open.take() {
             let errno = outcome.error(call).map(|errno| Name::new(&*errno.name()));
             let paths = ["path", "path2"].into_iter().zip(call.paths.iter().map(|path| &path.path));
@@ -331,10 +331,11 @@ impl<W: Write> Observer for Writer<W> {
                 texts,
             );
         }
+        Ok(())
     }
 
     /// These have a track of their own under the thread's, since a gap may cut a syscall and not them.
-    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) {
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) -> Flow {
         let parent = self.track(wait.since, thread);
         let track = track(thread) | 1 << 61;
         if !std::mem::replace(&mut self.threads.entry(thread).has_lock_track, true) {
@@ -351,10 +352,11 @@ impl<W: Write> Observer for Writer<W> {
             holder.or(waker),
             site.iter().map(|site| ("stack", site)).chain([("kind", &kind)]),
         );
+        Ok(())
     }
 
     /// What has no time of its own is marked at the end.
-    fn input_ended(&mut self, integrity: &Integrity, tracker: &Tracker) {
+    fn input_ended(&mut self, integrity: &Integrity, tracker: &Tracker) -> Flow {
         let Unreported { switches, wakeups } = integrity.unreported;
         let flaws = [
             (!integrity.complete, "INCOMPLETE: the trace is cut short or damaged".into()),
@@ -366,16 +368,18 @@ impl<W: Write> Observer for Writer<W> {
         for (_, name) in flaws.iter().filter(|flaw| flaw.0) {
             self.mark_loss(end, end, name, None);
         }
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         self.threads.take(thread);
+        Ok(())
     }
 
-    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
+    fn batch_ended(&mut self, _: &Tracker) -> Flow {
         self.packets.flush_bundles();
         let written = self.output.write_all(&self.packets.output.0);
         self.packets.output.0.clear();
-        written
+        Ok(written?)
     }
 }

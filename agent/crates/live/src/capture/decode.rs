@@ -455,7 +455,7 @@ mod tests {
         switch.next = IDS as u32 + 7;
         decoder.decode(Cpu(0), Time(1), bytemuck::bytes_of(&switch), &mut events);
         let mut tracker = ktrail_trace::Tracker::new(Script::new().meta);
-        events.iter().for_each(|event| tracker.apply(event, &mut ()));
+        events.iter().for_each(|event| tracker.apply(event, &mut ()).unwrap());
         assert!(!tracker.thread(Tid(1_004_194_311)).unwrap().info.traced);
     }
 }

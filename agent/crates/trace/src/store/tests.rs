@@ -98,13 +98,13 @@ fn a_file_can_be_read_from_a_checkpoint_on() {
         .switch(7, ASLEEP, 0)
         .events
         .iter()
-        .for_each(|event| tracker.apply(event, &mut writer));
+        .for_each(|event| tracker.apply(event, &mut writer).unwrap());
     writer.write_checkpoint(&tracker).unwrap();
     let file = writer.finish().unwrap();
     let last_events = blocks(&file).into_iter().rfind(|block| events_in(&block.0) > 0).unwrap().1;
     let mut later = Tracker::new(script.meta);
     for event in read(&[&file[..FILE_HEADER_SIZE], &file[last_events..]].concat()).0 {
-        later.apply(&event, &mut ());
+        later.apply(&event, &mut ()).unwrap();
     }
     let thread = later.thread(Tid(7)).unwrap();
     assert_eq!((thread.info.comm.bytes(), thread.state), (&b"early"[..], Some(ASLEEP)));

@@ -13,7 +13,7 @@ use super::{
     block::{self, Block},
     packer::Packer,
 };
-use crate::{Event, Meta, Observer, Time, Tracker};
+use crate::{Event, Flow, Meta, Observer, Time, Tracker};
 
 /// A segment ends at this fraction of the window's length or of its memory.
 const SEGMENTS: u64 = 8;
@@ -38,7 +38,6 @@ pub struct Window {
     pub packed_bytes: u64,
     /// While this is set, the window's length is counted back from here and not from the present.
     pub anchor: Option<Time>,
-    failure: Option<io::Error>,
 }
 
 /// What a window held at one moment. It shares the window's blocks.
@@ -60,7 +59,6 @@ impl Window {
             restated_bytes: 0,
             packed_bytes: 0,
             anchor: None,
-            failure: None,
         })
     }
 
@@ -130,16 +128,14 @@ impl Window {
 
 impl Observer for Window {
     #[inline(always)]
-    fn event(&mut self, event: &Event, _: &Tracker) {
-        if self.packer.push(event)
-            && let Err(error) = self.flush()
-        {
-            self.failure = Some(error);
+    fn event(&mut self, event: &Event, _: &Tracker) -> Flow {
+        if self.packer.push(event) {
+            self.flush()?;
         }
+        Ok(())
     }
 
-    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
-        self.failure.take().map_or(Ok(()), Err)?;
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         if self.is_segment_full() {
             self.cut(tracker)?;
         }
@@ -176,8 +172,8 @@ mod tests {
             if ms == 2000 {
                 script.gap(gap_end);
             }
-            script.events.drain(..).for_each(|event| tracker.apply(&event, &mut window));
-            window.checkpoint(&tracker).unwrap();
+            script.events.drain(..).for_each(|event| tracker.apply(&event, &mut window).unwrap());
+            window.batch_ended(&tracker).unwrap();
             assert!(window.bytes() <= window.memory);
         }
         let (excerpt, mut file) = (window.excerpt().unwrap(), Vec::new());

@@ -7,7 +7,7 @@ use super::{
     defined::Defined,
     packer::Packer,
 };
-use crate::{Event, Meta, Observer, SECOND, Time, Tracker};
+use crate::{Event, Flow, Meta, Observer, SECOND, Time, Tracker};
 
 const CHECKPOINT_INTERVAL: u64 = 10 * SECOND;
 /// A checkpoint is also put off until there are this many events for each of its own.
@@ -22,14 +22,12 @@ pub struct Writer<W> {
     /// Set from the second part of a rotated recording on. Its checkpoints leave out the
     /// definitions that are not in use, or each part would be larger than the one before.
     defined: Option<Defined>,
-    failure: Option<io::Error>,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(output: W, meta: &Meta) -> io::Result<Self> {
         let (packer, checkpoint) = (Packer::new(meta.start)?, (meta.start, 0));
-        let mut writer =
-            Self { output, packer, meta: meta.clone(), checkpoint, defined: None, failure: None };
+        let mut writer = Self { output, packer, meta: meta.clone(), checkpoint, defined: None };
         writer.output.write_all(&block::file_header())?;
         writer.describe()?;
         Ok(writer)
@@ -88,7 +86,6 @@ impl<W: Write> Writer<W> {
     }
 
     fn end(&mut self) -> io::Result<()> {
-        self.failure.take().map_or(Ok(()), Err)?;
         self.flush()?;
         self.write(&Block::end(self.packer.to, self.packer.events)?)
     }
@@ -109,16 +106,11 @@ impl<W: Write> Writer<W> {
 
 impl<W: Write> Observer for Writer<W> {
     #[inline(always)]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
-        if self.failure.is_none()
-            && let Err(error) = self.push_with_definitions(event, tracker)
-        {
-            self.failure = Some(error);
-        }
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        Ok(self.push_with_definitions(event, tracker)?)
     }
 
-    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
-        self.failure.take().map_or(Ok(()), Err)?;
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         let (last, worthwhile) = self.checkpoint;
         if self.packer.to.since(last) >= CHECKPOINT_INTERVAL && self.packer.events >= worthwhile {
             self.write_checkpoint(tracker)?;

@@ -38,7 +38,7 @@ impl Tracker {
         let broken = self.in_call_gap();
         let call = Call { syscall, args, paths: Vec::new(), since: self.now, entry, broken };
         let thread = &mut self.threads[slot.0];
-        observer.call_began(thread, &call);
+        self.halt.note(observer.call_began(thread, &call));
         thread.calling = Calling::Inside(call);
     }
 
@@ -78,11 +78,11 @@ impl Tracker {
         let (mut ended, message_bytes) = (None, thread.message_bytes.take());
         if let Some(call) = thread.call() {
             let elapsed = call.elapsed(self.now, true);
-            observer.call_ended(
+            self.halt.note(observer.call_ended(
                 thread,
                 call,
                 &Outcome { at: self.now, result: Some(result), elapsed, message_bytes },
-            );
+            ));
             ended = Some(call.syscall);
         }
         thread.note_suspension(result);
@@ -91,7 +91,7 @@ impl Tracker {
             if Errno::of(result) == Some(Errno::INTERRUPTED)
                 && let Some(interrupted) = thread.interrupted
             {
-                observer.call_interrupted(thread, interrupted, self.now);
+                self.halt.note(observer.call_interrupted(thread, interrupted, self.now));
                 thread.interrupted = None;
             }
         } else if let Some(errno) = Errno::of(result) {
@@ -118,7 +118,11 @@ impl Tracker {
         if let Some(call) = thread.call() {
             let elapsed =
                 if in_progress { call.elapsed(self.now, false) } else { Elapsed::Unknown };
-            observer.call_ended(thread, call, &Outcome::unfinished(self.now, elapsed));
+            self.halt.note(observer.call_ended(
+                thread,
+                call,
+                &Outcome::unfinished(self.now, elapsed),
+            ));
             thread.calling = Calling::Unknown;
         }
     }

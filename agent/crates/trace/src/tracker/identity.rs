@@ -160,7 +160,7 @@ impl Tracker {
         self.end_lock_wait(slot, None, None, observer);
         self.abandon_call(slot, false, observer);
         let thread = &self.threads[slot.0];
-        observer.thread_ended(thread, self.now);
+        self.halt.note(observer.thread_ended(thread, self.now));
         self.departed.truncate(DEPARTED - 1);
         self.departed.push_front((thread.peer(), thread.info.comm.clone()));
         self.by_tid.remove(&thread.tid);

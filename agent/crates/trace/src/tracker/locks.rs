@@ -176,7 +176,11 @@ impl Tracker {
                 wait.on.lock.clone_from(&known.lock);
             }
 
-            observer.lock_wait_ended(thread, &wait, &WaitEnd { at: self.now, result, waker });
+            self.halt.note(observer.lock_wait_ended(
+                thread,
+                &wait,
+                &WaitEnd { at: self.now, result, waker },
+            ));
         }
     }
 }

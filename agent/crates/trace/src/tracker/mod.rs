@@ -18,9 +18,9 @@ use std::{collections::VecDeque, sync::Arc};
 use foldhash::{HashMap, HashSet};
 
 use crate::{
-    CgroupId, Cpu, Event, Integrity, Kind, Loss, LossCause, LossCounts, Meta, Name, Observer, Peer,
-    Program, RunState, Serial, Slot, Symbols, Thread, Tid, Time, Unreported, WakeContext,
-    softirq_name,
+    CgroupId, Cpu, Event, Flow, Integrity, Kind, Loss, LossCause, LossCounts, Meta, Name, Observer,
+    Peer, PendingHalt, Program, RunState, Serial, Slot, Symbols, Thread, Tid, Time, Unreported,
+    WakeContext, softirq_name,
 };
 
 #[derive(Default)]
@@ -61,6 +61,7 @@ pub struct Tracker {
     /// By process.
     words: HashMap<Serial, locks::Words>,
     lock_ids: u64,
+    halt: PendingHalt,
 }
 
 #[derive(Default)]
@@ -138,12 +139,13 @@ impl Tracker {
         self.call_gap.is_some_and(|until| self.now <= until)
     }
 
+    /// Takes in the next event, unless the observer halts in [`Observer::advance`].
     #[inline]
-    pub fn apply(&mut self, event: &Event, observer: &mut impl Observer) {
+    pub fn apply(&mut self, event: &Event, observer: &mut impl Observer) -> Flow {
         if self.unreaped_gap && self.state_gap < Some(event.ts) {
             self.reap(observer);
         }
-        observer.advance(event.ts, self);
+        observer.advance(event.ts, self)?;
         self.now = self.now.max(event.ts);
         self.events += 1;
         let mut ended = None;
@@ -170,10 +172,12 @@ impl Tracker {
             Kind::Tick => self.events -= 1,
             _ => ended = self.apply_rare(event, observer),
         }
-        observer.event(event, self);
+        let flow = observer.event(event, self);
+        self.halt.note(flow);
         if let Some(slot) = ended {
             self.end(slot, observer);
         }
+        self.halt.take()
     }
 
     /// Returns the thread that the event ends, if any.
@@ -272,8 +276,9 @@ impl Tracker {
     }
 
     /// Ends every thread that is still alive, at the time of the last event or where a gap hides it.
-    pub fn finish(&mut self, observer: &mut impl Observer) {
-        observer.input_ended(&self.integrity(), self);
+    pub fn finish(&mut self, observer: &mut impl Observer) -> Flow {
+        let flow = observer.input_ended(&self.integrity(), self);
+        self.halt.note(flow);
         for slot in self.live_slots() {
             if self.last_known_alive(slot) < self.now {
                 self.end(slot, observer);
@@ -289,6 +294,7 @@ impl Tracker {
         for slot in slots {
             self.end(slot, observer);
         }
+        self.halt.take()
     }
 
     /// In order of first appearance.

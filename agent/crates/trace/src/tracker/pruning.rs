@@ -1,7 +1,7 @@
 //! Lets a tracker that runs for months forget what is dead.
 
 use super::Tracker;
-use crate::{CgroupId, Name, Observer, Symbols, Tid};
+use crate::{CgroupId, Flow, Name, Observer, Symbols, Tid};
 
 impl Tracker {
     /// The cgroups that live threads are in, once for each thread.
@@ -25,9 +25,10 @@ impl Tracker {
     }
 
     /// Ends a thread that is known to have gone, though its exit was lost.
-    pub fn give_up_on(&mut self, tid: Tid, observer: &mut impl Observer) {
+    pub fn give_up_on(&mut self, tid: Tid, observer: &mut impl Observer) -> Flow {
         if let Some(slot) = self.find(tid) {
             self.end(slot, observer);
         }
+        self.halt.take()
     }
 }

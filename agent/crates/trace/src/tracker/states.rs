@@ -71,7 +71,7 @@ impl Tracker {
                     self.note_idle_exit(slot);
                     self.settle_wait(slot, Some(switch.next_throttled_ns), observer);
                     if let Some(began) = began {
-                        observer.waited(&self.threads[slot.0], began, self.now);
+                        self.halt.note(observer.waited(&self.threads[slot.0], began, self.now));
                     }
                 }
                 Some(RunState::Running) => self.disbelieve(slot),
@@ -309,7 +309,10 @@ impl Tracker {
         let thread = &mut self.threads[slot.0];
         if to > thread.since {
             if thread.info.traced {
-                observer.span(thread, &Span { from: thread.since, to, cpu: thread.cpu, activity });
+                self.halt.note(
+                    observer
+                        .span(thread, &Span { from: thread.since, to, cpu: thread.cpu, activity }),
+                );
             }
             thread.since = to;
         }

@@ -13,21 +13,25 @@ struct Log {
 }
 
 impl Observer for Log {
-    fn span(&mut self, thread: &Thread, span: &Span) {
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         self.spans.push((thread.peer(), *span));
+        Ok(())
     }
 
-    fn call_began(&mut self, _: &Thread, _: &Call) {
+    fn call_began(&mut self, _: &Thread, _: &Call) -> Flow {
         self.began += 1;
+        Ok(())
     }
 
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         self.calls.push((thread.tid, call.syscall, *outcome));
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, at: Time) {
+    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
         assert!(self.ends.insert(thread.serial, (at, thread.info.traced)).is_none());
         self.names.push(thread.info.comm.clone());
+        Ok(())
     }
 }
 
@@ -93,10 +97,11 @@ fn waits_on_both_sides_of_a_missing_switch_keep_their_own_stacks() {
     #[derive(Default)]
     struct Waits(Vec<(u64, Option<u32>)>);
     impl Observer for Waits {
-        fn span(&mut self, thread: &Thread, span: &Span) {
+        fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
             if matches!(span.activity, Activity::Runnable(_) | Activity::Blocked(..)) {
                 self.0.push((span.to.0, thread.stack.map(|stack| stack.0)));
             }
+            Ok(())
         }
     }
     for second in [Some(2), None] {
@@ -197,7 +202,7 @@ fn a_crowded_cpu_costs_few_spans_and_blames_no_one_falsely() {
     #[derive(Default)]
     struct Waits(u64, u64);
     impl Observer for Waits {
-        fn span(&mut self, _: &Thread, span: &Span) {
+        fn span(&mut self, _: &Thread, span: &Span) -> Flow {
             if let Activity::Runnable(behind) = span.activity {
                 (self.0, self.1) = (self.0 + 1, self.1 + span.ns());
                 // Thread n has the CPU from 10n to 10n + 10.
@@ -205,6 +210,7 @@ fn a_crowded_cpu_costs_few_spans_and_blames_no_one_falsely() {
                     !matches!(behind, Behind::Thread(other) if (span.from.0, span.ns()) != (10 * u64::from(other.tid.0), 10))
                 );
             }
+            Ok(())
         }
     }
     let (mut script, mut waits) = (Script::new(), Waits::default());
@@ -248,4 +254,22 @@ fn only_a_short_wait_for_an_idle_cpu_is_its_exit_from_idle() {
     script.at(40).switch(1, RunState::Runnable, 0).at(SECOND).switch(0, RunState::Runnable, 1);
     let story = Log::of(&script).story(1);
     assert!(story.ends_with("30:behind-IdleExit 40:running 1000000000:behind-Idle"), "{story}");
+}
+
+#[test]
+fn a_callback_ends_the_replay_and_open_threads_still_end() {
+    /// It halts at its first span.
+    struct Impatient(Option<Halt>);
+    impl Observer for Impatient {
+        fn span(&mut self, _: &Thread, _: &Span) -> Flow {
+            self.0.take().map_or(Ok(()), Err)
+        }
+    }
+    let mut script = Script::new();
+    script.switch(0, RunState::Runnable, 1).at(10).switch(1, ASLEEP, 0).at(99).wake(0, 1);
+    for (halt, is_ok) in [(Halt::Done, true), (std::io::Error::other("full").into(), false)] {
+        let mut observers = (Log::default(), Impatient(Some(halt)));
+        assert_eq!(replay(&mut script.clone(), &mut observers).is_ok(), is_ok);
+        assert_eq!(observers.0.ends[&Serial(1)].0, Time(10));
+    }
 }

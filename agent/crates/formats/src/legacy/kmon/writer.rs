@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use ktrail_trace::{
-    Cpu, Event, Integrity, Kind, Meta, Observer, PerThread, RunState, Thread, Tid, Time, Tracker,
-    WakeContext, store::record::Output,
+    Cpu, Event, Flow, Integrity, Kind, Meta, Observer, PerThread, RunState, Thread, Tid, Time,
+    Tracker, WakeContext, store::record::Output,
 };
 
 use super::{HEADER_SIZE, ids::Ids, kind, records};
@@ -32,7 +32,6 @@ pub struct Writer<W> {
     ids: Ids,
     threads: PerThread<Logged>,
     now: Time,
-    failure: Option<io::Error>,
 }
 
 impl<W: Write> Writer<W> {
@@ -48,7 +47,6 @@ impl<W: Write> Writer<W> {
             ids: Ids::new(),
             threads: PerThread::default(),
             now: meta.start,
-            failure: None,
         };
         if extended {
             writer.record(Cpu(0), kind::META, &[])?;
@@ -77,7 +75,7 @@ impl<W: Write> Writer<W> {
         if self.extended && self.is_complete {
             self.record(Cpu(0), kind::END, &[])?;
         }
-        self.failure.take().map_or_else(|| self.flush(), Err)
+        self.flush()
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -224,24 +222,22 @@ impl<W: Write> Writer<W> {
 
 impl<W: Write> Observer for Writer<W> {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
-        if self.failure.is_none() && !self.is_full() {
-            self.failure = self.write(event, tracker).err();
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        if !self.is_full() {
+            self.write(event, tracker)?;
         }
+        Ok(())
     }
 
-    fn input_ended(&mut self, integrity: &Integrity, _: &Tracker) {
+    fn input_ended(&mut self, integrity: &Integrity, _: &Tracker) -> Flow {
         self.is_complete = integrity.complete;
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         if let Some(id) = self.threads.take(thread).and_then(|logged| logged.id) {
             self.ids.release(id, thread);
         }
-    }
-
-    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
-        let copy = |failure: &io::Error| io::Error::new(failure.kind(), failure.to_string());
-        self.failure.as_ref().map(copy).map_or(Ok(()), Err)
+        Ok(())
     }
 }

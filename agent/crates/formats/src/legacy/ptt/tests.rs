@@ -352,13 +352,13 @@ fn a_thread_whose_pointer_comes_too_late_is_announced_again() {
     (0..70_000).for_each(|_| _ = early.add(1, Kind::FutexWake { word: 8, count: 1 }));
     let mut translator = Translator::new(Vec::new(), &early.meta, Selection::default());
     let mut tracker = Tracker::new(early.meta.clone());
-    early.events.iter().for_each(|event| tracker.apply(event, &mut translator));
-    translator.checkpoint(&tracker).unwrap();
+    early.events.iter().for_each(|event| tracker.apply(event, &mut translator).unwrap());
+    translator.batch_ended(&tracker).unwrap();
     let mut late = Script::new();
     late.add(2, lock(0x44, 0x40, LockKind::Barrier, ""));
     late.add(2, Kind::FutexEnd { result: 0, waker: Tid(1) });
     late.add(2, Kind::ThreadPointer { address: 0xb00 });
-    late.events.iter().for_each(|event| tracker.apply(event, &mut translator));
+    late.events.iter().for_each(|event| tracker.apply(event, &mut translator).unwrap());
     let records = translator.finish().unwrap();
     let second = records.iter().filter(|record| record.thread > 1);
     assert_eq!(

@@ -12,8 +12,8 @@ use std::{
 };
 
 use ktrail_trace::{
-    Event, Kind, Lock, LockKind, Meta, Observer, PerThread, PthreadCall, PthreadLevel, Selection,
-    Serial, Thread, ThreadLabel, Tid, Time, Tracker,
+    Event, Flow, Kind, Lock, LockKind, Meta, Observer, PerThread, PthreadCall, PthreadLevel,
+    Selection, Serial, Thread, ThreadLabel, Tid, Time, Tracker,
 };
 
 use super::{
@@ -277,9 +277,9 @@ fn wait_events(lock: &Lock) -> (Ptt, Ptt) {
 
 impl<S: Sink> Observer for Translator<S> {
     /// The threads and waits that there are when the window opens begin then.
-    fn advance(&mut self, now: Time, tracker: &Tracker) {
+    fn advance(&mut self, now: Time, tracker: &Tracker) -> Flow {
         if self.in_window || now < self.selection.from {
-            return;
+            return Ok(());
         }
         (self.in_window, self.ns) = (true, self.selection.from.since(self.start));
         let mut threads: Vec<_> = tracker.threads().collect();
@@ -291,9 +291,10 @@ impl<S: Sink> Observer for Translator<S> {
                 self.begin_wait(thread, wait.futex.word, tracker);
             }
         }
+        Ok(())
     }
 
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         self.ns = self.ns.max(event.ts.since(self.start));
         if let Kind::Loss(loss) = &event.kind {
             let lost = [loss.counts.lock, loss.counts.task, loss.counts.unknown];
@@ -308,14 +309,16 @@ impl<S: Sink> Observer for Translator<S> {
         {
             self.thread_event(thread, &event.kind, tracker);
         }
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, _: Time) {
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         self.threads.take(thread);
         self.objects.thread_ended(thread);
+        Ok(())
     }
 
-    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
-        self.pass_on(QUEUE)
+    fn batch_ended(&mut self, _: &Tracker) -> Flow {
+        Ok(self.pass_on(QUEUE)?)
     }
 }

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, io};
 use foldhash::HashMap;
 use ktrail_analysis::why::Descriptors;
 use ktrail_trace::{
-    Bytes, Call, Ending, Entry, Event, Kind, Meta, Observer, Outcome, PerThread, Selection, Thread,
-    Tid, Time, Tracker, Traits, WakeContext,
+    Bytes, Call, Ending, Entry, Event, Flow, Kind, Meta, Observer, Outcome, PerThread, Selection,
+    Thread, Tid, Time, Tracker, Traits, WakeContext,
 };
 
 use super::{
@@ -95,7 +95,6 @@ pub struct Writer<S> {
     descriptors: Descriptors,
     logs_by_tid: HashMap<Tid, u32>,
     pending: usize,
-    failure: Option<io::Error>,
     /// How many there were of each thing that the logs lack.
     pub omitted: BTreeMap<&'static str, u64>,
 }
@@ -111,7 +110,6 @@ impl<S: Store> Writer<S> {
             descriptors: Descriptors::default(),
             logs_by_tid: HashMap::default(),
             pending: 0,
-            failure: None,
             omitted: BTreeMap::new(),
         }
     }
@@ -146,41 +144,42 @@ impl<S: Store> Writer<S> {
         log
     }
 
-    fn close(&mut self, mut log: Log) {
+    fn close(&mut self, mut log: Log) -> io::Result<()> {
         log.add(log.latest, &[Record::Done]);
-        if self.failure.is_none() {
-            self.failure = self.store.append(&log.name, &log.pending).err();
-        }
+        self.store.append(&log.name, &log.pending)?;
+        Ok(())
     }
 
-    fn write(&mut self, thread: &Thread, at: Time, records: &[Record]) {
+    fn write(&mut self, thread: &Thread, at: Time, records: &[Record]) -> io::Result<()> {
         let (now, logged) = (self.micros(at), self.threads.entry(thread));
         let (log, seen) = (logged.log.take(), logged.seen.unwrap_or(at));
         let mut log = log.unwrap_or_else(|| self.open(thread, self.micros(seen)));
         if now.saturating_sub(log.start) >= LONGEST_LOG {
             log.add(log.latest, &[Record::Boundary(STEADY | COMPLETED)]);
-            self.close(log);
+            self.close(log)?;
             log = self.open(thread, now);
         }
         self.pending += log.add(now, records);
         self.threads.entry(thread).log = Some(log);
         if self.pending >= MOST_PENDING {
-            self.flush();
+            self.flush()?;
         }
+        Ok(())
     }
 
-    fn flush(&mut self) {
+    fn flush(&mut self) -> io::Result<()> {
         self.pending = 0;
         for log in self.threads.values_mut().filter_map(|logged| logged.log.as_mut()) {
             let bytes = std::mem::take(&mut log.pending);
-            if self.failure.is_none() && !bytes.is_empty() {
-                self.failure = self.store.append(&log.name, &bytes).err();
+            if !bytes.is_empty() {
+                self.store.append(&log.name, &bytes)?;
             }
         }
+        Ok(())
     }
 
     /// The part of an event that belongs to the log of its own thread.
-    fn own_event(&mut self, event: &Event, thread: &Thread, tracker: &Tracker) {
+    fn own_event(&mut self, event: &Event, thread: &Thread, tracker: &Tracker) -> io::Result<()> {
         let is_in_exec =
             || thread.call().is_some_and(|call| call.syscall.signature().has(Traits::EXECS));
         let records: &[Record] = match &event.kind {
@@ -205,18 +204,33 @@ impl<S: Store> Writer<S> {
             Kind::Sample { stack } => &mapping::sample(*stack, &tracker.symbols),
             Kind::Thread(_) | Kind::Status(_) | Kind::Program(_) | Kind::Exit { .. } => {
                 self.threads.entry(thread).seen.get_or_insert(event.ts);
-                return;
+                return Ok(());
             }
-            Kind::SysEnter { .. } | Kind::SysExit { .. } => return,
-            Kind::Rename { .. } | Kind::Waking { .. } => return,
-            Kind::OwnPacket { .. } | Kind::MessageBytes { .. } => return,
-            Kind::Path(_) => return self.omit("paths"),
-            Kind::Migrate { .. } => return self.omit("migrations"),
-            Kind::OffCpu { .. } => return self.omit("off-CPU stacks"),
-            Kind::Ran { .. } => return self.omit("run times without a switch"),
-            _ => return self.omit("lock events"),
+            Kind::SysEnter { .. } | Kind::SysExit { .. } => return Ok(()),
+            Kind::Rename { .. } | Kind::Waking { .. } => return Ok(()),
+            Kind::OwnPacket { .. } | Kind::MessageBytes { .. } => return Ok(()),
+            Kind::Path(_) => {
+                self.omit("paths");
+                &[]
+            }
+            Kind::Migrate { .. } => {
+                self.omit("migrations");
+                &[]
+            }
+            Kind::OffCpu { .. } => {
+                self.omit("off-CPU stacks");
+                &[]
+            }
+            Kind::Ran { .. } => {
+                self.omit("run times without a switch");
+                &[]
+            }
+            _ => {
+                self.omit("lock events");
+                &[]
+            }
         };
-        self.write(thread, event.ts, records);
+        if records.is_empty() { Ok(()) } else { self.write(thread, event.ts, records) }
     }
 }
 
@@ -229,17 +243,17 @@ fn introduction(thread: &Thread) -> [Record; 2] {
 }
 
 impl<S: Store> Observer for Writer<S> {
-    fn event(&mut self, event: &Event, tracker: &Tracker) {
-        self.descriptors.event(event, tracker);
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        self.descriptors.event(event, tracker)?;
         let [own, other] = [Some(event.tid), event.other_tid()]
             .map(|tid| tracker.thread(tid?).filter(|thread| self.follows(thread)));
         if let Some(thread) = own {
-            self.own_event(event, thread, tracker);
+            self.own_event(event, thread, tracker)?;
         }
         match (&event.kind, other) {
             (Kind::Switch(_), Some(next)) => {
                 let record = mapping::scheduling(mapping::SWITCHED_IN, event.cpu, event.tid);
-                self.write(next, event.ts, &[record]);
+                self.write(next, event.ts, &[record])?;
             }
             (Kind::Waking { context, .. }, Some(target)) => {
                 let by_thread = *context == WakeContext::Task;
@@ -250,64 +264,63 @@ impl<S: Store> Observer for Writer<S> {
                 let record = mapping::wide(tag::LOST, loss.counts.total());
                 for thread in tracker.threads() {
                     if self.follows(thread) {
-                        self.write(thread, event.ts.max(self.selection.from), &[record]);
+                        self.write(thread, event.ts.max(self.selection.from), &[record])?;
                     }
                 }
             }
             _ => {}
         }
+        Ok(())
     }
 
-    fn call_began(&mut self, thread: &Thread, call: &Call) {
+    fn call_began(&mut self, thread: &Thread, call: &Call) -> Flow {
         if matches!(call.entry, Entry::Recorded | Entry::Refused) {
             let first = call.args.first().copied().unwrap_or(0);
-            self.write(thread, call.since, &mapping::syscall(call, Direction::Sending, first));
+            self.write(thread, call.since, &mapping::syscall(call, Direction::Sending, first))?;
         }
+        Ok(())
     }
 
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) {
-        self.descriptors.call_ended(thread, call, outcome);
-        let Outcome { at, result: Some(result), .. } = *outcome else { return };
-        self.write(thread, at, &mapping::syscall(call, Direction::Received, result as u64));
+    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
+        self.descriptors.call_ended(thread, call, outcome)?;
+        let Outcome { at, result: Some(result), .. } = *outcome else { return Ok(()) };
+        self.write(thread, at, &mapping::syscall(call, Direction::Received, result as u64))?;
         if i32::try_from(result).is_err() {
-            self.write(thread, at, &[mapping::wide(tag::RESULT, result as u64)]);
+            self.write(thread, at, &[mapping::wide(tag::RESULT, result as u64)])?;
         }
         if let Some(Bytes::Exactly(bytes @ 1..)) = outcome.bytes(call) {
             let is_socket = |&fd| self.descriptors.is_socket(thread, fd as i32);
             let record = mapping::transfer(call, bytes, call.args.first().is_some_and(is_socket));
-            self.write(thread, at, &[record]);
+            self.write(thread, at, &[record])?;
             if bytes > Buffer::LARGEST.into() {
                 self.omit("buffer sizes above 24 bits");
             }
         } else if outcome.bytes(call) == Some(Bytes::Unknown) {
             self.omit("frames of sendmmsg and recvmmsg whose sizes the trace lacks");
         }
+        Ok(())
     }
 
-    fn thread_ended(&mut self, thread: &Thread, at: Time) {
-        self.descriptors.thread_ended(thread, at);
+    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
+        self.descriptors.thread_ended(thread, at)?;
         let at = at.min(self.selection.to);
         if self
             .threads
             .get(thread)
             .is_some_and(|logged| logged.log.is_some() || logged.seen.is_some())
         {
-            self.write(thread, at, &[Record::Boundary(STEADY | COMPLETED)]);
+            self.write(thread, at, &[Record::Boundary(STEADY | COMPLETED)])?;
             if let Some((_, status)) = thread.exit.filter(|exit| exit.0 <= at) {
                 let [signal, code] = [Ending::signal, Ending::code]
                     .map(|part| part(Ending::of(status)).unwrap_or(0));
                 let exit = Record::Log(tag::EXIT, signal.into(), code.into());
                 let [begin, end] = [CLEANUP, CLEANUP | COMPLETED].map(Record::Boundary);
-                self.write(thread, at, &[begin, exit, end]);
+                self.write(thread, at, &[begin, exit, end])?;
             }
         }
         if let Some(log) = self.threads.take(thread).and_then(|logged| logged.log) {
-            self.close(log);
+            self.close(log)?;
         }
-    }
-
-    fn checkpoint(&mut self, _: &Tracker) -> io::Result<()> {
-        let copy = |failure: &io::Error| io::Error::new(failure.kind(), failure.to_string());
-        self.failure.as_ref().map(copy).map_or(Ok(()), Err)
+        Ok(())
     }
 }
