@@ -75,10 +75,10 @@ pub struct Args {
 
 /// Adds what a rule needs in order to fire, and what `why` needs to explain it.
 fn provide_for(rule: &Rule, options: &mut Options) {
-    options.sched = true;
-    options.locks |= matches!(rule.wait, Wait::Lock | Wait::Deadlock);
+    options.features.sched = true;
+    options.features.locks |= matches!(rule.wait, Wait::Lock | Wait::Deadlock);
     if let Wait::Syscall(calls) = &rule.wait {
-        options.syscalls = true;
+        options.features.syscalls = true;
         let lists = options.syscall_filter.as_ref().zip(calls.set.as_ref());
         options.syscall_filter =
             lists.and_then(|(a, b)| format!("{},{},restart_syscall", a.list, b.list).parse().ok());
@@ -86,7 +86,7 @@ fn provide_for(rule: &Rule, options: &mut Options) {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
-    args.probes.wanted()?;
+    let features = args.probes.features()?;
     ensure!(args.memory >= LEAST_MEMORY, Usage("--memory is at least 1M"));
     let mut rules = std::mem::take(&mut args.trigger);
     rules.sort_by(|a, b| a.text.cmp(&b.text));
@@ -95,7 +95,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let signalled = Arc::<AtomicBool>::default();
     signal_hook::flag::register(libc::SIGUSR1, signalled.clone())?;
     let mut session = Session::prepare(&args.target, |options| {
-        args.probes.apply(options);
+        args.probes.apply(features, options);
         rules.iter().for_each(|rule| provide_for(rule, options));
     })?;
     (session.duration, session.budget) = (args.duration, Some(args.memory));

@@ -7,6 +7,7 @@ use ktrail_live::capture::{
     self, Options, Probes, SMALLEST_RING, Target,
     preflight::{self, Ability, Finding, Problem},
 };
+use ktrail_trace::Features;
 use rustix::thread::CapabilitySet as Caps;
 
 use super::print;
@@ -32,7 +33,8 @@ fn probes(limits: &mut String) -> Finding {
 
 /// Recording works without stacks, so this is only advice.
 fn stacks() -> String {
-    let (cause, fix) = match Probes::load(Options { frequency: 1, stacks: true, ..idle() }) {
+    let features = Features { frequency: 1, stacks: true, ..Features::usual() };
+    let (cause, fix) = match Probes::load(Options { features, ..idle() }) {
         Ok(_) => return "ok    stacks      the kernel allows them\n".into(),
         Err(error @ capture::Error::Kernel(..)) => {
             (error, "without CAP_SYS_ADMIN, kernel.perf_event_paranoid must be 2 or less")

@@ -7,12 +7,11 @@ use std::{
 
 use anyhow::{Result, ensure};
 use ktrail_analysis::profile::Profile;
-use ktrail_trace::{Name, Tracker, replay, store};
+use ktrail_trace::{Feature, Features, Name, Tracker, replay, store};
 
 use super::{
     report::{ProfileView, print_profile},
-    target::{self, USUAL_FREQUENCY},
-    values,
+    target, values,
 };
 use crate::{
     output::{
@@ -135,10 +134,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         super::Usage("--json and the file cannot both go to standard output")
     );
     let mut session = Session::prepare(&args.target, |options| {
-        (options.sched, options.syscalls, options.stacks, options.wall) =
-            (args.wall, false, args.wall, args.wall);
-        (options.frequency, options.ring_size) =
-            (args.frequency.unwrap_or(USUAL_FREQUENCY), args.buffer_size);
+        let frequency = args.frequency.unwrap_or(Features::USUAL_FREQUENCY);
+        let waits = Features::from_iter(args.wall.then_some(Feature::Stacks));
+        options.features = Features { frequency, wall: args.wall, ..waits };
+        options.ring_size = args.buffer_size;
     })?;
     session.duration = args.duration;
     if takes_stdout || args.json {

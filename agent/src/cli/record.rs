@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use ktrail_live::capture::Options;
+use ktrail_trace::{Feature, Features};
 
 use super::{Usage, target, values};
 use crate::{
@@ -54,22 +54,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.format == Format::Ktr || !args.rotation.is_wanted(),
         Usage("only a .ktr file can be rotated")
     );
-    let (sched, _) = args.probes.wanted()?;
+    let features = args.probes.features()?;
     // A plain kmon log has no record for a syscall, so probing them would only cost time.
     let holds_syscalls = args.format == Format::Ktr || extended;
-    let needs_syscalls = !sched || args.probes.syscalls.is_some();
+    let needs_syscalls = !features.sched || args.probes.syscalls.is_some();
     ensure!(
         holds_syscalls || !needs_syscalls,
         Usage("a kmon log holds more than the scheduler's events only with --kmon-extended")
     );
     let mut session = Session::prepare(&args.target, |options| {
-        args.probes.apply(options);
+        args.probes.apply(features, options);
         if !holds_syscalls {
-            *options = Options {
-                ring_size: options.ring_size,
-                syscalls: false,
-                ..Options::new(options.target.clone())
-            };
+            options.features = Features::from_iter([Feature::Sched]);
         }
     })?;
     session.duration = args.duration;

@@ -3,12 +3,11 @@
 use std::{ffi::OsString, fs, os::fd::OwnedFd, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{ValueEnum, builder::PossibleValue};
 use ktrail_live::{
     capture::{Options, Target},
     enrich::{cgroups, secrets::mask_arguments},
 };
-use ktrail_trace::{Name, PthreadLevel, SyscallSet, Tid};
+use ktrail_trace::{Feature, Features, Name, PthreadLevel, SyscallSet, Tid};
 use rustix::{
     io::Errno,
     process::{Pid, PidfdFlags, pidfd_open},
@@ -42,12 +41,9 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct ProbeArgs {
-    #[arg(short, long, value_name = "LIST", value_parser = values::choices::<Events>)]
-    #[arg(
-        help = "What to record: sched, syscalls, samples, stacks, locks, pthread [default: sched,syscalls]"
-    )]
-    #[arg(long_help = Events::help())]
-    events: Vec<List<Events>>,
+    #[arg(short, long, value_name = "LIST", value_parser = values::features)]
+    #[arg(help = features_help())]
+    events: Vec<List<Feature>>,
     /// Samples a second on each CPU; implies samples [default: 99]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = values::frequency)]
     frequency: Option<u32>,
@@ -62,76 +58,33 @@ pub struct ProbeArgs {
     buffer_size: Option<u32>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Events {
-    /// Switches, wake-ups and migrations
-    Sched,
-    /// Every syscall, with its arguments and result
-    Syscalls,
-    /// Stacks on a timer
-    Samples,
-    /// The stack wherever a thread leaves its CPU; implies sched
-    Stacks,
-    /// Futex waits, with the lock, its holder and the waiter's stack; costs an uncontended lock nothing
-    Locks,
-    /// Every pthread call, by uprobe; costs each call microseconds, over 1000 times an uncontended lock; implies locks
-    Pthread,
-}
-
-impl Events {
-    fn help() -> String {
-        let values = Self::value_variants().iter().filter_map(Self::to_possible_value);
-        let line = |value: PossibleValue| {
-            format!("\n- {}: {}", value.get_name(), value.get_help().cloned().unwrap_or_default())
-        };
-        format!("What to record [default: sched,syscalls]{}", String::from_iter(values.map(line)))
-    }
+fn features_help() -> String {
+    let lines = Feature::ALL.map(|(_, name, about)| format!("\n- {name}: {about}"));
+    format!("What to record [default: sched,syscalls]{}", lines.concat())
 }
 
 impl ProbeArgs {
-    fn wants(&self, events: Events) -> bool {
-        let listed = List::all(&self.events);
-        let is_implied = match events {
-            Events::Sched => listed.is_empty() || listed.contains(&Events::Stacks),
-            Events::Syscalls => listed.is_empty(),
-            Events::Samples => self.frequency.is_some(),
-            Events::Stacks => false,
-            Events::Locks => self.wants(Events::Pthread),
-            Events::Pthread => !self.pthread.is_empty(),
-        };
-        is_implied || listed.contains(&events)
-    }
-
-    /// Whether scheduler events are wanted, and whether syscalls are.
-    pub fn wanted(&self) -> Result<(bool, bool)> {
-        let syscalls = self.wants(Events::Syscalls);
+    pub fn features(&self) -> Result<Features> {
+        let (listed, levels) = (List::all(&self.events), List::all(&self.pthread));
+        let mut features =
+            if listed.is_empty() { Features::usual() } else { Features::from_iter(listed) };
+        features.frequency = self.frequency.unwrap_or(features.frequency);
+        if !levels.is_empty() {
+            features.add(Feature::Pthread);
+            features.pthread.retain(|level| levels.contains(level));
+        }
         ensure!(
-            syscalls || self.syscalls.is_none(),
+            features.syscalls || self.syscalls.is_none(),
             Usage("--syscalls needs syscalls in the list of -e")
         );
-        Ok((self.wants(Events::Sched), syscalls))
+        Ok(features)
     }
 
-    pub fn apply(&self, options: &mut Options) {
-        (options.sched, options.syscalls) =
-            (self.wants(Events::Sched), self.wants(Events::Syscalls));
+    pub fn apply(&self, features: Features, options: &mut Options) {
+        (options.features, options.ring_size) = (features, self.buffer_size);
         options.syscall_filter.clone_from(&self.syscalls);
-        options.frequency =
-            if self.wants(Events::Samples) { self.frequency.unwrap_or(USUAL_FREQUENCY) } else { 0 };
-        options.stacks = self.wants(Events::Stacks);
-        options.locks = self.wants(Events::Locks);
-        let levels = List::all(&self.pthread);
-        let is_chosen = |level: &_| levels.is_empty() || levels.contains(level);
-        options.pthread = PthreadLevel::ALL
-            .into_iter()
-            .filter(|level| self.wants(Events::Pthread) && is_chosen(level))
-            .collect();
-        options.ring_size = self.buffer_size;
     }
 }
-
-/// Not 100, which would keep step with other timers.
-pub const USUAL_FREQUENCY: u32 = 99;
 
 /// The most bytes of a command that a trace's description holds.
 const DESCRIPTION_LIMIT: usize = 4096;

@@ -108,11 +108,11 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 fn live(mut args: Args) -> Result<ExitCode> {
     args.filters.pid.clear();
     ensure!(args.filters.from.or(args.filters.to).is_none(), Usage("--from and --to need -i FILE"));
-    let (sched, syscalls) = args.probes.wanted()?;
+    let mut features = args.probes.features()?;
+    // Plain text shows only syscalls, if there are any.
+    features.sched &= args.has_screens() || args.dump || !features.syscalls || features.stacks;
     let mut session = Session::prepare(&args.target, |options| {
-        args.probes.apply(options);
-        // Plain text shows only syscalls, if there are any.
-        options.sched = sched && (args.has_screens() || args.dump || !syscalls || options.stacks);
+        args.probes.apply(features, options);
         options.trace_self = args.trace_self;
     })?;
     let mut held = args.has_screens().then(tempfile::tempfile).transpose()?;
@@ -168,7 +168,7 @@ fn replay(args: &Args, path: &Path) -> Result<()> {
 
 /// Leaves on the terminal what the screens showed, and says what the log cannot.
 fn conclude(args: &Args, meta: &Meta, controls: &Controls, last: &Update) -> Result<()> {
-    if args.has_screens() && meta.syscalls {
+    if args.has_screens() && meta.features.syscalls {
         let width =
             rustix::termios::tcgetwinsize(io::stdout()).map_or(80, |size| size.ws_col.max(40));
         print(batch::closing(&last.frame, &args.view(), width.into()))?;

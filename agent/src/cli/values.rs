@@ -6,9 +6,8 @@ use std::{
     time::Duration,
 };
 
-use clap::ValueEnum;
 use ktrail_live::capture::LARGEST_RING;
-use ktrail_trace::{Bare, PthreadLevel, Tid, hex, parse_duration};
+use ktrail_trace::{Bare, Feature, PthreadLevel, Tid, hex, parse_duration};
 
 use crate::top::SHORTEST_INTERVAL;
 
@@ -103,15 +102,8 @@ pub fn cpus(text: &str) -> Result<List<RangeInclusive<u16>>, String> {
     })
 }
 
-/// Some of the values of `T`, in any letter case.
-pub fn choices<T: ValueEnum + PartialEq>(text: &str) -> Result<List<T>, String> {
-    List::parse(text, |word| {
-        T::from_str(word, true).map_err(|_| {
-            let all = T::value_variants().iter().filter_map(T::to_possible_value);
-            let names: Vec<_> = all.map(|value| value.get_name().to_owned()).collect();
-            format!("'{word}' is not one of {}", names.join(", "))
-        })
-    })
+pub fn features(text: &str) -> Result<List<Feature>, String> {
+    List::parse(text, str::parse)
 }
 
 /// `99`, `99Hz` or `1.5kHz`.

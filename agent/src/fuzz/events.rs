@@ -3,7 +3,7 @@
 //! An input holds one event after another, since a mutation would put columns out of step.
 
 use ktrail_trace::{
-    Cpu, Delay, Event, Kind, Meta, PthreadLevel, Scope, Source, Tid, Time, Trigger,
+    Cpu, Delay, Event, Features, Kind, Meta, PthreadLevel, Scope, Source, Tid, Time, Trigger,
     store::{
         Malformed, Reader, Writer,
         record::{Input, Output},
@@ -39,20 +39,12 @@ impl Trace {
         let flags: u8 = input.uint()?;
         let [sched, syscalls, stacks, wall, locks, pthread, system] =
             std::array::from_fn(|bit| flags >> bit & 1 == 0);
-        let meta = Meta {
-            cpus: input.uint()?,
-            start: Time(input.uint()?),
-            wall_start_ns: input.uint()?,
-            frequency: input.uint()?,
-            target: if system { Scope::System } else { Scope::Command { args: Vec::new() } },
-            pthread: if pthread { PthreadLevel::ALL.into() } else { Vec::new() },
-            sched,
-            syscalls,
-            stacks,
-            wall,
-            locks,
-            ..Meta::default()
-        };
+        let (cpus, start, wall_start_ns) = (input.uint()?, Time(input.uint()?), input.uint()?);
+        let pthread = if pthread { PthreadLevel::ALL.into() } else { Vec::new() };
+        let features =
+            Features { frequency: input.uint()?, sched, syscalls, stacks, wall, locks, pthread };
+        let target = if system { Scope::System } else { Scope::Command { args: Vec::new() } };
+        let meta = Meta { cpus, start, wall_start_ns, features, target, ..Meta::default() };
         let mut ts = meta.start;
         let mut next = || {
             let tag = input.uint()?;

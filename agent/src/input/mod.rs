@@ -210,12 +210,12 @@ impl Trace {
     }
 
     pub fn require_sched(&self) -> Result<()> {
-        ensure!(self.meta().sched, "{} has no scheduler events", self.name);
+        ensure!(self.meta().features.sched, "{} has no scheduler events", self.name);
         Ok(())
     }
 
     pub fn require_syscalls(&self) -> Result<()> {
-        ensure!(self.meta().syscalls, "{} has no syscalls", self.name);
+        ensure!(self.meta().features.syscalls, "{} has no syscalls", self.name);
         Ok(())
     }
 

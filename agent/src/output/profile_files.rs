@@ -51,13 +51,15 @@ pub struct WeightArgs {
 
 impl WeightArgs {
     pub fn profile(&self, meta: &Meta) -> Result<Profile> {
-        let wall = self.wall || !self.on_cpu && (meta.wall || meta.stacks && meta.frequency == 0);
+        let wall = self.wall
+            || !self.on_cpu
+                && (meta.features.wall || meta.features.stacks && meta.features.frequency == 0);
         ensure!(
-            wall || meta.frequency > 0,
+            wall || meta.features.frequency > 0,
             "the trace has no samples; make it with `ktrail profile` or -e samples"
         );
         ensure!(
-            !wall || meta.stacks,
+            !wall || meta.features.stacks,
             "the trace has no stacks of waiting threads; make it with `ktrail profile --wall` or -e samples,stacks"
         );
         Ok(Profile::new(meta, wall))

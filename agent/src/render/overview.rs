@@ -48,9 +48,9 @@ pub fn busiest(overview: &Overview, meta: &Meta) -> String {
     let shown = |recorded, text| if recorded { text } else { "-".to_owned() };
     for busy in &overview.busiest {
         table.row([
-            shown(meta.sched, duration(busy.work.running_ns)),
-            shown(meta.syscalls, count(busy.work.syscalls)),
-            shown(meta.sched, count(busy.work.switches)),
+            shown(meta.features.sched, duration(busy.work.running_ns)),
+            shown(meta.features.syscalls, count(busy.work.syscalls)),
+            shown(meta.features.sched, count(busy.work.switches)),
             busy.thread.tid.to_string(),
             busy.thread.comm.to_string(),
         ]);

@@ -129,9 +129,9 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
         notice.iter().for_each(|notice| say!("{notice}"));
         if is_file {
             let next = match &summary.tracker.meta {
-                meta if meta.frequency > 0 => "report profile",
-                meta if meta.locks => "report locks",
-                meta if meta.sched => "why",
+                meta if meta.features.frequency > 0 => "report profile",
+                meta if meta.features.locks => "report locks",
+                meta if meta.features.sched => "why",
                 _ => "report syscalls",
             };
             let quoted = shlex::try_quote(&name).unwrap_or_default();

@@ -30,7 +30,7 @@ pub(super) fn headline(frame: &Frame, meta: &Meta) -> String {
         "#{}, {}: {}{lost}",
         frame.number,
         duration(frame.ns()),
-        if meta.syscalls { &calls } else { "" }
+        if meta.features.syscalls { &calls } else { "" }
     )
 }
 
@@ -39,15 +39,15 @@ pub fn interval(frame: &Frame, meta: &Meta, view: &View, clock: &Clock) -> Strin
     let mut functions = tables::functions(frame, view);
     functions.rows.retain(|row| row.own.ns() > 0);
     functions.rows.truncate(CLOSING_ROWS);
-    let heading = if meta.frequency > 0 { heading + &functions.plain() } else { heading };
+    let heading = if meta.features.frequency > 0 { heading + &functions.plain() } else { heading };
     let mut locks = tables::locks(frame, view);
     locks.sort("waited", false);
     locks.rows.truncate(CLOSING_ROWS);
-    let heading = if meta.locks { heading + &locks.plain() } else { heading };
-    if !meta.syscalls && !meta.sched {
+    let heading = if meta.features.locks { heading + &locks.plain() } else { heading };
+    if !meta.features.syscalls && !meta.features.sched {
         return heading + "\n";
     }
-    if !meta.syscalls {
+    if !meta.features.syscalls {
         let mut threads = tables::scheduler(frame, meta, view);
         threads.sort("CPU %", false);
         return heading + &threads.plain() + "\n";

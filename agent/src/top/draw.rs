@@ -40,17 +40,17 @@ pub fn draw(top: &Top, frame: &mut Frame) {
         }
         _ if top.shows_detail => page(pages::detail(top.detail(), body.height.into())),
         Screen::Internal => page(pages::internal(top, (body.width, body.height + 2))),
-        Screen::Scheduler if !top.meta.sched => {
+        Screen::Scheduler if !top.meta.features.sched => {
             page(vec![" This trace has no scheduler events.".into()])
         }
-        Screen::Profile if top.meta.frequency == 0 => {
+        Screen::Profile if top.meta.features.frequency == 0 => {
             page(vec![" There are no samples. Start top, or the recording, with -F 99.".into()])
         }
-        Screen::Locks if !top.meta.locks => page(vec![
+        Screen::Locks if !top.meta.features.locks => page(vec![
             " There are no lock events. Start top, or the recording, with -e locks.".into(),
         ]),
         Screen::Scheduler | Screen::Profile | Screen::Locks => table(top, frame, body),
-        _ if !top.meta.syscalls => {
+        _ if !top.meta.features.syscalls => {
             page(vec![" This trace has no syscalls; t shows the scheduler.".into()])
         }
         Screen::Plot => plot(top, frame, body),

@@ -138,11 +138,11 @@ impl Top {
     pub fn new(controls: Arc<Controls>, meta: Meta, view: View) -> Self {
         Self {
             controls,
-            screen: if meta.syscalls {
+            screen: if meta.features.syscalls {
                 Screen::Kernel
-            } else if meta.locks {
+            } else if meta.features.locks {
                 Screen::Locks
-            } else if meta.frequency > 0 {
+            } else if meta.features.frequency > 0 {
                 Screen::Profile
             } else {
                 Screen::Scheduler

@@ -45,7 +45,7 @@ fn script() -> Script {
         .thread(4_000_801, 800, "worker")
         .program(800, "/opt/a/rather/long/path/server");
     script.thread(90, 90, "cp").program(90, "/usr/bin/cp").thread(7, 7, "\x1b[2J日本語");
-    script.meta.frequency = 99;
+    script.meta.features.frequency = 99;
     let object = Arc::new(Object { path: Name::new("/usr/bin/cp"), ..Object::default() });
     script.add(0, Kind::Object { id: ObjectId(1), object });
     for (id, function) in (1..).zip(["main", "copy_file", "checksum"]) {
@@ -88,7 +88,7 @@ fn script() -> Script {
         .at(3750 * MILLISECOND)
         .add(4_000_801, Kind::Lock { word: 0x40, lock })
         .add(4_000_801, Kind::FutexWait(wait));
-    script.meta.locks = true;
+    script.meta.features.locks = true;
     script.at(4 * SECOND).tick().clone()
 }
 

@@ -81,11 +81,12 @@ pub struct Quality {
 
 impl Profile {
     pub fn new(meta: &Meta, wall: bool) -> Self {
-        let period_ns = SECOND / u64::from(if meta.frequency == 0 { 99 } else { meta.frequency });
+        let period_ns = SECOND
+            / u64::from(if meta.features.frequency == 0 { 99 } else { meta.features.frequency });
         Self {
             period_ns: period_ns.max(1),
             wall,
-            has_samples: meta.frequency > 0,
+            has_samples: meta.features.frequency > 0,
             ..Self::default()
         }
     }

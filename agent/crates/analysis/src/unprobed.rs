@@ -24,7 +24,7 @@ impl Unprobed {
 impl Observer for Unprobed {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
-        if tracker.meta.pthread.is_empty() {
+        if tracker.meta.features.pthread.is_empty() {
             return Ok(());
         }
         let Some(thread) = tracker.thread(event.tid) else { return Ok(()) };

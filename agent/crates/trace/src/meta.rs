@@ -4,7 +4,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Limit, PthreadLevel, Tid, Time};
+use crate::{Event, Features, Limit, Tid, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,20 +22,9 @@ pub struct Meta {
     /// Nanoseconds since 1970 at `start`; 0 if unknown.
     pub wall_start_ns: u64,
     pub target: Scope,
-    /// Scheduler events were recorded.
-    pub sched: bool,
-    /// Syscalls were recorded.
-    pub syscalls: bool,
-    /// Samples a second on each CPU; 0 if there are none.
-    pub frequency: u32,
-    /// A stack was taken wherever a thread left its CPU.
-    pub stacks: bool,
-    /// The profile is meant to weigh waiting too.
-    pub wall: bool,
-    /// Futex waits and wakes were recorded.
-    pub locks: bool,
-    /// The pthread functions whose calls were recorded.
-    pub pthread: Vec<PthreadLevel>,
+    /// What was recorded.
+    #[serde(flatten)]
+    pub features: Features,
     /// The `--syscalls` list, if one was given.
     pub syscall_filter: Option<String>,
     /// The events come from a plain kmon log. It does not tell loss, processes, kinds of sleep,

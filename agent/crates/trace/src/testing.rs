@@ -47,7 +47,7 @@ impl Script {
 
     pub fn of(events: Vec<Event>) -> Self {
         let meta =
-            Meta { sched: true, syscalls: true, cpus: 2, target: Scope::System, ..Meta::default() };
+            Meta { features: Features::usual(), cpus: 2, target: Scope::System, ..Meta::default() };
         Self { meta, events, now: Time(0), cpu: Cpu(0) }
     }
 

@@ -165,7 +165,7 @@ fn create_kmon(
     outputs: &mut Outputs,
 ) -> Result<(Output, Vec<Output>)> {
     ensure!(
-        trace.meta().sched || args.kmon_extended,
+        trace.meta().features.sched || args.kmon_extended,
         "{} has no scheduler events; only --kmon-extended holds the others",
         trace.name
     );

@@ -58,8 +58,12 @@ pub(super) fn run(
     path: &Path,
 ) -> Result<()> {
     let meta = trace.meta();
-    ensure!(meta.locks, "{} has no lock events; record it with -e pthread or -e locks", trace.name);
-    if meta.pthread.is_empty() {
+    ensure!(
+        meta.features.locks,
+        "{} has no lock events; record it with -e pthread or -e locks",
+        trace.name
+    );
+    if meta.features.pthread.is_empty() {
         say!(
             "ktrail: warning: {} was recorded without -e pthread, so the export has threads, \
              waits and wakes, but no calls or mutex states",

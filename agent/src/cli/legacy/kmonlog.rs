@@ -39,7 +39,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut session = Session::prepare(&target::Args::whole_system(args.raw_args), |options| {
-        options.syscalls = false;
+        options.features.syscalls = false;
         options.ring_size = args.buffer_size;
     })?;
     session.duration = args.milliseconds.map(|ms| Duration::from_millis(ms.into()));

@@ -24,7 +24,7 @@ pub fn text(processes: &[Process], meta: &Meta, clock: &Clock) -> String {
     ]);
     let time = |is_whole, ns| format!("{}{}", if is_whole { "" } else { ">" }, duration(ns));
     for process in processes {
-        let cpu = |ns| if meta.sched { time(!process.is_in_gap, ns) } else { "-".into() };
+        let cpu = |ns| if meta.features.sched { time(!process.is_in_gap, ns) } else { "-".into() };
         let command = process
             .program
             .as_ref()
@@ -62,8 +62,8 @@ pub fn json<'a>(processes: &'a [Process], meta: &'a Meta, integrity: Integrity) 
             "duration_ns": process.to.since(process.from),
             "lower_bound": !process.is_whole(),
             "cpu_lower_bound": process.is_in_gap,
-            "cpu_ns": meta.sched.then_some(process.cpu_ns),
-            "tree_cpu_ns": meta.sched.then_some(process.tree_cpu_ns),
+            "cpu_ns": meta.features.sched.then_some(process.cpu_ns),
+            "tree_cpu_ns": meta.features.sched.then_some(process.tree_cpu_ns),
             "threads": (!meta.plain_kmon).then_some(process.threads),
             "exit_code": ending.and_then(Ending::code),
             "signal": ending.and_then(Ending::signal),

@@ -292,7 +292,7 @@ impl Explanation {
                 (self.directory.name(stall.subject.thread), clock.text(stall.subject.from));
             _ = writeln!(text, "{:>16}  {who} at {at}: {doing}", duration(stall.ns()));
         }
-        if !self.meta.syscalls && !self.meta.locks {
+        if !self.meta.features.syscalls && !self.meta.features.locks {
             *text += "Without syscalls in the trace, an interruptible sleep is never taken for a stall.\n";
         }
     }

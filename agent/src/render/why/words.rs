@@ -11,7 +11,7 @@ const LONGEST_PATH: usize = 36;
 impl Explanation {
     /// With a filter, a thread that is in no recorded call may be in another.
     fn knows_user_code(&self) -> bool {
-        self.meta.syscalls && self.meta.syscall_filter.is_none()
+        self.meta.features.syscalls && self.meta.syscall_filter.is_none()
     }
 
     fn place(&self, place: Place, object: Option<&Awaited>) -> String {

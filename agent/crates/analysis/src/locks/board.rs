@@ -79,7 +79,7 @@ impl Board {
     }
 
     pub fn close(&mut self, to: Time, tracker: &Tracker) -> Vec<Line> {
-        for thread in tracker.threads().filter(|_| tracker.meta.locks) {
+        for thread in tracker.threads().filter(|_| tracker.meta.features.locks) {
             if let Some(wait) = thread.lock_wait.as_ref().filter(|_| self.selection.thread(thread))
             {
                 let line = self.add(thread, wait, to, None);

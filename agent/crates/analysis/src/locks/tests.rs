@@ -88,7 +88,7 @@ fn a_wait_that_a_gap_cuts_counts_once() {
 fn a_waker_that_has_ended_is_still_named() {
     let mut script = three_threads();
     script.at(10).add(1, Kind::FutexWait(FutexWait { word: 8, ..FutexWait::default() }));
-    script.at(20).add(2, Kind::Exit { status: 0 }).meta.sched = false;
+    script.at(20).add(2, Kind::Exit { status: 0 }).meta.features.sched = false;
     script.at(30).add(1, end(2));
     let holders = analyse(&script, Selection::default()).rows().remove(0).holders.ranked();
     assert_eq!((holders[0].0.0.tid, holders[0].1.ns), (Tid(2), 20));

@@ -67,7 +67,7 @@ impl Observer for Sites {
         {
             self.stacks.add(
                 (thread.serial, false, stack),
-                SECOND / u64::from(tracker.meta.frequency.max(1)),
+                SECOND / u64::from(tracker.meta.features.frequency.max(1)),
             );
         }
         Ok(())

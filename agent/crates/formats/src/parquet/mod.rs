@@ -9,9 +9,9 @@ use std::io::{self, Write};
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Behind, Call, Cpu, Entry, Errno, Event, Flow, Integrity, Kind, LockWait, Loss, Meta,
-    Name, Observer, Outcome, PerThread, RunState, SECOND, Selection, Span, StackId, Thread, Time,
-    Tracker, WaitEnd, WakeSource,
+    Activity, Behind, Call, Cpu, Entry, Errno, Event, Feature, Flow, Integrity, Kind, LockWait,
+    Loss, Meta, Name, Observer, Outcome, PerThread, RunState, SECOND, Selection, Span, StackId,
+    Thread, Time, Tracker, WaitEnd, WakeSource,
 };
 use rows::{
     LockRow, LossRow, Origin, RunqRow, SampleRow, SchedRow, SyscallRow, ThreadRow, TraceRow,
@@ -83,7 +83,7 @@ impl<W: Write + Send> Writer<W> {
             traces: Table::new(create("traces.parquet")?)?,
             clock: Clock::new(meta),
             selection,
-            has_sched: meta.sched,
+            has_sched: meta.features.sched,
             knows_sleeps: !meta.plain_kmon,
             entry_cpus: PerThread::default(),
             functions: HashMap::default(),
@@ -92,19 +92,14 @@ impl<W: Write + Send> Writer<W> {
 
     pub fn finish(mut self, tracker: &Tracker, integrity: &Integrity) -> io::Result<()> {
         let meta = &tracker.meta;
-        let kinds = [
-            ("sched", meta.sched),
-            ("syscalls", meta.syscalls),
-            ("samples", meta.frequency > 0),
-            ("stacks", meta.stacks),
-            ("locks", meta.locks),
-        ];
+        // No table has the pthread calls.
+        let recorded = meta.features.iter().filter(|&feature| feature != Feature::Pthread);
         self.traces.add(&TraceRow {
             origin: self.clock.at(meta.start.max(self.selection.from)),
             duration_ns: self.selection.length(tracker),
             kernel: Name::new(&meta.kernel),
             cpus: meta.cpus.into(),
-            recorded: kinds.iter().filter(|kind| kind.1).map(|kind| kind.0).collect(),
+            recorded: recorded.map(Feature::name).collect(),
             syscall_filter: meta.syscall_filter.as_ref().map(Name::new),
             lost: integrity.lost(),
             unreported_switches: integrity.unreported.switches,
@@ -159,7 +154,7 @@ impl<W: Write + Send> Observer for Writer<W> {
                     origin: self.clock.at(event.ts),
                     who: thread.into(),
                     cpu: event.cpu.0.into(),
-                    period_ns: SECOND.checked_div(tracker.meta.frequency.into()),
+                    period_ns: SECOND.checked_div(tracker.meta.features.frequency.into()),
                     function: functions.first().cloned(),
                     functions,
                     cut: tracker.symbols.is_cut(stack),

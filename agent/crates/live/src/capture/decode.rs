@@ -368,11 +368,13 @@ impl Decoder {
             push(Kind::Status(Box::new(Status { state, cpu: Cpu(task.cpu as u16), call })));
         }
         let (pid, tid) = (self.tid(task.pid), self.tid(task.head.id));
-        if self.options.stacks && !has(flag::KERNEL) && matches!(state, Some(RunState::Blocked(_)))
+        if self.options.features.stacks
+            && !has(flag::KERNEL)
+            && matches!(state, Some(RunState::Blocked(_)))
         {
             self.sleepers.found(pid, tid, cpu, task.registers, ts);
         }
-        if self.options.locks && has(flag::TRACED) && !has(flag::KERNEL) {
+        if self.options.features.locks && has(flag::TRACED) && !has(flag::KERNEL) {
             let futex =
                 Operation::of(role_of(syscall), |index| task.args[index]).filter(|_| in_call);
             self.locks.describe(

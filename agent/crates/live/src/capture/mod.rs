@@ -39,7 +39,7 @@ pub use {
     btf::Btf, layout::Layout, locks::sites::find as find_sites, perf::decode as decode_perf_record,
 };
 
-use ktrail_trace::{CgroupId, PthreadLevel, Scope, Syscall, SyscallSet, Tid};
+use ktrail_trace::{CgroupId, Features, Scope, Syscall, SyscallSet, Tid};
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -56,19 +56,8 @@ pub enum Target {
 #[derive(Clone, Debug)]
 pub struct Options {
     pub target: Target,
-    pub sched: bool,
-    pub syscalls: bool,
+    pub features: Features,
     pub syscall_filter: Option<SyscallSet>,
-    /// Samples a second on each CPU; 0 for none.
-    pub frequency: u32,
-    /// Take a stack wherever a thread leaves its CPU.
-    pub stacks: bool,
-    /// Only for the record: the profile is meant to weigh waiting too.
-    pub wall: bool,
-    /// Record futex waits and wakes.
-    pub locks: bool,
-    /// The pthread functions to probe. They need `locks`.
-    pub pthread: Vec<PthreadLevel>,
     /// The file that a command will run.
     pub program: PathBuf,
     /// Record the agent's own syscalls too.
@@ -81,14 +70,8 @@ impl Options {
     pub fn new(target: Target) -> Self {
         Self {
             target,
-            sched: true,
-            syscalls: true,
+            features: Features::usual(),
             syscall_filter: None,
-            frequency: 0,
-            stacks: false,
-            wall: false,
-            locks: false,
-            pthread: Vec::new(),
             program: PathBuf::new(),
             trace_self: false,
             ring_size: None,
@@ -96,11 +79,11 @@ impl Options {
     }
 
     pub fn unwinds(&self) -> bool {
-        self.frequency > 0 || self.stacks || self.locks
+        self.features.has_any_stacks()
     }
 
     fn records(&self, call: Syscall) -> bool {
-        self.syscalls && self.syscall_filter.as_ref().is_none_or(|set| set.contains(call))
+        self.features.syscalls && self.syscall_filter.as_ref().is_none_or(|set| set.contains(call))
     }
 }
 

@@ -107,7 +107,7 @@ impl Probes {
                 "RINGS",
                 (config.ring_size * ring_count as u64).div_ceil(SEGMENT) as u32,
             )
-            .map_max_entries("WAITS", if options.locks { IDS as u32 } else { 1 })
+            .map_max_entries("WAITS", if options.features.locks { IDS as u32 } else { 1 })
             .map_max_entries("WANTED", wanted.len().max(1) as u32)
             .load(arch::OBJECT)
             .map_err(Error::doing(format!(
@@ -115,8 +115,11 @@ impl Probes {
                 bytesize::ByteSize(config.ring_size)
             )))?;
         // Before any map is taken.
-        let batches =
-            if options.pthread.is_empty() { None } else { Batches::load(&ebpf, "pthread") };
+        let batches = if options.features.pthread.is_empty() {
+            None
+        } else {
+            Batches::load(&ebpf, "pthread")
+        };
         let diagnostics = verbose.then(|| Diagnostics::init(&mut ebpf)).transpose();
         let diagnostics = diagnostics.map_err(Error::doing("read the probes' log"))?;
 
@@ -134,12 +137,13 @@ impl Probes {
         snapshot.load("task", &btf).map_err(|error| rejection("snapshot", error))?;
 
         let (mut private_files, mut links) = (Vec::new(), Vec::new());
-        if !options.pthread.is_empty() {
+        if !options.features.pthread.is_empty() {
             let probe: &mut UProbe = program(&mut ebpf, "pthread")?;
             probe.load().map_err(|error| rejection("pthread", error))?;
             private_files = uprobes::attach(probe, batches, &mut links, &options)?;
         }
-        let sampler = (options.frequency > 0).then(|| load_sampler(&mut ebpf, options.frequency));
+        let sampler = (options.features.frequency > 0)
+            .then(|| load_sampler(&mut ebpf, options.features.frequency));
         let sampler = sampler.transpose()?;
 
         let mut map = |name| ebpf.take_map(name).ok_or_else(|| lacking(name));
@@ -223,13 +227,13 @@ fn selected(options: &Options, layout: &Layout) -> Vec<(&'static str, Option<Los
         (layout.has(Field::CgroupRoot), &["cgroup_mkdir"], Some(LossClass::Task)),
         (options.unwinds(), &["cpuhp_exit"], None),
         // Probes run in the order of attachment, and a stack comes before its switch.
-        (options.stacks, &["off_cpu"], Some(LossClass::Stack)),
-        (options.sched, &SCHED_PROBES, Some(LossClass::Sched)),
-        (options.sched, &INTERRUPT_PROBES, None),
-        (options.syscalls, &["sys_enter"], Some(LossClass::SysEnter)),
-        (options.locks, &["futex_enter", "futex_exit"], Some(LossClass::Lock)),
-        (options.locks, &["futex_waking"], None),
-        (options.syscalls, &["sys_exit"], Some(LossClass::SysExit)),
+        (options.features.stacks, &["off_cpu"], Some(LossClass::Stack)),
+        (options.features.sched, &SCHED_PROBES, Some(LossClass::Sched)),
+        (options.features.sched, &INTERRUPT_PROBES, None),
+        (options.features.syscalls, &["sys_enter"], Some(LossClass::SysEnter)),
+        (options.features.locks, &["futex_enter", "futex_exit"], Some(LossClass::Lock)),
+        (options.features.locks, &["futex_waking"], None),
+        (options.features.syscalls, &["sys_exit"], Some(LossClass::SysExit)),
     ];
     let chosen = groups.into_iter().filter(|group| group.0);
     chosen.flat_map(|(_, names, class)| names.iter().map(move |&name| (name, class))).collect()
@@ -255,7 +259,7 @@ fn config(options: &Options, layout: &Layout, cpus: usize) -> Config {
     };
     // One thread unwinds them all.
     config.wait_stack_interval = MILLISECOND * cpus.div_ceil(4) as u64;
-    config.switches = options.sched.into();
+    config.switches = options.features.sched.into();
     config.trace_self = options.trace_self.into();
     let mut sigreturns =
         Syscall::all_named().filter(|call| call.signature().has(Traits::ENDS_HANDLER));

@@ -3,7 +3,7 @@
 use std::io;
 
 use ktrail_common::record::{Head, kind};
-use ktrail_trace::{Cpu, Event, Meta, Source, Time};
+use ktrail_trace::{Cpu, Event, Feature, Features, Meta, Source, Time};
 
 use super::{
     Options, Target,
@@ -55,7 +55,11 @@ impl Synthetic {
         };
         let mut merge = Merge::new((0..cpus).map(busy).collect(), Time(0));
         merge.begin_round(Time::MAX);
-        let meta = Meta { syscalls: true, cpus: cpus.into(), ..Meta::default() };
+        let meta = Meta {
+            features: Features::from_iter([Feature::Syscalls]),
+            cpus: cpus.into(),
+            ..Meta::default()
+        };
         Self {
             meta,
             merge,

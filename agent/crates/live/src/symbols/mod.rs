@@ -127,7 +127,7 @@ impl Unwound {
 
     fn define(&mut self, ts: Time, batch: &mut Vec<Event>) {
         for kind in self.defined.drain(..) {
-            if self.meta.locks {
+            if self.meta.features.locks {
                 self.locks.symbols.define(&kind);
             }
             batch.push(Event::global(ts, kind));

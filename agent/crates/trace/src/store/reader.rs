@@ -7,7 +7,7 @@ use super::{
     block::{self, FILE_HEADER_SIZE, Header, Scanner, kind},
     columns,
 };
-use crate::{Event, Kind, Loss, LossCause, LossCounts, Meta, Source, Time};
+use crate::{Event, Features, Kind, Loss, LossCause, LossCounts, Meta, Source, Time};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -77,7 +77,7 @@ impl<R: Read> Reader<R> {
             held: None,
             payload: Vec::new(),
             unpacked: 0,
-            meta: Meta { sched: true, syscalls: true, ..Meta::default() },
+            meta: Meta { features: Features::usual(), ..Meta::default() },
             version: version.unwrap_or(VERSION),
             now: Time(0),
             events_seen: 0,

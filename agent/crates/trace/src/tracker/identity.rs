@@ -88,7 +88,7 @@ impl Tracker {
             thread.since = self.now;
             thread.calling = Calling::Newborn;
             // It is on no run queue until its first wake-up, a moment from now.
-            if self.meta.sched && !self.in_state_gap() {
+            if self.meta.features.sched && !self.in_state_gap() {
                 self.threads[slot.0].state = Some(RunState::Blocked(Sleep::Interruptible));
             }
         } else if first && thread.state.is_none() && info.start != Time(0) {

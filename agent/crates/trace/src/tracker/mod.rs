@@ -215,7 +215,7 @@ impl Tracker {
                 self.abandon_call(slot, false, observer);
                 self.end_lock_wait(slot, None, None, observer);
                 // With scheduler events it lives on until its last switch.
-                return (!self.meta.sched).then_some(slot);
+                return (!self.meta.features.sched).then_some(slot);
             }
             Kind::Cgroup { id, path } => _ = self.cgroups.insert(*id, path.clone()),
             Kind::Irq { line, name } => _ = self.irqs.insert(*line, name.clone()),
@@ -237,7 +237,8 @@ impl Tracker {
         self.is_incomplete |= loss.cause == LossCause::Damaged;
         let until = Some(loss.until.max(self.now));
         // With scheduler events a thread's last switch shows its end, even if its exit is lost.
-        if loss.counts.breaks_lives() && (loss.counts.breaks_states() || !self.meta.sched) {
+        if loss.counts.breaks_lives() && (loss.counts.breaks_states() || !self.meta.features.sched)
+        {
             for slot in self.live_slots() {
                 self.threads[slot.0].alive_at = self.last_known_alive(slot);
             }

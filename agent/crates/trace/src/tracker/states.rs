@@ -223,7 +223,7 @@ impl Tracker {
     }
 
     fn is_followed(&self, slot: Slot) -> bool {
-        self.meta.sched && self.threads[slot.0].info.traced && !self.in_state_gap()
+        self.meta.features.sched && self.threads[slot.0].info.traced && !self.in_state_gap()
     }
 
     pub(super) fn forget_states(&mut self, observer: &mut impl Observer) {

@@ -6,8 +6,8 @@
 use std::{cmp::Reverse, collections::BinaryHeap, io, sync::Arc};
 
 use ktrail_trace::{
-    Cpu, Event, Kind, Meta, Quota, RunState, Scope, Sleep, Source, Switch, ThreadInfo, Tid, Time,
-    WakeContext,
+    Cpu, Event, Feature, Features, Kind, Meta, Quota, RunState, Scope, Sleep, Source, Switch,
+    ThreadInfo, Tid, Time, WakeContext,
     store::{Malformed, record::Input},
 };
 
@@ -98,7 +98,11 @@ impl<B: AsRef<[u8]>> Reader<B> {
         let described = description(log.as_ref());
         let mut reader = Self {
             extended: is_extended(log.as_ref()),
-            meta: Meta { sched: true, start: Time::MAX, ..Meta::default() },
+            meta: Meta {
+                features: Features::from_iter([Feature::Sched]),
+                start: Time::MAX,
+                ..Meta::default()
+            },
             log,
             runs: BinaryHeap::new(),
             tasks: vec![Task::default(); 1 << 16],
@@ -109,7 +113,8 @@ impl<B: AsRef<[u8]>> Reader<B> {
         };
         reader.survey()?;
         reader.malformed += u64::from(reader.extended && described.is_none());
-        (reader.meta.syscalls, reader.meta.plain_kmon) = (reader.extended, !reader.extended);
+        (reader.meta.features.syscalls, reader.meta.plain_kmon) =
+            (reader.extended, !reader.extended);
         reader.meta = described.unwrap_or(reader.meta);
         Ok(reader)
     }

@@ -244,7 +244,7 @@ fn wait(word: u64, owner: Option<(LockKind, Tid)>) -> Kind {
 
 fn two_threads(levels: &[PthreadLevel]) -> Script {
     let mut script = Script::new();
-    (script.meta.locks, script.meta.pthread) = (true, levels.into());
+    (script.meta.features.locks, script.meta.features.pthread) = (true, levels.into());
     script.thread(1, 1, "main").thread(2, 1, "a \"b\" #c\n");
     script
 }
@@ -408,7 +408,7 @@ fn pj_dump_finds_waits_holders_and_loss_and_accepts_any_trace() {
     assert!(pj_dump(&long_name).contains("Waits for xxx"));
     let check = |events| {
         let mut script = Script::of(events);
-        script.meta.pthread = PthreadLevel::ALL.into();
+        script.meta.features.pthread = PthreadLevel::ALL.into();
         prop_assert!(pj_dump(&script).contains("Container, 0, Trace"));
         Ok(())
     };

@@ -83,7 +83,7 @@ impl<S: Sink> Translator<S> {
             ns: 0,
             selection,
             start: meta.start,
-            levels: meta.pthread.clone(),
+            levels: meta.features.pthread.clone(),
             in_window: false,
             queue: VecDeque::new(),
             threads: PerThread::default(),
@@ -91,7 +91,7 @@ impl<S: Sink> Translator<S> {
             passed: 0,
             internal_calls: 0,
         };
-        let levels = meta.pthread.iter().fold(0, |bits, &level| bits | 1 << level as u32);
+        let levels = meta.features.pthread.iter().fold(0, |bits, &level| bits | 1 << level as u32);
         this.add(Ptt::Inner(Inner::Start), &[VERSION.into(), levels, meta.wall_start_ns], None);
         this
     }

@@ -46,7 +46,8 @@ pub fn attach(
     links: &mut Vec<OwnedFd>,
     options: &Options,
 ) -> Result<Vec<PrivateFile>, Error> {
-    let mut attacher = Attacher { program, batches, links, functions: functions(&options.pthread) };
+    let mut attacher =
+        Attacher { program, batches, links, functions: functions(&options.features.pthread) };
     match &options.target {
         Target::Command(_) => return attacher.command(&options.program),
         Target::Processes(pids) => {
