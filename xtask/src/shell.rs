@@ -25,6 +25,13 @@ pub fn cargo() -> Command {
     cargo
 }
 
+/// Cargo's arguments that leave ktrail's own crates unoptimised, for code that runs for less time
+/// than optimising it would take. The dependencies are shared with other builds.
+pub fn unoptimised() -> [String; 5] {
+    ["ktrail", "ktrail-analysis", "ktrail-formats", "ktrail-live", "ktrail-trace"]
+        .map(|package| format!("--config=profile.dev.package.{package}.opt-level=0"))
+}
+
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }

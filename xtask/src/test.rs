@@ -11,14 +11,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     dist, glibc, lint, setup,
-    shell::{Run, cargo, target_dir},
+    shell::{Run, cargo, target_dir, unoptimised},
     vm::{Kernel, Machine},
 };
 
-/// Cargo's arguments for each group of tests. Optimising the library a second time, for its unit
-/// tests, would take far longer than they run.
-const GROUPS: [&[&str]; 2] =
-    [&["--bins", "--test", "*"], &["--lib", "--config", "profile.dev.package.ktrail.opt-level=0"]];
+/// Cargo's arguments for each group of tests.
+const GROUPS: [&[&str]; 3] = [&["--bins", "--examples", "--test", "*"], &["--lib"], &["--doc"]];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,6 +68,9 @@ fn in_idle_time(args: &Args) -> Result<()> {
 fn cargo_test(group: &[&str]) -> Command {
     let mut cargo = cargo();
     cargo.args(["test", "--locked"]).args(group);
+    if group == ["--lib"] {
+        cargo.args(unoptimised());
+    }
     cargo
 }
 
@@ -77,7 +78,7 @@ fn cargo_test(group: &[&str]) -> Command {
 pub fn build() -> Result<Vec<PathBuf>> {
     setup::packages(&["gcc", "libc6-dev", "strace", "util-linux"])?;
     let arguments = ["--no-run", "--message-format=json-render-diagnostics"];
-    let [integration, units] = GROUPS;
+    let [integration, units, _] = GROUPS;
     let find = |group: &[&str], name: &str| {
         let messages = cargo_test(group).args(arguments).read()?;
         let mut messages = messages.lines().flat_map(serde_json::from_str::<serde_json::Value>);
@@ -89,7 +90,7 @@ pub fn build() -> Result<Vec<PathBuf>> {
             .context("cargo built no tests")
     };
     let built = target_dir().join("debug");
-    let mut programs = vec![find(integration, "suite")?, find(units, "ktrail")?];
+    let mut programs = vec![find(integration, "suite")?, find(units, "ktrail_trace")?];
     programs.extend(["ktrail", "workload"].map(|name| built.join(name)));
     if let Some(reference) = env::var_os("KTRAIL_REFERENCE_DIR") {
         programs.push(build_kmonparse(Path::new(&reference), &built)?);

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     setup,
-    shell::{Run, cargo, root, target_dir},
+    shell::{Run, cargo, root, target_dir, unoptimised},
 };
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
@@ -75,7 +75,8 @@ fn install_from_git(prefix: &Path) -> Result<std::path::PathBuf> {
     cargo()
         .args(["install", "--debug", "--locked", "--git"])
         .arg(format!("file://{}", repository.display()))
-        .args(["ktrail", "--config", "profile.dev.package.ktrail.opt-level=0", "--root"])
+        .args(unoptimised())
+        .args(["ktrail", "--root"])
         .arg(prefix)
         .env("CARGO_TARGET_DIR", target_dir())
         .current_dir(prefix)
