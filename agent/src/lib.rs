@@ -2,6 +2,7 @@
 
 mod cli;
 mod daemon;
+mod error;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod input;

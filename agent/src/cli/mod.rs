@@ -19,19 +19,15 @@ mod top;
 pub mod values;
 mod why;
 
-use std::{
-    env,
-    ffi::OsString,
-    io::{self, Write},
-    path::Path,
-    process::ExitCode,
-};
+use std::{env, ffi::OsString, io::Write, path::Path, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use ktrail_trace::Name;
 
 use crate::{
-    output, say,
+    error::{Usage, is_closed_pipe},
+    output::{print, print_json, standard_output},
+    say,
     session::{inherited, launch},
 };
 
@@ -143,16 +139,6 @@ fn print_log(verbose: bool) {
     logger.filter_module("ktrail", level).init();
 }
 
-/// Flags that are each valid and make no sense together.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Usage(pub &'static str);
-
-pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
-}
-
 /// Under the name of a legacy tool, ktrail is that tool.
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = env::args_os().collect();
@@ -176,22 +162,6 @@ fn usage(error: &clap::Error) -> ExitCode {
         _ = error.print();
     }
     ExitCode::from(error.exit_code() as u8)
-}
-
-fn standard_output() -> anyhow::Result<io::BufWriter<output::Output>> {
-    output::Output::standard().map(io::BufWriter::new)
-}
-
-/// Prints a command's result.
-fn print(text: impl std::fmt::Display) -> anyhow::Result<()> {
-    let mut output = standard_output()?;
-    Ok(write!(output, "{text}").and_then(|()| output.flush())?)
-}
-
-fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    let mut output = standard_output()?;
-    serde_json::to_writer_pretty(&mut output, value).map_err(io::Error::from)?;
-    Ok(writeln!(output).and_then(|()| output.flush())?)
 }
 
 #[cfg(test)]

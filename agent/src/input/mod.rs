@@ -19,10 +19,8 @@ use ktrail_trace::{
 use memmap2::Mmap;
 
 use crate::{
-    cli::{
-        Usage,
-        values::{self, List},
-    },
+    cli::values::{self, List},
+    error::Usage,
     output::{is_standard, protect},
     render::{
         clock::{Clock, Moment},

@@ -24,7 +24,7 @@ use rustix::{
 };
 
 use super::{IN_USE, is_standard, lock, old};
-use crate::{cli::Usage, output::caller::Caller};
+use crate::{error::Usage, output::caller::Caller};
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 const PRIVATE: Mode = Mode::RUSR.union(Mode::WUSR);

@@ -13,7 +13,7 @@ use ktrail_live::capture::Gate;
 use ktrail_trace::{Event, Flow, Integrity, Meta, Name, Observer, Thread, Time, Tracker};
 
 use super::{Output, Outputs, read_earlier};
-use crate::cli::Usage;
+use crate::error::Usage;
 
 const PIDS: &str = "pids.dat";
 /// How stale the pid file may be after a kill, while it is quick to write.

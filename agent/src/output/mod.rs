@@ -8,6 +8,7 @@ pub mod caller;
 mod commit;
 mod folder;
 pub mod kmon_files;
+mod printing;
 pub mod profile_files;
 mod publisher;
 pub mod rotation;
@@ -29,11 +30,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use commit::{Batch, Content};
 pub use folder::{Access, Folder};
+pub use printing::{print, print_json, standard_output};
 pub use publisher::Publisher;
 use rustix::fs::{self, FileType, Mode, OFlags};
 pub use spool::Spool;
 
-use crate::{cli::Usage, output::caller::Caller};
+use crate::{error::Usage, output::caller::Caller};
 
 /// The files that this command reads or writes, by device and inode.
 pub(super) static IN_USE: Mutex<Vec<(u64, u64)>> = Mutex::new(Vec::new());

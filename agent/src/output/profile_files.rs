@@ -18,7 +18,8 @@ use ktrail_trace::{Ending, Meta, Name, Object, ObjectId, SECOND, Tracker};
 
 use super::Output;
 use crate::{
-    cli::{Usage, values},
+    cli::values,
+    error::Usage,
     render::{grid::cut, integrity, overview, report::profile::Report},
 };
 

@@ -15,7 +15,7 @@ use anyhow::{Result, ensure};
 use ktrail_trace::{Event, Flow, Meta, Observer, Time, Tracker, store::Writer};
 
 use super::{Folder, Output, Outputs, Publisher, is_standard};
-use crate::cli::{Usage, values};
+use crate::{cli::values, error::Usage};
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct Rotation {

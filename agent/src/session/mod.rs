@@ -41,7 +41,8 @@ use ktrail_live::{
 use ktrail_trace::Meta;
 
 use crate::{
-    cli::{is_closed_pipe, target},
+    cli::target,
+    error::is_closed_pipe,
     render::{status::StatusLine, units::counted},
     say,
     session::{

@@ -1,7 +1,49 @@
-//! Events, and the one state machine that turns them into threads, states and calls.
+//! Reads the traces of ktrail, a Linux scheduler and syscall tracer, on any machine.
 //!
-//! Sources produce [`Event`]s in time order. Consumers implement [`Observer`] and are driven by a
-//! [`Tracker`]. Nothing here depends on the rest of the agent.
+//! A trace is a stream of [`Event`]s in time order. Three parts turn it into answers:
+//!
+//! - A [`Source`] yields the events. [`store::Reader`] is the one for .ktr files.
+//! - The [`Tracker`] follows each thread through them. It pairs syscalls with their exits, splits
+//!   each thread's time into [`Span`]s, and never times anything across a gap.
+//! - An [`Observer`], which you write, gets the events and what the tracker makes of them.
+//!
+//! [`replay`] connects the three. [`Selected`] narrows what an observer gets to some threads or a
+//! window of time, and [`Integrity`] says how far the result can be trusted.
+//!
+//! # Example
+//!
+//! This adds up the time in each syscall.
+//!
+//! ```
+//! use std::{collections::BTreeMap, fs::File};
+//!
+//! use ktrail_trace::{Call, Flow, Observer, Outcome, Thread, replay, store::Reader};
+//!
+//! #[derive(Default)]
+//! struct TimeByCall(BTreeMap<String, u64>);
+//!
+//! impl Observer for TimeByCall {
+//!     fn call_ended(&mut self, _: &Thread, call: &Call, outcome: &Outcome) -> Flow {
+//!         // A call that a gap cuts has no exact time.
+//!         if let Some(ns) = outcome.elapsed.exact() {
+//!             *self.0.entry(call.syscall.to_string()).or_default() += ns;
+//!         }
+//!         Ok(())
+//!     }
+//! }
+//!
+//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/version-1.ktr");
+//! let mut trace = Reader::open(File::open(path)?)?;
+//! let mut times = TimeByCall::default();
+//! let tracker = replay(&mut trace, &mut times)?;
+//!
+//! assert_eq!(tracker.integrity().lost(), Some(0));
+//! assert!(times.0["clock_nanosleep"] > times.0["close"]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Names and paths from the traced system may hold any bytes. They come as [`Name`]s, which are
+//! safe to print.
 
 mod address;
 mod duration;
