@@ -1,4 +1,4 @@
-//! pprof's profile.proto, compressed with gzip. The numbers are those of its fields.
+//! pprof's profile.proto, compressed with gzip.
 
 use std::io::{self, Write};
 
@@ -7,11 +7,74 @@ use foldhash::{HashMap, HashSet};
 use ktrail_analysis::profile::Profile;
 use ktrail_trace::{Location, LocationId, Name, Object, ObjectId, Symbols};
 
-use crate::protobuf::Message;
+/// The parts of profile.proto that ktrail writes. A text is an index into `string_table`.
+mod proto {
+    crate::protobuf::messages! {
+        message Profile {
+            ValueType sample_type = 1;
+            Sample sample = 2;
+            Mapping mapping = 3;
+            Location location = 4;
+            Function function = 5;
+            string string_table = 6;
+            uint time_nanos = 9;
+            uint duration_nanos = 10;
+            ValueType period_type = 11;
+            uint period = 12;
+            uint comment = 13;
+        }
+
+        message ValueType {
+            uint r#type = 1;
+            uint unit = 2;
+        }
+
+        message Sample {
+            uint location_id = 1;
+            uint value = 2;
+            Label label = 3;
+        }
+
+        message Label {
+            uint key = 1;
+            uint str = 2;
+        }
+
+        message Mapping {
+            uint id = 1;
+            uint memory_start = 2;
+            uint memory_limit = 3;
+            uint filename = 5;
+            uint build_id = 6;
+            uint has_functions = 7;
+            uint has_filenames = 8;
+            uint has_line_numbers = 9;
+            uint has_inline_frames = 10;
+        }
+
+        message Location {
+            uint id = 1;
+            uint mapping_id = 2;
+            uint address = 3;
+            Line line = 4;
+        }
+
+        message Line {
+            uint function_id = 1;
+            uint line = 2;
+        }
+
+        message Function {
+            uint id = 1;
+            uint name = 2;
+            uint filename = 4;
+        }
+    }
+}
 
 #[derive(Default)]
 struct Tables {
-    message: Message,
+    message: proto::Profile,
     strings: HashMap<Name, u64>,
     functions: HashMap<(Name, Name), u64>,
     locations: HashSet<LocationId>,
@@ -22,38 +85,39 @@ impl Tables {
     fn string(&mut self, name: &Name) -> u64 {
         let next = self.strings.len() as u64;
         *self.strings.entry(name.clone()).or_insert_with(|| {
-            self.message.text(6, &name.text());
+            self.message.string_table(&name.text());
             next
         })
     }
 
-    fn value_type(&mut self, field: u32, kind: &str, unit: &str) {
-        let [kind, unit] = [kind, unit].map(|text| self.string(&Name::new(text)));
-        self.message.message(field, |value| _ = value.uint(1, kind).uint(2, unit));
+    fn strings<const N: usize>(&mut self, texts: [&str; N]) -> [u64; N] {
+        texts.map(|text| self.string(&Name::new(text)))
     }
 
     fn function(&mut self, name: &Name, file: &Name) -> u64 {
         let (next, [text, path]) =
             (self.functions.len() as u64 + 1, [name, file].map(|name| self.string(name)));
         *self.functions.entry((name.clone(), file.clone())).or_insert_with(|| {
-            self.message
-                .message(5, |function| _ = function.uint(1, next).uint(2, text).uint(4, path));
+            self.message.function(|function| function.id(next).name(text).filename(path));
             next
         })
     }
 
-    /// It says that it has its names, so that pprof looks for no binary.
+    /// A mapping says that it has its names, so that pprof looks for no binary.
     fn mapping(&mut self, id: ObjectId, object: &Object) {
         if self.mappings.insert(id) {
             let [path, build_id] = [&object.path, &object.build_id].map(|name| self.string(name));
-            self.message.message(3, |mapping| {
+            self.message.mapping(|mapping| {
                 mapping
-                    .uint(1, id.0)
-                    .uint(2, object.text.start)
-                    .uint(3, object.text.end)
-                    .uint(5, path)
-                    .uint(6, build_id);
-                (7..=10).for_each(|field| _ = mapping.uint(field, true));
+                    .id(id.0)
+                    .memory_start(object.text.start)
+                    .memory_limit(object.text.end)
+                    .filename(path)
+                    .build_id(build_id)
+                    .has_functions(true)
+                    .has_filenames(true)
+                    .has_line_numbers(true)
+                    .has_inline_frames(true)
             });
         }
     }
@@ -67,11 +131,12 @@ impl Tables {
                     (self.function(&level.frame.function, &level.frame.file), level.frame.line)
                 })
                 .collect();
-            self.message.message(4, |message| {
-                message.uint(1, id.0).uint(2, location.object.0).uint(3, location.address);
-                lines.iter().for_each(|&(function, line)| {
-                    _ = message.message(4, |entry| _ = entry.uint(1, function).uint(2, line))
-                });
+            self.message.location(|message| {
+                message.id(id.0).mapping_id(location.object.0).address(location.address);
+                for (function, line) in lines {
+                    message.line(|entry| entry.function_id(function).line(line));
+                }
+                message
             });
         }
     }
@@ -88,11 +153,18 @@ pub fn write(
 ) -> io::Result<()> {
     let mut tables = Tables::default();
     let kind = if profile.wall { "wall" } else { "cpu" };
-    let [_, thread, comment] = ["", "thread", comment].map(|text| tables.string(&Name::new(text)));
-    tables.value_type(1, "samples", "count");
-    tables.value_type(1, kind, "nanoseconds");
-    tables.value_type(11, kind, "nanoseconds");
-    tables.message.uint(9, start_ns).uint(10, ns).uint(12, profile.period_ns).uint(13, comment);
+    let [_, thread, comment] = tables.strings(["", "thread", comment]);
+    let [samples, count] = tables.strings(["samples", "count"]);
+    tables.message.sample_type(|value| value.r#type(samples).unit(count));
+    let [kind, nanoseconds] = tables.strings([kind, "nanoseconds"]);
+    tables
+        .message
+        .sample_type(|value| value.r#type(kind).unit(nanoseconds))
+        .period_type(|value| value.r#type(kind).unit(nanoseconds))
+        .time_nanos(start_ns)
+        .duration_nanos(ns)
+        .period(profile.period_ns)
+        .comment(comment);
     if let Some((&id, object)) = main.and_then(|id| symbols.objects.get_key_value(&id)) {
         tables.mapping(id, object);
     }
@@ -101,15 +173,17 @@ pub fn write(
             .places(entry.stack)
             .for_each(|(id, location, object)| tables.location(id, location, object));
         let comm = tables.string(&entry.comm);
-        tables.message.message(2, |sample| {
-            symbols.places(entry.stack).for_each(|(id, ..)| _ = sample.uint(1, id.0));
+        tables.message.sample(|sample| {
+            for (id, ..) in symbols.places(entry.stack) {
+                sample.location_id(id.0);
+            }
             sample
-                .uint(2, entry.samples)
-                .uint(2, entry.weight.ns())
-                .message(3, |label| _ = label.uint(1, thread).uint(2, comm));
+                .value(entry.samples)
+                .value(entry.weight.ns())
+                .label(|label| label.key(thread).str(comm))
         });
     }
     let mut output = GzEncoder::new(output, Compression::fast());
-    output.write_all(&tables.message.0)?;
+    output.write_all(&tables.message.bytes)?;
     output.finish().map(drop)
 }

@@ -5,6 +5,7 @@
 //! stand-in thread, and a wait behind another thread is a slice on the waiting thread's track.
 
 mod packets;
+mod proto;
 
 use std::{io::Write, iter::empty};
 
@@ -378,8 +379,8 @@ impl<W: Write> Observer for Writer<W> {
 
     fn batch_ended(&mut self, _: &Tracker) -> Flow {
         self.packets.flush_bundles();
-        let written = self.output.write_all(&self.packets.output.0);
-        self.packets.output.0.clear();
+        let written = self.output.write_all(&self.packets.output.bytes);
+        self.packets.output.bytes.clear();
         Ok(written?)
     }
 }

@@ -1,14 +1,17 @@
-//! Perfetto's packets. The numbers are those of the fields in its .proto files.
+//! Encodes the timeline's events as Perfetto's packets.
 
 use foldhash::{HashMap, HashSet};
 use ktrail_trace::{
     Cpu, Meta, Name, RunState, Sleep, StackId, Symbols, Syscall, Thread, Tid, Time,
 };
 
-use crate::protobuf::Message;
+use super::proto::{self, FtraceEvent, FtraceEventBundle, InternedData, Trace, TracePacket};
 
-const BEGIN: u8 = 1;
-const END: u8 = 2;
+/// Interned names and stacks belong to a sequence of packets. The ftrace bundles need none of them.
+const MAIN_SEQUENCE: u8 = 1;
+const FTRACE_SEQUENCE: u8 = 2;
+/// The flag of `clone` by which the importer tells a new thread from a new process.
+const CLONE_THREAD: u32 = 0x1_0000;
 /// Threads' tracks are numbered by their serials, above this.
 pub const LOSS_TRACK: u64 = 1;
 
@@ -22,9 +25,9 @@ pub struct Task {
 
 #[derive(Default)]
 pub struct Packets {
-    pub output: Message,
+    pub output: Trace,
     /// Each CPU's ftrace events that are not yet in `output`.
-    bundles: Vec<Message>,
+    bundles: Vec<FtraceEventBundle>,
     names: HashMap<Syscall, u64>,
     stacks: HashSet<StackId>,
     /// By function and object.
@@ -36,51 +39,61 @@ pub fn track(thread: &Thread) -> u64 {
 }
 
 impl Packets {
-    fn packet(&mut self, ts: Time, fill: impl FnOnce(&mut Message)) {
-        self.output.message(1, |packet| fill(packet.uint(8, ts.0).uint(10, 1u8)));
+    fn packet(&mut self, ts: Time, fill: impl FnOnce(&mut TracePacket) -> &mut TracePacket) {
+        self.output.packet(|packet| {
+            fill(packet.timestamp(ts.0).trusted_packet_sequence_id(MAIN_SEQUENCE))
+        });
     }
 
     /// ftrace events can only be on the boot clock, so the trace's clock is presented as that.
     pub fn start(&mut self, meta: &Meta) {
-        const CLOCKS: [u8; 3] = [6, 3, 1];
+        let others =
+            [(proto::CLOCK_MONOTONIC, meta.start.0), (proto::CLOCK_REALTIME, meta.wall_start_ns)];
         self.packet(meta.start, |packet| {
-            packet.uint(13, 1u8).uint(87, true).message(6, |snapshot| {
-                for (id, ns) in
-                    CLOCKS.into_iter().zip([meta.start.0, meta.start.0, meta.wall_start_ns])
-                {
-                    if ns > 0 || id == CLOCKS[0] {
-                        snapshot.message(1, |clock| _ = clock.uint(1, id).uint(2, ns));
-                    }
+            packet
+                .sequence_flags(proto::SEQ_INCREMENTAL_STATE_CLEARED)
+                .first_packet_on_sequence(true);
+            packet.clock_snapshot(|snapshot| {
+                snapshot
+                    .clocks(|clock| clock.clock_id(proto::CLOCK_BOOTTIME).timestamp(meta.start.0));
+                for (id, ns) in others.into_iter().filter(|&(_, ns)| ns > 0) {
+                    snapshot.clocks(|clock| clock.clock_id(id).timestamp(ns));
                 }
-            });
+                snapshot
+            })
         });
         // The release tells the importer how to read a switch's state, which is written as 6.1 has it.
         let release = if meta.kernel.is_empty() { "6.1.0" } else { &meta.kernel };
         self.packet(meta.start, |packet| {
-            packet.message(45, |system| {
-                system.message(1, |name| {
-                    _ = name.text(1, "Linux").text(3, release).text(4, &meta.arch)
-                });
-            });
+            packet.system_info(|system| {
+                system.utsname(|name| name.sysname("Linux").release(release).machine(&meta.arch))
+            })
         });
     }
 
-    fn ftrace(&mut self, cpu: Cpu, ts: Time, current: Tid, fill: impl FnOnce(&mut Message)) {
+    fn ftrace(
+        &mut self,
+        cpu: Cpu,
+        ts: Time,
+        current: Tid,
+        fill: impl FnOnce(&mut FtraceEvent) -> &mut FtraceEvent,
+    ) {
         let index = usize::from(cpu.0);
         if index >= self.bundles.len() {
-            self.bundles.resize_with(index + 1, Message::default);
+            self.bundles.resize_with(index + 1, FtraceEventBundle::default);
         }
-        self.bundles[index].message(2, |event| fill(event.uint(1, ts.0).uint(2, current.0)));
+        self.bundles[index].event(|event| fill(event.timestamp(ts.0).pid(current.0)));
     }
 
     pub fn flush_bundles(&mut self) {
         for (cpu, events) in
-            self.bundles.iter_mut().enumerate().filter(|(_, events)| !events.0.is_empty())
+            self.bundles.iter_mut().enumerate().filter(|(_, events)| !events.bytes.is_empty())
         {
-            self.output.message(1, |packet| {
-                packet
-                    .uint(10, 2u8)
-                    .message(1, |bundle| bundle.uint(1, cpu as u64).0.append(&mut events.0));
+            self.output.packet(|packet| {
+                packet.trusted_packet_sequence_id(FTRACE_SEQUENCE).ftrace_events(|bundle| {
+                    bundle.cpu(cpu as u64).bytes.append(&mut events.bytes);
+                    bundle
+                })
             });
         }
     }
@@ -104,20 +117,22 @@ impl Packets {
             RunState::Blocked(Sleep::Idle) => 0x80,
         };
         self.ftrace(cpu, ts, prev.tid, |event| {
-            event.message(4, |switch| {
+            event.sched_switch(|switch| {
                 switch
-                    .text(1, &prev.comm.text())
-                    .uint(2, prev.tid.0)
-                    .int(3, prev.prio)
-                    .uint(4, state);
-                switch.text(5, &next.comm.text()).uint(6, next.tid.0).int(7, next.prio);
-            });
+                    .prev_comm(&prev.comm.text())
+                    .prev_pid(prev.tid.0)
+                    .prev_prio(prev.prio)
+                    .prev_state(state)
+                    .next_comm(&next.comm.text())
+                    .next_pid(next.tid.0)
+                    .next_prio(next.prio)
+            })
         });
     }
 
     pub fn io_wait(&mut self, cpu: Cpu, ts: Time, tid: Tid) {
         self.ftrace(cpu, ts, tid, |event| {
-            _ = event.message(18, |reason| _ = reason.uint(1, tid.0).uint(3, true))
+            event.sched_blocked_reason(|reason| reason.pid(tid.0).io_wait(true))
         });
     }
 
@@ -130,70 +145,63 @@ impl Packets {
         queue: Cpu,
     ) {
         self.ftrace(cpu, ts, waker, |event| {
-            event.uint(5, flags).message(20, |waking| {
+            event.common_flags(flags).sched_waking(|waking| {
                 waking
-                    .text(1, &target.comm.text())
-                    .uint(2, target.tid.0)
-                    .int(3, target.prio)
-                    .uint(5, queue.0);
-            });
+                    .comm(&target.comm.text())
+                    .pid(target.tid.0)
+                    .prio(target.prio)
+                    .target_cpu(queue.0)
+            })
         });
     }
 
     pub fn birth(&mut self, cpu: Cpu, ts: Time, parent: Tid, child: &Thread) {
-        let flags = if child.tid == child.info.pid { 0 } else { libc::CLONE_THREAD };
+        let flags = if child.tid == child.info.pid { 0 } else { CLONE_THREAD };
         self.ftrace(cpu, ts, parent, |event| {
-            event.message(235, |task| {
-                _ = task.uint(1, child.tid.0).text(2, &child.info.comm.text()).int(3, flags)
-            });
+            event.task_newtask(|task| {
+                task.pid(child.tid.0).comm(&child.info.comm.text()).clone_flags(flags)
+            })
         });
     }
 
     /// Names the thread and its process.
     pub fn describe(&mut self, ts: Time, thread: &Thread) {
         let info = &thread.info;
+        let args = thread.program.as_ref().map(|program| &program.args[..]);
+        let args = args.filter(|args| !args.is_empty()).unwrap_or(std::slice::from_ref(&info.comm));
         self.packet(ts, |packet| {
-            packet.message(2, |tree| {
+            packet.process_tree(|tree| {
                 if thread.tid == info.pid {
-                    tree.message(1, |process| {
-                        process.uint(1, info.pid.0).uint(2, info.ppid.0);
-                        let args = thread
-                            .program
-                            .as_ref()
-                            .map(|program| &program.args[..])
-                            .filter(|args| !args.is_empty());
-                        args.unwrap_or(std::slice::from_ref(&info.comm))
-                            .iter()
-                            .for_each(|arg| _ = process.text(3, &arg.text()));
+                    tree.processes(|process| {
+                        process.pid(info.pid.0).ppid(info.ppid.0);
+                        args.iter().fold(process, |process, arg| process.cmdline(&arg.text()))
                     });
                 }
-                tree.message(2, |entry| {
-                    _ = entry.uint(1, thread.tid.0).text(2, &info.comm.text()).uint(3, info.pid.0)
-                });
-            });
+                tree.threads(|entry| {
+                    entry.tid(thread.tid.0).name(&info.comm.text()).tgid(info.pid.0)
+                })
+            })
         });
     }
 
     pub fn thread_track(&mut self, ts: Time, thread: &Thread, track: u64) {
         self.packet(ts, |packet| {
-            packet.message(60, |descriptor| {
-                descriptor
-                    .uint(1, track)
-                    .message(4, |ids| _ = ids.uint(1, thread.info.pid.0).uint(2, thread.tid.0));
-            });
+            packet.track_descriptor(|descriptor| {
+                descriptor.uuid(track).thread(|ids| ids.pid(thread.info.pid.0).tid(thread.tid.0))
+            })
         });
     }
 
     pub fn named_track(&mut self, ts: Time, track: u64, name: &str) {
         self.packet(ts, |packet| {
-            _ = packet.message(60, |descriptor| _ = descriptor.uint(1, track).text(2, name))
+            packet.track_descriptor(|descriptor| descriptor.uuid(track).name(name))
         });
     }
 
     pub fn child_track(&mut self, ts: Time, track: u64, parent: u64, name: &str) {
         self.packet(ts, |packet| {
-            _ = packet.message(60, |descriptor| {
-                _ = descriptor.uint(1, track).text(2, name).uint(5, parent)
+            packet.track_descriptor(|descriptor| {
+                descriptor.uuid(track).name(name).parent_uuid(parent)
             })
         });
     }
@@ -203,18 +211,29 @@ impl Packets {
         let id = *self.names.entry(syscall).or_insert(next);
         self.packet(ts, |packet| {
             if id == next {
-                packet.message(12, |interned| {
-                    _ = interned
-                        .message(2, |name| _ = name.uint(1, id).text(2, &syscall.to_string()))
+                packet.interned_data(|interned| {
+                    interned.event_names(|name| name.iid(id).name(&syscall.to_string()))
                 });
             }
-            packet
-                .uint(13, 2u8)
-                .message(11, |event| _ = event.uint(9, BEGIN).uint(11, track).uint(10, id));
+            packet.sequence_flags(proto::SEQ_NEEDS_INCREMENTAL_STATE).track_event(|event| {
+                event.r#type(proto::TYPE_SLICE_BEGIN).track_uuid(track).name_iid(id)
+            })
         });
     }
 
     /// Each frame gets a mapping and strings of its own, under its own number.
+    fn intern_frame(&mut self, function: &Name, path: &Name, interned: &mut InternedData) -> u64 {
+        let id = self.frames.len() as u64 + 1;
+        *self.frames.entry((function.clone(), path.clone())).or_insert_with(|| {
+            interned
+                .function_names(|name| name.iid(id).str(&function.text()))
+                .mapping_paths(|name| name.iid(id).str(path.text().trim_start_matches('/')))
+                .mappings(|mapping| mapping.iid(id).path_string_ids(id))
+                .frames(|frame| frame.iid(id).function_name_id(id).mapping_id(id));
+            id
+        })
+    }
+
     pub fn sample(
         &mut self,
         cpu: Cpu,
@@ -223,52 +242,35 @@ impl Packets {
         stack: StackId,
         symbols: &Symbols,
     ) {
-        let mut interned = Message::default();
+        let mut interned = InternedData::default();
         if self.stacks.insert(stack) {
-            let frame = |level: ktrail_trace::Level| {
-                let next = self.frames.len() as u64 + 1;
-                *self
-                    .frames
-                    .entry((level.frame.function.clone(), level.object.path.clone()))
-                    .or_insert_with(|| {
-                        interned.message(5, |name| {
-                            _ = name.uint(1, next).text(2, &level.frame.function.text())
-                        });
-                        interned.message(17, |path| {
-                            _ = path
-                                .uint(1, next)
-                                .text(2, level.object.path.text().trim_start_matches('/'))
-                        });
-                        interned.message(19, |mapping| _ = mapping.uint(1, next).uint(7, next));
-                        interned.message(6, |frame| {
-                            _ = frame.uint(1, next).uint(2, next).uint(3, next)
-                        });
-                        next
-                    })
-            };
-            let frames: Vec<_> = symbols.levels(stack).map(frame).collect();
-            interned.message(7, |callstack| {
-                _ = frames
-                    .iter()
-                    .rev()
-                    .fold(callstack.uint(1, stack.0), |callstack, &frame| callstack.uint(2, frame))
+            let frames: Vec<_> = symbols
+                .levels(stack)
+                .map(|level| {
+                    self.intern_frame(&level.frame.function, &level.object.path, &mut interned)
+                })
+                .collect();
+            interned.callstacks(|callstack| {
+                callstack.iid(stack.0);
+                frames.iter().rev().fold(callstack, |callstack, &frame| callstack.frame_ids(frame))
             });
         }
         self.packet(ts, |packet| {
-            packet.uint(13, 2u8).message(12, |data| data.0.append(&mut interned.0));
-            packet.message(66, |sample| {
-                _ = sample
-                    .uint(1, cpu.0)
-                    .uint(2, thread.info.pid.0)
-                    .uint(3, thread.tid.0)
-                    .uint(4, stack.0)
+            packet.sequence_flags(proto::SEQ_NEEDS_INCREMENTAL_STATE).interned_data(|data| {
+                data.bytes.append(&mut interned.bytes);
+                data
             });
+            packet.perf_sample(|sample| {
+                sample.cpu(cpu.0).pid(thread.info.pid.0).tid(thread.tid.0).callstack_iid(stack.0)
+            })
         });
     }
 
     pub fn begin(&mut self, ts: Time, track: u64, name: &str) {
         self.packet(ts, |packet| {
-            _ = packet.message(11, |event| _ = event.uint(9, BEGIN).uint(11, track).text(23, name))
+            packet.track_event(|event| {
+                event.r#type(proto::TYPE_SLICE_BEGIN).track_uuid(track).name(name)
+            })
         });
     }
 
@@ -280,15 +282,16 @@ impl Packets {
         texts: impl Iterator<Item = (&'a str, &'a Name)>,
     ) {
         self.packet(ts, |packet| {
-            packet.message(11, |event| {
-                event.uint(9, END).uint(11, track);
+            packet.track_event(|event| {
+                event.r#type(proto::TYPE_SLICE_END).track_uuid(track);
                 if let Some((name, value)) = number {
-                    event.message(4, |note| _ = note.text(10, name).int(4, value));
+                    event.debug_annotations(|note| note.name(name).int_value(value));
                 }
-                texts.for_each(|(name, text)| {
-                    _ = event.message(4, |note| _ = note.text(10, name).text(6, &text.text()))
-                });
-            });
+                for (name, text) in texts {
+                    event.debug_annotations(|note| note.name(name).string_value(&text.text()));
+                }
+                event
+            })
         });
     }
 }
