@@ -16,6 +16,7 @@ impl Syscall {
             == match self.abi {
                 crate::Abi::X86_64 => syscalls::x86_64::Sysno::restart_syscall.id(),
                 crate::Abi::I386 => syscalls::x86::Sysno::restart_syscall.id(),
+                crate::Abi::Unknown(_) => return false,
             }
     }
 

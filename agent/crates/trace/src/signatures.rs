@@ -125,7 +125,9 @@ static SIGNATURES: LazyLock<[Vec<Signature>; 2]> = LazyLock::new(|| {
 impl Syscall {
     #[inline]
     pub fn signature(self) -> &'static Signature {
-        &SIGNATURES[self.abi as usize][(self.nr as u32).min(SYSCALL_NUMBERS as u32) as usize]
+        let known = SIGNATURES.get(usize::from(self.abi.code()));
+        let known = known.and_then(|table| table.get(self.nr as usize));
+        known.unwrap_or_else(|| &SIGNATURES[0][SYSCALL_NUMBERS as usize])
     }
 
     /// Every call that has a name.

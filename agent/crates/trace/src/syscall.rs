@@ -5,17 +5,40 @@ use std::{borrow::Cow, fmt, sync::LazyLock};
 /// The calling convention of one call. A program can use more than one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Abi {
+    /// 64-bit x86.
     X86_64,
+    /// 32-bit x86, also under a 64-bit kernel.
     I386,
+    /// One that a later release knows, by its [code](Self::code). Its calls have no names.
+    Unknown(u8),
 }
 
 impl Abi {
+    /// The ABIs that this release has tables for, in the order of their codes.
     pub const ALL: [Self; 2] = [Self::X86_64, Self::I386];
 
+    /// The ABI that has this number in a trace file.
+    #[inline]
+    pub fn from_code(code: u8) -> Self {
+        Self::ALL.get(usize::from(code)).copied().unwrap_or(Self::Unknown(code))
+    }
+
+    /// Its number in a trace file.
+    #[inline]
+    pub fn code(self) -> u8 {
+        match self {
+            Self::X86_64 => 0,
+            Self::I386 => 1,
+            Self::Unknown(code) => code,
+        }
+    }
+
+    /// The name that results show.
     pub fn name(self) -> &'static str {
         match self {
             Self::X86_64 => "x86_64",
             Self::I386 => "i386",
+            Self::Unknown(_) => "unknown",
         }
     }
 }
@@ -32,6 +55,7 @@ impl Syscall {
         match self.abi {
             Abi::X86_64 => syscalls::x86_64::Sysno::new(nr).map(|call| call.name()),
             Abi::I386 => syscalls::x86::Sysno::new(nr).map(|call| call.name()),
+            Abi::Unknown(_) => None,
         }
     }
 
@@ -46,7 +70,7 @@ impl fmt::Display for Syscall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.abi {
             Abi::X86_64 => f.pad(&self.name()),
-            Abi::I386 => f.pad(&format!("{}[i386]", self.name())),
+            abi => f.pad(&format!("{}[{}]", self.name(), abi.name())),
         }
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
-    Args, Cpu, Errno, LockWait, Name, PathArg, Program, PthreadCall, Quota, RunState, Serial,
-    Sleep, StackId, Syscall, ThreadInfo, Tid, Time, Traits, WakeContext,
+    Args, Cpu, Descriptors, Errno, LockWait, Name, PathArg, Program, PthreadCall, Quota, RunState,
+    Serial, Sleep, StackId, Syscall, ThreadInfo, Tid, Time, Traits, WakeContext,
 };
 
 /// A live thread's place in the tracker. Slots are small numbers, and are reused.
@@ -43,6 +43,7 @@ pub struct Thread {
     /// The pthread call that it entered last, until that returns.
     pub(super) pthread_call: Option<PthreadCall>,
     pub(super) calling: Calling,
+    pub(super) descriptors: Descriptors,
     /// The call that last returned a restart code, until its fate is known.
     pub(super) interrupted: Option<Syscall>,
     /// From the event that precedes the exit of a call which counts messages, until that exit.

@@ -2,11 +2,11 @@
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Behind, Call, Event, Flow, LockId, Name, Observer, Outcome, Peer, RunState, Sleep,
-    Span, Syscall, Thread, Time, Tracker, WakeSource,
+    Activity, Behind, Call, Flow, LockId, Name, Observer, Outcome, Peer, RunState, Sleep, Span,
+    Syscall, Thread, Time, WakeSource,
 };
 
-use super::{Subject, descriptors::Descriptors};
+use super::Subject;
 use crate::tally::Sum;
 
 /// Past this many causes, new ones lose their file.
@@ -42,10 +42,10 @@ pub enum Awaited {
 }
 
 impl Awaited {
-    pub(super) fn of(thread: &Thread, descriptors: &Descriptors) -> Option<Self> {
+    pub(super) fn of(thread: &Thread) -> Option<Self> {
         match &thread.lock_wait {
             Some(wait) => Some(Self::Lock(wait.on.id, wait.holder)),
-            None => descriptors.object(thread).map(Self::File),
+            None => thread.call_object().map(Self::File),
         }
     }
 }
@@ -60,7 +60,6 @@ pub enum Cause {
 
 pub struct Causes {
     subject: Subject,
-    descriptors: Descriptors,
     sums: HashMap<Cause, Sum>,
     /// The parts of a running span that has yet to end, and the time that they reach.
     running: HashMap<Place, u64>,
@@ -70,7 +69,7 @@ pub struct Causes {
 impl Causes {
     pub fn new(subject: Subject) -> Self {
         let (sums, running) = (HashMap::default(), HashMap::default());
-        Self { subject, descriptors: Descriptors::default(), sums, running, reached: Time(0) }
+        Self { subject, sums, running, reached: Time(0) }
     }
 
     /// Largest first.
@@ -105,12 +104,6 @@ impl Causes {
 
 impl Observer for Causes {
     #[inline]
-    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
-        self.descriptors.event(event, tracker)?;
-        Ok(())
-    }
-
-    #[inline]
     fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         if thread.serial != self.subject.thread {
             return Ok(());
@@ -125,7 +118,7 @@ impl Observer for Causes {
             }
             Activity::Runnable(behind) => Cause::Runnable(behind),
             Activity::Blocked(sleep, waker) => {
-                let (place, object) = (Place::of(thread), Awaited::of(thread, &self.descriptors));
+                let (place, object) = (Place::of(thread), Awaited::of(thread));
                 Cause::Blocked { sleep, place, object, by: waker.map(|waker| waker.source()) }
             }
             Activity::Unknown => Cause::Unknown,
@@ -142,14 +135,8 @@ impl Observer for Causes {
     }
 
     #[inline]
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
+    fn call_ended(&mut self, thread: &Thread, _: &Call, outcome: &Outcome) -> Flow {
         self.ran(thread, outcome.at);
-        self.descriptors.call_ended(thread, call, outcome)?;
-        Ok(())
-    }
-
-    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
-        self.descriptors.thread_ended(thread, at)?;
         Ok(())
     }
 }

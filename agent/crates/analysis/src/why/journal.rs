@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use bytemuck::{Pod, Zeroable};
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Behind, Call, Event, Flow, Kind, Observer, Outcome, PerThread, Serial, Span, Thread,
-    Time, Tracker, WakeSource,
+    Activity, Behind, Event, Flow, Kind, Observer, PerThread, Serial, Span, Thread, Time, Tracker,
+    WakeSource,
 };
 
-use super::{Awaited, Cause, Place, descriptors::Descriptors};
+use super::{Awaited, Cause, Place};
 
 /// Past this many kinds of sleep, new ones lose their file.
 const MOST_CAUSES: usize = 1 << 16;
@@ -45,7 +45,6 @@ pub struct Journal<W> {
     live: PerThread<Life>,
     creators: PerThread<Serial>,
     lives: HashMap<Serial, Life>,
-    descriptors: Descriptors,
 }
 
 impl<W: Write> Journal<W> {
@@ -57,7 +56,6 @@ impl<W: Write> Journal<W> {
             live: PerThread::default(),
             creators: PerThread::default(),
             lives: HashMap::default(),
-            descriptors: Descriptors::default(),
         }
     }
 
@@ -72,7 +70,6 @@ impl<W: Write> Journal<W> {
 impl<W: Write> Observer for Journal<W> {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
-        self.descriptors.event(event, tracker)?;
         if let Kind::Fork { child } = event.kind
             && let Some((parent, child)) = tracker.thread(event.tid).zip(tracker.thread(child))
         {
@@ -98,8 +95,7 @@ impl<W: Write> Observer for Journal<W> {
                 if let (Some(WakeSource::Thread(peer)), Some(woken)) = (by, woken) {
                     (waker, woken_at, by) = (peer.serial.0, woken.at, None);
                 }
-                let mut object = Awaited::of(thread, &self.descriptors)
-                    .filter(|_| self.causes.len() < MOST_CAUSES);
+                let mut object = Awaited::of(thread).filter(|_| self.causes.len() < MOST_CAUSES);
                 // Where no thread ended the wait, the path goes on through the lock's holder.
                 if let Some(Awaited::Lock(_, holder)) = &mut object
                     && let Some(holder) = holder.take()
@@ -135,14 +131,7 @@ impl<W: Write> Observer for Journal<W> {
         Ok(())
     }
 
-    #[inline]
-    fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
-        self.descriptors.call_ended(thread, call, outcome)?;
-        Ok(())
-    }
-
-    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
-        self.descriptors.thread_ended(thread, at)?;
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         let creator = self.creators.take(thread);
         self.lives
             .extend(self.live.take(thread).map(|life| (thread.serial, Life { creator, ..life })));

@@ -5,7 +5,6 @@
 //! journal backwards, from waker to waker.
 
 mod causes;
-mod descriptors;
 mod futexes;
 mod journal;
 mod path;
@@ -15,7 +14,6 @@ mod stalls;
 mod tests;
 
 pub use causes::{Awaited, Cause, Causes, Place};
-pub use descriptors::Descriptors;
 pub use journal::{Journal, Segments};
 pub use path::{Doing, End, Step, critical_path};
 pub use sites::{Site, Sites};

@@ -43,9 +43,9 @@ pub fn abi(flags: u32) -> Abi {
 #[inline]
 pub fn result(abi: Abi, register: u64) -> i64 {
     match abi {
-        Abi::X86_64 => register as i64,
         Abi::I386 if Errno::of((register as i32).into()).is_some() => (register as i32).into(),
         Abi::I386 => (register as u32).into(),
+        _ => register as i64,
     }
 }
 

@@ -79,7 +79,7 @@ impl Output<'_> {
     /// The ABI takes the low three bits.
     #[inline(always)]
     fn syscall(&mut self, syscall: Syscall) -> &mut Self {
-        self.uint(u64::from(syscall.nr as u32) << 3 | syscall.abi as u64)
+        self.uint(u64::from(syscall.nr as u32) << 3 | u64::from(syscall.abi.code()))
     }
 
     #[inline(always)]

@@ -83,6 +83,13 @@ impl Tracker {
                 call,
                 &Outcome { at: self.now, result: Some(result), elapsed, message_bytes },
             ));
+            // A syscall filter may hide a close.
+            if !call.syscall.signature().moves_bytes()
+                && !call.broken
+                && self.meta.syscall_filter.is_none()
+            {
+                thread.descriptors.follow(call, result);
+            }
             ended = Some(call.syscall);
         }
         thread.note_suspension(result);

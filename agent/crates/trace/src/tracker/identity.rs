@@ -107,6 +107,7 @@ impl Tracker {
             self.end_state(slot, observer);
             self.end_lock_wait(slot, None, None, observer);
             self.threads[slot.0].calling = Calling::Unknown;
+            self.threads[slot.0].descriptors.forget();
         }
         let thread = &mut self.threads[slot.0];
         thread.info.traced = info.traced;
@@ -122,6 +123,7 @@ impl Tracker {
             process.program = inherited.filter(|_| info.born);
         }
         self.threads[slot.0].process = process.serial;
+        self.threads[slot.0].descriptors = process.descriptors.share();
         process.threads.insert(slot);
         self.threads[slot.0].program = process.program.clone();
     }

@@ -5,6 +5,7 @@
 
 mod calls;
 mod checkpoint;
+mod descriptors;
 mod exec;
 mod identity;
 mod locks;
@@ -17,6 +18,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 
+pub use self::descriptors::{Descriptor, DescriptorKind, Descriptors};
 use crate::{
     CgroupId, Cpu, Event, Flow, Integrity, Kind, Loss, LossCause, LossCounts, Meta, Name, Observer,
     Peer, PendingHalt, Program, RunState, Serial, Slot, Symbols, Thread, Tid, Time, Unreported,
@@ -68,6 +70,7 @@ pub struct Tracker {
 struct Process {
     serial: Serial,
     program: Option<Arc<Program>>,
+    descriptors: Descriptors,
     threads: HashSet<Slot>,
     leader_gone: bool,
     /// A leader that has lost its id to an exec, until its last switch.
@@ -199,9 +202,11 @@ impl Tracker {
                 self.found_in_call(slot, status, observer);
             }
             Kind::Program(program) => self.set_program(event.tid, program),
+            Kind::Fork { child } => self.inherit_descriptors(event.tid, *child),
             Kind::Exec { old_tid, filename } => {
                 self.renumber(*old_tid, event.tid, observer);
                 self.add_exec_path(event.tid, filename);
+                self.close_on_exec(event.tid);
                 let process = self.thread(event.tid)?.process;
                 self.words.remove(&process);
             }
@@ -243,6 +248,9 @@ impl Tracker {
                 self.threads[slot.0].alive_at = self.last_known_alive(slot);
             }
             self.exit_gap = self.exit_gap.max(until);
+        }
+        if loss.counts.breaks_calls() || loss.counts.breaks_lives() {
+            self.forget_descriptors();
         }
         if loss.counts.breaks_calls() {
             if !self.in_call_gap() {

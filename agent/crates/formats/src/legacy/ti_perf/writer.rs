@@ -3,10 +3,9 @@
 use std::{collections::BTreeMap, io};
 
 use foldhash::HashMap;
-use ktrail_analysis::why::Descriptors;
 use ktrail_trace::{
-    Bytes, Call, Ending, Entry, Event, Flow, Kind, Meta, Observer, Outcome, PerThread, Selection,
-    Thread, Tid, Time, Tracker, Traits, WakeContext,
+    Bytes, Call, DescriptorKind, Ending, Entry, Event, Flow, Kind, Meta, Observer, Outcome,
+    PerThread, Selection, Thread, Tid, Time, Tracker, Traits, WakeContext,
 };
 
 use super::{
@@ -92,7 +91,6 @@ pub struct Writer<S> {
     /// The start of the trace, and the same in nanoseconds since 1970.
     origin: (Time, u64),
     threads: PerThread<Logged>,
-    descriptors: Descriptors,
     logs_by_tid: HashMap<Tid, u32>,
     pending: usize,
     /// How many there were of each thing that the logs lack.
@@ -107,7 +105,6 @@ impl<S: Store> Writer<S> {
             selection,
             origin: (meta.start, meta.wall_start_ns),
             threads: PerThread::default(),
-            descriptors: Descriptors::default(),
             logs_by_tid: HashMap::default(),
             pending: 0,
             omitted: BTreeMap::new(),
@@ -244,7 +241,6 @@ fn introduction(thread: &Thread) -> [Record; 2] {
 
 impl<S: Store> Observer for Writer<S> {
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
-        self.descriptors.event(event, tracker)?;
         let [own, other] = [Some(event.tid), event.other_tid()]
             .map(|tid| tracker.thread(tid?).filter(|thread| self.follows(thread)));
         if let Some(thread) = own {
@@ -282,15 +278,15 @@ impl<S: Store> Observer for Writer<S> {
     }
 
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
-        self.descriptors.call_ended(thread, call, outcome)?;
         let Outcome { at, result: Some(result), .. } = *outcome else { return Ok(()) };
         self.write(thread, at, &mapping::syscall(call, Direction::Received, result as u64))?;
         if i32::try_from(result).is_err() {
             self.write(thread, at, &[mapping::wide(tag::RESULT, result as u64)])?;
         }
         if let Some(Bytes::Exactly(bytes @ 1..)) = outcome.bytes(call) {
-            let is_socket = |&fd| self.descriptors.is_socket(thread, fd as i32);
-            let record = mapping::transfer(call, bytes, call.args.first().is_some_and(is_socket));
+            let descriptor = call.args.first().and_then(|&fd| thread.descriptors().get(fd as i32));
+            let on_socket = descriptor.is_some_and(|it| it.kind == DescriptorKind::Socket);
+            let record = mapping::transfer(call, bytes, on_socket);
             self.write(thread, at, &[record])?;
             if bytes > Buffer::LARGEST.into() {
                 self.omit("buffer sizes above 24 bits");
@@ -302,7 +298,6 @@ impl<S: Store> Observer for Writer<S> {
     }
 
     fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
-        self.descriptors.thread_ended(thread, at)?;
         let at = at.min(self.selection.to);
         if self
             .threads
