@@ -10,7 +10,7 @@ use ktrail_live::capture::{
 use ktrail_trace::Features;
 use rustix::thread::CapabilitySet as Caps;
 
-use super::print;
+use crate::output::print;
 
 /// Options with nothing to trace.
 fn idle() -> Options {

@@ -2,10 +2,13 @@
 
 mod cli;
 mod daemon;
+mod doctor;
 mod error;
+mod export;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod input;
+mod legacy;
 mod output;
 mod render;
 mod session;

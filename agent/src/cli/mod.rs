@@ -1,8 +1,7 @@
 //! The command line: a file for each command, and what they share.
 
-pub mod aliases;
+mod aliases;
 mod daemon;
-mod doctor;
 mod dump;
 mod export;
 #[cfg(fuzzing)]
@@ -11,10 +10,11 @@ mod info;
 mod legacy;
 mod manuals;
 mod profile;
+mod profile_flags;
 mod record;
 mod report;
 mod synthetic;
-pub mod target;
+mod target;
 mod top;
 pub mod values;
 mod why;
@@ -26,7 +26,7 @@ use ktrail_trace::Name;
 
 use crate::{
     error::{Usage, is_closed_pipe},
-    output::{print, print_json, standard_output},
+    output::{print, print_json},
     say,
     session::{inherited, launch},
 };
@@ -89,7 +89,7 @@ impl Command {
             Self::Dump(args) => dump::run(args).map(done),
             Self::Export(args) => export::run(args).map(done),
             Self::Synthetic(args) => synthetic::run(&args).map(done),
-            Self::Doctor => doctor::run(),
+            Self::Doctor => crate::doctor::run(),
             Self::Legacy(tool) => tool.run(),
             Self::Manuals(args) => manuals::run(&args).map(done),
         }

@@ -1,29 +1,22 @@
 //! `ktrail profile`.
 
 use std::{
-    env, ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf, process::ExitCode,
-    sync::atomic::Ordering::Relaxed, time::Duration,
+    env, ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf, process::ExitCode, time::Duration,
 };
 
 use anyhow::{Result, ensure};
-use ktrail_analysis::profile::Profile;
-use ktrail_trace::{Feature, Features, Name, Tracker, replay, store};
+use ktrail_trace::{Feature, Features};
 
 use super::{
+    profile_flags::HistogramArgs,
     report::{ProfileView, print_profile},
     target, values,
 };
 use crate::{
-    output::{
-        Outputs, Publisher, is_standard,
-        profile_files::{self, HistogramArgs},
-    },
-    render::{integrity, report, units::bytes},
+    output::{is_standard, profile_files},
+    render::integrity,
     say,
-    session::{
-        Feed, Session,
-        recording::{self, Progress},
-    },
+    session::{Session, profiling},
 };
 
 /// OZONE took a sample every 100 ms.
@@ -126,14 +119,14 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         args.apply_ozone_setting(&setting)?;
     }
     let format = args.file_format();
-    args.histogram.require(format)?;
+    let histogram = args.histogram.for_format(format)?;
     let path = args.output.clone().or(args.format.map(|_| "-".into()));
     let takes_stdout = path.as_deref().is_some_and(is_standard);
     ensure!(
         !(takes_stdout && args.json),
         super::Usage("--json and the file cannot both go to standard output")
     );
-    let mut session = Session::prepare(&args.target, |options| {
+    let mut session = Session::prepare(&args.target.wanted(), |options| {
         let frequency = args.frequency.unwrap_or(Features::USUAL_FREQUENCY);
         let waits = Features::from_iter(args.wall.then_some(Feature::Stacks));
         options.features = Features { frequency, wall: args.wall, ..waits };
@@ -143,55 +136,13 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     if takes_stdout || args.json {
         session.take_standard_output();
     }
-    let create = if format.is_some_and(profile_files::Format::is_text) {
-        Outputs::create
-    } else {
-        Outputs::create_binary
-    };
-    let mut outputs = Outputs::default();
-    let mut output = path.as_deref().map(|path| create(&mut outputs, path)).transpose()?;
-    let written = output.as_ref().map(|output| (Name::new(&output.name), output.written.clone()));
-    let (trace, progress) = (output.take_if(|_| format.is_none()), Progress::default());
-    session.status =
-        Some(Box::new(recording::status(progress.clone(), written.clone().unwrap_or_default().1)));
-
-    let wall = args.wall;
-    let consume = move |feed: &mut Feed| {
-        let mut profile = Profile::new(feed.source.meta(), wall);
-        let Some(trace) = trace else {
-            let tracker = replay(&mut *feed.source, &mut (&mut profile, progress))?;
-            return Ok((profile, tracker, outputs));
-        };
-        // Part of a trace is of use, so it takes its name early. Part of any other file is not.
-        let written = trace.written.clone();
-        let mut writer = store::Writer::new(trace, feed.source.meta())?;
-        let mut publisher = Publisher::new(outputs, written);
-        let mut observers = ((&mut writer, &mut publisher), (&mut profile, progress));
-        let tracker = replay(&mut *feed.source, &mut observers)?;
-        writer.finish()?;
-        Ok((profile, tracker, publisher.outputs))
-    };
-    session.run(consume, |(profile, tracker, mut outputs): (Profile, Tracker, Outputs)| {
-        let report = report::profile::Report {
-            profile: &profile,
-            symbols: &tracker.symbols,
-            integrity: tracker.integrity(),
-        };
-        let saved = output.zip(format).map_or(Ok(()), |(output, format)| {
-            profile_files::write(output, format, &args.histogram, &report, &tracker)
-        });
-        let saved = saved.and_then(|()| Ok(outputs.commit()?));
-        // The run cannot be had again, so the report is printed even if the file has failed.
-        let printed = if takes_stdout {
+    let file = path.map(|path| profiling::File { path, format, histogram });
+    profiling::run(session, file, |report| {
+        if takes_stdout {
             say!("ktrail: {} {}", report.heading(), integrity::text(&report.integrity));
             Ok(())
         } else {
-            print_profile(&report, &args.view, args.json)
-        };
-        saved.and(printed)?;
-        written
-            .iter()
-            .for_each(|(name, size)| say!("ktrail: wrote {} to {name}", bytes(size.load(Relaxed))));
-        Ok(())
+            print_profile(report, &args.view, args.json)
+        }
     })
 }

@@ -8,7 +8,7 @@ use ktrail_trace::{Feature, Features};
 
 use super::{Usage, target, values};
 use crate::{
-    output::{kmon_files::KmonArgs, rotation::Rotation},
+    output::rotation::Rotation,
     session::{Session, recording},
 };
 
@@ -24,8 +24,12 @@ pub struct Args {
     /// Stop after this long, such as 10s; a command then gets SIGTERM
     #[arg(short, long, value_parser = values::duration, allow_hyphen_values = true)]
     duration: Option<Duration>,
-    #[command(flatten)]
-    rotation: Rotation,
+    /// Write trace.0001.ktr and so on, and begin the next part once one has this size
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    rotate_size: Option<u64>,
+    /// Write trace.0001.ktr and so on, and begin the next part once one is this long
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    rotate_time: Option<Duration>,
     #[command(flatten)]
     probes: target::ProbeArgs,
     /// The format of the output
@@ -37,6 +41,24 @@ pub struct Args {
     pub target: target::Args,
 }
 
+#[derive(clap::Args)]
+struct KmonArgs {
+    /// Keep every event in the kmon log, not only the four original types
+    #[arg(long)]
+    kmon_extended: bool,
+    /// Where the kmon log's pid file goes [default: LOG.pids, with a copy as pids.dat]
+    #[arg(long, value_name = "FILE")]
+    pids: Option<PathBuf>,
+}
+
+impl KmonArgs {
+    fn require(&self, is_kmon: bool) -> Result<()> {
+        let given = self.kmon_extended || self.pids.is_some();
+        ensure!(is_kmon || !given, Usage("--kmon-extended and --pids need --format kmon"));
+        Ok(())
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
     Ktr,
@@ -44,14 +66,15 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let rotation = Rotation { size: args.rotate_size, time: args.rotate_time };
     let KmonArgs { kmon_extended: extended, ref pids } = args.kmon;
     let (format, default_name) = match args.format {
-        Format::Ktr => (recording::Format::Ktr(args.rotation), "trace.ktr"),
+        Format::Ktr => (recording::Format::Ktr(rotation), "trace.ktr"),
         Format::Kmon => (recording::Format::Kmon { extended, pids: pids.as_deref() }, "trace.kmon"),
     };
     args.kmon.require(args.format == Format::Kmon)?;
     ensure!(
-        args.format == Format::Ktr || !args.rotation.is_wanted(),
+        args.format == Format::Ktr || !rotation.is_wanted(),
         Usage("only a .ktr file can be rotated")
     );
     let features = args.probes.features()?;
@@ -62,7 +85,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         holds_syscalls || !needs_syscalls,
         Usage("a kmon log holds more than the scheduler's events only with --kmon-extended")
     );
-    let mut session = Session::prepare(&args.target, |options| {
+    let mut session = Session::prepare(&args.target.wanted(), |options| {
         args.probes.apply(features, options);
         if !holds_syscalls {
             options.features = Features::from_iter([Feature::Sched]);

@@ -14,10 +14,9 @@ use ktrail_analysis::{
 };
 use ktrail_trace::{Integrity, Name, Scope, SyscallSet};
 
-use super::{aliases::AliasArgs, print, print_json};
+use super::{aliases::AliasArgs, print, print_json, profile_flags::WeightArgs};
 use crate::{
     input,
-    output::profile_files::WeightArgs,
     render::{integrity, report},
 };
 

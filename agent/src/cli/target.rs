@@ -1,24 +1,18 @@
 //! The flags that say what to trace.
 
-use std::{ffi::OsString, fs, os::fd::OwnedFd, path::PathBuf};
+use std::{ffi::OsString, path::PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use ktrail_live::{
-    capture::{Options, Target},
-    enrich::{cgroups, secrets::mask_arguments},
-};
-use ktrail_trace::{Feature, Features, Name, PthreadLevel, SyscallSet, Tid};
-use rustix::{
-    io::Errno,
-    process::{Pid, PidfdFlags, pidfd_open},
-};
+use anyhow::{Result, ensure};
+use ktrail_live::capture::Options;
+use ktrail_trace::{Feature, Features, PthreadLevel, SyscallSet, Tid};
 
 use super::{
     Usage,
     values::{self, List},
 };
+use crate::session::Wanted;
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Target")]
 pub struct Args {
@@ -33,10 +27,10 @@ pub struct Args {
     cgroup: Option<PathBuf>,
     /// Record command lines as they are, with any passwords and tokens in them
     #[arg(long)]
-    pub raw_args: bool,
+    raw_args: bool,
     /// Run and trace this command, with all its threads and descendants
     #[arg(last = true, group = "target")]
-    pub command: Vec<OsString>,
+    command: Vec<OsString>,
 }
 
 #[derive(clap::Args)]
@@ -86,14 +80,7 @@ impl ProbeArgs {
     }
 }
 
-/// The most bytes of a command that a trace's description holds.
-const DESCRIPTION_LIMIT: usize = 4096;
-
 impl Args {
-    pub fn whole_system(raw_args: bool) -> Self {
-        Self { raw_args, ..Self::default() }
-    }
-
     pub fn has_command(&self) -> bool {
         !self.command.is_empty()
     }
@@ -102,51 +89,8 @@ impl Args {
         List::all(&self.pid)
     }
 
-    /// Also gives, for each process that was named, a descriptor that is readable once it exits.
-    pub fn resolve(&self) -> Result<(Target, Vec<OwnedFd>)> {
-        let target = if self.has_command() {
-            let mut room = DESCRIPTION_LIMIT;
-            // Twice the limit is masked, so that what is kept does not end within a secret.
-            let start = |word: &OsString| {
-                Name::new(&word.as_encoded_bytes()[..word.len().min(2 * DESCRIPTION_LIMIT)])
-            };
-            let mut words = Vec::from_iter(self.command.iter().take(DESCRIPTION_LIMIT).map(start));
-            if !self.raw_args {
-                mask_arguments(&mut words, false);
-            }
-            let words = words.iter().map_while(|word| {
-                let bytes = word.bytes();
-                let kept = &bytes[..bytes.len().min(room.checked_sub(1)?)];
-                room -= kept.len() + 1;
-                Some(Name::new(kept).unicode().into_owned() + if room == 0 { "..." } else { "" })
-            });
-            Target::Command(words.collect())
-        } else if let Some(path) = &self.cgroup {
-            let (id, path) =
-                cgroups::find(path).with_context(|| format!("--cgroup {}", path.display()))?;
-            Target::Cgroup { id, path }
-        } else if self.pid.is_empty() {
-            Target::System
-        } else {
-            Target::Processes(self.pids())
-        };
-        Ok((target, self.pids().into_iter().map(watch).collect::<Result<_>>()?))
-    }
-}
-
-fn watch(pid: Tid) -> Result<OwnedFd> {
-    let id = i32::try_from(pid.0).ok().and_then(Pid::from_raw).ok_or(Errno::SRCH);
-    let error = match id.and_then(|id| pidfd_open(id, PidfdFlags::NONBLOCK)) {
-        Ok(descriptor) => return Ok(descriptor),
-        Err(error) => error,
-    };
-    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    match status.lines().find_map(|line| line.strip_prefix("Tgid:")).map(str::trim) {
-        Some(process) if process != pid.to_string() => {
-            bail!("{pid} is a thread of process {process}; use -p {process}")
-        }
-        _ if error == Errno::SRCH => bail!("no such process: {pid}"),
-        _ => Err(error).with_context(|| format!("cannot watch process {pid}")),
+    pub fn wanted(&self) -> Wanted {
+        let (command, cgroup) = (self.command.clone(), self.cgroup.clone());
+        Wanted { command, pids: self.pids(), cgroup, raw_args: self.raw_args }
     }
 }

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use ktrail_formats::legacy::ti_perf::WordSize;
 use ktrail_live::capture::LARGEST_RING;
 use ktrail_trace::{Bare, Feature, PthreadLevel, Tid, hex, parse_duration};
 
@@ -146,6 +147,14 @@ fn pthread_level(text: &str) -> Result<PthreadLevel, String> {
     }
     serde_json::from_value(name.into())
         .map_err(|_| "expected thread, mutex, cond, barrier, sem or rwlock".into())
+}
+
+pub fn word_size(text: &str) -> Result<WordSize, &'static str> {
+    match text.trim() {
+        "4" => Ok(WordSize::Four),
+        "8" => Ok(WordSize::Eight),
+        _ => Err("give 4 for a 32-bit build of TI's reader, or 8 for a 64-bit one"),
+    }
 }
 
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {

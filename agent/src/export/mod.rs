@@ -1,4 +1,4 @@
-//! `ktrail export`.
+//! Writes a trace in another program's format, and says what it wrote.
 
 mod parquet;
 mod ptt;
@@ -10,145 +10,99 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
-use ktrail_analysis::intervals::Intervals;
-use ktrail_formats::{legacy::ktop, perfetto};
+use anyhow::{Result, ensure};
+use ktrail_analysis::{intervals::Intervals, profile::Profile};
+use ktrail_formats::{
+    aliases::Aliases,
+    legacy::{ktop, ti_perf::WordSize},
+    perfetto,
+};
 use ktrail_trace::Name;
 
-use super::{Usage, aliases::AliasArgs, values};
 use crate::{
-    input::{self, Trace},
+    input::Trace,
     output::{
         Output, Outputs, is_standard,
         kmon_files::{KmonFiles, PidsPlace, pids_notice},
-        profile_files::{self, HistogramArgs, WeightArgs},
+        profile_files::{self, Histogram},
     },
     render::{report::profile::Report, units::bytes},
     say,
 };
+pub use ptt::Split;
 
-const PIDS_HELP: &str = "With --format kmon, where the new pid file goes [default: LOG.pids, with a copy as pids.dat]; else the pid file that names a kmon log's threads";
-
-/// Write a trace in another program's format
-#[derive(clap::Args)]
-#[command(mut_arg("pids", |arg| arg.help(PIDS_HELP)))]
-#[command(after_help = "Examples:
-  ktrail export trace.ktr --format perfetto -o trace.pftrace
-  sudo ktrail record -e pthread -- ./app
-  ktrail export trace.ktr --format ptt -o app --split 10M --max-parts 5")]
-pub struct Args {
-    /// The format to write
-    #[arg(long, ignore_case = true)]
-    format: Format,
-    /// Where to write; - is standard output
-    #[arg(short, long, value_name = "PATH")]
-    output: PathBuf,
-    /// The length of an interval in ktop's log
-    #[arg(long, default_value = "1s", value_parser = values::interval)]
-    interval: Duration,
-    /// Keep every event in the kmon log, not only the four original types
-    #[arg(long)]
-    kmon_extended: bool,
-    #[command(flatten)]
-    ptt: ptt::Args,
-    #[command(flatten)]
-    ti_perf: ti_perf::Args,
-    #[command(flatten)]
-    aliases: AliasArgs,
-    #[command(flatten)]
-    weight: WeightArgs,
-    #[command(flatten)]
-    histogram: HistogramArgs,
-    #[command(flatten)]
-    input: input::Args,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
-    /// The log that kmonparse reads, with its pid file
-    Kmon,
-    /// ktop's log: calls and time for each interval, thread and syscall
-    Ktop,
-    /// A folder with a TI PERF log for each thread
-    TiPerf,
-    /// A timeline for ui.perfetto.dev
-    Perfetto,
-    /// The histogram of OZONE's profiler
-    Ozone,
-    /// A histogram for gprof
-    Gmon,
-    /// A profile for pprof
-    Pprof,
-    /// A line for each stack, for flame graph tools
-    Folded,
-    /// An interactive SVG
-    Flamegraph,
-    /// A folder of tables, for SQL over many machines
+/// A format, with the settings that it takes.
+pub enum Format {
+    Kmon {
+        extended: bool,
+        pids: Option<PathBuf>,
+    },
+    Ktop {
+        interval: Duration,
+    },
+    TiPerf(WordSize),
+    Perfetto(Aliases),
+    /// With an empty profile, which has the weights to use.
+    Profile(profile_files::Format, Box<Profile>, Histogram),
     Parquet,
-    /// PTT's binary trace of threads and locks
-    Ptt,
-    /// PTT's timeline, for Paje viewers
-    Paje,
+    Ptt(Option<Split>),
+    Paje(Aliases),
 }
 
-pub fn run(mut args: Args) -> Result<()> {
-    let is_kmon = args.format == Format::Kmon;
-    ensure!(is_kmon || !args.kmon_extended, Usage("--kmon-extended needs --format kmon"));
-    ensure!(
-        matches!(args.format, Format::Paje | Format::Perfetto) || args.aliases.aliases.is_none(),
-        Usage("--aliases needs --format paje or perfetto")
-    );
-    let new_pids = args.input.pids.take_if(|_| is_kmon);
-    args.histogram.require(args.format.of_profile())?;
-    args.ptt.require(args.format, &args.output)?;
-    args.ti_perf.require(args.format)?;
-    let (aliases, mut trace) = (args.aliases.read()?, args.input.open()?);
+pub fn run(mut trace: Trace, format: Format, path: &Path) -> Result<()> {
     let (mut outputs, mut notice) = (Outputs::default(), None);
-    let written = match args.format {
-        Format::TiPerf => return ti_perf::run(trace, &args.ti_perf, &args.output),
-        Format::Ptt | Format::Paje => {
-            return ptt::run(trace, args.format, &args.ptt, aliases, &args.output);
+    let written = match format {
+        Format::TiPerf(word_size) => return ti_perf::run(trace, word_size, path),
+        Format::Ptt(split) => return ptt::run(trace, |trace| ptt::write_ptt(trace, split, path)),
+        Format::Paje(aliases) => {
+            return ptt::run(trace, |trace| ptt::write_paje(trace, aliases, path));
         }
-        Format::Parquet => parquet::write(&mut trace, &args.output, &mut outputs),
-        Format::Kmon => {
-            let (log, pids) = create_kmon(&trace, &args, new_pids.as_deref(), &mut outputs)?;
+        Format::Parquet => parquet::write(&mut trace, path, &mut outputs),
+        Format::Kmon { extended, pids } => {
+            let place = pids_place(&trace, extended, pids.as_deref())?;
+            let log = outputs.create_binary(path)?;
+            let pids = place.create(&log, &mut outputs)?;
             notice = pids_notice(&pids);
-            kmon(&mut trace, &args, log, pids)
+            counting(log, |log| {
+                let mut files = KmonFiles::new(log, pids, trace.meta(), extended, None)?;
+                trace.replay(&mut files)?;
+                Ok(files.finish()?)
+            })
         }
-        Format::Ktop => ktop(&mut trace, &args, &mut outputs),
-        Format::Perfetto => counting(outputs.create_binary(&args.output)?, |output| {
+        Format::Ktop { interval } => {
+            trace.require_syscalls()?;
+            counting(outputs.create(path)?, |output| ktop(&mut trace, interval, output))
+        }
+        Format::Perfetto(aliases) => counting(outputs.create_binary(path)?, |output| {
             let mut timeline =
                 perfetto::Writer::new(output, trace.meta(), trace.selection.clone(), aliases);
             trace.replay(&mut timeline).map(drop)
         }),
-        Format::Ozone | Format::Gmon | Format::Pprof | Format::Folded | Format::Flamegraph => {
-            profile(&mut trace, &args, &mut outputs)
+        Format::Profile(format, mut profile, histogram) => {
+            let create = if format.is_text() { Outputs::create } else { Outputs::create_binary };
+            counting(create(&mut outputs, path)?, |output| {
+                let tracker = trace.replay(&mut *profile)?;
+                let report = Report {
+                    profile: &profile,
+                    symbols: &tracker.symbols,
+                    integrity: trace.integrity,
+                };
+                profile_files::write(output, format, &histogram, &report, &tracker)?;
+                say!("ktrail: {}", report.heading());
+                Ok(())
+            })
         }
     }?;
     outputs.commit()?;
-    let name = if is_standard(&args.output) {
+    let name = if is_standard(path) {
         Name::new("standard output")
     } else {
-        Name::new(args.output.as_os_str().as_encoded_bytes())
+        Name::new(path.as_os_str().as_encoded_bytes())
     };
     say!("ktrail: wrote {} to {name}", bytes(written));
     notice.iter().for_each(|notice| say!("{notice}"));
     trace.warn_of_integrity();
     Ok(())
-}
-
-impl Format {
-    fn of_profile(self) -> Option<profile_files::Format> {
-        Some(match self {
-            Self::Ozone => profile_files::Format::Ozone,
-            Self::Gmon => profile_files::Format::Gmon,
-            Self::Pprof => profile_files::Format::Pprof,
-            Self::Folded => profile_files::Format::Folded,
-            Self::Flamegraph => profile_files::Format::Flamegraph,
-            _ => return None,
-        })
-    }
 }
 
 /// Returns how many bytes `write` wrote.
@@ -157,64 +111,29 @@ fn counting(output: Output, write: impl FnOnce(Output) -> Result<()>) -> Result<
     write(output).map(|()| written.load(Relaxed))
 }
 
-/// Returns the log and its pid files.
-fn create_kmon(
-    trace: &Trace,
-    args: &Args,
-    pids: Option<&Path>,
-    outputs: &mut Outputs,
-) -> Result<(Output, Vec<Output>)> {
+fn pids_place<'a>(trace: &Trace, extended: bool, given: Option<&'a Path>) -> Result<PidsPlace<'a>> {
     ensure!(
-        trace.meta().features.sched || args.kmon_extended,
+        trace.meta().features.sched || extended,
         "{} has no scheduler events; only --kmon-extended holds the others",
         trace.name
     );
-    if let Some(pids) = pids {
-        ensure!(
-            trace.format != "kmon" || !pids.is_file(),
-            "a pid file with no names would displace {}; give --pids a new file",
-            pids.display()
-        );
-    }
-    let log = outputs.create_binary(&args.output)?;
-    let usual = if trace.meta().plain_kmon { PidsPlace::OwnOnly } else { PidsPlace::BesideLog };
-    let pids = pids.map_or(usual, PidsPlace::Given).create(&log, outputs)?;
-    Ok((log, pids))
+    let has_names = !trace.meta().plain_kmon;
+    let Some(given) = given else {
+        return Ok(if has_names { PidsPlace::BesideLog } else { PidsPlace::OwnOnly });
+    };
+    ensure!(
+        has_names || !given.is_file(),
+        "a pid file with no names would displace {}; give --pids a new file",
+        given.display()
+    );
+    Ok(PidsPlace::Given(given))
 }
 
-fn kmon(trace: &mut Trace, args: &Args, log: Output, pids: Vec<Output>) -> Result<u64> {
-    counting(log, |output| {
-        let mut files = KmonFiles::new(output, pids, trace.meta(), args.kmon_extended, None)?;
-        trace.replay(&mut files)?;
-        Ok(files.finish()?)
-    })
-}
-
-fn ktop(trace: &mut Trace, args: &Args, outputs: &mut Outputs) -> Result<u64> {
-    trace.require_syscalls()?;
-    counting(outputs.create(&args.output)?, |output| {
-        let log = ktop::Log { output, interval_ns: args.interval.as_nanos() as u64 };
-        let mut intervals = Intervals::new(
-            trace.selection.from.max(trace.meta().start),
-            log,
-            trace.selection.clone(),
-        );
-        let tracker = trace.replay(&mut intervals)?;
-        intervals.finish(tracker.now.min(trace.selection.to), &tracker)?;
-        Ok(())
-    })
-}
-
-fn profile(trace: &mut Trace, args: &Args, outputs: &mut Outputs) -> Result<u64> {
-    let format = args.format.of_profile().context("that format holds no profile")?;
-    let mut profile = args.weight.profile(trace.meta())?;
-    let create = if format.is_text() { Outputs::create } else { Outputs::create_binary };
-    counting(create(outputs, &args.output)?, |output| {
-        let tracker = trace.replay(&mut profile)?;
-        let report =
-            Report { profile: &profile, symbols: &tracker.symbols, integrity: trace.integrity };
-        profile_files::write(output, format, &args.histogram, &report, &tracker)?;
-        say!("ktrail: {}", report.heading());
-        Ok(())
-    })
+fn ktop(trace: &mut Trace, interval: Duration, output: Output) -> Result<()> {
+    let log = ktop::Log { output, interval_ns: interval.as_nanos() as u64 };
+    let start = trace.selection.from.max(trace.meta().start);
+    let mut intervals = Intervals::new(start, log, trace.selection.clone());
+    let tracker = trace.replay(&mut intervals)?;
+    intervals.finish(tracker.now.min(trace.selection.to), &tracker)?;
+    Ok(())
 }

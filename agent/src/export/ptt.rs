@@ -17,46 +17,23 @@ use ktrail_formats::{
 };
 use ktrail_trace::{LockKind, Name};
 
-use super::Format;
 use crate::{
-    cli::{Usage, values},
     input::Trace,
-    output::{Folder, Outputs, is_standard, read_earlier},
+    output::{Folder, Outputs, read_earlier},
     render::units::{bytes, count, counted},
     say,
 };
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Args {
-    /// Write the PTT trace as PATH-0001.bin and so on, each of at most this size
-    #[arg(long, value_name = "SIZE", value_parser = values::size_from::<1024>)]
-    split: Option<u64>,
-    /// Keep only the last N parts
-    #[arg(long, value_name = "N", requires = "split")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(LAST_PART)))]
-    max_parts: Option<u32>,
+/// How a PTT trace is cut into parts.
+#[derive(Clone, Copy)]
+pub struct Split {
+    pub size: u64,
+    /// Only this many of the last parts stay.
+    pub max_parts: Option<u32>,
 }
 
-impl Args {
-    pub(super) fn require(&self, format: Format, path: &Path) -> Result<()> {
-        let is_whole = self.split.is_none();
-        ensure!(is_whole || format == Format::Ptt, Usage("--split needs --format ptt"));
-        ensure!(
-            is_whole || !is_standard(path) && !path.as_os_str().as_encoded_bytes().ends_with(b"/"),
-            Usage("with --split, -o is the start of the parts' names, such as out/app")
-        );
-        Ok(())
-    }
-}
-
-pub(super) fn run(
-    mut trace: Trace,
-    format: Format,
-    args: &Args,
-    aliases: Aliases,
-    path: &Path,
-) -> Result<()> {
+/// `write` is [`write_ptt`] or [`write_paje`].
+pub(super) fn run(mut trace: Trace, write: impl FnOnce(&mut Trace) -> Result<()>) -> Result<()> {
     let meta = trace.meta();
     ensure!(
         meta.features.locks,
@@ -70,10 +47,7 @@ pub(super) fn run(
             Name::new(&trace.name)
         );
     }
-    match format {
-        Format::Paje => write_paje(&mut trace, aliases, path)?,
-        _ => write_ptt(&mut trace, args, path)?,
-    }
+    write(&mut trace)?;
     trace.warn_of_integrity();
     Ok(())
 }
@@ -88,7 +62,7 @@ fn translate<S: Sink>(trace: &mut Trace, sink: S) -> Result<(S, u64)> {
     Ok((translator.finish()?, tracker.now.min(trace.selection.to).since(tracker.meta.start)))
 }
 
-fn write_paje(trace: &mut Trace, aliases: Aliases, path: &Path) -> Result<()> {
+pub(super) fn write_paje(trace: &mut Trace, aliases: Aliases, path: &Path) -> Result<()> {
     let mut outputs = Outputs::default();
     let output = outputs.create(path)?;
     let (name, written) = (Name::new(&output.name), output.written.clone());
@@ -172,14 +146,15 @@ fn alias_path(path: &Path) -> PathBuf {
     candidate
 }
 
-fn write_ptt(trace: &mut Trace, args: &Args, path: &Path) -> Result<()> {
-    let (mut outputs, kept) = (Outputs::default(), args.max_parts.unwrap_or(LAST_PART));
-    let (written, place, is_file) = if args.split.is_some() {
+pub(super) fn write_ptt(trace: &mut Trace, split: Option<Split>, path: &Path) -> Result<()> {
+    let (mut outputs, kept) =
+        (Outputs::default(), split.and_then(|split| split.max_parts).unwrap_or(LAST_PART));
+    let (written, place, is_file) = if let Some(split) = split {
         let folder = Folder::containing(&part_path(path, 1))
             .with_context(|| format!("cannot create {}", part_path(path, 1).display()))?;
         outputs.retire(&folder, |name| is_part(name, path))?;
         let spool = outputs.spool(&folder)?;
-        let written = write_records(trace, args.split, |part| {
+        let written = write_records(trace, Some(split.size), |part| {
             if part > kept {
                 spool.discard(&part_name(path, part - kept));
             }

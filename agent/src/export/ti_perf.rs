@@ -6,40 +6,13 @@ use anyhow::{Result, ensure};
 use ktrail_formats::legacy::ti_perf::{Store, WordSize, Writer, is_log_name};
 use ktrail_trace::Name;
 
-use super::Format;
 use crate::{
-    cli::Usage,
+    error::Usage,
     input::Trace,
     output::{Folder, Outputs, Spool, is_standard},
     render::units::{bytes, count, counted},
     say,
 };
-
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Args {
-    /// Bytes in a TI PERF word: 4 for a 32-bit build of TI's reader, 8 for a 64-bit one [default: 4]
-    #[arg(long, value_name = "BYTES", value_parser = word_size)]
-    word_size: Option<WordSize>,
-}
-
-fn word_size(text: &str) -> Result<WordSize, &'static str> {
-    match text.trim() {
-        "4" => Ok(WordSize::Four),
-        "8" => Ok(WordSize::Eight),
-        _ => Err("give 4 for a 32-bit build of TI's reader, or 8 for a 64-bit one"),
-    }
-}
-
-impl Args {
-    pub(super) fn require(&self, format: Format) -> Result<()> {
-        ensure!(
-            self.word_size.is_none() || format == Format::TiPerf,
-            Usage("--word-size needs --format ti-perf")
-        );
-        Ok(())
-    }
-}
 
 impl Store for &Spool {
     fn append(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
@@ -47,11 +20,11 @@ impl Store for &Spool {
     }
 }
 
-pub fn run(mut trace: Trace, args: &Args, path: &Path) -> Result<()> {
+pub fn run(mut trace: Trace, word_size: WordSize, path: &Path) -> Result<()> {
     ensure!(!is_standard(path), Usage("ti-perf is a log for each thread; give -o a folder"));
     let (folder, mut outputs) = (Folder::for_outputs(path)?, Outputs::default());
     outputs.retire(&folder, |name| name.to_str().is_some_and(is_log_name))?;
-    let (spool, word_size) = (outputs.spool(&folder)?, args.word_size.unwrap_or(WordSize::Four));
+    let spool = outputs.spool(&folder)?;
     let mut writer = Writer::new(&spool, word_size, trace.meta(), trace.selection.clone());
     trace.replay(&mut writer)?;
     let logs = counted(spool.file_count(), "log");

@@ -18,26 +18,10 @@ use ktrail_trace::Name;
 use crate::{input, say};
 
 const SETTINGS: &str = "perf.ini";
-const HELP: &str = "\
-perf.ini in the current folder chooses the form, and turns on the realtime analysis.
-
-Example:
-  printf 'csv = 0\\nrealtime = 1\\n' > perf.ini
-  ktrail legacy perf-reader logs/*.trace";
-
-/// Print TI PERF logs and their rates, as TI's reader did
-#[derive(clap::Args)]
-#[command(after_help = HELP)]
-pub struct Args {
-    /// TI PERF logs; - is standard input
-    #[arg(value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(files: &[PathBuf]) -> Result<ExitCode> {
     let mut replay = Replay { settings: settings().context(SETTINGS)?, logs: 0 };
     let mut status = ExitCode::SUCCESS;
-    for path in &args.files {
+    for path in files {
         let (file, name) = match input::open_file(path) {
             Ok(opened) => opened,
             Err(error) => {

@@ -3,82 +3,45 @@
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, bail};
-use ktrail_formats::legacy::ptt::{self, Event, Fault, Field, Problem, Reader, Stats};
+use ktrail_formats::{
+    aliases::Aliases,
+    legacy::ptt::{self, Event, Fault, Field, Problem, Reader, Stats},
+};
 use ktrail_trace::Name;
 
 use crate::{
-    cli::{aliases, standard_output},
     input::open_file,
+    output::standard_output,
     render::{self, units::counted},
     say,
 };
 
-/// Print the events of a PTT file that ktrail exported, or their statistics
-#[derive(clap::Args)]
-#[command(
-    alias = "ptt_view",
-    after_help = "Examples:
-  ktrail legacy ptt-view -e MUTEX,COND -a app.ptt.aliases app.ptt
-  ktrail legacy ptt-view --stat -Z 1000:250000 app-0001.bin
+/// The limits that keep everything.
+pub const UNBOUNDED: (u64, u64) = (0, u64::MAX);
 
-Files from the original tracer cannot be decoded."
-)]
-pub struct Args {
-    /// A whole trace, or the part to start at; - is standard input
-    file: PathBuf,
-    /// Only events whose names start with one of these
-    #[arg(short, long, value_name = "NAMES", value_delimiter = ',', value_parser = prefix)]
-    events: Vec<String>,
-    /// Skip START events, and stop after END; either may be left out
-    #[arg(short = 'z', long, value_name = "START:END", value_parser = bounds)]
-    numbers: Option<(u64, u64)>,
-    /// Only events from START to END microseconds; either may be left out
-    #[arg(short = 'Z', long, value_name = "START:END", value_parser = bounds)]
-    times: Option<(u64, u64)>,
-    /// Names for addresses: `[PID:]ADDRESS NAME` on each line
-    #[arg(short, long, value_name = "FILE")]
-    aliases: Option<PathBuf>,
-    /// Print tab-separated fields, for programs
-    #[arg(short, long)]
-    raw: bool,
-    /// Count the events and list the objects, as ptt_stat did
-    #[arg(short, long, alias = "stats", conflicts_with = "raw")]
-    stat: bool,
+/// docs/ptt.md describes each, under its flag.
+pub struct Settings {
+    pub file: PathBuf,
+    pub events: Vec<String>,
+    pub numbers: Option<(u64, u64)>,
+    pub times: Option<(u64, u64)>,
+    pub raw: bool,
+    pub stat: bool,
 }
 
-const UNBOUNDED: (u64, u64) = (0, u64::MAX);
-
-fn prefix(text: &str) -> Result<String, &'static str> {
-    Some(text.trim().to_uppercase())
-        .filter(|text| !text.is_empty() && Event::all().any(|event| event.name().starts_with(text)))
-        .ok_or("no event's name starts so; try THREAD, MUTEX, COND, BARRIER, SEM, RWLOCK or FUTEX")
-}
-
-fn bounds(text: &str) -> Result<(u64, u64), &'static str> {
-    let bound = |text: &str, default| match text.trim() {
-        "" => Some(default),
-        text => text.parse().ok(),
-    };
-    let bounds = text
-        .split_once(':')
-        .and_then(|(start, end)| bound(start, UNBOUNDED.0).zip(bound(end, UNBOUNDED.1)));
-    Some(bounds.ok_or("an interval is START:END in whole numbers, such as 100:200 or 100:")?)
-        .filter(|(start, end)| start <= end)
-        .ok_or("the interval ends before it starts")
-}
-
-pub fn run(args: Args) -> Result<ExitCode> {
-    let aliases = aliases::read(args.aliases.as_deref())?;
-    let (file, name) = open_file(&args.file)?;
-    let mut reader = match Reader::open(file, name, &args.file) {
+pub fn run(settings: &Settings, aliases: &Aliases) -> Result<ExitCode> {
+    let (file, name) = open_file(&settings.file)?;
+    let mut reader = match Reader::open(file, name, &settings.file) {
         Err(Fault { file, problem: problem @ (Problem::Other(_) | Problem::Io(_)), .. }) => {
             bail!("{file}: {problem}")
         }
         opened => opened?,
     };
-    let [(skipped, last), (from, to)] = [args.numbers, args.times].map(|b| b.unwrap_or(UNBOUNDED));
+    let [(skipped, last), (from, to)] =
+        [settings.numbers, settings.times].map(|b| b.unwrap_or(UNBOUNDED));
     let is_wanted = |event: Event| {
-        args.events.is_empty() || args.events.iter().any(|start| event.name().starts_with(start))
+        settings.events.is_empty()
+            || settings.events.iter().any(|start| event.name().starts_with(start))
     };
     let (mut output, mut stats, mut lost, mut fault) =
         (standard_output()?, Stats::default(), 0u64, None);
@@ -89,16 +52,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if number < skipped || record.ns / 1000 < from || !is_wanted(record.event) {
             continue;
         }
-        if args.stat {
+        if settings.stat {
             stats.add(&record);
-        } else if args.raw {
-            ptt::raw(&mut output, &record, &aliases)?;
+        } else if settings.raw {
+            ptt::raw(&mut output, &record, aliases)?;
         } else {
-            render::ptt::readable(&mut output, &record, &aliases)?;
+            render::ptt::readable(&mut output, &record, aliases)?;
         }
     }
-    if args.stat {
-        render::ptt::stats(&mut output, &stats, &aliases)?;
+    if settings.stat {
+        render::ptt::stats(&mut output, &stats, aliases)?;
     }
     output.flush()?;
     if lost > 0 {

@@ -7,35 +7,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use ktrail_formats::legacy::kmon;
 use ktrail_live::capture::Gate;
 use ktrail_trace::{Event, Flow, Integrity, Meta, Name, Observer, Thread, Time, Tracker};
 
 use super::{Output, Outputs, read_earlier};
-use crate::error::Usage;
 
 const PIDS: &str = "pids.dat";
 /// How stale the pid file may be after a kill, while it is quick to write.
 const PIDS_INTERVAL: Duration = Duration::from_millis(400);
-
-#[derive(clap::Args)]
-pub struct KmonArgs {
-    /// Keep every event in the kmon log, not only the four original types
-    #[arg(long)]
-    pub kmon_extended: bool,
-    /// Where the kmon log's pid file goes [default: LOG.pids, with a copy as pids.dat]
-    #[arg(long, value_name = "FILE")]
-    pub pids: Option<PathBuf>,
-}
-
-impl KmonArgs {
-    pub fn require(&self, is_kmon: bool) -> Result<()> {
-        let given = self.kmon_extended || self.pids.is_some();
-        ensure!(is_kmon || !given, Usage("--kmon-extended and --pids need --format kmon"));
-        Ok(())
-    }
-}
 
 /// Where a log's pid file goes.
 #[derive(Clone, Copy)]

@@ -8,20 +8,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use ktrail_analysis::profile::Profile;
 use ktrail_formats::{
     folded,
     legacy::{gmon, ozone},
     pprof,
 };
-use ktrail_trace::{Ending, Meta, Name, Object, ObjectId, SECOND, Tracker};
+use ktrail_trace::{Ending, Name, Object, ObjectId, SECOND, Tracker};
 
 use super::Output;
-use crate::{
-    cli::values,
-    error::Usage,
-    render::{grid::cut, integrity, overview, report::profile::Report},
-};
+use crate::render::{grid::cut, integrity, overview, report::profile::Report};
 
 const USUAL_STEP: u64 = 0x10;
 
@@ -40,61 +35,14 @@ impl Format {
     }
 }
 
-#[derive(clap::Args)]
-pub struct WeightArgs {
-    /// Weigh waiting too, not only time on a CPU
-    #[arg(long)]
-    pub wall: bool,
-    /// Weigh only time on a CPU, though the trace was made with --wall
-    #[arg(long, conflicts_with = "wall")]
-    on_cpu: bool,
-}
-
-impl WeightArgs {
-    pub fn profile(&self, meta: &Meta) -> Result<Profile> {
-        let wall = self.wall
-            || !self.on_cpu
-                && (meta.features.wall || meta.features.stacks && meta.features.frequency == 0);
-        ensure!(
-            wall || meta.features.frequency > 0,
-            "the trace has no samples; make it with `ktrail profile` or -e samples"
-        );
-        ensure!(
-            !wall || meta.features.stacks,
-            "the trace has no stacks of waiting threads; make it with `ktrail profile --wall` or -e samples,stacks"
-        );
-        Ok(Profile::new(meta, wall))
-    }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "For ozone and gmon")]
-pub struct HistogramArgs {
-    /// The executable or library, by its path or file name [default: the main executable]
-    #[arg(long, value_name = "FILE")]
-    object: Option<OsString>,
-    /// Link-time addresses, in hex [default: the object's code]
-    #[arg(long, value_name = "LOW:HIGH", value_parser = values::range)]
+/// Which addresses OZONE's and gprof's histograms cover. What is not given has its default.
+pub struct Histogram {
+    pub object: Option<OsString>,
     pub range: Option<Range<u64>>,
-    /// Bytes in each of ozone's buckets, in hex [default: 10]
-    #[arg(long, value_name = "N", value_parser = values::step)]
     pub step: Option<u64>,
 }
 
-impl HistogramArgs {
-    pub fn require(&self, format: Option<Format>) -> Result<()> {
-        let is_histogram = matches!(format, Some(Format::Ozone | Format::Gmon));
-        ensure!(
-            is_histogram || self.object.is_none() && self.range.is_none(),
-            Usage("--object and --range need --format ozone or gmon")
-        );
-        ensure!(
-            format == Some(Format::Ozone) || self.step.is_none(),
-            Usage("--step needs --format ozone")
-        );
-        Ok(())
-    }
-
+impl Histogram {
     /// The latest object of that name.
     fn object<'a>(&self, report: &Report<'a>) -> Result<(ObjectId, &'a Object)> {
         let main = report.profile.main.as_ref().map(|main| main.1.exe.clone());
@@ -124,7 +72,7 @@ impl HistogramArgs {
 pub fn write(
     output: Output,
     format: Format,
-    args: &HistogramArgs,
+    args: &Histogram,
     report: &Report,
     tracker: &Tracker,
 ) -> Result<()> {

@@ -15,21 +15,18 @@ use anyhow::{Result, ensure};
 use ktrail_trace::{Event, Flow, Meta, Observer, Time, Tracker, store::Writer};
 
 use super::{Folder, Output, Outputs, Publisher, is_standard};
-use crate::{cli::values, error::Usage};
+use crate::error::Usage;
 
-#[derive(clap::Args, Clone, Copy, Default)]
+/// When a recording begins its next part. With neither limit it is one file.
+#[derive(Clone, Copy, Default)]
 pub struct Rotation {
-    /// Write trace.0001.ktr and so on, and begin the next part once one has this size
-    #[arg(long, value_name = "SIZE", value_parser = values::size)]
-    rotate_size: Option<u64>,
-    /// Write trace.0001.ktr and so on, and begin the next part once one is this long
-    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
-    rotate_time: Option<Duration>,
+    pub size: Option<u64>,
+    pub time: Option<Duration>,
 }
 
 impl Rotation {
     pub fn is_wanted(self) -> bool {
-        self.rotate_size.is_some() || self.rotate_time.is_some()
+        self.size.is_some() || self.time.is_some()
     }
 
     pub fn create_first(self, path: &Path, outputs: &mut Outputs) -> Result<Output> {
@@ -105,7 +102,7 @@ impl Parts {
 
     /// However small the size, a part gets one block of events.
     fn set_limits(&mut self, start: Time, written_before: u64) {
-        let Rotation { rotate_size, rotate_time } = self.rotation;
+        let Rotation { size: rotate_size, time: rotate_time } = self.rotation;
         self.ends = rotate_time.map_or(Time::MAX, |time| start.plus(time.as_nanos() as u64));
         self.full = written_before
             .saturating_add(rotate_size.unwrap_or(u64::MAX))

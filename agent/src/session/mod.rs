@@ -7,8 +7,10 @@ pub mod feed;
 pub mod inherited;
 pub mod launch;
 mod priority;
+pub mod profiling;
 pub mod recording;
 pub mod signals;
+mod target;
 
 use std::{
     convert::Infallible,
@@ -40,8 +42,9 @@ use ktrail_live::{
 };
 use ktrail_trace::Meta;
 
+pub use target::Wanted;
+
 use crate::{
-    cli::target,
     error::is_closed_pipe,
     render::{status::StatusLine, units::counted},
     say,
@@ -73,7 +76,7 @@ pub struct Session {
 
 impl Session {
     /// Finds the target and attaches the probes. Nothing is recorded yet.
-    pub fn prepare(target: &target::Args, adjust: impl FnOnce(&mut Options)) -> Result<Self> {
+    pub fn prepare(target: &Wanted, adjust: impl FnOnce(&mut Options)) -> Result<Self> {
         let mut launch = Launch::find(&target.command)?;
         let raw_args = target.raw_args;
         let (target, processes) = target.resolve()?;

@@ -1,7 +1,7 @@
 //! `top` as plain text.
 
 use ktrail_analysis::intervals::Frame;
-use ktrail_trace::Meta;
+use ktrail_trace::{Integrity, Meta};
 
 use super::{View, tables};
 use crate::render::{
@@ -68,7 +68,7 @@ pub fn interval(frame: &Frame, meta: &Meta, view: &View, clock: &Clock) -> Strin
 }
 
 /// What stays on the terminal when the screens have gone.
-pub fn closing(frame: &Frame, view: &View, width: usize) -> String {
+pub fn closing(frame: &Frame, integrity: &Integrity, view: &View, width: usize) -> String {
     let mut summary = tables::summary(frame, view);
     summary.columns.retain(|column| !column.title.ends_with("/int"));
     summary.sort("calls", false);
@@ -79,8 +79,10 @@ pub fn closing(frame: &Frame, view: &View, width: usize) -> String {
         .chain(layout.lines)
         .map(|line| line.trim_end().to_owned() + "\n");
     format!(
-        "{calls} in all; {} events lost. The most frequent:\n{}",
-        count(frame.counters.lost.total()),
+        "{calls} in all; {}. The most frequent:\n{}",
+        integrity
+            .lost()
+            .map_or("loss unknown".into(), |lost| format!("{} events lost", count(lost))),
         lines.collect::<String>()
     )
 }

@@ -3,8 +3,9 @@
 pub mod batch;
 mod draw;
 mod pages;
-pub mod pipeline;
+mod pipeline;
 mod recorder;
+mod run;
 mod state;
 mod tables;
 pub mod terminal;
@@ -16,6 +17,7 @@ use std::sync::{
     atomic::{AtomicBool, AtomicU64},
 };
 
+pub use run::Settings;
 pub use state::Top;
 pub use tables::View;
 

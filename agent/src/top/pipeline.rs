@@ -11,7 +11,9 @@ use anyhow::Result;
 use ktrail_analysis::intervals::{Frame, Intervals, Sink};
 use ktrail_formats::legacy::ktop;
 use ktrail_live::capture::Gate;
-use ktrail_trace::{Event, Meta, Selected, Selection, Source, replay};
+use ktrail_trace::{
+    Flow, Halt, Integrity, Meta, Observer, Selected, Selection, Source, Tracker, replay,
+};
 
 use super::recorder::Recorder;
 use crate::{
@@ -41,13 +43,16 @@ pub struct Pipeline {
     pub count: Option<u64>,
 }
 
+pub struct Finished {
+    pub last: Arc<Update>,
+    pub integrity: Integrity,
+    /// The log, which is yet to be committed.
+    pub outputs: Outputs,
+}
+
 impl Pipeline {
     /// Returns the last frame, and the log to commit. Only a live source has a `gate`.
-    pub fn run(
-        self,
-        source: &mut dyn Source,
-        gate: Option<&Gate>,
-    ) -> Result<(Arc<Update>, Outputs)> {
+    pub fn run(self, source: &mut dyn Source, gate: Option<&Gate>) -> Result<Finished> {
         let Self { controls, display, log, outputs, mut selection, count } = self;
         let written = log.as_ref().map(|log| log.written.clone()).unwrap_or_default();
         let mut publisher = Publisher::new(outputs, written);
@@ -84,31 +89,27 @@ impl Pipeline {
             cpu_ns: cpu_ns(),
         };
         let mut intervals = Intervals::new(start, frames, selection.clone());
-        let mut source = Stoppable { source, controls: &controls };
         // A live log is a recording. That of a replay takes its name only at the end.
         let live_log = gate.map(|_| &mut publisher);
-        let mut observers =
-            (Selected::new(selection.clone(), (&mut intervals, dump)), (&mut recorder, live_log));
-        let replayed = replay(&mut source, &mut observers);
+        let mut observers = (
+            Selected::new(selection.clone(), (&mut intervals, dump)),
+            (&mut recorder, (live_log, Quit(&controls))),
+        );
+        let replayed = replay(source, &mut observers);
+        let replayed = replayed.map(|tracker| (observers.0.integrity(&tracker), tracker));
         recorder.iter_mut().for_each(Recorder::stop);
-        let tracker = replayed?;
+        let (integrity, tracker) = replayed?;
         let last = intervals.finish(tracker.now.min(selection.to), &tracker)?.last;
-        Ok((last, publisher.outputs))
+        Ok(Finished { last, integrity, outputs: publisher.outputs })
     }
 }
 
-struct Stoppable<'a> {
-    source: &'a mut dyn Source,
-    controls: &'a Controls,
-}
+/// Ends the replay when the user quits, or the last interval has been shown.
+struct Quit<'a>(&'a Controls);
 
-impl Source for Stoppable<'_> {
-    fn meta(&self) -> &Meta {
-        self.source.meta()
-    }
-
-    fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool> {
-        Ok(!self.controls.stop.load(Relaxed) && self.source.read(batch)?)
+impl Observer for Quit<'_> {
+    fn batch_ended(&mut self, _: &Tracker) -> Flow {
+        if self.0.stop.load(Relaxed) { Err(Halt::Done) } else { Ok(()) }
     }
 }
 

@@ -54,6 +54,11 @@ fn no_result_of_a_cut_trace_says_that_nothing_was_lost() {
 }
 
 #[test]
+fn a_replay_in_top_says_that_its_trace_is_cut() {
+    assert!(String::from_utf8(ktrail("top -b -i -", cut()).stderr).unwrap().contains("INCOMPLETE"));
+}
+
+#[test]
 fn every_result_of_a_whole_trace_has_the_same_integrity() {
     let info = json("info", VERSION_1_ALL);
     assert!(info["complete"] == true && info["lost"] == 10_419);

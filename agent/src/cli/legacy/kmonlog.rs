@@ -5,8 +5,8 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::Result;
 
 use crate::{
-    cli::{target, values},
-    session::{Session, recording},
+    cli::values,
+    session::{Session, Wanted, recording},
 };
 
 /// Log the whole system's scheduler events, as kmon's collector did
@@ -38,10 +38,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut session = Session::prepare(&target::Args::whole_system(args.raw_args), |options| {
-        options.features.syscalls = false;
-        options.ring_size = args.buffer_size;
-    })?;
+    let mut session =
+        Session::prepare(&Wanted { raw_args: args.raw_args, ..Wanted::default() }, |options| {
+            options.features.syscalls = false;
+            options.ring_size = args.buffer_size;
+        })?;
     session.duration = args.milliseconds.map(|ms| Duration::from_millis(ms.into()));
     let format = recording::Format::Kmonlog { pids: args.pids.as_deref(), limit: args.limit };
     recording::run(session, &args.output, format)

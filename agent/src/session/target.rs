@@ -1,0 +1,77 @@
+//! Finds what is to be traced.
+
+use std::{ffi::OsString, fs, os::fd::OwnedFd, path::PathBuf};
+
+use anyhow::{Context, Result, bail};
+use ktrail_live::{
+    capture::Target,
+    enrich::{cgroups, secrets::mask_arguments},
+};
+use ktrail_trace::{Name, Tid};
+use rustix::{
+    io::Errno,
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+
+/// The most bytes of a command that a trace's description holds.
+const DESCRIPTION_LIMIT: usize = 4096;
+
+/// What the user asked to trace. With no command, process or cgroup it is the whole system.
+#[derive(Default)]
+pub struct Wanted {
+    pub command: Vec<OsString>,
+    pub pids: Vec<Tid>,
+    pub cgroup: Option<PathBuf>,
+    /// Secrets stay in command lines.
+    pub raw_args: bool,
+}
+
+impl Wanted {
+    /// Also gives, for each process that was named, a descriptor that is readable once it exits.
+    pub(super) fn resolve(&self) -> Result<(Target, Vec<OwnedFd>)> {
+        let target = if !self.command.is_empty() {
+            let mut room = DESCRIPTION_LIMIT;
+            // Twice the limit is masked, so that what is kept does not end within a secret.
+            let start = |word: &OsString| {
+                Name::new(&word.as_encoded_bytes()[..word.len().min(2 * DESCRIPTION_LIMIT)])
+            };
+            let mut words = Vec::from_iter(self.command.iter().take(DESCRIPTION_LIMIT).map(start));
+            if !self.raw_args {
+                mask_arguments(&mut words, false);
+            }
+            let words = words.iter().map_while(|word| {
+                let bytes = word.bytes();
+                let kept = &bytes[..bytes.len().min(room.checked_sub(1)?)];
+                room -= kept.len() + 1;
+                Some(Name::new(kept).unicode().into_owned() + if room == 0 { "..." } else { "" })
+            });
+            Target::Command(words.collect())
+        } else if let Some(path) = &self.cgroup {
+            let (id, path) =
+                cgroups::find(path).with_context(|| format!("--cgroup {}", path.display()))?;
+            Target::Cgroup { id, path }
+        } else if self.pids.is_empty() {
+            Target::System
+        } else {
+            Target::Processes(self.pids.clone())
+        };
+        Ok((target, self.pids.iter().copied().map(watch).collect::<Result<_>>()?))
+    }
+}
+
+fn watch(pid: Tid) -> Result<OwnedFd> {
+    let id = i32::try_from(pid.0).ok().and_then(Pid::from_raw).ok_or(Errno::SRCH);
+    let error = match id.and_then(|id| pidfd_open(id, PidfdFlags::NONBLOCK)) {
+        Ok(descriptor) => return Ok(descriptor),
+        Err(error) => error,
+    };
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    match status.lines().find_map(|line| line.strip_prefix("Tgid:")).map(str::trim) {
+        Some(process) if process != pid.to_string() => {
+            bail!("{pid} is a thread of process {process}; use -p {process}")
+        }
+        _ if error == Errno::SRCH => bail!("no such process: {pid}"),
+        _ => Err(error).with_context(|| format!("cannot watch process {pid}")),
+    }
+}
