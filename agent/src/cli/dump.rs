@@ -3,8 +3,8 @@
 use anyhow::Result;
 use ktrail_trace::SyscallSet;
 
+use super::input;
 use crate::{
-    input,
     output::Output,
     render::dump::{Json, Text},
 };

@@ -9,12 +9,12 @@ use ktrail_formats::legacy::{ptt::LAST_PART, ti_perf::WordSize};
 use super::{
     Usage,
     aliases::AliasArgs,
+    input,
     profile_flags::{HistogramArgs, WeightArgs},
     values,
 };
 use crate::{
     export::{self, Split},
-    input::{self},
     output::{is_standard, profile_files},
 };
 

@@ -7,16 +7,13 @@ use ktrail_analysis::overview::Overview;
 use ktrail_trace::Name;
 use serde_json::json;
 
-use super::{print, print_json};
-use crate::{
-    input,
-    render::{
-        clock::{self, Clock},
-        integrity, overview,
-        report::merged,
-        trigger,
-        units::{count, counted, duration},
-    },
+use super::{input, print, print_json};
+use crate::render::{
+    clock::{self, Clock},
+    integrity, overview,
+    report::merged,
+    trigger,
+    units::{count, counted, duration},
 };
 
 /// Say what a trace holds, and whether anything is missing

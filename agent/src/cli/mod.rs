@@ -7,6 +7,7 @@ mod export;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod info;
+mod input;
 mod legacy;
 mod manuals;
 mod profile;

@@ -14,11 +14,8 @@ use ktrail_analysis::{
 };
 use ktrail_trace::{Integrity, Name, Scope, SyscallSet};
 
-use super::{aliases::AliasArgs, print, print_json, profile_flags::WeightArgs};
-use crate::{
-    input,
-    render::{integrity, report},
-};
+use super::{aliases::AliasArgs, input, print, print_json, profile_flags::WeightArgs};
+use crate::render::{integrity, report};
 
 /// Some 40 MB of rows.
 const MOST_PAIRS: usize = 1 << 16;

@@ -5,12 +5,12 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Result, ensure};
 use ktrail_analysis::syscalls::Grouping;
 
-use super::{Usage, target, values};
-use crate::{
-    input::{ClockArgs, Filters, Trace},
-    session::Session,
-    top::Settings,
+use super::{
+    Usage,
+    input::{ClockArgs, FilterArgs},
+    target, values,
 };
+use crate::{input::Trace, session::Session, top::Settings};
 
 /// Show which threads make which syscalls, and which use the CPUs, live or from a file
 #[derive(clap::Args)]
@@ -49,10 +49,10 @@ pub struct Args {
     #[command(flatten)]
     pub target: target::Args,
     #[command(flatten)]
-    filters: Filters,
+    filters: FilterArgs,
 }
 
-pub fn run(mut args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<ExitCode> {
     let settings = Settings {
         batch: args.batch,
         dump: args.dump,
@@ -62,13 +62,13 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         log: args.log,
     };
     if let Some(path) = &args.input {
-        args.filters.pid = args.target.pids();
-        let mut trace = Trace::open(path, &args.filters)?;
+        let mut trace = Trace::open(path, &args.filters.with(args.target.pids()))?;
         trace.selection.syscalls = args.probes.syscalls;
         let clock = args.clock.clock(trace.meta())?;
         return settings.replay(trace, clock).map(|()| ExitCode::SUCCESS);
     }
-    ensure!(args.filters.from.or(args.filters.to).is_none(), Usage("--from and --to need -i FILE"));
+    let filters = args.filters.with(Vec::new());
+    ensure!(filters.from.or(filters.to).is_none(), Usage("--from and --to need -i FILE"));
     let mut features = args.probes.features()?;
     // Plain text shows only syscalls, if there are any.
     features.sched &= settings.has_screens() || args.dump || !features.syscalls || features.stacks;
@@ -77,5 +77,5 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         options.trace_self = args.trace_self;
     })?;
     let meta = session.preview();
-    settings.watch(session, args.filters.resolve(&meta)?, args.clock.clock(&meta)?)
+    settings.watch(session, filters.resolve(&meta)?, args.clock.clock(&meta)?)
 }

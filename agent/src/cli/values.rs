@@ -17,10 +17,6 @@ use crate::top::SHORTEST_INTERVAL;
 pub struct List<T>(Vec<T>);
 
 impl<T: Clone + PartialEq> List<T> {
-    pub fn of(item: T) -> Self {
-        Self(vec![item])
-    }
-
     /// An empty list is refused. `-p "$(pidof x)"` with no x must not trace the whole system.
     fn parse<E: ToString>(text: &str, item: impl Fn(&str) -> Result<T, E>) -> Result<Self, String> {
         let words = text.split(|c: char| c == ',' || c.is_whitespace());

@@ -13,7 +13,6 @@ use memmap2::Mmap;
 use super::{
     Usage, print_json,
     report::{Common, print_result},
-    values::List,
 };
 use crate::{
     input::{self, Filters, Trace},
@@ -44,7 +43,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let mut filters = args.common.input.filters();
     ensure!(
-        args.worst || List::all(&filters.tid).len() <= 1,
+        args.worst || filters.tid.len() <= 1,
         Usage("why explains one thread; give one --tid, or add --worst")
     );
     ensure!(
@@ -127,7 +126,7 @@ fn open_at_trigger(filters: &mut Filters, meta: &Meta) {
     let Some(delay) = meta.trigger.as_ref().and_then(|trigger| trigger.delay.as_ref()) else {
         return;
     };
-    filters.tid = vec![List::of(delay.tid)];
+    filters.tid = vec![delay.tid];
     if filters.from.is_none() && filters.to.is_none() && delay.to > meta.start {
         [filters.from, filters.to] =
             [delay.from, delay.to].map(|at| Some(Moment::Offset(at.since(meta.start))));

@@ -1,10 +1,9 @@
-//! Opens a trace, and the flags that every command which reads one shares.
+//! Opens a trace, and replays the part of it that was asked for.
 
 use std::{
     ffi::OsString,
     fs::File,
     io::{self, IsTerminal, Read, Seek},
-    ops::RangeInclusive,
     os::fd::AsFd,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
@@ -19,64 +18,36 @@ use ktrail_trace::{
 use memmap2::Mmap;
 
 use crate::{
-    cli::values::{self, List},
     error::Usage,
     output::{is_standard, protect},
-    render::{
-        clock::{Clock, Moment},
-        integrity,
-    },
+    render::{clock::Moment, integrity},
     say,
 };
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Args {
-    /// A .ktr file or a kmon log; - is standard input
-    pub file: PathBuf,
-    /// The pid file that names the threads of a kmon log
-    #[arg(long, value_name = "FILE")]
-    pub pids: Option<PathBuf>,
-    /// Only these processes
-    #[arg(long, value_parser = values::ids, help_heading = "Filters")]
-    pid: Vec<List<Tid>>,
-    #[command(flatten)]
-    filters: Filters,
-}
-
-#[derive(clap::Args, Clone)]
-#[command(next_help_heading = "Filters")]
+/// What the user has asked to see of a trace. An empty list selects everything.
+#[derive(Clone, Default)]
 pub struct Filters {
-    /// `top` shares its flag for this with the target.
-    #[arg(skip)]
     pub pid: Vec<Tid>,
-    #[arg(skip)]
-    pid_file: Option<PidFile>,
-    /// Only these threads
-    #[arg(long, value_parser = values::ids)]
-    pub tid: Vec<List<Tid>>,
-    /// Only threads with this name; may be repeated
-    #[arg(long, value_name = "NAME")]
+    pub tid: Vec<Tid>,
     pub comm: Vec<OsString>,
-    /// Only these CPUs, such as 0-3,8
-    #[arg(long, value_parser = values::cpus)]
-    pub cpu: Vec<List<RangeInclusive<u16>>>,
-    /// Start at this offset (1.5s) or wall-clock time (14:03:27.5)
-    #[arg(long, value_name = "TIME")]
+    pub cpu: Vec<Cpu>,
     pub from: Option<Moment>,
-    /// End at this offset or wall-clock time
-    #[arg(long, value_name = "TIME")]
     pub to: Option<Moment>,
+    pub pid_file: Option<PidFile>,
 }
 
-/// It is read once however often the trace is, because it may be a pipe.
+/// The names of a kmon log's threads. It is read once however often the trace is, because it may be a pipe.
 #[derive(Clone)]
-struct PidFile {
+pub struct PidFile {
     path: PathBuf,
     names: OnceLock<Arc<kmon::Names>>,
 }
 
 impl PidFile {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, names: OnceLock::new() }
+    }
+
     fn names(&self) -> Result<Arc<kmon::Names>> {
         if let Some(names) = self.names.get() {
             return Ok(names.clone());
@@ -84,23 +55,6 @@ impl PidFile {
         let (file, name) = open_file(&self.path)?;
         let names = kmon::Names::read(file).context(name)?;
         Ok(self.names.get_or_init(|| names.into()).clone())
-    }
-}
-
-#[derive(clap::Args)]
-pub struct ClockArgs {
-    /// Show local times of day, not seconds from the start
-    #[arg(long)]
-    wall_clock: bool,
-}
-
-impl ClockArgs {
-    pub fn clock(&self, meta: &Meta) -> Result<Clock> {
-        if self.wall_clock {
-            Clock::wall(meta).map_err(|cause| anyhow!(cause))
-        } else {
-            Ok(Clock::offsets(meta))
-        }
     }
 }
 
@@ -117,8 +71,7 @@ impl Filters {
             .comm
             .iter()
             .map(|name| Name::new(&name.as_encoded_bytes()[..name.len().min(Name::COMM_LEN)]));
-        let (pids, tids) = (self.pid.clone(), List::all(&self.tid));
-        let cpus = List::all(&self.cpu).into_iter().flatten().map(Cpu).collect();
+        let (pids, tids, cpus) = (self.pid.clone(), self.tid.clone(), self.cpu.clone());
         Ok(Selection { pids, tids, comms: comms.collect(), cpus, from, to, syscalls: None })
     }
 }
@@ -133,17 +86,6 @@ pub struct Trace {
     pub integrity: Integrity,
     /// `--from` and `--to`, which can be checked only once the trace's end is known.
     edges: [Option<Moment>; 2],
-}
-
-impl Args {
-    pub fn filters(&self) -> Filters {
-        let pid_file = self.pids.clone().map(|path| PidFile { path, names: OnceLock::new() });
-        Filters { pid: List::all(&self.pid), pid_file, ..self.filters.clone() }
-    }
-
-    pub fn open(&self) -> Result<Trace> {
-        Trace::open(&self.file, &self.filters())
-    }
 }
 
 pub fn open_file(path: &Path) -> Result<(File, String)> {
