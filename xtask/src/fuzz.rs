@@ -110,5 +110,7 @@ pub fn clippy() -> Result<()> {
     for package in ["ktrail", "ktrail-live", "ktrail-trace"] {
         clippy.args(["-p", package]);
     }
+    // Clippy links nothing, so libFuzzer's C++ need not be compiled.
+    clippy.env("CUSTOM_LIBFUZZER_PATH", "/dev/null");
     clippy.args(["--", "--cfg", "fuzzing", "-D", "warnings"]).run()
 }

@@ -1,5 +1,5 @@
 #!/busybox sh
-# The VM's first process. The kernel's command line sets $only to the tests that are wanted.
+# The VM's first process.
 /busybox mkdir -p /applets /bin /dev /etc /proc /sys /tmp
 /busybox --install -s /applets
 /busybox ln -s /busybox /bin/sh
@@ -18,11 +18,5 @@ ip link set lo up
 echo 'nobody:x:65534:65534::/nonexistent:/bin/sh' >/etc/passwd
 printf 'nogroup:x:65534:\nextra:x:4242:nobody\n' >/etc/group
 
-# Lockdown cannot be undone, so its test runs last.
-suite="$(readlink /suite) --include-ignored --test-threads=1 --color=never"
-verdict=passed
-/units --ignored --color=never $only || verdict=failed
-$suite --skip host:: --skip lockdown:: $only || verdict=failed
-case "lockdown::" in *"$only"*) $suite lockdown:: || verdict=failed ;; esac
-echo "verdict: $verdict"
+/xtask run-listed /tests.json && echo "verdict: passed"
 poweroff -f

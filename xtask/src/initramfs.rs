@@ -1,6 +1,8 @@
 //! The VM's only file system: busybox, and some of this machine's programs at their own paths.
 
 use std::{
+    collections::BTreeSet,
+    env,
     fs::{self, File},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -9,23 +11,25 @@ use std::{
 
 use anyhow::Result;
 
-use crate::shell::Run;
+use crate::{shell::Run, test::runner::Test};
 
 const INIT: &str = include_str!("init.sh");
 /// Tests need these as Debian has them, not as busybox does.
 const TOOLS: [&str; 7] = ["unshare", "setpriv", "strace", "tar", "sort", "dash", "getent"];
 
-/// The first of `programs` are the integration suite and the unit tests.
-pub fn build(programs: &[PathBuf], archive: &Path) -> Result<()> {
+/// The VM runs `tests`, in order. `tools` are the programs that they run.
+pub fn build(tests: &[&Test], tools: &[PathBuf], archive: &Path) -> Result<()> {
     let root = tempfile::tempdir()?;
     let root = root.path();
-    let tools = TOOLS.iter().map(which::which).collect::<Result<Vec<_>, _>>()?;
+    let mut programs = TOOLS.iter().map(which::which).collect::<Result<BTreeSet<_>, _>>()?;
+    programs.extend(tests.iter().map(|test| &test.program).chain(tools).cloned());
+    programs.insert(env::current_exe()?);
     let place = |file: &Path| {
         let path = root.join(file.strip_prefix("/")?);
         fs::create_dir_all(path.parent().unwrap_or(root))?;
         anyhow::Ok(path)
     };
-    for program in programs.iter().chain(&tools) {
+    for program in &programs {
         let libraries = Command::new("ldd").arg(program).read()?;
         let libraries =
             libraries.split_whitespace().filter(|word| word.starts_with('/')).map(Path::new);
@@ -40,8 +44,11 @@ pub fn build(programs: &[PathBuf], archive: &Path) -> Result<()> {
         }
     }
     fs::copy("/bin/busybox", root.join("busybox"))?;
-    std::os::unix::fs::symlink(&programs[0], root.join("suite"))?;
-    std::os::unix::fs::symlink(&programs[1], root.join("units"))?;
+    std::os::unix::fs::symlink(env::current_exe()?, root.join("xtask"))?;
+    for test in tests {
+        fs::create_dir_all(place(&test.folder)?)?;
+    }
+    fs::write(root.join("tests.json"), serde_json::to_vec(tests)?)?;
     fs::write(root.join("init"), INIT)?;
     for path in [root, &root.join("init")] {
         fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;

@@ -7,13 +7,15 @@ mod ebpf;
 mod fuzz;
 mod glibc;
 mod initramfs;
+#[cfg(test)]
+mod layers;
 mod lint;
 mod setup;
 mod shell;
 mod test;
 mod vm;
 
-use std::{ffi::OsString, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
@@ -29,7 +31,7 @@ enum Task {
     },
     /// Run all tests: on this machine, and in QEMU on Linux 6.1 and 6.12
     Test(test::Args),
-    /// Run the integration tests in QEMU on one kernel
+    /// Run tests in QEMU on one kernel
     Vm(vm::Args),
     /// Measure ktrail beside its peers
     Bench(bench::Args),
@@ -47,6 +49,12 @@ enum Task {
     Fuzz(fuzz::Args),
     /// Run rustfmt and clippy on all code
     Lint,
+    /// Run one test with a deadline, and kill what it leaves behind
+    #[command(hide = true)]
+    Supervise(test::supervise::Args),
+    /// Run the tests that a file lists; this is what a VM does
+    #[command(hide = true)]
+    RunListed { list: PathBuf },
 }
 
 fn main() -> Result<ExitCode> {
@@ -61,6 +69,8 @@ fn main() -> Result<ExitCode> {
         Task::Ebpf { check: false } => ebpf::update(),
         Task::Fuzz(args) => fuzz::run(&args),
         Task::Lint => lint::run(),
+        Task::Supervise(args) => return test::supervise::run(&args),
+        Task::RunListed { list } => test::runner::run_listed(&list),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -25,11 +25,18 @@ pub fn cargo() -> Command {
     cargo
 }
 
-/// Cargo's arguments that leave ktrail's own crates unoptimised, for code that runs for less time
+/// Cargo's arguments that leave the workspace's own crates unoptimised, for code that runs for less time
 /// than optimising it would take. The dependencies are shared with other builds.
-pub fn unoptimised() -> [String; 5] {
-    ["ktrail", "ktrail-analysis", "ktrail-formats", "ktrail-live", "ktrail-trace"]
+pub fn unoptimised() -> [String; 6] {
+    ["ktrail", "ktrail-analysis", "ktrail-formats", "ktrail-live", "ktrail-trace", "xtask"]
         .map(|package| format!("--config=profile.dev.package.{package}.opt-level=0"))
+}
+
+/// Says that a check cannot run here, which in CI is a failure.
+pub fn skipped(reason: &str) -> Result<()> {
+    ensure!(env::var_os("CI").is_none(), "no check may be skipped in CI: {reason}");
+    eprintln!("SKIPPED {reason}");
+    Ok(())
 }
 
 pub fn is_root() -> bool {

@@ -1,9 +1,9 @@
-//! Runs the integration tests in QEMU, on Debian's kernels.
+//! Runs tests in QEMU, on Debian's kernels.
 
 use std::{
-    fs,
+    env, fs,
     io::{BufRead, BufReader},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Command, Stdio},
 };
 
@@ -14,21 +14,28 @@ use tempfile::NamedTempFile;
 use crate::{
     initramfs, setup,
     shell::{Run, target_dir},
-    test,
+    test::{
+        build,
+        places::{PLACES, Place, Places},
+        runner::Test,
+    },
 };
 
-/// Only a hang takes this long, even in a slow emulator.
+/// Each test has a deadline inside the VM. This one is for a kernel that hangs.
 const DEADLINE: &str = "45m";
+pub const PACKAGES: [&str; 5] =
+    ["qemu-system-x86", "busybox-static", "cpio", "strace", "util-linux"];
 
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(short, long, default_value = "6.12")]
     kernel: Kernel,
-    /// Run only the tests whose names contain this
-    test: Option<String>,
+    /// Run the tests whose names contain one of these [default: those of tests/places.txt]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Debug, ValueEnum)]
 pub enum Kernel {
     #[value(name = "6.1")]
     Lts61,
@@ -40,11 +47,19 @@ pub enum Kernel {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    Machine::prepare(&test::build()?)?.test(
-        args.kernel,
-        &args.kernel.fetch()?,
-        args.test.as_deref(),
-    )
+    let built = build::all()?;
+    let places = Places::parse(PLACES, &built.tests)?;
+    let is_wanted = |test: &&Test| {
+        if args.names.is_empty() {
+            // The realtime kernel is a 6.12 too.
+            let listed = if args.kernel == Kernel::Realtime { Kernel::Lts612 } else { args.kernel };
+            return places.runs(test, Place::Vm(listed));
+        }
+        let is_portable = test.name.starts_with("suite::") && !test.name.contains("::host::");
+        (test.needs_vm || is_portable) && args.names.iter().any(|name| test.name.contains(name))
+    };
+    let tests = Vec::from_iter(built.tests.iter().filter(is_wanted));
+    Machine::prepare(args.kernel, &tests, &built.tools)?.test()
 }
 
 impl Kernel {
@@ -83,40 +98,46 @@ impl Kernel {
 }
 
 pub struct Machine {
+    kernel: Kernel,
     initramfs: NamedTempFile,
 }
 
 impl Machine {
-    pub fn prepare(programs: &[PathBuf]) -> Result<Self> {
-        setup::packages(&["qemu-system-x86", "busybox-static", "cpio"])?;
-        let machine = Self { initramfs: NamedTempFile::new()? };
-        initramfs::build(programs, machine.initramfs.path())?;
+    pub fn prepare(kernel: Kernel, tests: &[&Test], tools: &[PathBuf]) -> Result<Self> {
+        ensure!(!tests.is_empty(), "no test that a VM can run matches");
+        setup::packages(&PACKAGES)?;
+        let mut tests = tests.to_vec();
+        // Lockdown cannot be undone, so its test runs last.
+        tests.sort_by_key(|test| test.name.contains("::lockdown::"));
+        let machine = Self { kernel, initramfs: NamedTempFile::new()? };
+        initramfs::build(&tests, tools, machine.initramfs.path())?;
         Ok(machine)
     }
 
-    pub fn test(&self, kernel: Kernel, image: &Path, only: Option<&str>) -> Result<()> {
-        let (name, only) = (kernel.names().0, only.unwrap_or_default());
+    pub fn test(&self) -> Result<()> {
+        let name = self.kernel.names().0;
+        // The kernel passes a parameter that it does not know to init, as a variable.
+        let in_ci = if env::var_os("CI").is_some() { "CI=true" } else { "" };
         let mut qemu = Command::new("timeout")
             .args(["--foreground", DEADLINE, "qemu-system-x86_64", "-smp", "4", "-m", "2G"])
             .args(acceleration())
             .args(["-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel"])
-            .arg(image)
+            .arg(self.kernel.fetch()?)
             .arg("-initrd")
             .arg(self.initramfs.path())
             .args([
                 "-append",
-                &format!("console=ttyS0 loglevel=3 panic=-1 mitigations=off only={only}"),
+                &format!("console=ttyS0 loglevel=3 panic=-1 mitigations=off {in_ci}"),
             ])
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .spawn()
             .context("cannot start QEMU")?;
-        let (mut passed, mut ran) = (false, false);
+        let mut passed = false;
         for line in BufReader::new(qemu.stdout.take().context("QEMU has no output")?).split(b'\n') {
             let line = line?;
             let line = String::from_utf8_lossy(&line);
             passed |= line.trim() == "verdict: passed";
-            ran |= line.starts_with("running ") && !line.starts_with("running 0 ");
             println!("[{name}] {}", line.trim_end());
         }
         let status = qemu.wait()?;
@@ -124,7 +145,6 @@ impl Machine {
             passed,
             "the tests failed on Linux {name} (QEMU's {status}; its deadline is {DEADLINE})"
         );
-        ensure!(ran, "no test matches '{only}'");
         Ok(())
     }
 }

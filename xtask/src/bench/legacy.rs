@@ -8,7 +8,7 @@ use super::{
     Bench,
     measure::{at_least, measure, median},
 };
-use crate::test::build_kmonparse;
+use crate::test::build;
 
 const RECORDS: u64 = 5_000_000;
 
@@ -33,7 +33,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         println!("\nkmonparse: skipped, since the original needs KTRAIL_REFERENCE_DIR");
         return Ok(());
     };
-    let original = build_kmonparse(Path::new(&reference), bench.folder.path())?;
+    let original = build::kmonparse(Path::new(&reference), bench.folder.path())?;
     let programs = ["ktrail legacy kmonparse".into(), original.display().to_string()];
     fs::write(bench.path("log.kmon"), log())?;
     let seconds = |index: usize, output: &str| {

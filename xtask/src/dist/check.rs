@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 use super::deb::{BASH_COMPLETION, CONFIGURATION, MAN_PAGES, UNIT};
 use crate::{
     setup,
-    shell::{Run, is_root},
+    shell::{Run, is_root, skipped},
 };
 
 /// Installs it under a root of its own.
@@ -64,8 +64,7 @@ fn unit(root: &Path) -> Result<()> {
     /// In tenths, on systemd's scale from 0 to 10.
     const MOST_EXPOSURE: &str = "--threshold=35";
     if which::which("systemd-analyze").is_err() {
-        eprintln!("SKIPPED the unit's check: it needs systemd-analyze");
-        return Ok(());
+        return skipped("the unit's check needs systemd-analyze");
     }
     let text = fs::read_to_string(root.join(UNIT))?;
     let unit = root.join("ktrail.service");
@@ -81,8 +80,7 @@ fn unit(root: &Path) -> Result<()> {
 /// Records a command as under sudo, which takes a look-up of the user, and reads the trace.
 pub fn records(binary: &Path) -> Result<()> {
     if !is_root() || !Path::new("/sys/kernel/btf/vmlinux").exists() {
-        eprintln!("SKIPPED recording with {}: it needs root and BTF", binary.display());
-        return Ok(());
+        return skipped(&format!("recording with {} needs root and BTF", binary.display()));
     }
     let folder = tempfile::tempdir()?;
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o777))?;

@@ -2,8 +2,13 @@
 
 mod check;
 mod deb;
+mod library;
 
-use std::{fs, path::Path, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Result, ensure};
 
@@ -16,7 +21,7 @@ const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only test packaging and `cargo install`, with a development build
+    /// Only test packaging, `cargo install` and the library, with a development build
     #[arg(long)]
     quick: bool,
 }
@@ -45,17 +50,19 @@ fn release() -> Result<()> {
     Ok(())
 }
 
-/// Both ways to install, from the dependencies that the tests have already compiled.
+/// Both ways to install, and the use of the library, from the dependencies that the tests have already compiled.
 pub fn test() -> Result<()> {
     let work = tempfile::tempdir()?;
-    let binary = install_from_git(work.path())?;
+    let address = snapshot()?;
+    let binary = install_from_git(&address, work.path())?;
     check::records(&binary)?;
     eprintln!("xtask: the ktrail that cargo installed from git passed");
+    library::counts_events(&address, &binary)?;
     check::package(&deb::build(&binary, work.path(), "none")?)
 }
 
-/// The repository is a new one with the files as they are now, committed or not.
-fn install_from_git(prefix: &Path) -> Result<std::path::PathBuf> {
+/// Makes a git repository with the files as they are now, committed or not. Returns its address.
+fn snapshot() -> Result<String> {
     setup::packages(&["git"])?;
     // Cargo keeps a clone for each address, so the address stays the same.
     let repository = target_dir().join("install.git");
@@ -72,9 +79,15 @@ fn install_from_git(prefix: &Path) -> Result<std::path::PathBuf> {
     git(&["init", "-q"])?;
     git(&["add", "-A"])?;
     git(&["commit", "-qm", "Snapshot"])?;
+    Ok(format!("file://{}", repository.display()))
+}
+
+fn install_from_git(address: &str, prefix: &Path) -> Result<PathBuf> {
     cargo()
-        .args(["install", "--debug", "--locked", "--git"])
-        .arg(format!("file://{}", repository.display()))
+        .args(["install", "--debug", "--locked", "--git", address])
+        // The tests turn this on, and it changes a feature of getrandom. Without it, Cargo would
+        // compile blazesym and parquet again.
+        .args(["--features", "ktrail-trace/testing"])
         .args(unoptimised())
         .args(["ktrail", "--root"])
         .arg(prefix)

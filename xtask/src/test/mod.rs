@@ -1,120 +1,107 @@
 //! `cargo xtask test`.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-    process::Command,
-    thread,
-};
+pub mod build;
+pub mod places;
+pub mod runner;
+pub mod supervise;
+
+use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::{Context, Result, ensure};
 
+use self::places::{PLACES, Place, Places};
 use crate::{
-    dist, glibc, lint, setup,
-    shell::{Run, cargo, target_dir, unoptimised},
-    vm::{Kernel, Machine},
+    dist, ebpf, glibc, lint, setup,
+    shell::{Run, cargo, root},
+    vm::{self, Kernel},
 };
 
-/// Cargo's arguments for each group of tests.
-const GROUPS: [&[&str]; 3] = [&["--bins", "--examples", "--test", "*"], &["--lib"], &["--doc"]];
+const KERNELS: [Kernel; 2] = [Kernel::Lts61, Kernel::Lts612];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also run rustfmt and clippy, in the time that the VMs leave idle
+    /// Also check the eBPF object and run rustfmt and clippy, in the time that the VMs leave idle
     #[arg(long)]
     lint: bool,
+    /// Only run the tests on this machine; with NAME, those whose names contain it
+    #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "")]
+    #[arg(conflicts_with = "lint")]
+    host: Option<String>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    setup::packages(&["binutils", "g++", "golang-1.19-go", "linux-perf", "pajeng", "perl"])?;
-    // For PTT's reader at 32 bits.
-    setup::packages(&["lib32gcc-12-dev", "libc6-dev-i386"])?;
-    setup::packages(&["curl", "python3-prometheus-client", "xz-utils"])?;
-    setup::packages(&["musl-tools"])?;
-    glibc::fetch()?;
-    // These two often come from elsewhere than Debian.
-    for (program, package) in [("node", "nodejs"), ("pip3", "python3-pip")] {
-        if which::which(program).is_err() {
-            setup::packages(&[package])?;
-        }
+    // These can upgrade the compiler and the C library, so they are not installed during the build.
+    // The last two are for PTT's reader at 32 bits.
+    setup::packages(&["binutils", "gcc", "g++", "libc6-dev", "lib32gcc-12-dev", "libc6-dev-i386"])?;
+    let built = thread::scope(|threads| {
+        let downloads = threads.spawn(|| download(args));
+        let built = build::all();
+        join(downloads).and(built)
+    })?;
+    let places = Places::parse(PLACES, &built.tests)?;
+    let wanted = args.host.as_deref().unwrap_or_default();
+    let at = |place| {
+        let here = built.tests.iter().filter(|test| places.runs(test, place));
+        Vec::from_iter(here.filter(|test| test.name.contains(wanted)))
+    };
+    let (shared, alone) = (at(Place::Shared), at(Place::Alone));
+    ensure!(shared.len() + alone.len() > 0, "no test matches '{wanted}'");
+    let mut results =
+        vec![runner::run(&shared, thread::available_parallelism()?.get()), runner::run(&alone, 1)];
+    if wanted.is_empty() {
+        results.push(doc_tests());
     }
-    let machine = Machine::prepare(&build()?)?;
-    let kernels = [Kernel::Lts61, Kernel::Lts612];
-    let images = kernels.iter().map(|kernel| kernel.fetch()).collect::<Result<Vec<_>>>()?;
-    // Tests that compare with the kernel's own figures need the CPUs to themselves.
-    let on_host = GROUPS
-        .map(|group| cargo_test(group).arg("--no-fail-fast").env("RUST_TEST_THREADS", "1").run());
-    let side_by_side: Vec<_> = thread::scope(|threads| {
-        let boot = |(kernel, image)| {
-            let machine = &machine;
-            threads.spawn(move || machine.test(kernel, image, None))
-        };
-        let mut running: Vec<_> =
-            kernels.into_iter().zip(images.iter().map(PathBuf::as_path)).map(boot).collect();
-        running.push(threads.spawn(|| in_idle_time(args)));
-        running.into_iter().map(|thread| thread.join().ok().context("a thread panicked")?).collect()
-    });
-    side_by_side.into_iter().chain(on_host).collect()
+    if args.host.is_none() {
+        // The check of `cargo install` replaces the built ktrail, so the VMs get their copies first.
+        let prepare = |kernel| vm::Machine::prepare(kernel, &at(Place::Vm(kernel)), &built.tools);
+        let machines = KERNELS.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        thread::scope(|threads| {
+            let mut running =
+                Vec::from_iter(machines.iter().map(|machine| threads.spawn(|| machine.test())));
+            running.push(threads.spawn(|| in_idle_time(args)));
+            results.extend(running.into_iter().map(join));
+        });
+    }
+    let failures = results.into_iter().filter_map(Result::err).map(|error| format!("{error:#}"));
+    let failures = Vec::from_iter(failures);
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
 }
 
-/// An emulated VM uses one CPU, and one of them ends minutes before the other.
+fn join(thread: ScopedJoinHandle<Result<()>>) -> Result<()> {
+    thread.join().ok().context("a thread panicked")?
+}
+
+/// Fetches what the tests need and their build does not.
+fn download(args: &Args) -> Result<()> {
+    let mut packages = vec!["curl", "golang-1.19-go", "linux-perf", "musl-tools", "pajeng", "perl"];
+    packages.extend(["python3-prometheus-client", "strace", "util-linux", "xz-utils"]);
+    // These two often come from elsewhere than Debian.
+    for (program, package) in [("node", "nodejs"), ("pip3", "python3-pip")] {
+        packages.extend(which::which(program).is_err().then_some(package));
+    }
+    setup::packages(&packages)?;
+    glibc::fetch()?;
+    if args.host.is_none() {
+        setup::packages(&vm::PACKAGES)?;
+        KERNELS.into_iter().try_for_each(|kernel| kernel.fetch().map(drop))?;
+    }
+    if args.lint {
+        setup::ebpf_toolchain()?;
+    }
+    Ok(())
+}
+
+fn doc_tests() -> Result<()> {
+    let mut supervised = runner::supervised()?;
+    supervised.arg(cargo().get_program()).args(["test", "--locked", "--doc"]);
+    supervised.current_dir(root()).run()
+}
+
+/// An emulated VM uses one CPU, and leaves it idle whenever its tests sleep.
 fn in_idle_time(args: &Args) -> Result<()> {
     // On Linux this lowers only the calling thread, and the programs that it starts.
     rustix::process::nice(19)?;
-    let linted = if args.lint { lint::run() } else { Ok(()) };
+    let linted = if args.lint { ebpf::check().and(lint::run()) } else { Ok(()) };
     dist::test().and(linted)
-}
-
-fn cargo_test(group: &[&str]) -> Command {
-    let mut cargo = cargo();
-    cargo.args(["test", "--locked"]).args(group);
-    if group == ["--lib"] {
-        cargo.args(unoptimised());
-    }
-    cargo
-}
-
-/// Builds the tests. Returns the integration suite, the unit tests, and the programs that they run.
-pub fn build() -> Result<Vec<PathBuf>> {
-    setup::packages(&["gcc", "libc6-dev", "strace", "util-linux"])?;
-    let arguments = ["--no-run", "--message-format=json-render-diagnostics"];
-    let [integration, units, _] = GROUPS;
-    let find = |group: &[&str], name: &str| {
-        let messages = cargo_test(group).args(arguments).read()?;
-        let mut messages = messages.lines().flat_map(serde_json::from_str::<serde_json::Value>);
-        let tests = messages.find(|message| {
-            message["target"]["name"] == name && message["profile"]["test"] == true
-        });
-        tests
-            .and_then(|tests| tests["executable"].as_str().map(PathBuf::from))
-            .context("cargo built no tests")
-    };
-    let built = target_dir().join("debug");
-    let mut programs = vec![find(integration, "suite")?, find(units, "ktrail_trace")?];
-    programs.extend(["ktrail", "workload"].map(|name| built.join(name)));
-    if let Some(reference) = env::var_os("KTRAIL_REFERENCE_DIR") {
-        programs.push(build_kmonparse(Path::new(&reference), &built)?);
-    }
-    Ok(programs)
-}
-
-/// Builds the original decoder, with stand-ins for the headers of kmon's kernel patch.
-pub fn build_kmonparse(reference: &Path, folder: &Path) -> Result<PathBuf> {
-    let source = reference.join("originals/kmonparse.c");
-    ensure!(source.exists(), "KTRAIL_REFERENCE_DIR has no {}", source.display());
-    let headers = tempfile::tempdir()?;
-    fs::create_dir(headers.path().join("linux"))?;
-    fs::write(headers.path().join("linux/kmon.h"), "")?;
-    let types =
-        "enum { KMON_DT_TSKQUEUE = 1, KMON_DT_TSKDEQUEUE, KMON_DT_TSKSWITCH, KMON_DT_TSKWAKEUP };";
-    fs::write(headers.path().join("linux/kmon-stats.h"), types)?;
-    let program = folder.join("original-kmonparse");
-    Command::new("gcc")
-        .args(["-O2", "-w", "-I"])
-        .arg(headers.path())
-        .arg(source)
-        .arg("-o")
-        .arg(&program)
-        .run()?;
-    Ok(program)
 }

@@ -1,0 +1,99 @@
+//! Where each test runs, as `tests/places.txt` says.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueEnum;
+
+use super::runner::Test;
+use crate::vm::Kernel;
+
+pub const PLACES: &str = include_str!("../../../tests/places.txt");
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Place {
+    /// On this machine, beside other tests.
+    Shared,
+    /// On this machine, while nothing else runs.
+    Alone,
+    Vm(Kernel),
+}
+
+struct Rule<'a> {
+    place: Place,
+    /// The rule holds for the tests whose names begin with this.
+    prefix: &'a str,
+}
+
+pub struct Places<'a>(Vec<Rule<'a>>);
+
+impl<'a> Places<'a> {
+    /// Refuses a line that matches none of `tests`, so that renaming a test cannot drop it from a VM.
+    pub fn parse(text: &'a str, tests: &[Test]) -> Result<Self> {
+        let mut rules = Vec::new();
+        for line in text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+            let (places, prefix) =
+                line.rsplit_once(' ').with_context(|| format!("'{line}' has no place"))?;
+            let matches = tests.iter().any(|test| test.name.starts_with(prefix));
+            ensure!(matches, "tests/places.txt names {prefix}, which is no test");
+            for word in places.split_whitespace() {
+                let place = match word {
+                    "alone" => Place::Alone,
+                    kernel => Place::Vm(Kernel::from_str(kernel, false).map_err(|e| anyhow!(e))?),
+                };
+                rules.push(Rule { place, prefix });
+            }
+        }
+        Ok(Self(rules))
+    }
+
+    pub fn runs(&self, test: &Test, place: Place) -> bool {
+        let is_listed = |place| {
+            self.0.iter().any(|rule| rule.place == place && test.name.starts_with(rule.prefix))
+        };
+        match place {
+            Place::Shared => !test.needs_vm && !is_listed(Place::Alone),
+            Place::Alone => !test.needs_vm && is_listed(Place::Alone),
+            Place::Vm(Kernel::Lts612) if !is_listed(Place::Vm(Kernel::Lts61)) => {
+                test.needs_vm || is_listed(place)
+            }
+            Place::Vm(_) => is_listed(place),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OLD: Place = Place::Vm(Kernel::Lts61);
+    const NEW: Place = Place::Vm(Kernel::Lts612);
+
+    fn test(name: &str, needs_vm: bool) -> Test {
+        Test { name: name.into(), program: "".into(), folder: "".into(), needs_vm }
+    }
+
+    #[test]
+    fn every_test_runs_somewhere_and_none_that_needs_a_vm_runs_here() {
+        let cases: [(_, &[Place]); 6] = [
+            (test("plain", false), &[Place::Shared]),
+            (test("timed::here", false), &[Place::Alone]),
+            (test("timed::everywhere", false), &[Place::Alone, OLD, NEW]),
+            (test("timed::machine", true), &[NEW]),
+            (test("old::machine", true), &[OLD]),
+            (test("old::plain", false), &[Place::Shared, OLD]),
+        ];
+        let text = "# A comment\n\nalone timed::\n6.1 6.12  timed::every\n6.1 old::\n";
+        let places = Places::parse(text, &cases.clone().map(|(test, _)| test)).unwrap();
+        for (test, expected) in cases {
+            let mut found = vec![Place::Shared, Place::Alone, OLD, NEW];
+            found.retain(|&place| places.runs(&test, place));
+            assert_eq!(found, expected, "{}", test.name);
+        }
+    }
+
+    #[test]
+    fn a_line_that_names_no_test_or_no_place_is_refused() {
+        for text in ["6.1 renamed", "5.4 kept", "kept"] {
+            assert!(Places::parse(text, &[test("kept", false)]).is_err(), "{text}");
+        }
+    }
+}
