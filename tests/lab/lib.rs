@@ -1,9 +1,11 @@
 //! Running ktrail and the workloads, and reading what they print.
 
+pub mod folder;
+
 use std::{
     env, fs,
     io::{BufRead, BufReader, Write},
-    os::unix::fs::PermissionsExt,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, ChildStdout, Command, Output, Stdio},
     sync::LazyLock,
@@ -16,34 +18,14 @@ use serde_json::Value;
 
 pub const NOBODY: u32 = 65534;
 
+/// A program that Cargo has built. Those are in the folder above the tests' own programs.
 pub fn built(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_BIN_EXE_workload")).with_file_name(name)
+    env::current_exe().unwrap().parent().unwrap().with_file_name(name)
 }
 
 pub fn in_vm() -> bool {
     env::var_os("KTRAIL_VM").is_some()
 }
-
-/// Says so past the test runner, which hides the output of tests that pass.
-pub fn skipped(reason: &str) {
-    _ = writeln!(
-        std::io::stderr(),
-        "SKIPPED {}: {reason}",
-        thread::current().name().unwrap_or_default()
-    );
-}
-
-/// A test's folder, if this machine can be traced. A VM always can.
-macro_rules! tracing {
-    () => {
-        if $crate::harness::can_trace() {
-            $crate::harness::Lab::new()
-        } else {
-            return $crate::harness::skipped("it needs root and a kernel with BTF");
-        }
-    };
-}
-pub(crate) use tracing;
 
 pub fn can_trace() -> bool {
     static FIT: LazyLock<bool> = LazyLock::new(|| {
@@ -55,6 +37,12 @@ pub fn can_trace() -> bool {
 
 /// A folder in which commands run.
 pub struct Lab(tempfile::TempDir);
+
+impl Default for Lab {
+    fn default() -> Self {
+        Self::new()
+    }
+}
 
 impl Lab {
     pub fn new() -> Self {
@@ -84,6 +72,8 @@ impl Lab {
             env::join_paths([built("")].into_iter().chain(env::split_paths(&inherited))).unwrap();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).current_dir(&self.0).env("PATH", path).env_remove("SUDO_UID");
+        // SAFETY: the hook calls only functions that are safe between fork and exec.
+        unsafe { command.pre_exec(reset_signals) };
         command
     }
 
@@ -150,6 +140,19 @@ impl Lab {
     pub fn size(&self, name: &str) -> u64 {
         self.path(name).metadata().map_or(0, |file| file.len())
     }
+}
+
+/// A command would otherwise inherit what the tests were started with: `nohup` ignores SIGHUP, and
+/// a shell ignores SIGINT and SIGQUIT for a job in the background.
+fn reset_signals() -> std::io::Result<()> {
+    // SAFETY: the default actions run no code, and the set is initialised before it is read.
+    unsafe {
+        (1..=libc::SIGRTMAX()).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
+        let mut none = std::mem::zeroed();
+        libc::sigemptyset(&mut none);
+        libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
+    }
+    Ok(())
 }
 
 #[track_caller]

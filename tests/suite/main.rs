@@ -1,8 +1,8 @@
 //! Runs the built ktrail against workloads whose right answer is known.
 //!
-//! Most tests trace only their own processes, and run both here and in the VMs. Those in `vm` and
-//! `lockdown` touch the whole system and run only there; those in `host` need tools that the VMs
-//! lack.
+//! Most tests trace only their own processes, so they can run both here and in the VMs. Those in
+//! `vm` and `lockdown` touch the whole system and run only there; those in `host` need tools that
+//! the VMs lack. `tests/places.txt` says where `cargo xtask test` runs each.
 
 mod bounded;
 mod capabilities;

@@ -1,7 +1,6 @@
 //! No command costs an earlier file, or leaves a part of a new one.
 
 use std::{
-    collections::BTreeMap,
     fs,
     io::Write,
     os::unix::{fs::MetadataExt, process::CommandExt},
@@ -9,36 +8,10 @@ use std::{
     process::{Command, Stdio},
 };
 
+use ktrail_tests::folder::{lab_with, names, tree};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::*;
-
-pub const TRACE: &[u8] = include_bytes!("../fixtures/whole-system.ktr");
-
-/// Everything under `out`, hidden files too. A folder has no contents.
-pub fn tree(lab: &Lab) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
-    let (mut found, mut folders) = (BTreeMap::new(), vec![lab.path("out")]);
-    while let Some(folder) = folders.pop() {
-        for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-            folders.extend(path.is_dir().then(|| path.clone()));
-            found.insert(path.strip_prefix(lab.path("out")).unwrap().into(), fs::read(path).ok());
-        }
-    }
-    found
-}
-
-pub fn names(lab: &Lab) -> Vec<String> {
-    tree(lab).keys().map(|path| path.display().to_string()).collect()
-}
-
-/// A lab with `trace.ktr`, and a folder `out` with files that each hold their own name.
-pub fn lab_with(earlier: &[&str]) -> Lab {
-    let lab = Lab::new();
-    fs::write(lab.path("trace.ktr"), TRACE).unwrap();
-    lab.run("mkdir -m 777 out");
-    earlier.iter().for_each(|name| fs::write(lab.path("out").join(name), name).unwrap());
-    lab
-}
 
 /// Makes `openat` refuse O_TMPFILE, as NFS does.
 fn without_tmpfile(command: &mut Command) -> &mut Command {
@@ -159,16 +132,6 @@ fn a_set_whose_last_file_cannot_be_replaced_is_put_back() {
 }
 
 #[test]
-fn standard_input_is_not_displaced() {
-    let lab = lab_with(&["x"]);
-    fs::write(lab.path("out/x.old"), TRACE).unwrap();
-    let before = tree(&lab);
-    let export = "sh -c 'ktrail export - --format perfetto -o out/x <out/x.old'";
-    lab.attempt(export).failed(1, &["this command uses"]);
-    assert!(tree(&lab) == before);
-}
-
-#[test]
 fn without_o_tmpfile_the_files_are_the_same_and_a_recording_grows() {
     let [usual, other] = [(); 2].map(|()| lab_with(&["x", "x.old"]));
     for flags in ["kmon -o out/x", "parquet -o out/tables", "ti-perf -o out/logs"] {
@@ -201,34 +164,6 @@ fn a_recording_that_cannot_start_leaves_both_earlier_files() {
 }
 
 #[test]
-fn each_kmon_log_keeps_its_pid_file() {
-    let lab = lab_with(&[]);
-    let export = |flags: &str| {
-        lab.run(&format!("sh -c 'cd out; ktrail export ../trace.ktr --format kmon {flags}'")).err
-    };
-    export("-o a");
-    let first = lab.read("out/pids.dat");
-    export("--to 1ms -o /dev/null");
-    assert_eq!(lab.read("out/pids.dat"), first);
-    for output in ["b", "c"] {
-        assert!(export(&format!("--to 1ms -o {output}")).contains(".pids and pids.dat"));
-    }
-    let shorter = lab.read("out/c.pids");
-    assert!(
-        shorter != first && lab.read("out/pids.dat") == shorter && lab.read("out/a.pids") == first
-    );
-
-    fs::write(lab.path("out/pids.dat"), "7\tanother tool;\n").unwrap();
-    (0..3).for_each(|_| _ = export("-o - >d"));
-    assert_eq!(
-        [lab.read("out/pids.1.dat"), lab.read("out/pids.dat")],
-        ["7\tanother tool;\n", &first]
-    );
-    let expected = "a a.pids b b.pids c c.pids d pids.1.dat pids.dat pids.dat.old";
-    assert_eq!(names(&lab).join(" "), expected);
-}
-
-#[test]
 fn an_edited_alias_file_stays() {
     let _ = tracing!();
     let lab = lab_with(&[]);
@@ -243,22 +178,6 @@ fn an_edited_alias_file_stays() {
     assert_eq!(lab.read("out/x.aliases"), edited);
     assert!(messages.iter().all(|text| text.contains("names to out/x.2.aliases")));
     assert_eq!(lab.read("out/x.2.aliases"), written);
-}
-
-#[test]
-fn a_second_ti_perf_export_has_none_of_the_first_ones_logs() {
-    let logs =
-        |lab: &Lab| Vec::from_iter(names(lab).into_iter().filter(|name| name.ends_with(".trace")));
-    let foreign = "ktrail-notes-VE_T.trace";
-    let (lab, fresh) = (lab_with(&[foreign]), lab_with(&[foreign]));
-    lab.run("ktrail export trace.ktr --format ti-perf -o out");
-    let first = logs(&lab);
-    let tid: u32 = first[0].split('-').nth(1).unwrap().parse().unwrap();
-    for lab in [&lab, &fresh] {
-        lab.run(&format!("ktrail export trace.ktr --format ti-perf --tid {tid} -o out"));
-    }
-    assert!(first.len() > 2 && logs(&lab) == logs(&fresh), "{:?}", logs(&lab));
-    assert!(first.iter().all(|log| log == foreign || lab.size(&format!("out/{log}.old")) > 0));
 }
 
 #[test]

@@ -35,9 +35,6 @@ impl Terminal {
         let side = || ioctl_tiocgptpeer(&master, flags).unwrap();
         command.env("TERM", "xterm").stdin(side()).stdout(side()).stderr(side());
         let take_terminal = || {
-            // A shell that ran the tests in the background has left it ignored.
-            // SAFETY: the default action runs no code.
-            unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
             rustix::process::setsid()?;
             Ok(rustix::process::ioctl_tiocsctty(std::io::stderr())?)
         };

@@ -27,9 +27,17 @@ pub fn cargo() -> Command {
 
 /// Cargo's arguments that leave the workspace's own crates unoptimised, for code that runs for less time
 /// than optimising it would take. The dependencies are shared with other builds.
-pub fn unoptimised() -> [String; 6] {
-    ["ktrail", "ktrail-analysis", "ktrail-formats", "ktrail-live", "ktrail-trace", "xtask"]
-        .map(|package| format!("--config=profile.dev.package.{package}.opt-level=0"))
+pub fn unoptimised() -> [String; 7] {
+    [
+        "ktrail",
+        "ktrail-analysis",
+        "ktrail-formats",
+        "ktrail-live",
+        "ktrail-tests",
+        "ktrail-trace",
+        "xtask",
+    ]
+    .map(|package| format!("--config=profile.dev.package.{package}.opt-level=0"))
 }
 
 /// Says that a check cannot run here, which in CI is a failure.

@@ -2,7 +2,8 @@
 
 use std::{env, fs, path::Path};
 
-use crate::harness::*;
+use ktrail_tests::{Lab, built, folder::TRACE, of_kind};
+use ktrail_trace::testing::skipped;
 
 fn kmon_record(cpu: u8, ns: u64, blob: &[u8]) -> Vec<u8> {
     [&[cpu][..], &ns.to_le_bytes(), &(blob.len() as u16).to_le_bytes(), blob].concat()
@@ -27,8 +28,6 @@ fn lab_with(files: &[(&str, &[u8])]) -> Lab {
     files.iter().for_each(|(name, bytes)| fs::write(lab.path(name), bytes).unwrap());
     lab
 }
-
-const TRACE: &[u8] = include_bytes!("../../fixtures/whole-system.ktr");
 
 #[test]
 fn kmonparse_equals_the_original() {
@@ -274,7 +273,7 @@ fn a_64_bit_build_of_tis_reader_takes_8_byte_words() {
     };
     fs::copy(Path::new(&reference).join("originals/ti_perf_reader.c"), lab.path("reader.c"))
         .unwrap();
-    fs::write(lab.path("perf.h"), include_str!("../../workload/ti_perf_print.h")).unwrap();
+    fs::write(lab.path("perf.h"), include_str!("../../../tests/workload/ti_perf_print.h")).unwrap();
     lab.run("gcc -D__PERF_READER__ -D__PERF_CUSTOMIZABLE__ -o reader reader.c");
     let theirs = lab.run("sh -c './reader 64-bit/*'");
     let ours: Vec<_> = wide.lines().filter(|line| !line.starts_with("time,")).collect();
@@ -284,26 +283,6 @@ fn a_64_bit_build_of_tis_reader_takes_8_byte_words() {
         let columns: Vec<_> = ours.split(',').collect();
         assert!([&columns[..2], &columns[11..]].concat().join(",").starts_with(theirs), "{ours}");
     }
-}
-
-#[test]
-fn fifty_writes_a_second_are_fifty_frames() {
-    let lab = tracing!();
-    let ran = lab.record("workload paced-writes 50 150");
-    let export = lab.run("ktrail export trace.ktr --format ti-perf -o logs");
-    assert!(export.err.contains(" in 1 log ") && export.err.contains("paths ("), "{}", export.err);
-    fs::write(lab.path("perf.ini"), "realtime = 1\nrt_debug = 4\n").unwrap();
-    let replay = lab.run("sh -c 'ktrail legacy perf-reader logs/*'");
-    assert!(replay.out.matches(",syscall,1,write\n").count() >= 300);
-    let summary = replay.err.lines().last().unwrap();
-    let (stream, figures) = summary.split_once("+ frames[0xBEEFED] to LLMM: ").unwrap();
-    let rate: f64 = figures.split(' ').next().unwrap().parse().unwrap();
-    // The workload's own clock says what it achieved, which on an idle machine is 50.
-    let achieved = 150e9 / ran.reports("ns")[0][0] as f64;
-    assert!(
-        stream.ends_with(" 150") && (rate / achieved - 1.0).abs() < 0.05,
-        "{summary}; {achieved}"
-    );
 }
 
 #[test]

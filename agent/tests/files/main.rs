@@ -1,6 +1,8 @@
-//! The commands that read files, on traces that earlier releases wrote. These need no root.
+//! The commands that read files, on fixtures and made-up logs. These need no root.
 
 mod integrity;
+mod legacy;
+mod outputs;
 mod values;
 
 use std::{

@@ -1,4 +1,4 @@
-//! Signals in the middle of a commit, and the snapshots that the daemon may not remove.
+//! The snapshots that the daemon may not remove.
 
 use std::fs;
 
@@ -7,34 +7,7 @@ use rustix::process::Signal;
 use crate::{
     daemon::{DAEMON, files, snapshot, start, start_in, wait_for_log},
     harness::*,
-    outputs::{lab_with, names, tree},
 };
-
-const EXPORT: &str = "ktrail export trace.ktr --format parquet -o out";
-
-fn export_with_signal(lab: &Lab, signal: &str, calls: &str) {
-    let inject = format!("strace -e {calls} -e inject={calls}:signal={signal}:when=2");
-    let ran = lab.attempt(&format!("{inject} {EXPORT}"));
-    assert!(ran.err.contains(&format!("killed by SIG{signal}")), "{}", ran.err);
-}
-
-#[test]
-fn a_signal_waits_for_the_whole_set() {
-    let [lab, undisturbed] = [(); 2].map(|()| lab_with(&["sched.parquet", "loss.parquet"]));
-    undisturbed.run(EXPORT);
-    export_with_signal(&lab, "TERM", "renameat,renameat2");
-    assert!(tree(&lab) == tree(&undisturbed), "{:?}", names(&lab));
-}
-
-#[test]
-fn the_next_run_removes_what_a_kill_in_a_commit_left() {
-    let [lab, undisturbed] = [(); 2].map(|()| lab_with(&["sched.parquet"]));
-    export_with_signal(&lab, "KILL", "linkat");
-    assert!(names(&lab).len() > 1 && lab.read("out/sched.parquet") == "sched.parquet");
-    lab.run(EXPORT);
-    undisturbed.run(EXPORT);
-    assert_eq!(names(&lab), names(&undisturbed));
-}
 
 #[test]
 fn a_snapshot_above_the_limit_removes_none() {

@@ -315,7 +315,12 @@ pub fn reference(folder: &str) -> Option<std::path::PathBuf> {
 }
 
 /// Says so past the test runner, which hides the output of tests that pass.
+///
+/// # Panics
+///
+/// If the variable `CI` is set, since every test must run there.
 pub fn skipped(reason: &str) {
+    assert!(std::env::var_os("CI").is_none(), "no test may be skipped in CI: {reason}");
     let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap_or_default());
     _ = io::Write::write_all(&mut io::stderr(), line.as_bytes());
 }
