@@ -1,6 +1,7 @@
 //! The command line: a file for each command, and what they share.
 
 mod aliases;
+mod choices;
 mod daemon;
 mod dump;
 mod export;

@@ -7,14 +7,10 @@ use std::{
 use anyhow::{Result, ensure};
 use ktrail_trace::{Feature, Features};
 
-use super::{
-    profile_flags::HistogramArgs,
-    report::{ProfileView, print_profile},
-    target, values,
-};
+use super::{profile_flags::HistogramArgs, report::ProfileView, target, values};
 use crate::{
     output::{is_standard, profile_files},
-    render::integrity,
+    render::{integrity, report::profile::heading},
     say,
     session::{Session, profiling},
 };
@@ -137,12 +133,12 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         session.take_standard_output();
     }
     let file = path.map(|path| profiling::File { path, format, histogram });
-    profiling::run(session, file, |report| {
+    profiling::run(session, file, |stacks| {
         if takes_stdout {
-            say!("ktrail: {} {}", report.heading(), integrity::text(&report.integrity));
+            say!("ktrail: {} {}", heading(&stacks.summary()), integrity::text(&stacks.integrity));
             Ok(())
         } else {
-            print_profile(report, &args.view, args.json)
+            args.view.print(&stacks.report(args.view.options()), args.json)
         }
     })
 }

@@ -2,23 +2,12 @@
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
-use ktrail_analysis::{
-    cpus::Cpus,
-    directory::Directory,
-    locks::Locks,
-    processes::Processes,
-    profile::By,
-    sched::Accounts,
-    syscalls::{Grouping, Pairs, Slowest},
-    unprobed::Unprobed,
-};
-use ktrail_trace::{Integrity, Name, Scope, SyscallSet};
+use ktrail_analysis::{profile::By, report, syscalls::Grouping};
+use ktrail_trace::{Integrity, SyscallSet};
+use serde::Serialize;
 
-use super::{aliases::AliasArgs, input, print, print_json, profile_flags::WeightArgs};
-use crate::render::{integrity, report};
-
-/// Some 40 MB of rows.
-const MOST_PAIRS: usize = 1 << 16;
+use super::{aliases::AliasArgs, choices, input, print, print_json, profile_flags::WeightArgs};
+use crate::render::{self, integrity};
 
 #[derive(Subcommand)]
 pub enum Report {
@@ -49,7 +38,7 @@ pub struct Common {
   ktrail report syscalls --by process trace.ktr")]
 pub struct SyscallsArgs {
     /// Whose calls share a row; JSON is always by thread
-    #[arg(long, default_value = "syscall", ignore_case = true)]
+    #[arg(long, default_value = "syscall", value_parser = choices::grouping(), ignore_case = true)]
     by: Grouping,
     /// Only these syscalls: names, or classes such as %file
     #[arg(long, value_name = "LIST")]
@@ -109,7 +98,7 @@ pub struct ProfileArgs {
 #[derive(clap::Args)]
 pub struct ProfileView {
     /// What has a row
-    #[arg(long, default_value = "function", ignore_case = true)]
+    #[arg(long, default_value = "function", value_parser = choices::profile_rows(), ignore_case = true)]
     by: By,
     /// How many rows with the most own time to print; JSON has all
     #[arg(long, value_name = "N", default_value_t = 20)]
@@ -134,63 +123,32 @@ fn syscalls(args: SyscallsArgs) -> Result<()> {
     trace.require_syscalls()?;
     trace.selection.syscalls = args.syscalls;
     let clock = args.common.clock.clock(trace.meta())?;
-    let (mut pairs, mut slowest) = (Pairs::new(MOST_PAIRS), Slowest::new(args.slowest.into()));
-    let tracker = trace.replay(&mut (&mut pairs, &mut slowest))?;
-    let rows = pairs.into_rows();
-    let report = report::syscalls::Report { rows, slowest, integrity: trace.integrity };
-    if args.common.json {
-        return print_json(&report.json());
-    }
-    let only = tracker
-        .meta
-        .syscall_filter
-        .map(|list| format!("The recording has only these syscalls: {}.\n", Name::new(list)));
-    let text = report.text(args.by, args.histograms.into(), &clock);
-    print_result(text + "\n" + &only.unwrap_or_default(), &trace.integrity)
+    let report = report::syscalls::run(&mut trace, args.by, args.slowest.into())?;
+    print_result(&report, &report.integrity, args.common.json, || {
+        render::report::syscalls::text(&report, args.histograms.into(), &clock)
+    })
 }
 
 fn sched(args: SchedArgs) -> Result<()> {
     let mut trace = args.common.input.open()?;
     trace.require_sched()?;
     let clock = args.common.clock.clock(trace.meta())?;
-    let (mut accounts, mut directory) =
-        (Accounts::new(trace.selection.clone()), Directory::default());
-    let mut cpus = (trace.meta().target == Scope::System)
-        .then(|| Cpus::new(trace.meta(), trace.selection.clone()));
-    let tracker = trace.replay_beside(&mut accounts, &mut (&mut directory, &mut cpus))?;
-    let cpus = cpus.map(|cpus| cpus.finish(tracker.now)).unwrap_or_default();
-    let mut report = report::sched::Report {
-        accounts: accounts.ended,
-        cpus,
-        directory,
-        plain_kmon: tracker.meta.plain_kmon,
-        has_throttling: tracker.meta.has_throttling(),
-        integrity: trace.integrity,
-    };
-    report.sort();
-    if args.common.json {
-        return print_json(&report.json());
-    }
-    print_result(report.text(args.details as usize, &clock) + "\n", &trace.integrity)
+    let report = report::sched::run(&mut trace)?;
+    print_result(&report, &report.integrity, args.common.json, || {
+        render::report::sched::text(&report, args.details as usize, &clock) + "\n"
+    })
 }
 
 fn processes(args: Common) -> Result<()> {
     let mut trace = args.input.open()?;
-    let (clock, mut processes) =
-        (args.clock.clock(trace.meta())?, Processes::new(trace.selection.clone()));
-    let meta = trace.replay_beside(&mut (), &mut processes)?.meta;
-    let processes = processes.tree();
-    if args.json {
-        return print_json(&report::processes::json(&processes, &meta, trace.integrity));
-    }
-    let text = report::processes::text(&processes, &meta, &clock);
+    let clock = args.clock.clock(trace.meta())?;
+    let report = report::processes::run(&mut trace)?;
     // On a terminal, a long command line is cut and not wrapped.
-    let width =
-        rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| usize::from(size.ws_col));
-    let lines = text.lines().map(|line| {
-        crate::render::grid::cut(line, if width >= 80 { width } else { usize::MAX }) + "\n"
-    });
-    print_result(lines.collect::<String>() + "\n", &trace.integrity)
+    let width = rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| size.ws_col);
+    let max_width = if width >= 80 { width.into() } else { usize::MAX };
+    print_result(&report, &report.integrity, args.json, || {
+        render::report::processes::text(&report, max_width, &clock) + "\n"
+    })
 }
 
 fn locks(args: LocksArgs) -> Result<()> {
@@ -201,52 +159,37 @@ fn locks(args: LocksArgs) -> Result<()> {
         super::Usage("a wait is on no CPU, so report locks takes no --cpu")
     );
     let clock = args.common.clock.clock(trace.meta())?;
-    let (mut locks, mut directory, mut unprobed) =
-        (Locks::new(trace.selection.clone()), Directory::default(), Unprobed::default());
-    let tracker =
-        &trace.replay_beside(&mut (), &mut (&mut locks, (&mut directory, &mut unprobed)))?;
-    locks.waiters.sort_by_key(|waiter| std::cmp::Reverse((waiter.waits.ns, waiter.idle.ns)));
-    let (rows, locks, directory, unprobed) = (locks.rows(), &locks, &directory, &unprobed);
-    let report = report::locks::Report {
-        locks,
-        rows,
-        tracker,
-        directory,
-        aliases,
-        unprobed,
-        integrity: trace.integrity,
-    };
-    if args.common.json {
-        return print_json(&report.json());
-    }
-    print_result(report.text(args.top, args.details, &clock), &trace.integrity)
+    let report = report::locks::run(&mut trace, &|pid, lock| aliases.name(pid, lock))?;
+    print_result(&report, &report.integrity, args.common.json, || {
+        render::report::locks::text(&report, args.top, args.details, &clock)
+    })
 }
 
 fn profile(args: ProfileArgs) -> Result<()> {
     let mut trace = args.common.input.open()?;
-    let mut profile = args.weight.profile(trace.meta())?;
-    let tracker = trace.replay(&mut profile)?;
-    let report = report::profile::Report {
-        profile: &profile,
-        symbols: &tracker.symbols,
-        integrity: trace.integrity,
-    };
-    print_profile(&report, &args.view, args.common.json)
+    let profile = args.weight.profile(trace.meta())?;
+    let report = report::profile::run(&mut trace, profile, args.view.options())?;
+    args.view.print(&report, args.common.json)
 }
 
-pub fn print_profile(
-    report: &report::profile::Report,
-    view: &ProfileView,
-    json: bool,
-) -> Result<()> {
-    if json {
-        return print_json(&report.json(view.by));
+impl ProfileView {
+    pub fn options(&self) -> report::profile::Options {
+        report::profile::Options { by: self.by, callers: self.tree }
     }
-    let text = if view.tree { report.tree() } else { report.text(view.by, view.top) };
-    print_result(text + "\n", &report.integrity)
+
+    pub fn print(&self, report: &report::profile::Report, json: bool) -> Result<()> {
+        print_result(report, &report.integrity, json, || {
+            render::report::profile::text(report, self.top) + "\n"
+        })
+    }
 }
 
-/// Prints a result, and then how far it can be trusted.
-pub fn print_result(text: String, integrity: &Integrity) -> Result<()> {
-    print(text + &integrity::text(integrity) + "\n")
+/// Prints a result as JSON, or as its `text` followed by how far it can be trusted.
+pub fn print_result(
+    result: &impl Serialize,
+    integrity: &Integrity,
+    json: bool,
+    text: impl FnOnce() -> String,
+) -> Result<()> {
+    if json { print_json(result) } else { print(text() + &integrity::text(integrity) + "\n") }
 }

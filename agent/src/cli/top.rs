@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(short, long)]
     dump: bool,
     /// Whose calls share a row
-    #[arg(long, default_value = "thread", ignore_case = true)]
+    #[arg(long, default_value = "thread", value_parser = super::choices::grouping(), ignore_case = true)]
     by: Grouping,
     /// Replay a recording
     #[arg(short, long, value_name = "FILE", conflicts_with_all = ["all", "cgroup", "command", "events", "frequency", "buffer_size"])]

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use ktrail_analysis::{intervals::Intervals, profile::Profile};
+use ktrail_analysis::{intervals::Intervals, profile::Profile, report::profile::Stacks};
 use ktrail_formats::{
     aliases::Aliases,
     legacy::{ktop, ti_perf::WordSize},
@@ -26,7 +26,7 @@ use crate::{
         kmon_files::{KmonFiles, PidsPlace, pids_notice},
         profile_files::{self, Histogram},
     },
-    render::{report::profile::Report, units::bytes},
+    render::{report::profile::heading, units::bytes},
     say,
 };
 pub use ptt::Split;
@@ -82,13 +82,13 @@ pub fn run(mut trace: Trace, format: Format, path: &Path) -> Result<()> {
             let create = if format.is_text() { Outputs::create } else { Outputs::create_binary };
             counting(create(&mut outputs, path)?, |output| {
                 let tracker = trace.replay(&mut *profile)?;
-                let report = Report {
+                let stacks = Stacks {
                     profile: &profile,
                     symbols: &tracker.symbols,
                     integrity: trace.integrity,
                 };
-                profile_files::write(output, format, &histogram, &report, &tracker)?;
-                say!("ktrail: {}", report.heading());
+                profile_files::write(output, format, &histogram, &stacks, &tracker)?;
+                say!("ktrail: {}", heading(&stacks.summary()));
                 Ok(())
             })
         }

@@ -1,5 +1,7 @@
 //! Opens a trace, and replays the part of it that was asked for.
 
+mod replay;
+
 use std::{
     ffi::OsString,
     fs::File,
@@ -16,6 +18,7 @@ use ktrail_trace::{
     store::{self, OpenError},
 };
 use memmap2::Mmap;
+pub use replay::{Rewindable, SpillFile};
 
 use crate::{
     error::Usage,

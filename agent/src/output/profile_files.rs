@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use ktrail_analysis::report::profile::Stacks;
 use ktrail_formats::{
     folded,
     legacy::{gmon, ozone},
@@ -16,7 +17,7 @@ use ktrail_formats::{
 use ktrail_trace::{Ending, Name, Object, ObjectId, SECOND, Tracker};
 
 use super::Output;
-use crate::render::{grid::cut, integrity, overview, report::profile::Report};
+use crate::render::{grid::cut, integrity, overview, report::profile::heading};
 
 const USUAL_STEP: u64 = 0x10;
 
@@ -44,8 +45,8 @@ pub struct Histogram {
 
 impl Histogram {
     /// The latest object of that name.
-    fn object<'a>(&self, report: &Report<'a>) -> Result<(ObjectId, &'a Object)> {
-        let main = report.profile.main.as_ref().map(|main| main.1.exe.clone());
+    fn object<'a>(&self, stacks: &Stacks<'a>) -> Result<(ObjectId, &'a Object)> {
+        let main = stacks.profile.main.as_ref().map(|main| main.1.exe.clone());
         let given = self.object.as_ref().map(|path| Name::new(path.as_bytes()));
         let real = self
             .object
@@ -54,7 +55,7 @@ impl Histogram {
             .map(|path| Name::new(path.as_os_str().as_bytes()));
         let wanted =
             given.or(main).context("the trace has no main executable; choose one with --object")?;
-        let objects = report.symbols.objects.iter().map(|(&id, object)| (id, &**object));
+        let objects = stacks.symbols.objects.iter().map(|(&id, object)| (id, &**object));
         let matches = |object: &Object| {
             object.path == wanted
                 || object.file_name() == wanted
@@ -73,11 +74,11 @@ pub fn write(
     output: Output,
     format: Format,
     args: &Histogram,
-    report: &Report,
+    stacks: &Stacks,
     tracker: &Tracker,
 ) -> Result<()> {
-    let (Report { profile, symbols, integrity }, mut output) = (*report, BufWriter::new(output));
-    let note = format!("{} {}", report.heading(), integrity::text(&integrity));
+    let (Stacks { profile, symbols, integrity }, mut output) = (*stacks, BufWriter::new(output));
+    let note = format!("{} {}", heading(&stacks.summary()), integrity::text(&integrity));
     match format {
         Format::Folded => folded::write(&mut output, profile, symbols)?,
         Format::Flamegraph => folded::write_flame_graph(
@@ -89,13 +90,13 @@ pub fn write(
         )?,
         Format::Pprof => {
             let (main, time) = (
-                args.object(report).ok().map(|object| object.0),
+                args.object(stacks).ok().map(|object| object.0),
                 (tracker.meta.wall_start_ns, tracker.duration_ns()),
             );
             pprof::write(&mut output, profile, symbols, main, time, &note)?;
         }
         Format::Ozone | Format::Gmon => {
-            let (_, object) = args.object(report)?;
+            let (_, object) = args.object(stacks)?;
             let range = args.range.clone().unwrap_or(object.text.clone());
             ensure!(
                 !range.is_empty(),

@@ -1,14 +1,13 @@
 //! A distribution of durations as lines of bars.
 
-use ktrail_analysis::histogram::{Histogram, Octave};
+use ktrail_analysis::histogram::Octave;
 
 use super::units::duration;
 
 const BAR_WIDTH: u64 = 40;
 
-/// At most `most` lines: where there are more powers of two, neighbours share a line.
-pub fn lines(histogram: &Histogram, most: usize) -> Vec<String> {
-    let octaves = histogram.octaves();
+/// At most `max` lines: where there are more powers of two, neighbours share a line.
+pub fn lines(octaves: &[Octave], max: usize) -> Vec<String> {
     let join = |part: &[Octave]| {
         (
             part[0].from_ns,
@@ -17,7 +16,7 @@ pub fn lines(histogram: &Histogram, most: usize) -> Vec<String> {
         )
     };
     let parts: Vec<(u64, u64, u64)> =
-        octaves.chunks(octaves.len().div_ceil(most.max(1)).max(1)).map(join).collect();
+        octaves.chunks(octaves.len().div_ceil(max.max(1)).max(1)).map(join).collect();
     let highest = parts.iter().map(|part| part.2).max().unwrap_or(1);
     let line = |&(from, to, count): &(u64, u64, u64)| {
         let bar = "#"

@@ -1,6 +1,8 @@
 //! The parts of `info` and of a recording's summary, and the sentence that declares loss.
 
-use ktrail_analysis::{overview::Overview, unprobed::Unprobed};
+use std::collections::BTreeSet;
+
+use ktrail_analysis::overview::{BusyThread, Overview};
 use ktrail_trace::{LossCounts, Meta, Name, Scope};
 
 use super::{
@@ -18,8 +20,8 @@ pub fn loss(lost: LossCounts) -> String {
 }
 
 /// Empty if there are none.
-pub fn unprobed(programs: &Unprobed) -> String {
-    let names: Vec<_> = programs.names.iter().map(Name::to_string).collect();
+pub fn unprobed(programs: &BTreeSet<Name>) -> String {
+    let names: Vec<_> = programs.iter().map(Name::to_string).collect();
     if names.is_empty() {
         return String::new();
     }
@@ -42,19 +44,22 @@ pub fn target(meta: &Meta) -> String {
     Name::new(text).to_string()
 }
 
-/// A dash stands for what the trace did not record.
+/// The end of a recording's summary.
 pub fn busiest(overview: &Overview, meta: &Meta) -> String {
+    busy_threads(&overview.busiest(meta)) + &unprobed(&overview.unprobed.names)
+}
+
+/// A dash stands for what the trace did not record.
+pub fn busy_threads(threads: &[BusyThread]) -> String {
     let mut table = Table::new(["on CPU", "syscalls", "switches", "tid", "<busiest threads"]);
-    let shown = |recorded, text| if recorded { text } else { "-".to_owned() };
-    for busy in &overview.busiest {
+    for busy in threads {
         table.row([
-            shown(meta.features.sched, duration(busy.work.running_ns)),
-            shown(meta.features.syscalls, count(busy.work.syscalls)),
-            shown(meta.features.sched, count(busy.work.switches)),
+            busy.running_ns.map_or("-".into(), duration),
+            busy.syscalls.map_or("-".into(), count),
+            busy.switches.map_or("-".into(), count),
             busy.thread.tid.to_string(),
             busy.thread.comm.to_string(),
         ]);
     }
-    let table = if overview.busiest.is_empty() { String::new() } else { table.to_string() };
-    table + &unprobed(&overview.unprobed)
+    if threads.is_empty() { String::new() } else { table.to_string() }
 }

@@ -1,12 +1,16 @@
 //! Why a snapshot was written.
 
-use ktrail_trace::{Meta, Name};
+use ktrail_trace::{Meta, Name, Trigger};
 
 use super::{clock::Clock, units::duration};
 
-/// `runq>20ms at 4.100000: redis 812 waited for a CPU for 48.0 ms`.
+/// None unless the trace is a snapshot.
 pub fn text(meta: &Meta, clock: &Clock) -> Option<String> {
-    let trigger = meta.trigger.as_ref()?;
+    meta.trigger.as_ref().map(|trigger| describe(trigger, clock))
+}
+
+/// `runq>20ms at 4.100000: redis 812 waited for a CPU for 48.0 ms`.
+pub fn describe(trigger: &Trigger, clock: &Clock) -> String {
     let delay = trigger.delay.as_ref().map(|delay| {
         let (bound, length) =
             (if delay.whole { "" } else { "at least " }, duration(delay.to.since(delay.from)));
@@ -14,5 +18,5 @@ pub fn text(meta: &Meta, clock: &Clock) -> Option<String> {
     });
     let text =
         format!("{} at {}{}", trigger.rule, clock.text(trigger.fired), delay.unwrap_or_default());
-    Some(Name::new(text).to_string())
+    Name::new(text).to_string()
 }

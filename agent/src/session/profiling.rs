@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode, sync::atomic::Ordering::Relaxed};
 
 use anyhow::Result;
-use ktrail_analysis::profile::Profile;
+use ktrail_analysis::{profile::Profile, report::profile::Stacks};
 use ktrail_trace::{Name, Tracker, replay, store};
 
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
         Outputs, Publisher,
         profile_files::{self, Histogram},
     },
-    render::{report, units::bytes},
+    render::units::bytes,
     say,
     session::{
         Feed, Session,
@@ -30,7 +30,7 @@ pub struct File {
 pub fn run(
     mut session: Session,
     file: Option<File>,
-    print: impl FnOnce(&report::profile::Report) -> Result<()>,
+    print: impl FnOnce(&Stacks) -> Result<()>,
 ) -> Result<ExitCode> {
     let format = file.as_ref().and_then(|file| file.format);
     let create = if format.is_some_and(profile_files::Format::is_text) {
@@ -61,17 +61,14 @@ pub fn run(
         Ok((profile, tracker, publisher.outputs))
     };
     session.run(consume, |(profile, tracker, mut outputs): (Profile, Tracker, Outputs)| {
-        let report = report::profile::Report {
-            profile: &profile,
-            symbols: &tracker.symbols,
-            integrity: tracker.integrity(),
-        };
+        let stacks =
+            Stacks { profile: &profile, symbols: &tracker.symbols, integrity: tracker.integrity() };
         let saved = output.zip(format).zip(file).map_or(Ok(()), |((output, format), file)| {
-            profile_files::write(output, format, &file.histogram, &report, &tracker)
+            profile_files::write(output, format, &file.histogram, &stacks, &tracker)
         });
         let saved = saved.and_then(|()| Ok(outputs.commit()?));
         // The run cannot be had again, so the report is printed even if the file has failed.
-        saved.and(print(&report))?;
+        saved.and(print(&stacks))?;
         written
             .iter()
             .for_each(|(name, size)| say!("ktrail: wrote {} to {name}", bytes(size.load(Relaxed))));

@@ -111,7 +111,7 @@ pub fn detail(detail: Option<Detail>, height: usize) -> Vec<String> {
         }
     };
     let mut page = lines(text);
-    page.extend(histogram::lines(&timed, height.saturating_sub(page.len())));
+    page.extend(histogram::lines(&timed.octaves(), height.saturating_sub(page.len())));
     page
 }
 

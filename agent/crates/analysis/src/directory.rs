@@ -1,26 +1,88 @@
 //! Who each thread of a trace was, for naming it after it has gone.
 
-use std::sync::Arc;
+use std::{cmp::Ordering, fmt, ops::Deref, sync::Arc};
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Event, Flow, Identity, Interrupt, Kind, Lock, LockId, LockWait, Name, Observer, Program,
-    Serial, Thread, Tid, Time, Tracker, WaitEnd, WakeContext,
+    Event, Flow, Identity, Interrupt, Kind, Lock, LockId, LockWait, Name, Observer, Peer, Program,
+    Serial, Thread, ThreadLabel, Tid, Time, Tracker, WaitEnd, WakeContext,
 };
+use serde::{Serialize, Serializer};
 
-/// Later ones stay nameless.
-const MOST_LOCKS: usize = 1 << 17;
+/// Locks that come after this many stay nameless.
+const MAX_LOCKS: usize = 1 << 17;
 
-pub struct Entry {
-    pub who: Identity,
-    pub program: Option<Arc<Program>>,
+/// Gives the name of a lock of a process: its alias, its symbol or its address.
+pub type LockNamer<'a> = &'a dyn Fn(Tid, &Lock) -> Name;
+
+/// A thread as a result names it. It is cheap to clone, and is serialised as its label.
+#[derive(Clone, Debug, Default)]
+pub struct Who(Arc<Entry>);
+
+#[derive(Debug, Default)]
+struct Entry {
+    identity: Identity,
+    program: Option<Arc<Program>>,
+}
+
+impl Who {
+    /// The last program that the thread ran.
+    pub fn program(&self) -> Option<&Program> {
+        self.0.program.as_deref()
+    }
+}
+
+impl Deref for Who {
+    type Target = Identity;
+
+    fn deref(&self) -> &Identity {
+        &self.0.identity
+    }
+}
+
+impl Ord for Who {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.serial.cmp(&other.serial)
+    }
+}
+
+impl PartialOrd for Who {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Who {
+    fn eq(&self, other: &Self) -> bool {
+        self.serial == other.serial
+    }
+}
+
+impl Eq for Who {}
+
+/// `name id`.
+impl fmt::Display for Who {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.label.fmt(f)
+    }
+}
+
+impl Serialize for Who {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.label.serialize(serializer)
+    }
+}
+
+pub(crate) struct KnownLock {
+    pub pid: Tid,
+    pub lock: Arc<Lock>,
 }
 
 #[derive(Default)]
-pub struct Directory {
-    pub threads: HashMap<Serial, Entry>,
-    /// The locks that were slept on, each with its process.
-    pub locks: HashMap<LockId, (Tid, Arc<Lock>)>,
+pub(crate) struct Directory {
+    threads: HashMap<Serial, Who>,
+    /// The locks that were slept on.
+    pub locks: HashMap<LockId, KnownLock>,
     devices: HashMap<u32, Name>,
 }
 
@@ -29,13 +91,23 @@ impl Directory {
         Interrupt::of(context, |line| self.devices.get(&line))
     }
 
-    pub fn comm(&self, serial: Serial) -> Option<&Name> {
-        Some(&self.threads.get(&serial)?.who.label.comm)
+    pub fn thread(&self, serial: Serial) -> Who {
+        self.peer(Peer { serial, tid: Tid::default() })
     }
 
-    /// `name id`.
-    pub fn name(&self, serial: Serial) -> String {
-        self.threads.get(&serial).map_or("?".into(), |entry| entry.who.label.to_string())
+    /// A thread that the trace never described has only its id.
+    pub fn peer(&self, Peer { serial, tid }: Peer) -> Who {
+        self.threads.get(&serial).cloned().unwrap_or_else(|| {
+            let label = ThreadLabel { tid, ..ThreadLabel::default() };
+            let identity = Identity { serial, process: serial, label, ..Identity::default() };
+            Who(Arc::new(Entry { identity, program: None }))
+        })
+    }
+
+    /// The name that a thread shares with all others of its program: that of its process.
+    pub fn program_name(&self, thread: &Who) -> String {
+        let name = self.threads.get(&thread.process).map(|process| &process.label.comm);
+        name.filter(|name| !name.is_empty()).map_or_else(|| thread.to_string(), Name::to_string)
     }
 }
 
@@ -49,17 +121,16 @@ impl Observer for Directory {
     }
 
     fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) -> Flow {
-        if end.slept() && self.locks.len() < MOST_LOCKS {
-            self.locks.insert(wait.on.id, (thread.info.pid, wait.on.lock.clone()));
+        if end.slept() && self.locks.len() < MAX_LOCKS {
+            let known = KnownLock { pid: thread.info.pid, lock: wait.on.lock.clone() };
+            self.locks.insert(wait.on.id, known);
         }
         Ok(())
     }
 
     fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
-        self.threads.insert(
-            thread.serial,
-            Entry { who: thread.identity(), program: thread.program.clone() },
-        );
+        let entry = Entry { identity: thread.identity(), program: thread.program.clone() };
+        self.threads.insert(thread.serial, Who(Arc::new(entry)));
         Ok(())
     }
 }

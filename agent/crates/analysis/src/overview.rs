@@ -4,30 +4,37 @@ use std::cmp::Reverse;
 
 use foldhash::HashSet;
 use ktrail_trace::{
-    Call, Event, Flow, Kind, LossCause, LossCounts, Observer, PerThread, Selection, Serial, Span,
-    Thread, ThreadLabel, Time, Tracker,
+    Call, Event, Flow, Kind, LossCause, Meta, Observer, PerThread, Selection, Serial, Span, Thread,
+    ThreadLabel, Time, Tracker,
 };
 use serde::Serialize;
 
 use crate::load::Figures;
 
-const BUSIEST: usize = 5;
+const MAX_BUSIEST: usize = 5;
 /// Ended processes are forgotten in batches of this many, so a long recording does not grow.
 const SWEEP_EVERY: usize = 1024;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Work {
-    pub running_ns: u64,
-    pub syscalls: u64,
-    pub switches: u64,
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Work {
+    running_ns: u64,
+    syscalls: u64,
+    switches: u64,
 }
 
-#[derive(Serialize)]
-pub struct Busy {
+struct Busy {
+    thread: ThreadLabel,
+    work: Work,
+}
+
+/// A figure is None if the trace did not record it.
+#[derive(Debug, Serialize)]
+pub struct BusyThread {
     #[serde(flatten)]
     pub thread: ThreadLabel,
-    #[serde(flatten)]
-    pub work: Work,
+    pub running_ns: Option<u64>,
+    pub syscalls: Option<u64>,
+    pub switches: Option<u64>,
 }
 
 /// Each kind's name and count, by its number.
@@ -42,7 +49,6 @@ impl Default for Kinds {
 #[derive(Default)]
 pub struct Overview {
     kinds: Kinds,
-    pub lost: LossCounts,
     pub gaps: u64,
     pub rings_overflowed: bool,
     pub threads: u64,
@@ -51,7 +57,7 @@ pub struct Overview {
     counted: HashSet<Serial>,
     sweep_above: usize,
     /// Of the threads that have ended, most CPU time first.
-    pub busiest: Vec<Busy>,
+    busiest: Vec<Busy>,
     pub unprobed: crate::unprobed::Unprobed,
     live: PerThread<Work>,
     selection: Selection,
@@ -71,6 +77,17 @@ impl Overview {
         self.kinds().map(|kind| kind.1).sum()
     }
 
+    /// The threads with the most CPU time, or else the most syscalls.
+    pub fn busiest(&self, meta: &Meta) -> Vec<BusyThread> {
+        let row = |Busy { thread, work }: &Busy| BusyThread {
+            thread: thread.clone(),
+            running_ns: meta.features.sched.then_some(work.running_ns),
+            syscalls: meta.features.syscalls.then_some(work.syscalls),
+            switches: meta.features.sched.then_some(work.switches),
+        };
+        self.busiest.iter().map(row).collect()
+    }
+
     fn follow(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         self.unprobed.event(event, tracker)?;
         match &event.kind {
@@ -88,7 +105,6 @@ impl Overview {
                 self.sweep_above = alive.len() + SWEEP_EVERY;
             }
             Kind::Loss(loss) => {
-                self.lost.add(loss.counts);
                 self.gaps += 1;
                 self.rings_overflowed |= loss.cause == LossCause::RingFull;
             }
@@ -135,7 +151,7 @@ impl Observer for Overview {
         if work != Work::default() {
             self.busiest.push(Busy { thread: thread.label(), work });
             self.busiest.sort_by_key(|busy| Reverse(busy.work));
-            self.busiest.truncate(BUSIEST);
+            self.busiest.truncate(MAX_BUSIEST);
         }
         Ok(())
     }

@@ -49,11 +49,12 @@ pub struct Entry {
     pub samples: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+/// What has a row of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum By {
-    /// An inlined function has a row of its own
+    /// An inlined function has a row of its own.
     Function,
-    /// An inlined function counts for the one that holds it
+    /// An inlined function counts for the one that holds it.
     Symbol,
     Line,
     Module,
@@ -71,7 +72,7 @@ pub struct Row {
 }
 
 /// How much of a profile can be trusted, as time.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Quality {
     pub total_ns: u64,
     pub cut_ns: u64,

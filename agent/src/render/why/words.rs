@@ -1,158 +1,132 @@
-//! Causes and steps of the path as phrases.
+//! The states of an explanation as phrases.
 
-use ktrail_analysis::why::{Awaited, Cause, Doing, End, Place};
-use ktrail_trace::{Behind, LockKind, Name, Serial, Sleep, WakeSource};
+use ktrail_analysis::why::{
+    CauseGroup, Members, NamedLock, Party, PartyGroup, PathEnd, Place, Relation, StallKind, State,
+    Wait,
+};
+use ktrail_trace::{LockKind, Sleep};
 
-use super::Explanation;
 use crate::render::{grid::cut, report::sched};
 
-const LONGEST_PATH: usize = 36;
+const MAX_NAME_WIDTH: usize = 36;
 
-impl Explanation {
-    /// With a filter, a thread that is in no recorded call may be in another.
-    fn knows_user_code(&self) -> bool {
-        self.meta.features.syscalls && self.meta.syscall_filter.is_none()
-    }
+pub fn whole_percent(part: u64, whole: u64) -> String {
+    format!("{:.0}%", part as f64 * 100.0 / whole.max(1) as f64)
+}
 
-    fn place(&self, place: Place, object: Option<&Awaited>) -> String {
-        let object = match object {
-            Some(Awaited::File(file)) => format!(" on {}", cut(&file.text(), LONGEST_PATH)),
-            Some(Awaited::Lock(id, _)) => match self.lock(*id) {
-                Some((_, LockKind::Join)) => return " in a join".into(),
-                Some((name, kind)) if name.text().starts_with(&format!("{} ", kind.name())) => {
-                    return format!(" on {name}");
-                }
-                Some((name, kind)) => {
-                    return format!(" on {} {}", kind.name(), cut(&name.text(), LONGEST_PATH));
-                }
-                None => String::new(),
-            },
-            None => String::new(),
-        };
-        match place {
-            Place::Call(syscall) => format!(" in {syscall}{object}"),
-            Place::User if self.knows_user_code() => " in user code".into(),
-            Place::Exiting => " while exiting".into(),
-            Place::User | Place::Unknown => String::new(),
-        }
-    }
-
-    pub(super) fn blocked(&self, sleep: Sleep, place: Place, object: Option<&Awaited>) -> String {
-        let state = match sleep {
-            Sleep::Io => "I/O wait",
-            Sleep::Uninterruptible => "uninterruptible wait",
-            Sleep::Stopped => return "stopped by a signal or a debugger".into(),
-            Sleep::Idle => "idle",
-            Sleep::Interruptible => "blocked",
-        };
-        match place {
-            // Only a fault takes a thread into the kernel without a syscall.
-            Place::User if self.knows_user_code() && sleep != Sleep::Interruptible => {
-                format!("{state} in a page fault")
-            }
-            Place::User if object.is_none() => state.into(),
-            _ => format!("{state}{}", self.place(place, object)),
-        }
-    }
-
-    fn throttled(&self, thread: Serial) -> String {
-        let cgroup =
-            self.directory.threads.get(&thread).and_then(|entry| entry.who.label.cgroup.as_ref());
-        format!("throttled by the CPU quota of {}", sched::quota_owner(cgroup))
-    }
-
-    /// What the thread did, and who made it wait or woke it.
-    pub(super) fn cause(&self, thread: Serial, cause: &Cause) -> (String, Option<Other>) {
-        let other =
-            |serial| Other { name: self.directory.name(serial), kind: self.program(serial) };
-        let plain = |name: String| Other { kind: name.clone(), name };
-        match cause {
-            Cause::Running(place) => (format!("on CPU{}", self.place(*place, None)), None),
-            Cause::Runnable(Behind::Quota) => (self.throttled(thread), None),
-            Cause::Runnable(Behind::Thread(peer)) => {
-                ("waiting for a CPU behind".into(), Some(other(peer.serial)))
-            }
-            Cause::Runnable(behind) => (
-                "waiting for a CPU behind".into(),
-                Some(plain(sched::behind(*behind, &self.directory))),
-            ),
-            Cause::Blocked { sleep, place, object, by } => {
-                let blocked = self.blocked(*sleep, *place, object.as_ref());
-                if let Some(Awaited::Lock(id, Some(holder))) = object {
-                    let is_join = self.lock(*id).is_some_and(|lock| lock.1 == LockKind::Join);
-                    return (
-                        blocked + if is_join { " of" } else { ", held by" },
-                        Some(other(holder.serial)),
-                    );
-                }
-                match by {
-                    Some(WakeSource::Thread(peer)) => {
-                        (blocked + ", woken by", Some(other(peer.serial)))
-                    }
-                    Some(WakeSource::Interrupt(context)) => (
-                        blocked + ", woken by",
-                        Some(plain(self.directory.interrupt(*context).to_string())),
-                    ),
-                    None => (blocked + "; the trace has no wake-up", None),
-                }
-            }
-            Cause::Unknown => (self.unknown().into(), None),
-        }
-    }
-
-    fn unknown(&self) -> &'static str {
-        if self.integrity.lost() > Some(0) {
-            "unknown: a gap in the trace"
-        } else {
-            "unknown: the trace does not show"
-        }
-    }
-
-    pub(super) fn doing(&self, thread: Serial, doing: &Doing) -> String {
-        let (place, object, end) = match doing {
-            Doing::Running => return "on CPU".into(),
-            Doing::Runnable => return "waiting for a CPU".into(),
-            Doing::Throttled => return self.throttled(thread),
-            Doing::Unknown => return self.unknown().into(),
-            Doing::Blocked { place, object, end } => (*place, object.as_ref(), *end),
-        };
-        let blocked = self.blocked(
-            if end == End::Io { Sleep::Io } else { Sleep::Interruptible },
-            place,
-            object,
-        );
-        match end {
-            End::Io => format!("waiting for the disk: {blocked}"),
-            End::Interrupt(context) => {
-                format!("{blocked}, woken by {}", self.directory.interrupt(context))
-            }
-            End::Untraced(waker) => {
-                format!("{blocked}, woken by {}, which was not traced", self.directory.name(waker))
-            }
-            End::Cycle(holder) if matches!(object, Some(Awaited::Lock(..))) => format!(
-                "{blocked}; a cycle, as {} has that and waits for it",
-                self.directory.name(holder)
-            ),
-            End::Cycle(waker) => format!(
-                "{blocked}; a cycle, as its waker {} waits for it",
-                self.directory.name(waker)
-            ),
-            End::Waking => "being woken".into(),
-            End::NeverWoken => format!("{blocked}; the trace has no wake-up"),
-        }
-    }
-
-    /// The name that a thread shares with the others of its program.
-    pub(super) fn program(&self, thread: Serial) -> String {
-        let process = self.directory.threads.get(&thread).map_or(thread, |entry| entry.who.process);
-        let name = self.directory.comm(process).filter(|name| !name.is_empty());
-        name.map_or_else(|| self.directory.name(thread), Name::to_string)
+fn place(place: Place) -> String {
+    match place {
+        Place::Call(syscall) => format!(" in {syscall}"),
+        Place::User => " in user code".into(),
+        Place::PageFault => " in a page fault".into(),
+        Place::Exiting => " while exiting".into(),
+        Place::Unknown => String::new(),
     }
 }
 
-/// A thread or an interrupt.
-pub struct Other {
-    pub name: String,
-    /// What it has in common with others: its program.
-    pub kind: String,
+fn lock(NamedLock { name, kind }: &NamedLock) -> String {
+    match kind {
+        LockKind::Join => " in a join".into(),
+        _ if name.text().starts_with(&format!("{} ", kind.name())) => format!(" on {name}"),
+        _ => format!(" on {} {}", kind.name(), cut(&name.text(), MAX_NAME_WIDTH)),
+    }
+}
+
+fn blocked(sleep: Option<Sleep>, wait: &Wait) -> String {
+    let state = match sleep {
+        Some(Sleep::Io) => "I/O wait",
+        Some(Sleep::Uninterruptible) => "uninterruptible wait",
+        Some(Sleep::Stopped) => return "stopped by a signal or a debugger".into(),
+        Some(Sleep::Idle) => "idle",
+        Some(Sleep::Interruptible) | None => "blocked",
+    };
+    let file = wait.file.as_ref().map(|file| format!(" on {}", cut(&file.text(), MAX_NAME_WIDTH)));
+    let object = file.or(wait.lock.as_ref().map(lock)).unwrap_or_default();
+    format!("{state}{}{object}", place(wait.place))
+}
+
+fn state<E>(state: &State<E>, when_blocked: impl FnOnce(&Wait, &E) -> String) -> String {
+    match state {
+        State::Running { place: at } => format!("on CPU{}", place(*at)),
+        State::Runnable { .. } => "waiting for a CPU".into(),
+        State::Throttled { cgroup } => {
+            format!("throttled by the CPU quota of {}", sched::quota_owner(cgroup.as_ref()))
+        }
+        State::Blocked { wait, end } => when_blocked(wait, end),
+        State::Unknown { after_loss: true } => "unknown: a gap in the trace".into(),
+        State::Unknown { after_loss: false } => "unknown: the trace does not show".into(),
+    }
+}
+
+pub fn party(party: &Party) -> String {
+    match party {
+        Party::Thread(thread) => thread.to_string(),
+        Party::Interrupt(interrupt) => interrupt.to_string(),
+        Party::IdleCpu => "an idle CPU waking up".into(),
+        Party::Unknown => "something that the trace lacks".into(),
+    }
+}
+
+/// Names the one or two who account for most of `ns`.
+fn others(others: &[PartyGroup], ns: u64) -> String {
+    let name = |group: &PartyGroup| match &group.members {
+        Members::One(only) => party(only),
+        Members::Mostly(largest) => format!("mostly {}", party(largest)),
+        Members::Many { program, count } => format!("{program} ({count} of them)"),
+    };
+    let Some((first, rest)) = others.split_first() else { return String::new() };
+    let rest = match rest {
+        _ if rest.is_empty() || first.ns >= ns - ns / 100 => return format!(" {}", name(first)),
+        [second] => name(second),
+        _ => format!("{} others", rest.len()),
+    };
+    format!(" {} ({}) and {rest}", name(first), whole_percent(first.ns, ns))
+}
+
+/// What the thread did, and who made it wait or woke it.
+pub fn cause(group: &CauseGroup) -> String {
+    let doing = state(&group.state, |wait, relation| {
+        let is_join = wait.lock.as_ref().is_some_and(|lock| lock.kind == LockKind::Join);
+        blocked(wait.sleep, wait)
+            + match relation {
+                Relation::HeldBy if is_join => " of",
+                Relation::HeldBy => ", held by",
+                Relation::WokenBy => ", woken by",
+                Relation::NotWoken => "; the trace has no wake-up",
+            }
+    });
+    let behind = if matches!(group.state, State::Runnable { .. }) { " behind" } else { "" };
+    doing + behind + &others(&group.others, group.ns)
+}
+
+/// What a thread on the critical path did.
+pub fn step(step: &State<PathEnd>) -> String {
+    state(step, |wait, end| {
+        let waiting = blocked(None, wait);
+        match end {
+            PathEnd::Io { irq } => format!("waiting for {irq}: {}", blocked(Some(Sleep::Io), wait)),
+            PathEnd::Interrupt { irq } => format!("{waiting}, woken by {irq}"),
+            PathEnd::Untraced(waker) => {
+                format!("{waiting}, woken by {waker}, which was not traced")
+            }
+            PathEnd::Cycle(holder) if wait.lock.is_some() => {
+                format!("{waiting}; a cycle, as {holder} has that and waits for it")
+            }
+            PathEnd::Cycle(waker) => {
+                format!("{waiting}; a cycle, as its waker {waker} waits for it")
+            }
+            PathEnd::Waking => "being woken".into(),
+            PathEnd::NotWoken => format!("{waiting}; the trace has no wake-up"),
+        }
+    })
+}
+
+pub fn stall(kind: StallKind) -> String {
+    match kind {
+        StallKind::Runnable => "waiting for a CPU".into(),
+        StallKind::Blocked { sleep, place } => {
+            blocked(Some(sleep), &Wait { place, ..Wait::default() })
+        }
+        StallKind::Turn => "one turn of its event loop".into(),
+    }
 }

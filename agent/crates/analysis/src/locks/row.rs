@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use ktrail_trace::{Lock, LockKind, Peer, StackId, Tid};
+use serde::Serialize;
 
 use crate::tally::Tally;
 
 /// How a thread is known to have kept another waiting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Evidence {
     /// The lock named it, or is a glibc mutex that it unlocked.
     Holder,

@@ -8,7 +8,7 @@ use ktrail_trace::{Identity, Name, Serial, Syscall};
 use super::{Age, History, Row, Stats};
 
 /// Whose calls share a row. Each syscall always has its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grouping {
     Thread,
     Process,

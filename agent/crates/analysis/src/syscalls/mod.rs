@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use group::{Group, GroupKey, Grouping, group};
 pub use pairs::Pairs;
-pub use slowest::Slowest;
+pub use slowest::{SlowCall, Slowest};
 pub use stats::Stats;
 
 use ktrail_trace::{Identity, Syscall};

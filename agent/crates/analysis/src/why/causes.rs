@@ -5,20 +5,28 @@ use ktrail_trace::{
     Activity, Behind, Call, Flow, LockId, Name, Observer, Outcome, Peer, RunState, Sleep, Span,
     Syscall, Thread, Time, WakeSource,
 };
+use serde::Serialize;
 
 use super::Subject;
-use crate::tally::Sum;
+use crate::{json, tally::Sum};
 
 /// Past this many causes, new ones lose their file.
-const MOST_CAUSES: usize = 1 << 16;
+const MAX_CAUSES: usize = 1 << 16;
 
 /// Where in its code a thread is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(tag = "code", rename_all = "snake_case")]
 pub enum Place {
-    Call(Syscall),
     /// In no syscall.
     User,
+    /// Blocked in no syscall. A result has this in place of `User`.
+    #[serde(rename = "user")]
+    PageFault,
     Exiting,
+    #[serde(untagged)]
+    Call(#[serde(serialize_with = "json::syscall")] Syscall),
+    #[default]
+    #[serde(untagged)]
     Unknown,
 }
 
@@ -80,7 +88,7 @@ impl Causes {
     }
 
     fn add(&mut self, mut cause: Cause, ns: u64) {
-        if self.sums.len() >= MOST_CAUSES
+        if self.sums.len() >= MAX_CAUSES
             && !self.sums.contains_key(&cause)
             && let Cause::Blocked { object, .. } = &mut cause
         {

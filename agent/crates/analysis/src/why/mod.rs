@@ -1,32 +1,42 @@
 //! Why one thread took as long as it did.
 //!
-//! The first pass over a trace writes every thread's states to a [`Journal`] and looks for
-//! [`Stalls`]. The second finds the chosen thread's own [`Causes`]. [`critical_path`] then walks the
-//! journal backwards, from waker to waker.
+//! [`explain`] makes two passes over a trace. The first writes every thread's states to a journal
+//! and looks for stalls. The critical path is then found by walking the journal backwards, from
+//! waker to waker. The second pass finds what the chosen thread itself was doing, and in which
+//! functions. The result is an [`Explanation`].
 
 mod causes;
+mod explain;
+mod explanation;
 mod futexes;
+mod groups;
 mod journal;
+mod naming;
 mod path;
 mod sites;
 mod stalls;
+mod state;
 #[cfg(test)]
 mod tests;
 
-pub use causes::{Awaited, Cause, Causes, Place};
-pub use journal::{Journal, Segments};
-pub use path::{Doing, End, Step, critical_path};
-pub use sites::{Site, Sites};
-pub use stalls::{Stall, StallKind, Stalls};
+pub use causes::Place;
+use causes::{Awaited, Cause, Causes};
+pub use explain::{Options, Spill, explain};
+pub use explanation::*;
+use journal::{Journal, Segments};
+use path::{Doing, End, Step, critical_path};
+use sites::Sites;
+use stalls::{Stall, Stalls};
+pub use state::{NamedLock, Party, PathEnd, State, Wait};
 
 use ktrail_trace::{Serial, Time};
 
 /// A thread and a window of time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Subject {
-    pub thread: Serial,
-    pub from: Time,
-    pub to: Time,
+pub(crate) struct Subject {
+    thread: Serial,
+    from: Time,
+    to: Time,
 }
 
 impl Subject {

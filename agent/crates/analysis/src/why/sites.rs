@@ -1,28 +1,27 @@
 //! Where in their code the subject, and the thread that held it up most, ran and waited.
 
 use ktrail_trace::{
-    Activity, Event, Flow, Kind, Name, Observer, SECOND, Serial, Span, StackId, Symbols, Thread,
-    Tracker,
+    Activity, Event, Flow, Kind, Observer, SECOND, Serial, Span, StackId, Symbols, Thread, Tracker,
 };
 
-use super::{Step, Subject};
-use crate::tally::Tally;
+use super::{StackRow, StackState, Step, Subject};
+use crate::{directory::Directory, tally::Tally};
 
-const MOST_STACKS: usize = 1 << 14;
+const MAX_STACKS: usize = 1 << 14;
 const DEPTH: usize = 8;
 
-pub struct Site {
-    pub thread: Serial,
-    pub is_waiting: bool,
-    /// Innermost first.
-    pub functions: Vec<Name>,
-    pub ns: u64,
+/// `S` is a stack, or its functions.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct Site<S> {
+    thread: Serial,
+    state: StackState,
+    stack: S,
 }
 
 pub struct Sites {
     subject: Subject,
     threads: [Serial; 2],
-    stacks: Tally<(Serial, bool, StackId), MOST_STACKS>,
+    stacks: Tally<Site<StackId>, MAX_STACKS>,
 }
 
 impl Sites {
@@ -35,23 +34,23 @@ impl Sites {
     }
 
     /// For each thread, the chain of functions in which it spent the most time.
-    pub fn commonest(&self, symbols: &Symbols) -> Vec<Site> {
-        let mut chains = Tally::<_, MOST_STACKS>::default();
-        for ((thread, is_waiting, stack), sum) in self.stacks.ranked() {
-            chains.add((thread, is_waiting, symbols.outline(stack, DEPTH)), sum.ns);
+    pub fn commonest(&self, symbols: &Symbols, directory: &Directory) -> Vec<StackRow> {
+        let mut chains = Tally::<_, MAX_STACKS>::default();
+        for (Site { thread, state, stack }, sum) in self.stacks.ranked() {
+            chains.add(Site { thread, state, stack: symbols.outline(stack, DEPTH) }, sum.ns);
         }
         let chains = chains.ranked();
         let mut threads = self.threads.to_vec();
         threads.dedup();
         let largest = threads
             .into_iter()
-            .filter_map(|thread| chains.iter().find(|chain| chain.0.0 == thread).cloned());
+            .filter_map(|thread| chains.iter().find(|chain| chain.0.thread == thread).cloned());
         largest
-            .map(|((thread, is_waiting, functions), sum)| Site {
-                thread,
-                is_waiting,
-                functions,
+            .map(|(Site { thread, state, stack }, sum)| StackRow {
+                thread: directory.thread(thread),
+                state,
                 ns: sum.ns,
+                functions: stack,
             })
             .collect()
     }
@@ -66,7 +65,7 @@ impl Observer for Sites {
                 tracker.thread(event.tid).filter(|thread| self.threads.contains(&thread.serial))
         {
             self.stacks.add(
-                (thread.serial, false, stack),
+                Site { thread: thread.serial, state: StackState::Running, stack },
                 SECOND / u64::from(tracker.meta.features.frequency.max(1)),
             );
         }
@@ -79,7 +78,7 @@ impl Observer for Sites {
             && self.threads.contains(&thread.serial)
             && let ns @ 1.. = self.subject.overlap(span.from, span.to)
         {
-            self.stacks.add((thread.serial, true, stack), ns);
+            self.stacks.add(Site { thread: thread.serial, state: StackState::Blocked, stack }, ns);
         }
         Ok(())
     }

@@ -13,13 +13,13 @@ use ktrail_trace::{
 };
 
 use super::{
-    Place, Subject,
+    Place, StallKind, Subject,
     futexes::{Futexes, Verdict, WordPair},
 };
 
-const MOST_STALLS: usize = 5;
+const MAX_STALLS: usize = 5;
 /// Past this many in one thread, only the longer half of the futexes that may be locks is kept.
-const MOST_DOUBTFUL: usize = 1 << 10;
+const MAX_DOUBTFUL: usize = 1 << 10;
 /// A thread's habitual wait is a stall only if it is this many times as long as its others.
 const OUTLIER: u64 = 10;
 
@@ -27,15 +27,6 @@ const OUTLIER: u64 = 10;
 pub struct Stall {
     pub subject: Subject,
     pub kind: StallKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StallKind {
-    /// It only waited for a CPU.
-    Runnable,
-    Blocked(Sleep, Place),
-    /// One turn of an event loop, in which all else that the thread serves had to wait.
-    Turn,
 }
 
 impl Stall {
@@ -97,10 +88,10 @@ impl Watch {
                 &mut habit.longest
             }
             Wait::Doubtful(pair) => {
-                if self.doubtful.len() >= MOST_DOUBTFUL {
+                if self.doubtful.len() >= MAX_DOUBTFUL {
                     let mut all: Vec<_> = self.doubtful.drain().collect();
                     all.sort_by_key(|(pair, stall)| (Reverse(stall.map(|it| it.ns())), *pair));
-                    self.doubtful.extend(all.into_iter().take(MOST_DOUBTFUL / 2));
+                    self.doubtful.extend(all.into_iter().take(MAX_DOUBTFUL / 2));
                 }
                 self.doubtful.entry(pair).or_default()
             }
@@ -241,7 +232,10 @@ impl Observer for Stalls {
                 }
                 if matches!(wait, Wait::Stall | Wait::Doubtful(_) | Wait::Either(_)) {
                     watch.open = Some((
-                        Stall { subject, kind: StallKind::Blocked(sleep, Place::of(thread)) },
+                        Stall {
+                            subject,
+                            kind: StallKind::Blocked { sleep, place: Place::of(thread) },
+                        },
                         wait,
                     ));
                 }
@@ -291,7 +285,7 @@ impl Observer for Stalls {
         watch.close(&self.selection);
         self.worst.extend(watch.worst(thread.tid == thread.info.pid, &self.futexes));
         self.worst.sort_by_key(|stall| Reverse(stall.ns()));
-        self.worst.truncate(MOST_STALLS);
+        self.worst.truncate(MAX_STALLS);
         Ok(())
     }
 }

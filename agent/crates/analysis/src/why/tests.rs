@@ -22,7 +22,7 @@ fn path(script: &Script) -> Vec<(u32, Doing, u64)> {
     let steps = critical_path(&segments, whole_life(&segments, Serial(1)));
     steps
         .into_iter()
-        .map(|step| (directory.threads[&step.thread].who.label.tid.0, step.doing, step.ns))
+        .map(|step| (directory.thread(step.thread).label.tid.0, step.doing, step.ns))
         .collect()
 }
 

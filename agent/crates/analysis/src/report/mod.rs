@@ -1,0 +1,9 @@
+//! The results of `report` and `info`. Each module has a `run` that replays a trace and returns
+//! one value. Its JSON leaves out the fields that only rearrange or add up its rows.
+
+pub mod info;
+pub mod locks;
+pub mod processes;
+pub mod profile;
+pub mod sched;
+pub mod syscalls;

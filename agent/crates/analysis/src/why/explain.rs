@@ -1,0 +1,130 @@
+//! Runs the passes of `why`, and puts their findings together.
+
+use std::{
+    cmp::Reverse,
+    io::{self, Write},
+};
+
+use ktrail_trace::{MILLISECOND, Meta, Scope, Selection, Time, Tracker};
+
+use super::{
+    Causes, Explanation, Journal, Segments, Sites, Stalls, Subject, Window, critical_path, groups,
+    naming::Namer,
+};
+use crate::{
+    Replayed, Rewind,
+    directory::{Directory, LockNamer, Who},
+};
+
+/// Where the journal of all threads' states is kept, since it can be larger than memory.
+pub trait Spill: Write {
+    type Bytes: AsRef<[u8]>;
+
+    /// Gives back what was written.
+    fn into_bytes(self) -> io::Result<Self::Bytes>;
+}
+
+impl Spill for Vec<u8> {
+    type Bytes = Self;
+
+    fn into_bytes(self) -> io::Result<Self> {
+        Ok(self)
+    }
+}
+
+pub struct Options<'a> {
+    /// Explain the worst stall of the chosen threads, even if one thread is the obvious subject.
+    pub worst: bool,
+    pub name_lock: LockNamer<'a>,
+}
+
+/// Explains the chosen thread, or the worst stall. None if the selection has no traced thread.
+pub fn explain<T: Rewind>(
+    trace: &mut T,
+    spill: impl Spill,
+    options: &Options,
+) -> Result<Option<Explanation>, T::Error> {
+    let (meta, mut selection) = (trace.meta().clone(), trace.selection().clone());
+    if !options.worst && !selection.names_threads() {
+        open_at_trigger(&mut selection, &meta);
+        trace.select(selection.clone());
+    }
+    let (mut stalls, mut journal, mut directory) =
+        (Stalls::new(&meta, selection.clone()), Journal::new(spill), Directory::default());
+    let Replayed { tracker, integrity } =
+        trace.feed(&mut (), &mut (&mut stalls, (&mut journal, &mut directory)))?;
+    let segments = journal.finish(Spill::into_bytes)?;
+
+    let Some(chosen) = choose(&segments, &directory, &selection) else { return Ok(None) };
+    let is_command = matches!(meta.target, Scope::Command { .. });
+    let stalls =
+        (options.worst || selection.tids.is_empty() && !is_command).then_some(stalls.worst);
+    let subject =
+        stalls.as_ref().map_or(Some(chosen), |stalls| stalls.first().map(|stall| stall.subject));
+    let thread = subject.map_or_else(Who::default, |subject| directory.thread(subject.thread));
+    let has_loss = integrity.lost() > Some(0);
+    let namer =
+        Namer { meta: &meta, directory: &directory, name_lock: options.name_lock, has_loss };
+
+    let (mut causes, mut path, mut stacks) = (Vec::new(), Vec::new(), Vec::new());
+    if let Some(subject) = subject {
+        let steps = critical_path(&segments, subject);
+        let mut observers = (Causes::new(subject), Sites::new(subject, steps.first()));
+        trace.feed_again(subject.from, subject.to, &mut observers)?;
+        let ranked = observers.0.ranked().into_iter();
+        causes.extend(ranked.map(|(cause, sum)| namer.cause(&thread, cause, sum.ns)));
+        path.extend(steps.into_iter().map(|step| namer.step(step)));
+        stacks = observers.1.commonest(&tracker.symbols, &directory);
+    }
+    let is_default = stalls.is_none() && !selection.names_threads();
+    Ok(Some(Explanation {
+        integrity,
+        window: subject.map(|Subject { from, to, .. }| Window { from, to }),
+        wall_ns: causes.iter().map(|cause| cause.ns).sum(),
+        largest_part: groups::largest_part(&path, &directory),
+        cause_groups: groups::cause_groups(&causes, &directory),
+        path_groups: groups::path_groups(&path, &thread, &directory),
+        elsewhere_ns: path.iter().filter(|step| step.thread != thread).map(|step| step.ns).sum(),
+        thread,
+        causes,
+        critical_path: path,
+        stacks,
+        stalls: stalls.map(|stalls| stalls.into_iter().map(|stall| namer.stall(stall)).collect()),
+        trigger: meta.trigger.clone(),
+        outlived: is_default && ended_early(chosen, &selection, &tracker),
+        judges_sleeps: meta.features.syscalls || meta.features.locks,
+    }))
+}
+
+/// Chooses the thread that fired a snapshot, and its wait unless the user has given a time.
+fn open_at_trigger(selection: &mut Selection, meta: &Meta) {
+    let Some(delay) = meta.trigger.as_ref().and_then(|trigger| trigger.delay.as_ref()) else {
+        return;
+    };
+    selection.tids = vec![delay.tid];
+    if (selection.from, selection.to) == (Time(0), Time::MAX) && delay.to > meta.start {
+        (selection.from, selection.to) = (delay.from.max(meta.start), delay.to);
+    }
+}
+
+/// With no filter the first thread, which is the command's. Otherwise the longest-lived of those
+/// that match, and a main thread before any other.
+fn choose<B>(
+    segments: &Segments<B>,
+    directory: &Directory,
+    selection: &Selection,
+) -> Option<Subject> {
+    let candidates = segments.lives.iter().filter_map(|(&thread, life)| {
+        let label = &directory.thread(thread).label;
+        let (from, to) = selection.clip(life.from, life.to).filter(|_| selection.label(label))?;
+        let merit = (label.tid == label.pid, to.since(from));
+        Some((selection.names_threads().then_some(merit), Subject { thread, from, to }))
+    });
+    Some(candidates.max_by_key(|(merit, subject)| (*merit, Reverse(subject.thread)))?.1)
+}
+
+/// Whether a notable part of the chosen time comes after the subject's end.
+fn ended_early(subject: Subject, selection: &Selection, tracker: &Tracker) -> bool {
+    subject.to.since(subject.from) < selection.length(tracker) / 10 * 9
+        && tracker.now.min(selection.to).since(subject.to) > 20 * MILLISECOND
+}
