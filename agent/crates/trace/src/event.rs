@@ -1,18 +1,17 @@
 //! The events that every source produces and every consumer reads.
 
-use std::sync::Arc;
+use crate::{Args, CgroupId, Cpu, Kind, Name, Syscall, Tid, Time};
 
-use crate::{
-    Args, CgroupId, Cpu, FutexWait, Location, LocationId, Lock, Loss, Name, Object, ObjectId,
-    PthreadCall, Stack, StackId, Syscall, Tid, Time,
-};
-
+/// Something that happened, or a fact that later events rely on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
+    /// When it happened.
     pub ts: Time,
+    /// The CPU that it happened on, or 0.
     pub cpu: Cpu,
     /// The thread that the event is about, or 0. Each [`Kind`] says which if there are two.
     pub tid: Tid,
+    /// What happened.
     pub kind: Kind,
 }
 
@@ -33,243 +32,33 @@ impl Event {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Kind {
-    SysEnter {
-        syscall: Syscall,
-        args: Args,
-    },
-    /// The number is as the registers had it, which after a sigreturn is -1.
-    SysExit {
-        syscall: Syscall,
-        result: i64,
-    },
-    /// A string argument of the thread's open call.
-    Path(PathArg),
-    /// `tid` leaves the CPU.
-    Switch(Switch),
-    /// `tid` is on the CPU, and it or an interrupt starts to wake `target`.
-    Waking {
-        target: Tid,
-        context: WakeContext,
-    },
-    /// `tid` joins a run queue.
-    Wakeup {
-        queue: Cpu,
-        new: bool,
-        quota: Quota,
-    },
-    /// `behind` is running on `from`, if that is known.
-    Migrate {
-        from: Cpu,
-        to: Cpu,
-        behind: Option<Tid>,
-        throttled_ns: u64,
-    },
-    /// Who `tid` is: at its birth, when first seen, and when that changes.
-    Thread(Box<ThreadInfo>),
-    /// What `tid` is found doing.
-    Status(Box<Status>),
-    /// What the process of `tid` runs.
-    Program(Arc<Program>),
-    Fork {
-        child: Tid,
-    },
-    Exec {
-        old_tid: Tid,
-        filename: Name,
-    },
-    Rename {
-        comm: Name,
-    },
-    /// `status` is as `wait` gives it.
-    Exit {
-        status: u32,
-    },
-    Cgroup {
-        id: CgroupId,
-        path: Name,
-    },
-    Irq {
-        line: u32,
-        name: Name,
-    },
-    Loss(Box<Loss>),
-    /// The switch that put `tid` on its CPU is missing. By the kernel's account it has run for `ns`.
-    Ran {
-        ns: u64,
-    },
-    Object {
-        id: ObjectId,
-        object: Arc<Object>,
-    },
-    Location {
-        id: LocationId,
-        location: Arc<Location>,
-    },
-    Stack {
-        id: StackId,
-        stack: Arc<Stack>,
-    },
-    /// The timer found `tid` running here.
-    Sample {
-        stack: StackId,
-    },
-    /// `tid` is about to leave its CPU here.
-    OffCpu {
-        stack: StackId,
-    },
-    /// `tid` begins a futex wait, or is found in one.
-    FutexWait(FutexWait),
-    /// `waker` is 0 unless another thread ended the wait.
-    FutexEnd {
-        result: i64,
-        waker: Tid,
-    },
-    /// `tid` is about to wake at most `count` of those who wait on `word`.
-    FutexWake {
-        word: u64,
-        count: u32,
-    },
-    /// Where `tid` is in its open futex wait. Only some waits have this.
-    WaitSite {
-        stack: StackId,
-    },
-    /// What lies at `word` in the process of `tid`.
-    Lock {
-        word: u64,
-        lock: Arc<Lock>,
-    },
-    /// A call that is cancelled, or whose thread ends, has no exit.
-    PthreadEnter(PthreadCall),
-    PthreadExit {
-        call: PthreadCall,
-        result: i32,
-    },
-    /// The `pthread_t` of `tid`.
-    ThreadPointer {
-        address: u64,
-    },
-    /// The program that `tid` is starting has its pthread functions probed.
-    Probed,
-    /// The softirq that is about to wake `target` delivers a packet that `tid` has just sent.
-    OwnPacket {
-        target: Tid,
-    },
-    /// The total length of the messages that the open call of `tid` is about to return.
-    MessageBytes {
-        bytes: u64,
-    },
-    /// No event before this time is still to come. It lets intervals end on an idle system.
-    Tick,
-}
-
-impl Kind {
-    /// One more than the highest number.
-    pub const COUNT: usize = 35;
-
-    /// Files hold this as the record type, so a kind's number never changes.
-    #[inline]
-    pub fn number(&self) -> u8 {
-        match self {
-            Self::Tick => 0,
-            Self::SysEnter { .. } => 1,
-            Self::SysExit { .. } => 2,
-            Self::Path(_) => 3,
-            Self::Switch(_) => 4,
-            Self::Waking { .. } => 5,
-            Self::Wakeup { .. } => 6,
-            Self::Migrate { .. } => 7,
-            Self::Thread(_) => 8,
-            Self::Status(_) => 9,
-            Self::Program(_) => 10,
-            Self::Fork { .. } => 11,
-            Self::Exec { .. } => 12,
-            Self::Rename { .. } => 13,
-            Self::Exit { .. } => 14,
-            Self::Cgroup { .. } => 15,
-            Self::Irq { .. } => 16,
-            Self::Loss(_) => 17,
-            Self::Ran { .. } => 18,
-            Self::Object { .. } => 19,
-            Self::Location { .. } => 20,
-            Self::Stack { .. } => 21,
-            Self::Sample { .. } => 22,
-            Self::OffCpu { .. } => 23,
-            Self::FutexWait(_) => 24,
-            Self::FutexEnd { .. } => 25,
-            Self::FutexWake { .. } => 26,
-            Self::WaitSite { .. } => 27,
-            Self::Lock { .. } => 28,
-            Self::PthreadEnter(_) => 29,
-            Self::PthreadExit { .. } => 30,
-            Self::ThreadPointer { .. } => 31,
-            Self::Probed => 32,
-            Self::OwnPacket { .. } => 33,
-            Self::MessageBytes { .. } => 34,
-        }
-    }
-
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::SysEnter { .. } => "sys_enter",
-            Self::SysExit { .. } => "sys_exit",
-            Self::Path(_) => "path",
-            Self::Switch(_) => "switch",
-            Self::Waking { .. } => "waking",
-            Self::Wakeup { .. } => "wakeup",
-            Self::Migrate { .. } => "migrate",
-            Self::Thread(_) => "thread",
-            Self::Status(_) => "status",
-            Self::Program(_) => "program",
-            Self::Fork { .. } => "fork",
-            Self::Exec { .. } => "exec",
-            Self::Rename { .. } => "rename",
-            Self::Exit { .. } => "exit",
-            Self::Cgroup { .. } => "cgroup",
-            Self::Irq { .. } => "irq",
-            Self::Loss(_) => "loss",
-            Self::Ran { .. } => "ran",
-            Self::Object { .. } => "object",
-            Self::Location { .. } => "location",
-            Self::Stack { .. } => "stack",
-            Self::Sample { .. } => "sample",
-            Self::OffCpu { .. } => "off_cpu",
-            Self::FutexWait(_) => "futex_wait",
-            Self::FutexEnd { .. } => "futex_end",
-            Self::FutexWake { .. } => "futex_wake",
-            Self::WaitSite { .. } => "wait_site",
-            Self::Lock { .. } => "lock",
-            Self::PthreadEnter(_) => "pthread_enter",
-            Self::PthreadExit { .. } => "pthread_exit",
-            Self::ThreadPointer { .. } => "thread_pointer",
-            Self::Probed => "probed",
-            Self::OwnPacket { .. } => "own_packet",
-            Self::MessageBytes { .. } => "message_bytes",
-            Self::Tick => "tick",
-        }
-    }
-}
-
+/// A string argument of a syscall.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PathArg {
     /// The argument's index.
     pub arg: u8,
     /// The string went on beyond the capture limit.
     pub cut: bool,
+    /// The string, without its terminator.
     pub path: Name,
 }
 
+/// A context switch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Switch {
+    /// The thread that gets the CPU.
     pub next: Tid,
     /// What the leaving thread does now. Never [`RunState::Running`].
     pub state: RunState,
     /// As `getrusage` counts it. A sleep that a signal cancels is voluntary, yet stays runnable.
     pub voluntary: bool,
+    /// The kernel's priority for the leaving thread.
     pub prev_prio: i16,
+    /// The kernel's priority for `next`.
     pub next_prio: i16,
+    /// The leaving thread's quota.
     pub prev_quota: Quota,
+    /// [`Quota::throttled_ns`] for `next`.
     pub next_throttled_ns: u64,
 }
 
@@ -281,19 +70,28 @@ impl Switch {
 /// The state of a thread's CPU quota, on the thread's CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Quota {
+    /// The quota is used up, so the thread may not run.
     pub throttled: bool,
     /// The total of all throttles that have ended.
     pub throttled_ns: u64,
 }
 
+/// What a thread is doing, as the scheduler sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RunState {
+    /// On a CPU.
     Running,
+    /// Waiting for a CPU.
     Runnable,
+    /// On no run queue.
     Blocked(Sleep),
+    /// It has left its CPU for the last time.
     Dead,
+    /// A state that only a later release can name.
+    Unknown,
 }
 
+/// How a thread is blocked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Sleep {
     /// `S` in ps.
@@ -306,9 +104,12 @@ pub enum Sleep {
     Stopped,
     /// `I` or `P`: a kernel thread with no work.
     Idle,
+    /// A kind of sleep that only a later release can name.
+    Unknown,
 }
 
 impl RunState {
+    /// The word that results show.
     pub fn name(self) -> &'static str {
         match self {
             Self::Running => "running",
@@ -318,26 +119,32 @@ impl RunState {
             Self::Blocked(Sleep::Io) => "iowait",
             Self::Blocked(Sleep::Stopped) => "stopped",
             Self::Blocked(Sleep::Idle) => "idle",
+            Self::Blocked(Sleep::Unknown) => "unknown_sleep",
             Self::Dead => "dead",
+            Self::Unknown => "unknown",
         }
     }
 }
 
+/// What was running when a wake-up was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum WakeContext {
     /// The thread on the CPU did it.
     Task,
     /// With the kernel's vector number.
     SoftIrq(u8),
+    /// A timer's interrupt.
     TimerIrq,
+    /// A device's interrupt, with its line.
     DeviceIrq(u32),
     /// An interrupt from another CPU, or of an unknown kind.
     OtherIrq,
-    /// The kernel does not let the probes tell.
+    /// The kernel does not let the probes tell, or only a later release can name the context.
     Unknown,
 }
 
 impl WakeContext {
+    /// The word that results show.
     pub fn name(self) -> &'static str {
         match self {
             Self::Task => "task",
@@ -357,15 +164,20 @@ pub fn softirq_name(vector: u8) -> &'static str {
     NAMES.get(usize::from(vector)).unwrap_or(&"unknown")
 }
 
+/// Who a thread is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ThreadInfo {
+    /// Its process.
     pub pid: Tid,
+    /// The parent of its process.
     pub ppid: Tid,
     /// The thread's id in its own pid namespace, if that is nested in the agent's.
     pub ns_tid: Option<Tid>,
     /// Tells apart two threads that had one id; 0 if unknown.
     pub start: Time,
+    /// Its cgroup.
     pub cgroup: CgroupId,
+    /// Its name.
     pub comm: Name,
     /// False for a bystander, of which the trace has only the events that touch a traced thread.
     pub traced: bool,
@@ -377,18 +189,23 @@ pub struct ThreadInfo {
     pub process_moved: bool,
 }
 
+/// What a thread was doing when the agent looked.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Status {
+    /// Its state.
     pub state: RunState,
     /// The CPU that the thread is on, waits for, or ran on last.
     pub cpu: Cpu,
+    /// The syscall that it is blocked in.
     pub call: Option<(Syscall, Args)>,
 }
 
+/// What a process runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Program {
     /// The executable's path; empty if unknown.
     pub exe: Name,
+    /// The command line, from `argv[0]` on.
     pub args: Vec<Name>,
     /// The command line went on beyond the capture limit.
     pub cut: bool,

@@ -52,6 +52,8 @@ mod exit;
 mod features;
 mod ids;
 mod integrity;
+#[macro_use]
+mod kind;
 mod limit;
 mod lock;
 mod loss;
@@ -79,6 +81,7 @@ pub use exit::*;
 pub use features::*;
 pub use ids::*;
 pub use integrity::*;
+pub use kind::*;
 pub use limit::*;
 pub use lock::*;
 pub use loss::*;

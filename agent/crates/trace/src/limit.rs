@@ -6,12 +6,19 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
+    /// Who or what woke a thread.
     WakeContext,
+    /// When a CPU quota held a thread back.
     Throttling,
+    /// Whom a thread waited behind before it migrated.
     RunQueues,
+    /// The state of an awake thread before its first event.
     InitialStates,
+    /// Each thread's cgroup.
     Cgroups,
+    /// Which cgroup is in which.
     ChildCgroups,
+    /// The paths of short-lived cgroups.
     BriefCgroups,
     /// A later release wrote the trace.
     #[serde(other)]

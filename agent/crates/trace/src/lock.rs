@@ -4,16 +4,26 @@ use std::sync::Arc;
 
 use crate::{LockId, Name, Peer, StackId, Tid, Time};
 
+/// What a futex word is part of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum LockKind {
+    /// A futex word of which no more is known.
     #[default]
     Futex,
+    /// A `pthread_mutex_t`.
     Mutex,
+    /// A `pthread_rwlock_t`.
     RwLock,
+    /// A `pthread_cond_t`.
     Cond,
+    /// A `sem_t`.
     Semaphore,
+    /// A `pthread_barrier_t`.
     Barrier,
+    /// The word that the kernel clears when a thread ends.
     Join,
+    /// A kind that only a later release can name.
+    Unknown,
 }
 
 impl LockKind {
@@ -28,6 +38,7 @@ impl LockKind {
         Self::Join,
     ];
 
+    /// The word that results show.
     pub fn name(self) -> &'static str {
         match self {
             Self::Futex => "futex",
@@ -37,6 +48,7 @@ impl LockKind {
             Self::Semaphore => "semaphore",
             Self::Barrier => "barrier",
             Self::Join => "join",
+            Self::Unknown => "unknown",
         }
     }
 
@@ -67,7 +79,7 @@ impl LockKind {
     /// The size of the POSIX type on a 64-bit machine, or of a bare futex.
     pub fn size(self) -> u64 {
         match self {
-            Self::Futex | Self::Join => 4,
+            Self::Futex | Self::Join | Self::Unknown => 4,
             Self::Semaphore | Self::Barrier => 32,
             Self::Mutex => 40,
             Self::Cond => 48,
@@ -76,10 +88,12 @@ impl LockKind {
     }
 }
 
+/// An object that threads wait on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lock {
     /// Of the object as its program knows it, where that can be told; else of its futex word.
     pub address: u64,
+    /// What it is.
     pub kind: LockKind,
     /// `name`, or `name+0x28` if it is part of a variable. Empty if it is in none.
     pub symbol: Name,
@@ -90,15 +104,20 @@ pub struct Lock {
 /// A futex word of one process, with what is known of its object so far.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LockRef {
+    /// Stays the same while the word belongs to one object.
     pub id: LockId,
     /// Differs for each program that each process runs.
     pub space: u64,
+    /// The object.
     pub lock: Arc<Lock>,
 }
 
+/// What a thread waits on in a futex call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FutexWait {
+    /// The address of the futex word.
     pub word: u64,
+    /// The wait has a timeout.
     pub timed: bool,
     /// If the memory there is laid out as an object of glibc or musl: its kind, and the thread that it
     /// names, by the id in that thread's own pid namespace. Nothing has checked that it exists.
@@ -110,24 +129,30 @@ pub struct FutexWait {
 /// A futex wait in progress.
 #[derive(Clone, Debug)]
 pub struct LockWait {
+    /// What the thread waits on.
     pub on: LockRef,
     /// As it was last recorded.
     pub futex: FutexWait,
     /// When it began, or else was found.
     pub since: Time,
+    /// The wait was found in progress.
     pub began_earlier: bool,
     /// The live thread that the object named when it was last read.
     pub holder: Option<Peer>,
     /// When the agent first and last looked at it.
     pub looks: Option<(Time, Time)>,
+    /// Where the thread waits, if the trace has that.
     pub stack: Option<StackId>,
 }
 
+/// How a futex wait ended.
 #[derive(Clone, Copy, Debug)]
 pub struct WaitEnd {
+    /// When it ended.
     pub at: Time,
     /// Of the futex call. None if the thread or the trace ended first, or a gap began.
     pub result: Option<i64>,
+    /// The thread that ended it, if one did.
     pub waker: Option<Peer>,
 }
 

@@ -8,22 +8,35 @@ use crate::LockKind;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PthreadLevel {
+    /// Creating, joining and cancelling threads.
     Thread,
+    /// `pthread_mutex_*`.
     Mutex,
+    /// `pthread_cond_*`.
     Cond,
+    /// `pthread_barrier_*`.
     Barrier,
+    /// `sem_*`.
     Sem,
+    /// `pthread_rwlock_*`, which PTT lacked.
     Rwlock,
+    /// A group that only a later release can name.
+    #[serde(other)]
+    Unknown,
 }
 
 impl PthreadLevel {
+    /// Every group that can be recorded.
     pub const ALL: [Self; 6] =
         [Self::Thread, Self::Mutex, Self::Cond, Self::Barrier, Self::Sem, Self::Rwlock];
 }
 
+/// What a function does with its object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
+    /// It locks its object.
     Acquire,
+    /// It unlocks its object.
     Release,
     /// It lets go of the mutex in `other`, and has that again when it returns.
     CondWait,
@@ -33,6 +46,7 @@ pub enum Role {
     Open,
     /// It has no object.
     Unlink,
+    /// None of the above.
     Other,
 }
 
@@ -87,40 +101,55 @@ const FUNCTIONS: [(&str, PthreadLevel, Role); 43] = {
     ]
 };
 
+/// A pthread function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Function(u8);
 
 impl Function {
+    /// `pthread_create`.
     pub const CREATE: Self = Self(0);
+    /// A function that only a later release can name. No release assigns its code.
+    pub const UNKNOWN: Self = Self(127);
 
+    /// Every function that can be probed.
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         (0..FUNCTIONS.len() as u8).map(Self)
     }
 
+    /// The function that has this code in a trace, if this release knows it.
     pub fn from_code(code: u8) -> Option<Self> {
         (usize::from(code) < FUNCTIONS.len()).then_some(Self(code))
     }
 
+    /// Its code in a trace.
     pub fn code(self) -> u8 {
         self.0
     }
 
+    fn row(self) -> (&'static str, PthreadLevel, Role) {
+        let unknown = ("unknown", PthreadLevel::Unknown, Role::Other);
+        FUNCTIONS.get(usize::from(self.0)).copied().unwrap_or(unknown)
+    }
+
+    /// Its name in C.
     pub fn name(self) -> &'static str {
-        FUNCTIONS[usize::from(self.0)].0
+        self.row().0
     }
 
+    /// The group that it is recorded with.
     pub fn level(self) -> PthreadLevel {
-        FUNCTIONS[usize::from(self.0)].1
+        self.row().1
     }
 
+    /// What it does with its object.
     pub fn role(self) -> Role {
-        FUNCTIONS[usize::from(self.0)].2
+        self.row().2
     }
 
-    /// What it works on; None if that is a thread.
+    /// What it works on; None if that is a thread, or unknown.
     pub fn lock_kind(self) -> Option<LockKind> {
         Some(match self.level() {
-            PthreadLevel::Thread => return None,
+            PthreadLevel::Thread | PthreadLevel::Unknown => return None,
             PthreadLevel::Mutex => LockKind::Mutex,
             PthreadLevel::Cond => LockKind::Cond,
             PthreadLevel::Barrier => LockKind::Barrier,
@@ -130,8 +159,10 @@ impl Function {
     }
 }
 
+/// A call of a pthread function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PthreadCall {
+    /// The function.
     pub function: Function,
     /// The object's address, or a `pthread_t`. For `pthread_create` it is 0 until the return.
     pub object: u64,

@@ -9,6 +9,7 @@ use crate::{Kind, LocationId, Name, ObjectId, StackId};
 /// An executable, a library, or some other home of code, whose name is then in brackets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Object {
+    /// The file's path.
     pub path: Name,
     /// In hex; empty if it has none.
     pub build_id: Name,
@@ -17,12 +18,15 @@ pub struct Object {
 }
 
 impl Object {
+    /// The path of the object that stands for the kernel.
     pub const KERNEL: &str = "[kernel]";
 
+    /// Whether it stands for the kernel.
     pub fn is_kernel(&self) -> bool {
         self.path.bytes() == Self::KERNEL.as_bytes()
     }
 
+    /// The last part of its path.
     pub fn file_name(&self) -> Name {
         Name::new(self.path.bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default())
     }
@@ -55,17 +59,21 @@ pub fn is_c_library(path: &Name) -> bool {
         .any(|start| name.starts_with(start.as_bytes()))
 }
 
+/// A place in source code.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Frame {
+    /// The function's name, demangled.
     pub function: Name,
     /// Empty, and line 0, without debug information.
     pub file: Name,
+    /// The line in `file`.
     pub line: u32,
 }
 
 /// An instruction, or the return address of a call.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Location {
+    /// The file that the code is in.
     pub object: ObjectId,
     /// As linked. In the kernel it is the offset in the function, which gives no layout away.
     pub address: u64,
@@ -75,6 +83,7 @@ pub struct Location {
     pub function_start: Option<u64>,
 }
 
+/// The calls that a thread was in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stack {
     /// Innermost first.
@@ -86,10 +95,14 @@ pub struct Stack {
 /// More than ktrail records. A file could otherwise name its longest location 4096 times in a stack.
 const MOST_LEVELS: usize = 1 << 14;
 
+/// The definitions that a trace has given so far.
 #[derive(Clone, Default)]
 pub struct Symbols {
+    /// Files of code.
     pub objects: HashMap<ObjectId, Arc<Object>>,
+    /// Places in those files.
     pub locations: HashMap<LocationId, Arc<Location>>,
+    /// Lists of those places.
     pub stacks: HashMap<StackId, Arc<Stack>>,
 }
 
@@ -97,13 +110,18 @@ pub struct Symbols {
 /// brackets.
 #[derive(Clone)]
 pub struct Level<'a> {
+    /// The place in source code.
     pub frame: Frame,
+    /// The file that the code is in.
     pub object: &'a Object,
+    /// False if the function has no symbol.
     pub is_named: bool,
+    /// The function was inlined into that of the next level.
     pub is_inlined: bool,
 }
 
 impl Symbols {
+    /// Keeps the definition, if `kind` is one.
     pub fn define(&mut self, kind: &Kind) {
         match kind {
             Kind::Object { id, object } => _ = self.objects.insert(*id, object.clone()),
@@ -123,6 +141,7 @@ impl Symbols {
         }
     }
 
+    /// As [`Self::copy_stack`], for a location.
     pub fn copy_location(&mut self, all: &Self, id: LocationId, copied: &mut Vec<Kind>) {
         if !self.locations.contains_key(&id)
             && let Some(location) = all.locations.get(&id)
@@ -132,6 +151,7 @@ impl Symbols {
         }
     }
 
+    /// As [`Self::copy_stack`], for an object.
     pub fn copy_object(&mut self, all: &Self, id: ObjectId, copied: &mut Vec<Kind>) {
         if !self.objects.contains_key(&id)
             && let Some(object) = all.objects.get(&id)
@@ -212,6 +232,7 @@ impl Symbols {
 }
 
 impl Location {
+    /// Its frames, innermost first. `object` is the one that it is in.
     pub fn levels<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = Level<'a>> {
         let unnamed = self.frames.is_empty().then(|| {
             let name = object.file_name();

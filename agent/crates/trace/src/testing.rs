@@ -159,6 +159,24 @@ pub fn drain(source: &mut impl Source) -> Vec<Event> {
     all
 }
 
+/// The types that have generators of their own below, whose values make the tracker's threads and
+/// CPUs meet. Every other type in the table comes from [`any_kind_of`].
+const TUNED: &str = "sys_enter sys_exit path switch waking wakeup migrate thread status fork exec \
+    rename exit cgroup loss ran futex_wait futex_end futex_wake lock pthread_enter pthread_exit";
+
+/// Any value of the types whose names are `wanted`, for an event at time 0. It decodes random
+/// numbers as a body, so it needs no code for each type.
+pub fn any_kind_of(wanted: impl Fn(&str) -> bool) -> impl Strategy<Value = Kind> {
+    let types = Kind::TYPES.iter().filter(|&&(number, name)| number != 0 && wanted(name));
+    let types = prop::sample::select(Vec::from_iter(types.map(|&(number, _)| number)));
+    let number = prop_oneof![12 => 0..4u64, 2 => 0..200u64, 1 => any::<u64>()];
+    (types, prop::collection::vec(number, 24)).prop_filter_map("no body", |(number, numbers)| {
+        let mut bytes = Vec::new();
+        numbers.into_iter().for_each(|number| _ = store::record::Output(&mut bytes).uint(number));
+        store::record::Input(&bytes).body(number, Time(0)).ok()
+    })
+}
+
 /// Mostly a few ids, so that events meet the same threads.
 fn any_tid() -> impl Strategy<Value = Tid> {
     prop_oneof![30 => 0..6u32, 1 => any::<u32>()].prop_map(Tid)
@@ -208,7 +226,6 @@ fn any_sched() -> impl Strategy<Value = Kind> {
             }
         ),
         2 => (any_tid(), context).prop_map(|(target, context)| Kind::Waking { target, context }),
-        1 => any_tid().prop_map(|target| Kind::OwnPacket { target }),
         2 => (any_cpu(), any::<bool>(), quota()).prop_map(|(queue, new, quota)| Kind::Wakeup { queue, new, quota }),
         1 => (any_cpu(), any_cpu(), prop::option::of(any_tid()), 0..900u64)
             .prop_map(|(from, to, behind, throttled_ns)| Kind::Migrate { from, to, behind, throttled_ns }),
@@ -225,27 +242,13 @@ fn any_task() -> impl Strategy<Value = Kind> {
         }),
         1 => (any_state(), any_cpu(), prop::option::of(any_call()))
             .prop_map(|(state, cpu, call)| Kind::Status(Box::new(Status { state, cpu, call }))),
-        1 => (any_name(), prop::collection::vec(any_name(), 0..4), any::<bool>())
-            .prop_map(|(exe, args, cut)| Kind::Program(Arc::new(Program { exe, args, cut }))),
-        1 => (any_name(), any_name(), any::<(u32, u64, u64)>()).prop_map(|(path, build_id, (id, low, high))| {
-            Kind::Object { id: ObjectId(id), object: Arc::new(Object { path, build_id, text: low..high }) }
-        }),
-        1 => (prop::option::of((any_name(), any_name())), any::<(u32, u64, Option<u64>)>()).prop_map(|(names, (id, address, function_start))| {
-            let frames = Vec::from_iter(names.map(|(function, file)| Frame { function, file, line: id }));
-            Kind::Location { id: LocationId(id), location: Arc::new(Location { object: ObjectId(id), address, frames, function_start }) }
-        }),
-        1 => any::<(u32, bool, [u32; 3])>().prop_map(|(id, cut, locations)| {
-            Kind::Stack { id: StackId(id), stack: Arc::new(Stack { locations: locations.map(LocationId).into(), cut }) }
-        }),
-        1 => any::<u32>().prop_map(|id| Kind::Sample { stack: StackId(id) }),
-        1 => any::<u32>().prop_map(|id| Kind::OffCpu { stack: StackId(id) }),
         2 => (0..200u64).prop_map(|ns| Kind::Ran { ns }),
         1 => any_tid().prop_map(|child| Kind::Fork { child }),
         1 => (any_tid(), any_name()).prop_map(|(old_tid, filename)| Kind::Exec { old_tid, filename }),
         1 => any_name().prop_map(|comm| Kind::Rename { comm }),
         1 => any::<u32>().prop_map(|status| Kind::Exit { status }),
         1 => (0..3u64, any_name()).prop_map(|(id, path)| Kind::Cgroup { id: CgroupId(id), path }),
-        1 => (any::<u32>(), any_name()).prop_map(|(line, name)| Kind::Irq { line, name }),
+        7 => any_kind_of(|name| !TUNED.split_whitespace().any(|tuned| tuned == name)),
     ]
 }
 
@@ -268,12 +271,9 @@ fn any_lock_event() -> impl Strategy<Value = Kind> {
         3 => wait.prop_map(|(word, (timed, found), owner)| Kind::FutexWait(FutexWait { word, timed, owner, found })),
         2 => (-12..2i64, any_tid()).prop_map(|(result, waker)| Kind::FutexEnd { result, waker }),
         2 => (word(), any::<u32>()).prop_map(|(word, count)| Kind::FutexWake { word, count }),
-        1 => any::<u32>().prop_map(|id| Kind::WaitSite { stack: StackId(id) }),
         1 => (word(), lock).prop_map(|(word, lock)| Kind::Lock { word, lock }),
         2 => call().prop_map(Kind::PthreadEnter),
         2 => (call(), -1..2).prop_map(|(call, result)| Kind::PthreadExit { call, result }),
-        1 => any::<u64>().prop_map(|address| Kind::ThreadPointer { address }),
-        1 => Just(Kind::Probed),
     ]
 }
 
@@ -283,12 +283,11 @@ pub fn any_events(most: usize, step: u64) -> impl Strategy<Value = Vec<Event>> {
         6 => any_call().prop_map(|(syscall, args)| Kind::SysEnter { syscall, args }),
         6 => (any_call(), prop_oneof![-520..9i64, any::<i64>()]).prop_map(|((syscall, _), result)| Kind::SysExit { syscall, result }),
         1 => (0..6u8, any::<bool>(), any_name()).prop_map(|(arg, cut, path)| Kind::Path(PathArg { arg, cut, path })),
-        1 => any::<u64>().prop_map(|bytes| Kind::MessageBytes { bytes }),
         20 => any_sched(),
         6 => any_task(),
         6 => any_lock_event(),
         1 => (0..step, any::<bool>(), prop::array::uniform8(0..2u64)).prop_map(|(length, all_cpus, counts)| {
-            let counts = LossCounts::from_array(counts);
+            let counts = LossClass::ALL.into_iter().zip(counts).collect();
             Kind::Loss(Box::new(Loss { cause: LossCause::RingFull, until: Time(length), all_cpus, counts }))
         }),
     ];

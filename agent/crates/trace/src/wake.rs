@@ -4,8 +4,10 @@ use std::fmt;
 
 use crate::{Meta, Name, Peer, Thread, Time, WakeContext, Waker, softirq_name};
 
+/// Who or what a wake-up is owed to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum WakeSource {
+    /// A thread, by its own code or by a packet that it sent.
     Thread(Peer),
     /// With [`WakeContext::Unknown`], it may have been a thread after all.
     Interrupt(WakeContext),
@@ -34,6 +36,7 @@ impl Waker {
         Self { at, context, thread }
     }
 
+    /// Who or what the wake-up is owed to.
     pub fn source(&self) -> WakeSource {
         self.thread.map_or(WakeSource::Interrupt(self.context), WakeSource::Thread)
     }
@@ -49,9 +52,13 @@ fn is_sending_on_socket(thread: &Thread) -> bool {
 /// An interrupt by what it is for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Interrupt {
+    /// A timer.
     Timer,
+    /// A block device.
     Disk,
+    /// A network device.
     Network,
+    /// Any other, with the kernel's name for it.
     Other(Name),
     /// The trace does not tell whether it was an interrupt or a thread.
     Unknown,
@@ -86,6 +93,7 @@ impl Interrupt {
         }
     }
 
+    /// The word that results show.
     pub fn name(&self) -> Name {
         match self {
             Self::Timer => Name::new("timer"),

@@ -38,6 +38,7 @@ fn blocked(sleep: Option<Sleep>, wait: &Wait) -> String {
         Some(Sleep::Uninterruptible) => "uninterruptible wait",
         Some(Sleep::Stopped) => return "stopped by a signal or a debugger".into(),
         Some(Sleep::Idle) => "idle",
+        Some(Sleep::Unknown) => "unknown kind of sleep",
         Some(Sleep::Interruptible) | None => "blocked",
     };
     let file = wait.file.as_ref().map(|file| format!(" on {}", cut(&file.text(), MAX_NAME_WIDTH)));

@@ -155,6 +155,7 @@ impl Stalls {
                 return Wait::Unknown;
             }
             Sleep::Stopped => return Wait::Stall,
+            Sleep::Unknown => return Wait::Unknown,
             Sleep::Idle => return Wait::ForWork,
             Sleep::Interruptible => thread.original_call().filter(|call| !call.broken),
         };

@@ -115,6 +115,8 @@ impl Packets {
             RunState::Blocked(Sleep::Stopped) => 4,
             RunState::Dead => 0x10,
             RunState::Blocked(Sleep::Idle) => 0x80,
+            // No kernel has this state.
+            RunState::Blocked(Sleep::Unknown) | RunState::Unknown => u16::MAX,
         };
         self.ftrace(cpu, ts, prev.tid, |event| {
             event.sched_switch(|switch| {

@@ -1,9 +1,10 @@
 //! The payload of an event block. Like values stand together, which compresses well, and each
-//! record type has a column of its own, so a reader can skip a type that it does not know.
+//! record type has a column of its own, so a reader can skip a type that it does not know. So has
+//! each field that a type gained later, which lets a body grow without having a length.
 
 use super::{
-    Malformed,
-    record::{Input, Output},
+    Malformed, VERSION,
+    record::{BodyReader, BodyWriter, Input, Output, Parts},
 };
 use crate::{Cpu, Event, Kind, Tid, Time};
 
@@ -11,15 +12,17 @@ const TYPES: usize = 0;
 const TIMES: usize = 1;
 const CPUS: usize = 2;
 const THREADS: usize = 3;
-/// The bodies of type `n` are in column `BODIES + n`.
+/// Part `p` of the bodies of type `t` is in column `BODIES + t + p * COLUMNS_PER_PART`.
 const BODIES: usize = 16;
-const COLUMNS: usize = BODIES + Kind::COUNT;
+const COLUMNS_PER_PART: usize = 256;
 
 /// Thread ids are stored as the difference from the last on the same CPU, modulo this many CPUs.
 const CPU_SLOTS: usize = 256;
 
 pub struct Encoder {
-    columns: [Vec<u8>; COLUMNS],
+    /// What every event has.
+    columns: [Vec<u8>; 4],
+    bodies: [Parts<Vec<u8>>; Kind::COUNT],
     last_tid: [u32; CPU_SLOTS],
     last_ts: Time,
     pub events: u32,
@@ -27,11 +30,11 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn new(start: Time) -> Self {
-        let columns = std::array::from_fn(|_| Vec::new());
-        Self { columns, last_tid: [0; CPU_SLOTS], last_ts: start, events: 0 }
+        let (columns, bodies) = (Default::default(), std::array::from_fn(|_| Parts::default()));
+        Self { columns, bodies, last_tid: [0; CPU_SLOTS], last_ts: start, events: 0 }
     }
 
-    /// Adds an event that is no tick. Returns the size of its body's column.
+    /// Adds an event that is no tick. Returns the size of its type's columns.
     #[inline(always)]
     pub fn push(&mut self, event: &Event) -> usize {
         let tag = event.kind.number();
@@ -43,13 +46,18 @@ impl Encoder {
         *last_tid = event.tid.0;
         self.last_ts = self.last_ts.max(event.ts);
         self.events += 1;
-        Output(&mut self.columns[BODIES + usize::from(tag)]).body(event).0.len()
+        let [first, later @ ..] = &mut self.bodies[usize::from(tag)];
+        BodyWriter::write(event, first, later);
+        first.len() + later.iter().map(Vec::len).sum::<usize>()
     }
 
     /// Moves the payload into `payload`, and starts a block at `next_start`.
     pub fn take(&mut self, payload: &mut Vec<u8>, next_start: Time) {
         payload.clear();
-        for (id, column) in self.columns.iter_mut().enumerate() {
+        let bodies = (BODIES..)
+            .zip(&mut self.bodies)
+            .flat_map(|(first, parts)| (first..).step_by(COLUMNS_PER_PART).zip(parts));
+        for (id, column) in self.columns.iter_mut().enumerate().chain(bodies) {
             if !column.is_empty() {
                 Output(payload).uint(id as u64).uint(column.len() as u64).0.append(column);
             }
@@ -61,17 +69,31 @@ impl Encoder {
 }
 
 /// Appends the `count` events of a block that covers `from..=to`, less those of unknown types.
+///
+/// `version` is the block's. Version 1 is version 2 with no later fields.
 pub fn decode(
     payload: &[u8],
+    version: u16,
     count: u32,
     (from, to): (Time, Time),
     events: &mut Vec<Event>,
 ) -> Result<(), Malformed> {
-    let mut columns = [Input::default(); COLUMNS];
+    if version > VERSION {
+        return Err(Malformed);
+    }
+    let mut columns = [Input::default(); BODIES];
+    let mut bodies = [Parts::<Input>::default(); Kind::COUNT];
     let mut payload = Input(payload);
     while !payload.0.is_empty() {
         let (id, bytes): (usize, _) = (payload.uint()?, payload.bytes()?);
-        if let Some(column) = columns.get_mut(id) {
+        let column = match id.checked_sub(BODIES) {
+            None => Some(&mut columns[id]),
+            Some(COLUMNS_PER_PART..) if version == 1 => None,
+            Some(id) => bodies
+                .get_mut(id % COLUMNS_PER_PART)
+                .and_then(|parts| parts.get_mut(id / COLUMNS_PER_PART)),
+        };
+        if let Some(column) = column {
             column.0 = bytes;
         }
     }
@@ -87,8 +109,9 @@ pub fn decode(
         let cpu = Cpu(cpus.uint()?);
         let tid = &mut last_tid[usize::from(cpu.0) % CPU_SLOTS];
         *tid = tid.wrapping_add(threads.int::<i32>()? as u32);
-        if let Some(bodies) = columns.get_mut(BODIES + usize::from(tag)) {
-            events.push(Event { ts, cpu, tid: Tid(*tid), kind: bodies.body(tag, ts)? });
+        if let Some([first, later @ ..]) = bodies.get_mut(usize::from(tag)) {
+            let kind = BodyReader::read(tag, ts, first, later)?;
+            events.push(Event { ts, cpu, tid: Tid(*tid), kind });
         }
     }
     if ts > to { Err(Malformed) } else { Ok(()) }

@@ -18,7 +18,7 @@ pub use window::{Excerpt, Window};
 pub use writer::Writer;
 
 /// The version that is written, and the latest that is read.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 pub const MAGIC: [u8; 8] = *b"\x89KTR\r\n\x1a\n";
 
 /// Bytes that do not decode as what they should be.

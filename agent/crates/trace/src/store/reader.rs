@@ -152,14 +152,14 @@ impl<R: Read> Reader<R> {
         }
         match header.kind {
             kind::EVENTS => {
-                columns::decode(&self.payload, header.events, span, batch)?;
+                columns::decode(&self.payload, header.version, header.events, span, batch)?;
                 if self.in_checkpoint || self.events_seen == 0 {
                     (self.wants_checkpoint, self.in_checkpoint) = (false, false);
                 }
                 self.events_seen = self.events_seen.saturating_add(header.events.into());
             }
             kind::CHECKPOINT if self.wants_checkpoint => {
-                columns::decode(&self.payload, header.events, span, batch)?;
+                columns::decode(&self.payload, header.version, header.events, span, batch)?;
                 self.in_checkpoint = true;
             }
             kind::END => self.end = Some(End::Whole),

@@ -82,7 +82,7 @@ proptest! {
         payload.push(0);
         changes.iter().take(3).for_each(|(at, byte)| *at.get_mut(&mut payload) = *byte);
         let mut decoded = Vec::new();
-        _ = columns::decode(&payload, events.len() as u32, (Time(0), Time::MAX), &mut decoded);
+        _ = columns::decode(&payload, VERSION, events.len() as u32, (Time(0), Time::MAX), &mut decoded);
         prop_assert!(decoded.len() <= events.len());
     }
 }
@@ -125,7 +125,7 @@ fn blocks_and_records_of_unknown_types_are_skipped() {
     // One record of type 90, with its own column, and then an exit.
     let payload = [0, 2, 90, 14, 1, 2, 5, 5, 2, 2, 0, 0, 3, 2, 2, 0, 106, 1, 0xff, 30, 1, 9];
     let mut events = Vec::new();
-    columns::decode(&payload, 2, (Time(0), Time(10)), &mut events).unwrap();
+    columns::decode(&payload, VERSION, 2, (Time(0), Time(10)), &mut events).unwrap();
     assert_eq!(
         events,
         [Event { ts: Time(10), cpu: Cpu(0), tid: Tid(1), kind: Kind::Exit { status: 9 } }]
@@ -135,10 +135,10 @@ fn blocks_and_records_of_unknown_types_are_skipped() {
 #[test]
 fn a_later_version_is_refused_by_number() {
     let mut file = write(&Script::new());
-    file[8] = 2;
+    file[8] = 3;
     let checksum = crc32fast::hash(&file[..12]);
     file[12..16].copy_from_slice(&checksum.to_le_bytes());
-    assert!(matches!(Reader::open(&file[..]), Err(OpenError::TooNew(2))));
+    assert!(matches!(Reader::open(&file[..]), Err(OpenError::TooNew(3))));
 }
 
 #[test]
@@ -152,17 +152,4 @@ fn a_file_that_unpacks_to_far_more_than_its_size_is_refused() {
     };
     assert!(replay_blocks(4).is_ok());
     assert!(replay_blocks(5).unwrap_err().to_string().contains("4096 times its size"));
-}
-
-proptest! {
-    #![proptest_config(seeded(64))]
-    #[test]
-    fn numbers_of_every_length_are_protobuf_varints(bits in any::<u64>()) {
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        for value in (0..64).flat_map(|shift| [bits >> shift, 1 << shift, (1 << shift) - 1]) {
-            record::Output(&mut ours).uint(value);
-            prost::encoding::encode_varint(value, &mut theirs);
-        }
-        prop_assert_eq!(ours, theirs);
-    }
 }

@@ -275,7 +275,7 @@ impl Tracker {
 
     fn begin(&mut self, slot: Slot, state: RunState, cpu: Cpu, quota: Option<Quota>) {
         let thread = &mut self.threads[slot.0];
-        thread.state = Some(state);
+        thread.state = Some(state).filter(|&state| state != RunState::Unknown);
         thread.cpu = cpu;
         thread.wait.began = Some(self.now);
         if state == RunState::Running {
@@ -293,7 +293,7 @@ impl Tracker {
             Some(RunState::Runnable) => return self.settle_wait(slot, None, observer),
             Some(RunState::Running) => Activity::Running,
             Some(RunState::Blocked(sleep)) => Activity::Blocked(sleep, thread.waker),
-            Some(RunState::Dead) | None => Activity::Unknown,
+            Some(RunState::Dead | RunState::Unknown) | None => Activity::Unknown,
         };
         self.emit_span(slot, self.now, activity, observer);
     }

@@ -161,7 +161,7 @@ impl<W: Write> Writer<W> {
             Kind::Switch(switch) => {
                 if switch.state == RunState::Runnable {
                     self.seen_queued(event.tid, tracker);
-                } else {
+                } else if switch.state != RunState::Unknown {
                     self.queue(event.tid, event.cpu, false, tracker)?;
                 }
                 self.seen_queued(switch.next, tracker);

@@ -177,6 +177,10 @@ impl<S: Sink> Translator<S> {
         result: Option<i32>,
         tracker: &Tracker,
     ) {
+        // PTT's format has a number for each function, and none for an unknown one.
+        if call.function.level() == PthreadLevel::Unknown {
+            return;
+        }
         let lock = |address| tracker.lock(thread, address).map(|known| known.lock.clone());
         let object = call.function.lock_kind().and_then(|_| lock(call.object));
         let state = self.state(thread);

@@ -80,6 +80,7 @@ pub fn state(state: RunState, priority: i16) -> Record {
         RunState::Blocked(Sleep::Stopped) => 4,
         RunState::Blocked(Sleep::Idle) => 0x402,
         RunState::Dead => 0x80,
+        RunState::Blocked(Sleep::Unknown) | RunState::Unknown => u32::MAX.into(),
     };
     Record::Log(tag::STATE, state, priority as u64)
 }
