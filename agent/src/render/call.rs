@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use ktrail_trace::{Abi, ArgKind, Call, Ending, Entry, Errno, Traits};
-
-use super::flags;
+use ktrail_trace::{
+    Abi, ArgKind, Call, Ending, Entry, Errno, Traits, constants::AT_FDCWD, signal_name,
+};
 
 fn number(line: &mut String, value: impl itoa::Integer) {
     *line += itoa::Buffer::new().format(value);
@@ -22,15 +22,11 @@ pub fn write(line: &mut String, call: &Call, result: Option<i64>) {
         Some(name) => *line += name,
         None => _ = write!(line, "syscall_{}", call.syscall.nr),
     }
-    if call.syscall.abi != Abi::X86_64 {
+    if !call.syscall.abi.is_native() {
         line.extend(["[", call.syscall.abi.name(), "]"]);
     }
     *line += if call.entry == Entry::Refused { "(..." } else { "(" };
-    let kinds = call.syscall.signature().args.iter().take(used_arguments(call));
-    for (index, (&kind, &value)) in kinds.zip(call.args.iter()).enumerate() {
-        if kind == ArgKind::CreateMode && !creates(call.args[index - 1]) {
-            continue;
-        }
+    for (index, (arg, value)) in call.used_args().enumerate() {
         if index > 0 {
             *line += ", ";
         }
@@ -40,42 +36,23 @@ pub fn write(line: &mut String, call: &Call, result: Option<i64>) {
                 &path.path.text_without('"'),
                 if path.cut { "\"..." } else { "\"" },
             ]),
-            None => argument(line, call.syscall.abi, kind, value),
+            None => argument(line, call.syscall.abi, arg.kind, value),
         }
     }
     *line += ") = ";
     write_result(line, call, result);
 }
 
-/// Some calls use fewer arguments for some operations, and the rest are left over from earlier.
-fn used_arguments(call: &Call) -> usize {
-    let operation = call.args.get(1).map(|&arg| arg as i32);
-    match (call.syscall.signature().args.get(1), operation) {
-        (Some(ArgKind::FutexOp), Some(operation)) => match operation & libc::FUTEX_CMD_MASK {
-            libc::FUTEX_WAKE => 3,
-            libc::FUTEX_WAIT => 4,
-            _ => 6,
-        },
-        (Some(ArgKind::Fcntl), Some(libc::F_GETFD | libc::F_GETFL)) => 2,
-        _ => 6,
-    }
-}
-
-/// Open's mode means something only with these flags.
-fn creates(flags: u64) -> bool {
-    flags as i32 & (libc::O_CREAT | libc::O_TMPFILE & !libc::O_DIRECTORY) != 0
-}
-
 fn argument(line: &mut String, abi: Abi, kind: ArgKind, value: u64) {
     match kind {
-        ArgKind::DirFd if value as i32 == libc::AT_FDCWD => *line += "AT_FDCWD",
+        ArgKind::DirFd if value as u32 == AT_FDCWD => *line += "AT_FDCWD",
         ArgKind::Int | ArgKind::Fd | ArgKind::DirFd => number(line, value as i32),
-        ArgKind::Long if abi == Abi::I386 => number(line, value as i32),
+        ArgKind::Long if abi.is_32_bit() => number(line, value as i32),
         ArgKind::Long => number(line, value as i64),
         ArgKind::Unsigned => number(line, value),
         ArgKind::Mode | ArgKind::CreateMode => _ = write!(line, "0{:02o}", value as u16),
-        ArgKind::Pointer | ArgKind::Path if value == 0 => *line += "NULL",
-        _ if flags::write(line, kind, value) => {}
+        ArgKind::Pointer(_) | ArgKind::Address | ArgKind::Path if value == 0 => *line += "NULL",
+        ArgKind::Named(set) => abi.write_flags(line, set, value),
         _ if value == 0 => line.push('0'),
         _ => _ = write!(line, "{value:#x}"),
     }
@@ -87,13 +64,18 @@ fn write_result(line: &mut String, call: &Call, result: Option<i64>) {
     };
     let signature = call.syscall.signature();
     match Errno::of(result) {
+        Some(errno) if matches!(call.syscall.abi, Abi::Unknown(_)) => {
+            _ = write!(line, "-1 errno {}", errno.0)
+        }
         Some(errno) if errno.is_restart() => line.extend(["? ", &errno.name(), " (interrupted)"]),
         Some(errno) => {
             line.extend(["-1 ", &errno.name()]);
             line.extend(errno.description().into_iter().flat_map(|text| [" (", text, ")"]));
         }
         None if signature.has(Traits::MAPS) => _ = write!(line, "{result:#x}"),
-        None if signature.args == [ArgKind::Mode] => _ = write!(line, "0{result:02o}"),
+        None if signature.args.len() == 1 && signature.kind(0) == Some(ArgKind::Mode) => {
+            _ = write!(line, "0{result:02o}")
+        }
         None => number(line, result),
     }
 }
@@ -102,6 +84,35 @@ fn write_result(line: &mut String, call: &Call, result: Option<i64>) {
 pub fn exit_status(status: u32) -> String {
     match Ending::of(status) {
         Ending::Exited(code) => format!("exit {code}"),
-        Ending::Killed(signal) => format!("killed by {}", flags::signal(signal)),
+        Ending::Killed(signal) => match signal_name(signal) {
+            Some(name) => format!("killed by {name}"),
+            None => format!("killed by signal {signal}"),
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ktrail_trace::{Args, Syscall, Time};
+
+    use super::*;
+
+    fn shown(abi: Abi, nr: i32, args: &[u64], result: i64) -> String {
+        let (syscall, args) = (Syscall { abi, nr }, Args::new(args.iter().copied()));
+        let (paths, since, entry) = (Vec::new(), Time(0), Entry::Recorded);
+        text(&Call { syscall, args, paths, since, entry, broken: false }, Some(result))
+    }
+
+    #[test]
+    fn a_call_is_decoded_by_its_own_abi() {
+        assert_eq!(
+            shown(Abi::X86_64, 72, &[3, 13, 16], -22),
+            "fcntl(3, 13, 0x10) = -1 EINVAL (Invalid argument)"
+        );
+        assert_eq!(shown(Abi::I386, 221, &[3, 13, 16], 0), "fcntl64[i386](3, F_SETLK64, 0x10) = 0");
+        assert_eq!(
+            shown(Abi::Unknown(7), 72, &[3, 13, 16], -22),
+            "syscall_72[unknown](0x3, 0xd, 0x10) = -1 errno 22"
+        );
     }
 }

@@ -3,7 +3,6 @@
 pub mod call;
 pub mod clock;
 pub mod dump;
-mod flags;
 pub mod grid;
 pub mod histogram;
 pub mod integrity;

@@ -45,6 +45,7 @@
 //! Names and paths from the traced system may hold any bytes. They come as [`Name`]s, which are
 //! safe to print.
 
+mod abi;
 mod address;
 mod duration;
 mod event;
@@ -63,7 +64,6 @@ mod observer;
 mod pthread;
 mod restart;
 mod selection;
-mod signatures;
 pub mod store;
 mod symbols;
 mod syscall;
@@ -74,6 +74,7 @@ mod tracker;
 mod transfer;
 mod wake;
 
+pub use abi::*;
 pub use address::*;
 pub use duration::*;
 pub use event::*;
@@ -91,7 +92,6 @@ pub use observer::*;
 pub use pthread::*;
 pub use restart::*;
 pub use selection::*;
-pub use signatures::*;
 pub use symbols::*;
 pub use syscall::*;
 pub use thread::*;

@@ -159,6 +159,6 @@ pub struct WaitEnd {
 impl WaitEnd {
     /// False if the word had changed before the thread could go to sleep.
     pub fn slept(&self) -> bool {
-        self.result != Some(-i64::from(libc::EAGAIN))
+        self.result != Some(-i64::from(crate::errno::EAGAIN))
     }
 }

@@ -4,26 +4,16 @@
 //! `ERESTART_RESTARTBLOCK`. The program never sees that: the kernel has the thread call
 //! `restart_syscall`, which waits for the rest of the time.
 
-use crate::{Call, Syscall, Thread};
+use crate::{Call, Syscall, Thread, Traits, errno};
 
 /// `-ERESTART_RESTARTBLOCK`.
-pub const SUSPENDED: i64 = -516;
+pub const SUSPENDED: i64 = -errno::ERESTART_RESTARTBLOCK as i64;
 
 impl Syscall {
+    /// Whether it is `restart_syscall`.
     #[inline]
     pub fn is_restart(self) -> bool {
-        self.nr
-            == match self.abi {
-                crate::Abi::X86_64 => syscalls::x86_64::Sysno::restart_syscall.id(),
-                crate::Abi::I386 => syscalls::x86::Sysno::restart_syscall.id(),
-                crate::Abi::Unknown(_) => return false,
-            }
-    }
-
-    /// Whether `restart_syscall` may carry it on.
-    pub fn is_resumable(self) -> bool {
-        let name = self.known_name().map(|name| name.trim_end_matches("_time64"));
-        matches!(name, Some("futex" | "poll" | "nanosleep" | "clock_nanosleep"))
+        self.has(Traits::RESTARTS)
     }
 }
 

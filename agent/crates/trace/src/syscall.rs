@@ -1,62 +1,22 @@
 //! Syscall numbers, names and results.
 
-use std::{borrow::Cow, fmt, sync::LazyLock};
+use std::{borrow::Cow, fmt};
 
-/// The calling convention of one call. A program can use more than one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Abi {
-    /// 64-bit x86.
-    X86_64,
-    /// 32-bit x86, also under a 64-bit kernel.
-    I386,
-    /// One that a later release knows, by its [code](Self::code). Its calls have no names.
-    Unknown(u8),
-}
+use crate::{Abi, errno};
 
-impl Abi {
-    /// The ABIs that this release has tables for, in the order of their codes.
-    pub const ALL: [Self; 2] = [Self::X86_64, Self::I386];
-
-    /// The ABI that has this number in a trace file.
-    #[inline]
-    pub fn from_code(code: u8) -> Self {
-        Self::ALL.get(usize::from(code)).copied().unwrap_or(Self::Unknown(code))
-    }
-
-    /// Its number in a trace file.
-    #[inline]
-    pub fn code(self) -> u8 {
-        match self {
-            Self::X86_64 => 0,
-            Self::I386 => 1,
-            Self::Unknown(code) => code,
-        }
-    }
-
-    /// The name that results show.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::X86_64 => "x86_64",
-            Self::I386 => "i386",
-            Self::Unknown(_) => "unknown",
-        }
-    }
-}
-
+/// Which syscall a call is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Syscall {
+    /// The ABI that gives the number its meaning.
     pub abi: Abi,
+    /// The number as the kernel saw it, which may be that of no call.
     pub nr: i32,
 }
 
 impl Syscall {
+    /// The kernel's name for it. To tell what a call does, ask [`Self::has`] instead.
     pub fn known_name(self) -> Option<&'static str> {
-        let nr = usize::try_from(self.nr).ok()?;
-        match self.abi {
-            Abi::X86_64 => syscalls::x86_64::Sysno::new(nr).map(|call| call.name()),
-            Abi::I386 => syscalls::x86::Sysno::new(nr).map(|call| call.name()),
-            Abi::Unknown(_) => None,
-        }
+        self.abi.call_name(self.nr)
     }
 
     /// The name, or the number as text.
@@ -69,7 +29,7 @@ impl Syscall {
 impl fmt::Display for Syscall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.abi {
-            Abi::X86_64 => f.pad(&self.name()),
+            abi if abi.is_native() => f.pad(&self.name()),
             abi => f.pad(&format!("{}[{}]", self.name(), abi.name())),
         }
     }
@@ -100,11 +60,13 @@ impl std::ops::Deref for Args {
     }
 }
 
+/// An error number. [`errno`] lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Errno(pub u16);
 
 impl Errno {
-    pub const INTERRUPTED: Self = Self(4);
+    /// `EINTR`.
+    pub const INTERRUPTED: Self = Self(errno::EINTR as u16);
 
     /// The error that a raw result stands for, if any.
     pub fn of(result: i64) -> Option<Self> {
@@ -114,21 +76,21 @@ impl Errno {
     /// One of the kernel's restart codes. A program never sees them: either the call is made
     /// again, or it returns EINTR after a signal handler.
     pub fn is_restart(self) -> bool {
-        matches!(self.0, 512..=514 | 516)
+        use errno::*;
+        matches!(
+            self.0.into(),
+            ERESTARTSYS | ERESTARTNOINTR | ERESTARTNOHAND | ERESTART_RESTARTBLOCK
+        )
     }
 
+    /// Such as `ENOENT`, or else `errno` and the number.
     pub fn name(self) -> Cow<'static, str> {
-        let name = syscalls::Errno::new(self.0.into()).name();
+        let name = errno::name(self.0.into());
         name.map_or_else(|| format!("errno {}", self.0).into(), Cow::from)
     }
 
-    /// In the C library's words.
+    /// In glibc's words.
     pub fn description(self) -> Option<&'static str> {
-        static TEXTS: LazyLock<Vec<String>> = LazyLock::new(|| {
-            (0..=libc::EHWPOISON)
-                .map(|errno| std::io::Error::from_raw_os_error(errno).to_string())
-                .collect()
-        });
-        Some(TEXTS.get(usize::from(self.0))?.rsplit_once(" (")?.0)
+        errno::description(self.0.into())
     }
 }

@@ -13,15 +13,22 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Slot(pub(super) usize);
 
+/// A live thread, as of the latest event.
 #[derive(Debug, Default)]
 pub struct Thread {
+    /// Its key in a [`crate::PerThread`].
     pub slot: Slot,
+    /// Tells it from every other thread of the trace, also from those with the same id.
     pub serial: Serial,
     /// The serial of the first thread that was seen in its process.
     pub process: Serial,
+    /// Its present id. An exec can change that.
     pub tid: Tid,
+    /// Its latest description.
     pub info: ThreadInfo,
+    /// The path of its cgroup.
     pub cgroup: Option<Name>,
+    /// What its process runs.
     pub program: Option<Arc<Program>>,
     /// When it began to exit, and its wait status.
     pub exit: Option<(Time, u32)>,
@@ -37,6 +44,7 @@ pub struct Thread {
     pub stack: Option<StackId>,
     /// When `stack` was last set, and what it was before.
     pub(super) stack_change: (Time, Option<StackId>),
+    /// The futex wait that it is in.
     pub lock_wait: Option<LockWait>,
     /// Its `pthread_t`, or 0.
     pub pointer: u64,
@@ -59,15 +67,18 @@ pub struct Thread {
 }
 
 impl Thread {
+    /// A reference to it that stays valid after it has gone.
     pub fn peer(&self) -> Peer {
         Peer { tid: self.tid, serial: self.serial }
     }
 
+    /// What a row about it says of it.
     pub fn label(&self) -> ThreadLabel {
         let ThreadInfo { pid, ns_tid, ref comm, .. } = self.info;
         ThreadLabel { pid, tid: self.tid, comm: comm.clone(), cgroup: self.cgroup.clone(), ns_tid }
     }
 
+    /// Who it is now.
     pub fn identity(&self) -> Identity {
         let exe =
             self.program.as_ref().map(|program| program.exe.clone()).filter(|exe| !exe.is_empty());
@@ -104,10 +115,15 @@ impl Thread {
 /// What every row about a thread says of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct ThreadLabel {
+    /// Its process's id.
     pub pid: Tid,
+    /// Its own id.
     pub tid: Tid,
+    /// Its name.
     pub comm: Name,
+    /// The path of its cgroup.
     pub cgroup: Option<Name>,
+    /// Its id in its own pid namespace, if it is in another than the recorder's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ns_tid: Option<Tid>,
 }
@@ -127,9 +143,13 @@ impl std::fmt::Display for ThreadLabel {
 /// Who a thread is, for an analysis to keep after it has gone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
+    /// See [`Thread::serial`].
     pub serial: Serial,
+    /// See [`Thread::process`].
     pub process: Serial,
+    /// Its ids and names.
     pub label: ThreadLabel,
+    /// The path of its process's executable.
     pub exe: Option<Name>,
 }
 
@@ -142,6 +162,7 @@ impl Identity {
         Self { label, ..Self::default() }
     }
 
+    /// Whether it is [`Self::others`].
     pub fn is_others(&self) -> bool {
         self.serial == Serial(0)
     }
@@ -150,7 +171,9 @@ impl Identity {
 /// Refers to a thread, alive or not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Peer {
+    /// See [`Thread::serial`].
     pub serial: Serial,
+    /// The id that it had at the time.
     pub tid: Tid,
 }
 
@@ -164,13 +187,18 @@ pub(super) enum Calling {
     Inside(Call),
 }
 
+/// One use of a syscall.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
+    /// Which syscall it is.
     pub syscall: Syscall,
+    /// The registers that held its arguments.
     pub args: Args,
+    /// The paths that its arguments pointed to.
     pub paths: Vec<PathArg>,
     /// When it was entered, or else first seen.
     pub since: Time,
+    /// How the trace knows of it.
     pub entry: Entry,
     /// Syscall events were lost while it was open, so its end may be that of a later call.
     pub broken: bool,
@@ -179,6 +207,7 @@ pub struct Call {
 /// How the trace knows of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry {
+    /// The trace has its entry.
     Recorded,
     /// The kernel refused it before its entry, as seccomp does. Its arguments are unknown.
     Refused,
@@ -189,6 +218,7 @@ pub enum Entry {
 }
 
 impl Call {
+    /// The path that the argument at this index pointed to.
     pub fn path(&self, arg: usize) -> Option<&PathArg> {
         self.paths.iter().find(|path| usize::from(path.arg) == arg)
     }
@@ -204,14 +234,19 @@ impl Call {
     }
 }
 
+/// How long a call took, in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Elapsed {
+    /// The trace has its entry and its exit.
     Exactly(u64),
+    /// It began or ended outside the trace.
     AtLeast(u64),
+    /// Events were lost, or the kernel refused the call.
     Unknown,
 }
 
 impl Elapsed {
+    /// The time, if it is exact.
     pub fn exact(self) -> Option<u64> {
         match self {
             Self::Exactly(ns) => Some(ns),
@@ -223,9 +258,11 @@ impl Elapsed {
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outcome {
+    /// When it ended.
     pub at: Time,
     /// None if the thread or the trace ended first, or the exit was lost.
     pub result: Option<i64>,
+    /// How long it took.
     pub elapsed: Elapsed,
     /// The total length of the messages that `result` counts, if it does and the trace has that.
     pub message_bytes: Option<u64>,
@@ -240,21 +277,25 @@ impl Outcome {
     /// The error that the program saw when `call` returned.
     pub fn error(&self, call: &Call) -> Option<Errno> {
         let errno = Errno::of(self.result?)?;
-        (!errno.is_restart() && !call.syscall.signature().has(Traits::ENDS_HANDLER))
-            .then_some(errno)
+        (!errno.is_restart() && !call.syscall.has(Traits::ENDS_HANDLER)).then_some(errno)
     }
 }
 
 /// A stretch of one thread's time. A traced thread's spans follow each other with no hole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
+    /// When it began.
     pub from: Time,
+    /// When it ended.
     pub to: Time,
+    /// The CPU that the thread was on, waited for, or had run on last.
     pub cpu: Cpu,
+    /// What the thread did.
     pub activity: Activity,
 }
 
 impl Span {
+    /// Its length in nanoseconds.
     pub fn ns(&self) -> u64 {
         self.to.since(self.from)
     }
@@ -267,18 +308,23 @@ impl Span {
     }
 }
 
+/// What a thread did in a [`Span`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
+    /// It was on a CPU.
     Running,
+    /// It waited for a CPU.
     Runnable(Behind),
     /// With what ended it, if the trace has that.
     Blocked(Sleep, Option<Waker>),
+    /// The trace does not tell.
     Unknown,
 }
 
 /// What kept a runnable thread off its CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Behind {
+    /// This thread had the CPU.
     Thread(Peer),
     /// The CPU was leaving its idle state to run this thread, which the kernel counts as running.
     IdleExit,
@@ -286,12 +332,16 @@ pub enum Behind {
     Idle,
     /// Its cgroup had used up its quota.
     Quota,
+    /// The trace does not tell.
     Unknown,
 }
 
+/// What ended a sleep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Waker {
+    /// When the wake-up began.
     pub at: Time,
+    /// Whether a thread or an interrupt made it.
     pub context: WakeContext,
     /// The thread that caused it. A thread that an interrupt merely found on the CPU is not that.
     pub thread: Option<Peer>,

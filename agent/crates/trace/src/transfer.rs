@@ -4,14 +4,17 @@ use syscalls::x86::Sysno;
 
 use crate::{Abi, Call, Outcome, Syscall, Traits};
 
+/// How many bytes a call read or wrote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bytes {
+    /// This many.
     Exactly(u64),
     /// The call returned a number of messages, and the trace lacks their lengths.
     Unknown,
 }
 
 impl Bytes {
+    /// The number, if it is known.
     pub fn exact(self) -> Option<u64> {
         match self {
             Self::Exactly(bytes) => Some(bytes),

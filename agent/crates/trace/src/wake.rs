@@ -45,8 +45,7 @@ impl Waker {
 /// The best evidence in a trace that does not mark own packets. `write`, `sendfile` and `close`
 /// are none, because they work on files too.
 fn is_sending_on_socket(thread: &Thread) -> bool {
-    let name = thread.call().and_then(|call| call.transfer().known_name());
-    matches!(name, Some("sendto" | "sendmsg" | "sendmmsg" | "connect" | "shutdown"))
+    thread.call().is_some_and(|call| call.transfer().has(crate::Traits::SENDS_PACKETS))
 }
 
 /// An interrupt by what it is for.

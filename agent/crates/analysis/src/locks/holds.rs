@@ -1,6 +1,6 @@
 //! How often each lock was taken and how long it was held, from pthread calls.
 
-use ktrail_trace::{Kind, LockId, LockKind, Role, Slot, Thread, Time, Tracker};
+use ktrail_trace::{Kind, LockId, LockKind, Role, Slot, Thread, Time, Tracker, errno};
 
 use super::{Locks, Times};
 
@@ -33,10 +33,10 @@ impl Locks {
                     unlocking.and_then(|(taker, at)| self.release(taker, call.object, at));
                 }
                 _ if !self.selection.thread(thread) => {}
-                (Role::Acquire, 0 | libc::EOWNERDEAD) => {
+                (Role::Acquire, 0 | errno::EOWNERDEAD) => {
                     self.acquire(thread, call.object, Some(has_waited), tracker)
                 }
-                (Role::CondWait, 0 | libc::ETIMEDOUT | libc::EOWNERDEAD) => {
+                (Role::CondWait, 0 | errno::ETIMEDOUT | errno::EOWNERDEAD) => {
                     self.acquire(thread, call.other, None, tracker)
                 }
                 _ => {}

@@ -1,5 +1,5 @@
 use ktrail_trace::{
-    Function, FutexWait, PthreadCall, Tid,
+    Function, FutexWait, PthreadCall, Tid, errno,
     testing::{Script, any_events, seeded},
 };
 use proptest::prelude::*;
@@ -104,7 +104,7 @@ fn a_hold_ends_when_another_thread_succeeds_in_unlocking() {
         script.at(at + 1).add(tid, Kind::PthreadExit { call, result });
     };
     call(9, 1, "pthread_mutex_lock", 0);
-    call(20, 2, "pthread_mutex_unlock", libc::EPERM);
+    call(20, 2, "pthread_mutex_unlock", errno::EPERM);
     call(50, 3, "pthread_mutex_unlock", 0);
     script.at(900).add(1, Kind::Tick);
     assert_eq!(analyse(&script, Selection::default()).rows()[0].holds, Times::one(40));

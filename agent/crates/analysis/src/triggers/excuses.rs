@@ -2,7 +2,7 @@
 
 use ktrail_trace::{
     Activity, Call, Errno, LockId, LockWait, PerThread, RunState, Sleep, Span, Thread, Time,
-    WaitEnd,
+    Traits, WaitEnd,
 };
 
 use super::rule::may_idle_in;
@@ -42,7 +42,7 @@ impl Idleness {
     /// How much of the thread's open `call`, up to `now`, may have been a wait for work.
     pub fn of(&self, thread: &Thread, call: &Call, now: Time) -> u64 {
         // These refuse whatever cannot seek, so they read a file even if FUSE sleeps interruptibly.
-        let reads_file = matches!(call.syscall.known_name(), Some("pread64" | "preadv"));
+        let reads_file = call.syscall.has(Traits::NEEDS_SEEK);
         if reads_file || !may_idle_in(call.syscall) {
             return 0;
         }

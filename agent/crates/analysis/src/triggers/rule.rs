@@ -30,10 +30,7 @@ pub struct Calls {
 
 /// Whether a thread that has nothing to do may rest in this call.
 pub fn may_idle_in(syscall: Syscall) -> bool {
-    [Traits::AWAITS_WORK, Traits::SLEEPS, Traits::READS]
-        .into_iter()
-        .any(|it| syscall.signature().has(it))
-        || matches!(syscall.known_name(), Some("splice" | "tee" | "vmsplice"))
+    syscall.has(Traits::AWAITS_WORK | Traits::SLEEPS | Traits::READS | Traits::SPLICES)
 }
 
 impl Calls {

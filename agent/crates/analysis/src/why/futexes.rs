@@ -9,7 +9,10 @@ use ktrail_common::{
     config::role,
     futex::{Operation, Shape},
 };
-use ktrail_trace::{Abi, Call, Entry, PerThread, Serial, Thread, Time, Waker};
+use ktrail_trace::{
+    Call, Entry, FlagSet, PerThread, Serial, Thread, Time, Traits, Waker,
+    constants::{CLONE_PARENT_SETTID, CLONE_THREAD},
+};
 
 const MOST_WORDS: usize = 1 << 16;
 /// From the thread id that musl has `clone` fill in to the state that a join waits on.
@@ -36,10 +39,6 @@ pub struct Futexes {
     handed_over: PerThread<Time>,
 }
 
-fn is_futex(name: Option<&str>) -> bool {
-    matches!(name, Some("futex" | "futex_time64"))
-}
-
 impl Futexes {
     pub fn execed(&mut self, thread: &Thread) {
         self.seen_from_start.insert(thread.process);
@@ -47,7 +46,7 @@ impl Futexes {
 
     #[inline]
     pub fn waking(&mut self, waker: &Thread, target: &Thread, at: Time) {
-        if waker.call().is_some_and(|call| is_futex(call.syscall.known_name())) {
+        if waker.call().is_some_and(|call| call.syscall.has(Traits::FUTEX)) {
             *self.handed_over.slot(target.slot) = Some(at);
         }
     }
@@ -66,9 +65,10 @@ impl Futexes {
 
     /// musl's join has the very arguments of glibc's mutex, but its word follows from the `clone`.
     pub fn cloned(&mut self, thread: &Thread, call: &Call) {
-        if let &[flags, _, parent_tid, ..] = &*call.args
-            && flags & libc::CLONE_PARENT_SETTID as u64 != 0
-            && flags & libc::CLONE_THREAD as u64 != 0
+        if let Some(flags) = call.flags(FlagSet::CloneFlags)
+            && let Some(parent_tid) = call.arg("parent_tidptr")
+            && flags & CLONE_PARENT_SETTID != 0
+            && flags & CLONE_THREAD != 0
         {
             self.rule_out((thread.process, parent_tid.wrapping_add(MUSL_TID_TO_STATE)));
         }
@@ -88,13 +88,13 @@ impl Futexes {
     pub fn judge(&mut self, thread: &Thread, call: &Call, waker: Option<Waker>) -> Verdict {
         let argument = |index| call.args.get(index).copied().unwrap_or_default();
         let operation = Operation::of(role::FUTEX, argument);
-        let Some(Operation::Wait(wait)) = operation.filter(|_| is_futex(call.syscall.known_name()))
+        let Some(Operation::Wait(wait)) = operation.filter(|_| call.syscall.has(Traits::FUTEX))
         else {
             return Verdict::Other;
         };
         let (word, pair) = (argument(0), (thread.process, argument(0) & !7));
         // A 32-bit program's mutex is aligned only to 4 bytes.
-        match wait.shape(word.is_multiple_of(8) || call.syscall.abi == Abi::I386) {
+        match wait.shape(word.is_multiple_of(8) || call.syscall.abi.is_32_bit()) {
             Some(Shape::PriorityInheriting | Shape::MuslLock) => Verdict::Lock,
             Some(Shape::Mutex) if self.is_no_lock(pair) => Verdict::Other,
             Some(Shape::Mutex) => Verdict::Lock,

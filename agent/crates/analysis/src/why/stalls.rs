@@ -102,10 +102,9 @@ impl Watch {
 
     /// Whether the call is the one in which the thread's event loop waits.
     fn loops_in(&mut self, call: &Call) -> bool {
-        let name = call.syscall.known_name().unwrap_or_default();
-        self.uses_epoll |= name.starts_with("epoll");
-        name.starts_with("epoll")
-            || !self.uses_epoll && (name.contains("poll") || name.contains("select"))
+        let is_epoll = call.syscall.has(Traits::EPOLLS);
+        self.uses_epoll |= is_epoll;
+        is_epoll || !self.uses_epoll && call.syscall.has(Traits::POLLS)
     }
 
     fn worst(&self, is_main_thread: bool, futexes: &Futexes) -> Option<Stall> {
@@ -190,7 +189,6 @@ impl Observer for Stalls {
             Kind::Fork { .. } => {
                 if let Some(thread) = tracker.thread(event.tid)
                     && let Some(call) = thread.call()
-                    && call.syscall.known_name() == Some("clone")
                 {
                     self.futexes.cloned(thread, call);
                 }
@@ -267,11 +265,10 @@ impl Observer for Stalls {
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         let call = thread.origin_of(call);
         if call.broken || call.syscall.signature().has(Traits::AWAITS_WORK) {
-            let (watch, name) =
-                (self.live.entry(thread), call.syscall.known_name().unwrap_or_default());
+            let watch = self.live.entry(thread);
             if watch.loops_in(call) {
                 watch.turn_began = Some(outcome.at);
-            } else if call.broken || !name.contains("poll") && !name.contains("select") {
+            } else if call.broken || !call.syscall.has(Traits::POLLS) {
                 // A thread that waits for work in another way has handed the loop to someone else.
                 watch.turn_began = None;
             }

@@ -278,7 +278,7 @@ fn rules(options: &Options) -> Vec<SyscallRule> {
         SyscallRule {
             selected: options.records(call).into(),
             args: signature.args.len() as u8,
-            paths: paths.fold(0, |mask, &arg| mask << 1 | u8::from(arg == ArgKind::Path)),
+            paths: paths.fold(0, |mask, arg| mask << 1 | u8::from(arg.kind == ArgKind::Path)),
             role: role_of(call),
         }
     };
@@ -286,17 +286,16 @@ fn rules(options: &Options) -> Vec<SyscallRule> {
 }
 
 pub(super) fn role_of(call: Syscall) -> u8 {
-    match call.known_name() {
-        Some("futex" | "futex_time64") => role::FUTEX,
-        Some("futex_wait") => role::FUTEX_WAIT,
-        Some("futex_waitv") => role::FUTEX_WAITV,
-        Some("futex_wake") => role::FUTEX_WAKE,
-        Some("restart_syscall") => role::RESTART,
-        Some("socketcall") => role::MESSAGES,
-        _ if call.signature().has(Traits::COUNTS_MESSAGES) => role::MESSAGES,
-        _ if call.signature().has(Traits::EXECS) => role::EXEC,
-        _ => 0,
-    }
+    let roles = [
+        (Traits::FUTEX, role::FUTEX),
+        (Traits::FUTEX_WAIT, role::FUTEX_WAIT),
+        (Traits::FUTEX_WAITV, role::FUTEX_WAITV),
+        (Traits::FUTEX_WAKE, role::FUTEX_WAKE),
+        (Traits::RESTARTS, role::RESTART),
+        (Traits::SOCKETCALL | Traits::COUNTS_MESSAGES, role::MESSAGES),
+        (Traits::EXECS, role::EXEC),
+    ];
+    roles.into_iter().find(|&(traits, _)| call.has(traits)).map_or(0, |(_, role)| role)
 }
 
 /// One more than the highest number in one of the kernel's CPU lists.

@@ -1,77 +1,413 @@
-# Each syscall's arguments, one letter each (see `ArgKind`), then its traits (see `Traits`).
-# A name with /i386 applies to that ABI alone. Calls that are not listed have six arguments.
-read:fpu:R write:fpu:W pread64:fpul:R pwrite64:fpul:W readv:fpi:R writev:fpi:W preadv:fpilx:R
-pwritev:fpilx:W preadv2:fpilxx:R pwritev2:fpilxx:W sendfile:ffpu:Wn copy_file_range:fpfpux:W
-splice:fpfpux:W tee:ffux:W vmsplice:fpux:W
-open:sOM:o openat:dsOM:o openat2:dspu:o creat:so:o close:f close_range:iux:d lseek:flw
-stat:sp lstat:sp fstat:fp newfstatat:dspA statx:dsAxp statfs:sp fstatfs:fp ustat:xp sysfs:ixx
-access:sa faccessat:dsa faccessat2:dsaE readlink:spu readlinkat:dspu getcwd:pu:f chdir:s fchdir:f
-chroot:s pivot_root:ss rename:ss renameat:dsds renameat2:dsdsx mkdir:so mkdirat:dso rmdir:s
-link:ss linkat:dsdsA unlink:s unlinkat:dsU symlink:ss symlinkat:sds mknod:sox mknodat:dsox
-chmod:so fchmod:fo fchmodat:dso fchmodat2:dsoA chown:sii lchown:sii fchown:fii fchownat:dsiiA
-truncate:sl ftruncate:fl fallocate:fxll utime:sp utimes:sp futimesat:dsp utimensat:dspA umask:o
-getdents:fpu getdents64:fpu fcntl:fcx flock:fL ioctl:fIx fsync:f fdatasync:f sync: syncfs:f
-sync_file_range:fllx readahead:flu fadvise64:flli cachestat:fppx
-dup:f dup2:ff dup3:ffX pipe:p:d pipe2:pX:d
-setxattr:sppux lsetxattr:sppux fsetxattr:fppux getxattr:sppu lgetxattr:sppu fgetxattr:fppu
-listxattr:spu llistxattr:spu flistxattr:fpu removexattr:sp lremovexattr:sp fremovexattr:fp
-setxattrat:dsAppu getxattrat:dsAppu listxattrat:dsApu removexattrat:dsAp
-file_getattr:dspuA file_setattr:dspuA name_to_handle_at:dsppA open_by_handle_at:fpO
-mount:sspxp umount2:sx open_tree:dsx open_tree_attr:dsxpu move_mount:dsdsx fsopen:px:d
-fsconfig:fippi fsmount:fxx fspick:dsx mount_setattr:dsApu statmount:ppux listmount:ppux
-swapon:sx swapoff:s acct:s quotactl:xsip quotactl_fd:fxip uselib:s
-inotify_init::d inotify_init1:X:d inotify_add_watch:fsx inotify_rm_watch:fi fanotify_init:xx:d
-fanotify_mark:fxxdp
-poll:pui:dw ppoll:puppu:dw select:ipppp:dw pselect6:ippppp:dw epoll_create:i:d epoll_create1:X:d
-epoll_ctl:fefp epoll_wait:fpii:w epoll_pwait:fpiipu:w epoll_pwait2:fpippu:w eventfd:u:d
-eventfd2:uX:d
-timerfd_create:kX:d timerfd_settime:fxpp timerfd_gettime:fp memfd_create:px:d memfd_secret:x:d
-userfaultfd:x:d io_setup:up:m io_destroy:x:m io_submit:xlp io_cancel:xpp io_getevents:xllpp:w
-io_pgetevents:xllppp:w io_uring_setup:up:d io_uring_enter:fuuxpu:w io_uring_register:fupu
-socket:DTi:n socketpair:DTip:n bind:fpi:n listen:fi:n connect:fpi:n accept:fpp:nw accept4:fppY:nw
-sendto:fpugpi:Wn recvfrom:fpugpp:Rn sendmsg:fpg:Wn recvmsg:fpg:Rn
-sendmmsg:fpug:Wnc recvmmsg:fpugp:Rnwc
-shutdown:fi:n getsockname:fpp:n getpeername:fpp:n setsockopt:fvipi:n getsockopt:fvipp:n
-mmap:puPmfx:ma munmap:pu:m mprotect:puP:m mremap:puuxp:ma brk:p:ma msync:pux:m mincore:pup:m
-madvise:puV:m mlock:pu:m mlock2:pux:m munlock:pu:m mlockall:x:m munlockall::m mseal:pux:m
-remap_file_pages:puPux:m mbind:puipux:m set_mempolicy:ipu:m get_mempolicy:ppupx:m
-set_mempolicy_home_node:puix:m migrate_pages:iupp:m move_pages:iupppx:m pkey_mprotect:puPi:m
-pkey_alloc:xx pkey_free:i map_shadow_stack:pux:ma membarrier:ixi process_madvise:fpuVx
-process_mrelease:fx process_vm_readv:ipupux process_vm_writev:ipupux
-clone:Cpppx:p clone3:pu:p fork::p vfork::p execve:spp:px execveat:dsppA:px exit:i:p exit_group:i:p
-wait4:ipWp:pw waitid:iipWp:pw kill:iS:ps tkill:iS:ps tgkill:iiS:ps pidfd_open:ix:d
-pidfd_send_signal:fSpx:ps pidfd_getfd:fix unshare:C setns:fC kcmp:iiixx ptrace:iixx
-rt_sigaction:Sppu:s rt_sigprocmask:hppu:s rt_sigreturn::sr rt_sigpending:pu:s rt_sigsuspend:pu:sw
-rt_sigtimedwait:pppu:sw rt_sigqueueinfo:iSp:ps rt_tgsigqueueinfo:iiSp:ps sigaltstack:pp:s pause::sw
-signalfd:fpu:s signalfd4:fpuX:s restart_syscall::w
-futex:pFippx:w futex_waitv:puxpk:w futex_wake:pxix futex_wait:pxxxpk:w futex_requeue:pxii
-set_robust_list:pu get_robust_list:ipp set_tid_address:p rseq:puxx
-shmget:xux:i shmat:ipx:ima shmdt:p:im shmctl:iip:i semget:xix:i semop:ipu:iw semtimedop:ipup:iw
-semctl:iiix:i msgget:xx:i msgsnd:ipux:i msgrcv:ipulx:iw msgctl:iip:i mq_open:pOop:d mq_unlink:p
-mq_timedsend:fpuup mq_timedreceive:fpupp:w mq_notify:fp mq_getsetattr:fpp
-nanosleep:pp:z clock_nanosleep:kBpp:z clock_gettime:kp clock_settime:kp clock_getres:kp
-clock_adjtime:kp gettimeofday:pp settimeofday:pp adjtimex:p time:p times:p alarm:u getitimer:ip
-setitimer:ipp timer_create:kpp timer_settime:ixpp timer_gettime:ip timer_getoverrun:i timer_delete:i
-getpid: getppid: gettid: getpgrp: getpgid:i setpgid:ii getsid:i setsid: getuid: geteuid: getgid:
-getegid: setuid:i setgid:i setreuid:ii setregid:ii setresuid:iii setresgid:iii getresuid:ppp
-getresgid:ppp setfsuid:i setfsgid:i getgroups:ip setgroups:ip capget:pp capset:pp
-sched_yield: sched_setparam:ip sched_getparam:ip sched_setscheduler:iip sched_getscheduler:i
-sched_get_priority_max:i sched_get_priority_min:i sched_rr_get_interval:ip sched_setaffinity:iup
-sched_getaffinity:iup sched_setattr:ipx sched_getattr:ipux getpriority:ii setpriority:iii
-ioprio_set:iii ioprio_get:ii getcpu:ppp getrlimit:rp setrlimit:rp prlimit64:irpp getrusage:ip
-uname:p sysinfo:p syslog:ipi personality:x prctl:ixxxx arch_prctl:xx modify_ldt:ipu getrandom:pux
-set_thread_area:p get_thread_area:p iopl:i ioperm:xxi vhangup: reboot:xxxp sethostname:pi
-setdomainname:pi init_module:pup finit_module:fpx delete_module:px kexec_load:xupx
-kexec_file_load:ffupx add_key:pppui request_key:pppi keyctl:ixxxx perf_event_open:piiix:d
-seccomp:ixp bpf:ipu:d landlock_create_ruleset:pux:d landlock_add_rule:fipx landlock_restrict_self:fx
-lsm_get_self_attr:uppx lsm_set_self_attr:upux lsm_list_modules:ppx uretprobe:
+//! The signatures of the calls that ABIs share, a call a line: its arguments, then its [`Traits`].
+//!
+//! Arguments have the names that Linux 6.12 gives them in `SYSCALL_DEFINE`, or those of the release
+//! that added the call. A direction is that of the memory that the pointer itself leads to, so
+//! `readv`'s array of buffers is `In`.
+//!
+//! [`Traits`]: super::Traits
 
-# i386 only, or with 64-bit values split over two registers.
-waitpid:ipW:pw oldstat:sp oldlstat:sp oldfstat:fp stat64:sp lstat64:sp fstat64:fp fstatat64:dspA
-statfs64:sup fstatfs64:fup _llseek:fuupw _newselect:ipppp:dw mmap2:puPmfx:ma mmap/i386:p:ma
-select/i386:p:dw socketcall:ip:n ipc:ixxxpx:i umount:s nice:i stime:p readdir:fpu fcntl64:fcx
-signal:Sp:s sigaction:Spp:s sigreturn::sr sigsuspend:xxx:sw sigpending:p:s sigprocmask:hpp:s
-sgetmask::s ssetmask:x:s ugetrlimit:ip olduname:p oldolduname:p truncate64:suu ftruncate64:fuu
-sendfile64:ffpu:Wn pread64/i386:fpuuu:R pwrite64/i386:fpuuu:W readahead/i386:fuuu
-fadvise64/i386:fuuui fadvise64_64:fuuuui fallocate/i386:fxuuuu sync_file_range/i386:fuuuux
-fanotify_mark/i386:fxxxdp
+use super::signature::{Signature, signatures};
+
+pub(super) static CALLS: &[Signature] = signatures! {
+    // Reading and writing
+    read(fd: Fd, buf: Pointer(Out), count: Unsigned) READS;
+    write(fd: Fd, buf: Pointer(In), count: Unsigned) WRITES;
+    pread64(fd: Fd, buf: Pointer(Out), count: Unsigned, pos: Long) READS | NEEDS_SEEK;
+    pwrite64(fd: Fd, buf: Pointer(In), count: Unsigned, pos: Long) WRITES;
+    readv(fd: Fd, vec: Pointer(In), vlen: Int) READS;
+    writev(fd: Fd, vec: Pointer(In), vlen: Int) WRITES;
+    preadv(fd: Fd, vec: Pointer(In), vlen: Int, pos_l: Long, pos_h: Hex) READS | NEEDS_SEEK;
+    pwritev(fd: Fd, vec: Pointer(In), vlen: Int, pos_l: Long, pos_h: Hex) WRITES;
+    preadv2(fd: Fd, vec: Pointer(In), vlen: Int, pos_l: Long, pos_h: Hex, flags: Hex) READS;
+    pwritev2(fd: Fd, vec: Pointer(In), vlen: Int, pos_l: Long, pos_h: Hex, flags: Hex) WRITES;
+    sendfile(out_fd: Fd, in_fd: Fd, offset: Pointer(InOut), count: Unsigned) WRITES | NETWORK;
+    copy_file_range(fd_in: Fd, off_in: Pointer(InOut), fd_out: Fd, off_out: Pointer(InOut), len: Unsigned, flags: Hex) WRITES;
+    splice(fd_in: Fd, off_in: Pointer(InOut), fd_out: Fd, off_out: Pointer(InOut), len: Unsigned, flags: Hex) WRITES | SPLICES;
+    tee(fdin: Fd, fdout: Fd, len: Unsigned, flags: Hex) WRITES | SPLICES;
+    vmsplice(fd: Fd, uiov: Pointer(In), nr_segs: Unsigned, flags: Hex) WRITES | SPLICES;
+
+    // Files
+    open(filename: Path, flags: Named(OpenFlags), mode: CreateMode) OPENS;
+    openat(dfd: DirFd, filename: Path, flags: Named(OpenFlags), mode: CreateMode) OPENS;
+    openat2(dfd: DirFd, filename: Path, how: Pointer(In), usize: Unsigned) OPENS;
+    creat(pathname: Path, mode: Mode) OPENS;
+    close(fd: Fd) CLOSES;
+    close_range(fd: Int, max_fd: Unsigned, flags: Hex) DESCRIPTOR | CLOSES_RANGE;
+    lseek(fd: Fd, offset: Long, whence: Named(Whence));
+    stat(filename: Path, statbuf: Pointer(Out));
+    lstat(filename: Path, statbuf: Pointer(Out));
+    fstat(fd: Fd, statbuf: Pointer(Out));
+    newfstatat(dfd: DirFd, filename: Path, statbuf: Pointer(Out), flag: Named(AtFlags));
+    statx(dfd: DirFd, filename: Path, flags: Named(AtFlags), mask: Hex, buffer: Pointer(Out));
+    statfs(pathname: Path, buf: Pointer(Out));
+    fstatfs(fd: Fd, buf: Pointer(Out));
+    ustat(dev: Hex, ubuf: Pointer(Out));
+    sysfs(option: Int, arg1: Hex, arg2: Hex);
+    access(filename: Path, mode: Named(Access));
+    faccessat(dfd: DirFd, filename: Path, mode: Named(Access));
+    faccessat2(dfd: DirFd, filename: Path, mode: Named(Access), flags: Named(AccessFlags));
+    readlink(path: Path, buf: Pointer(Out), bufsiz: Unsigned);
+    readlinkat(dfd: DirFd, pathname: Path, buf: Pointer(Out), bufsiz: Unsigned);
+    getcwd(buf: Pointer(Out), size: Unsigned) FILE;
+    chdir(filename: Path);
+    fchdir(fd: Fd);
+    chroot(filename: Path);
+    pivot_root(new_root: Path, put_old: Path);
+    rename(oldname: Path, newname: Path);
+    renameat(olddfd: DirFd, oldname: Path, newdfd: DirFd, newname: Path);
+    renameat2(olddfd: DirFd, oldname: Path, newdfd: DirFd, newname: Path, flags: Hex);
+    mkdir(pathname: Path, mode: Mode);
+    mkdirat(dfd: DirFd, pathname: Path, mode: Mode);
+    rmdir(pathname: Path);
+    link(oldname: Path, newname: Path);
+    linkat(olddfd: DirFd, oldname: Path, newdfd: DirFd, newname: Path, flags: Named(AtFlags));
+    unlink(pathname: Path);
+    unlinkat(dfd: DirFd, pathname: Path, flag: Named(UnlinkFlags));
+    symlink(oldname: Path, newname: Path);
+    symlinkat(oldname: Path, newdfd: DirFd, newname: Path);
+    mknod(filename: Path, mode: Mode, dev: Hex);
+    mknodat(dfd: DirFd, filename: Path, mode: Mode, dev: Hex);
+    chmod(filename: Path, mode: Mode);
+    fchmod(fd: Fd, mode: Mode);
+    fchmodat(dfd: DirFd, filename: Path, mode: Mode);
+    fchmodat2(dfd: DirFd, filename: Path, mode: Mode, flags: Named(AtFlags));
+    chown(filename: Path, user: Int, group: Int);
+    lchown(filename: Path, user: Int, group: Int);
+    fchown(fd: Fd, user: Int, group: Int);
+    fchownat(dfd: DirFd, filename: Path, user: Int, group: Int, flag: Named(AtFlags));
+    truncate(path: Path, length: Long);
+    ftruncate(fd: Fd, length: Long);
+    fallocate(fd: Fd, mode: Hex, offset: Long, len: Long);
+    utime(filename: Path, times: Pointer(In));
+    utimes(filename: Path, utimes: Pointer(In));
+    futimesat(dfd: DirFd, filename: Path, utimes: Pointer(In));
+    utimensat(dfd: DirFd, filename: Path, utimes: Pointer(In), flags: Named(AtFlags));
+    umask(mask: Mode);
+    getdents(fd: Fd, dirent: Pointer(Out), count: Unsigned);
+    getdents64(fd: Fd, dirent: Pointer(Out), count: Unsigned);
+    fcntl(fd: Fd, cmd: Named(Fcntl), arg: Hex) CONTROLS;
+    flock(fd: Fd, cmd: Named(Flock));
+    ioctl(fd: Fd, cmd: Named(Ioctl), arg: Hex) CONTROLS;
+    fsync(fd: Fd);
+    fdatasync(fd: Fd);
+    sync();
+    syncfs(fd: Fd);
+    sync_file_range(fd: Fd, offset: Long, nbytes: Long, flags: Hex);
+    readahead(fd: Fd, offset: Long, count: Unsigned);
+    fadvise64(fd: Fd, offset: Long, len: Long, advice: Int);
+    cachestat(fd: Fd, cstat_range: Pointer(In), cstat: Pointer(Out), flags: Hex);
+
+    // Descriptors
+    dup(fildes: Fd) DUPLICATES;
+    dup2(oldfd: Fd, newfd: Fd) DUPLICATES;
+    dup3(oldfd: Fd, newfd: Fd, flags: Named(FdFlags)) DUPLICATES;
+    pipe(fildes: Pointer(Out)) DESCRIPTOR;
+    pipe2(fildes: Pointer(Out), flags: Named(FdFlags)) DESCRIPTOR;
+
+    // Extended attributes and handles
+    setxattr(pathname: Path, name: Pointer(In), value: Pointer(In), size: Unsigned, flags: Hex);
+    lsetxattr(pathname: Path, name: Pointer(In), value: Pointer(In), size: Unsigned, flags: Hex);
+    fsetxattr(fd: Fd, name: Pointer(In), value: Pointer(In), size: Unsigned, flags: Hex);
+    getxattr(pathname: Path, name: Pointer(In), value: Pointer(Out), size: Unsigned);
+    lgetxattr(pathname: Path, name: Pointer(In), value: Pointer(Out), size: Unsigned);
+    fgetxattr(fd: Fd, name: Pointer(In), value: Pointer(Out), size: Unsigned);
+    listxattr(pathname: Path, list: Pointer(Out), size: Unsigned);
+    llistxattr(pathname: Path, list: Pointer(Out), size: Unsigned);
+    flistxattr(fd: Fd, list: Pointer(Out), size: Unsigned);
+    removexattr(pathname: Path, name: Pointer(In));
+    lremovexattr(pathname: Path, name: Pointer(In));
+    fremovexattr(fd: Fd, name: Pointer(In));
+    setxattrat(dfd: DirFd, pathname: Path, at_flags: Named(AtFlags), name: Pointer(In), uargs: Pointer(In), usize: Unsigned);
+    getxattrat(dfd: DirFd, pathname: Path, at_flags: Named(AtFlags), name: Pointer(In), uargs: Pointer(In), usize: Unsigned);
+    listxattrat(dfd: DirFd, pathname: Path, at_flags: Named(AtFlags), list: Pointer(Out), size: Unsigned);
+    removexattrat(dfd: DirFd, pathname: Path, at_flags: Named(AtFlags), name: Pointer(In));
+    file_getattr(dfd: DirFd, filename: Path, ufattr: Pointer(Out), usize: Unsigned, at_flags: Named(AtFlags));
+    file_setattr(dfd: DirFd, filename: Path, ufattr: Pointer(In), usize: Unsigned, at_flags: Named(AtFlags));
+    name_to_handle_at(dfd: DirFd, name: Path, handle: Pointer(InOut), mnt_id: Pointer(Out), flag: Named(AtFlags));
+    open_by_handle_at(mountdirfd: Fd, handle: Pointer(In), flags: Named(OpenFlags));
+
+    // Mounts
+    mount(dev_name: Path, dir_name: Path, type: Pointer(In), flags: Hex, data: Pointer(In));
+    umount2(name: Path, flags: Hex);
+    open_tree(dfd: DirFd, filename: Path, flags: Hex);
+    open_tree_attr(dfd: DirFd, filename: Path, flags: Hex, uattr: Pointer(In), usize: Unsigned);
+    move_mount(from_dfd: DirFd, from_pathname: Path, to_dfd: DirFd, to_pathname: Path, flags: Hex);
+    fsopen(_fs_name: Pointer(In), flags: Hex) DESCRIPTOR;
+    fsconfig(fd: Fd, cmd: Int, _key: Pointer(In), _value: Pointer(In), aux: Int);
+    fsmount(fs_fd: Fd, flags: Hex, attr_flags: Hex);
+    fspick(dfd: DirFd, path: Path, flags: Hex);
+    mount_setattr(dfd: DirFd, path: Path, flags: Named(AtFlags), uattr: Pointer(In), usize: Unsigned);
+    statmount(req: Pointer(In), buf: Pointer(Out), bufsize: Unsigned, flags: Hex);
+    listmount(req: Pointer(In), mnt_ids: Pointer(Out), nr_mnt_ids: Unsigned, flags: Hex);
+    swapon(specialfile: Path, swap_flags: Hex);
+    swapoff(specialfile: Path);
+    acct(name: Path);
+    quotactl(cmd: Hex, special: Path, id: Int, addr: Pointer(InOut));
+    quotactl_fd(fd: Fd, cmd: Hex, id: Int, addr: Pointer(InOut));
+    uselib(library: Path);
+
+    // File notifications
+    inotify_init() DESCRIPTOR;
+    inotify_init1(flags: Named(FdFlags)) DESCRIPTOR;
+    inotify_add_watch(fd: Fd, pathname: Path, mask: Hex);
+    inotify_rm_watch(fd: Fd, wd: Int);
+    fanotify_init(flags: Hex, event_f_flags: Hex) DESCRIPTOR;
+    fanotify_mark(fanotify_fd: Fd, flags: Hex, mask: Hex, dfd: DirFd, pathname: Pointer(In));
+
+    // Waiting for events, and asynchronous I/O
+    poll(ufds: Pointer(InOut), nfds: Unsigned, timeout_msecs: Int) DESCRIPTOR | AWAITS_WORK | POLLS | RESUMABLE;
+    ppoll(ufds: Pointer(InOut), nfds: Unsigned, tsp: Pointer(InOut), sigmask: Pointer(In), sigsetsize: Unsigned) DESCRIPTOR | AWAITS_WORK | POLLS;
+    select(n: Int, inp: Pointer(InOut), outp: Pointer(InOut), exp: Pointer(InOut), tvp: Pointer(InOut)) DESCRIPTOR | AWAITS_WORK | POLLS;
+    pselect6(n: Int, inp: Pointer(InOut), outp: Pointer(InOut), exp: Pointer(InOut), tsp: Pointer(InOut), sig: Pointer(In)) DESCRIPTOR | AWAITS_WORK | POLLS;
+    epoll_create(size: Int) DESCRIPTOR;
+    epoll_create1(flags: Named(FdFlags)) DESCRIPTOR;
+    epoll_ctl(epfd: Fd, op: Named(EpollOp), fd: Fd, event: Pointer(In));
+    epoll_wait(epfd: Fd, events: Pointer(Out), maxevents: Int, timeout: Int) AWAITS_WORK | EPOLLS;
+    epoll_pwait(epfd: Fd, events: Pointer(Out), maxevents: Int, timeout: Int, sigmask: Pointer(In), sigsetsize: Unsigned) AWAITS_WORK | EPOLLS;
+    epoll_pwait2(epfd: Fd, events: Pointer(Out), maxevents: Int, timeout: Pointer(In), sigmask: Pointer(In), sigsetsize: Unsigned) AWAITS_WORK | EPOLLS;
+    eventfd(count: Unsigned) DESCRIPTOR;
+    eventfd2(count: Unsigned, flags: Named(FdFlags)) DESCRIPTOR;
+    timerfd_create(clockid: Named(Clock), flags: Named(FdFlags)) DESCRIPTOR;
+    timerfd_settime(ufd: Fd, flags: Hex, utmr: Pointer(In), otmr: Pointer(Out));
+    timerfd_gettime(ufd: Fd, otmr: Pointer(Out));
+    memfd_create(uname: Pointer(In), flags: Hex) DESCRIPTOR;
+    memfd_secret(flags: Hex) DESCRIPTOR;
+    userfaultfd(flags: Hex) DESCRIPTOR;
+    io_setup(nr_events: Unsigned, ctxp: Pointer(InOut)) MEMORY;
+    io_destroy(ctx: Hex) MEMORY;
+    io_submit(ctx_id: Hex, nr: Long, iocbpp: Pointer(In));
+    io_cancel(ctx_id: Hex, iocb: Pointer(In), result: Pointer(Out));
+    io_getevents(ctx_id: Hex, min_nr: Long, nr: Long, events: Pointer(Out), timeout: Pointer(In)) AWAITS_WORK;
+    io_pgetevents(ctx_id: Hex, min_nr: Long, nr: Long, events: Pointer(Out), timeout: Pointer(In), usig: Pointer(In)) AWAITS_WORK;
+    io_uring_setup(entries: Unsigned, params: Pointer(InOut)) DESCRIPTOR;
+    io_uring_enter(fd: Fd, to_submit: Unsigned, min_complete: Unsigned, flags: Hex, argp: Pointer(In), argsz: Unsigned) AWAITS_WORK;
+    io_uring_register(fd: Fd, opcode: Unsigned, arg: Pointer(InOut), nr_args: Unsigned);
+
+    // Sockets
+    socket(family: Named(Domain), type: Named(SocketType), protocol: Int) NETWORK | MAKES_SOCKET;
+    socketpair(family: Named(Domain), type: Named(SocketType), protocol: Int, usockvec: Pointer(Out)) NETWORK;
+    bind(fd: Fd, umyaddr: Pointer(In), addrlen: Int) NETWORK;
+    listen(fd: Fd, backlog: Int) NETWORK;
+    connect(fd: Fd, uservaddr: Pointer(In), addrlen: Int) NETWORK | SENDS_PACKETS;
+    accept(fd: Fd, upeer_sockaddr: Pointer(Out), upeer_addrlen: Pointer(InOut)) NETWORK | AWAITS_WORK | MAKES_SOCKET;
+    accept4(fd: Fd, upeer_sockaddr: Pointer(Out), upeer_addrlen: Pointer(InOut), flags: Named(SocketFlags)) NETWORK | AWAITS_WORK | MAKES_SOCKET;
+    sendto(fd: Fd, buff: Pointer(In), len: Unsigned, flags: Named(MessageFlags), addr: Pointer(In), addr_len: Int) WRITES | NETWORK | SENDS_PACKETS;
+    recvfrom(fd: Fd, ubuf: Pointer(Out), size: Unsigned, flags: Named(MessageFlags), addr: Pointer(Out), addr_len: Pointer(InOut)) READS | NETWORK;
+    sendmsg(fd: Fd, msg: Pointer(In), flags: Named(MessageFlags)) WRITES | NETWORK | SENDS_PACKETS;
+    recvmsg(fd: Fd, msg: Pointer(InOut), flags: Named(MessageFlags)) READS | NETWORK;
+    sendmmsg(fd: Fd, mmsg: Pointer(InOut), vlen: Unsigned, flags: Named(MessageFlags)) WRITES | NETWORK | COUNTS_MESSAGES | SENDS_PACKETS;
+    recvmmsg(fd: Fd, mmsg: Pointer(InOut), vlen: Unsigned, flags: Named(MessageFlags), timeout: Pointer(InOut)) READS | NETWORK | AWAITS_WORK | COUNTS_MESSAGES;
+    shutdown(fd: Fd, how: Int) NETWORK | SENDS_PACKETS;
+    getsockname(fd: Fd, usockaddr: Pointer(Out), usockaddr_len: Pointer(InOut)) NETWORK;
+    getpeername(fd: Fd, usockaddr: Pointer(Out), usockaddr_len: Pointer(InOut)) NETWORK;
+    setsockopt(fd: Fd, level: Named(SocketLevel), optname: Int, optval: Pointer(In), optlen: Int) NETWORK;
+    getsockopt(fd: Fd, level: Named(SocketLevel), optname: Int, optval: Pointer(Out), optlen: Pointer(InOut)) NETWORK;
+
+    // Memory
+    mmap(addr: Address, len: Unsigned, prot: Named(Protection), flags: Named(MapFlags), fd: Fd, off: Hex) MEMORY | MAPS;
+    munmap(addr: Address, len: Unsigned) MEMORY;
+    mprotect(start: Address, len: Unsigned, prot: Named(Protection)) MEMORY;
+    mremap(addr: Address, old_len: Unsigned, new_len: Unsigned, flags: Hex, new_addr: Address) MEMORY | MAPS;
+    brk(brk: Address) MEMORY | MAPS;
+    msync(start: Address, len: Unsigned, flags: Hex) MEMORY;
+    mincore(start: Address, len: Unsigned, vec: Pointer(Out)) MEMORY;
+    madvise(start: Address, len_in: Unsigned, behavior: Named(Advice)) MEMORY;
+    mlock(start: Address, len: Unsigned) MEMORY;
+    mlock2(start: Address, len: Unsigned, flags: Hex) MEMORY;
+    munlock(start: Address, len: Unsigned) MEMORY;
+    mlockall(flags: Hex) MEMORY;
+    munlockall() MEMORY;
+    mseal(start: Address, len: Unsigned, flags: Hex) MEMORY;
+    remap_file_pages(start: Address, size: Unsigned, prot: Named(Protection), pgoff: Unsigned, flags: Hex) MEMORY;
+    mbind(start: Address, len: Unsigned, mode: Int, nmask: Pointer(In), maxnode: Unsigned, flags: Hex) MEMORY;
+    set_mempolicy(mode: Int, nmask: Pointer(In), maxnode: Unsigned) MEMORY;
+    get_mempolicy(policy: Pointer(Out), nmask: Pointer(Out), maxnode: Unsigned, addr: Address, flags: Hex) MEMORY;
+    set_mempolicy_home_node(start: Address, len: Unsigned, home_node: Int, flags: Hex) MEMORY;
+    migrate_pages(pid: Int, maxnode: Unsigned, old_nodes: Pointer(In), new_nodes: Pointer(In)) MEMORY;
+    move_pages(pid: Int, nr_pages: Unsigned, pages: Pointer(In), nodes: Pointer(In), status: Pointer(Out), flags: Hex) MEMORY;
+    pkey_mprotect(start: Address, len: Unsigned, prot: Named(Protection), pkey: Int) MEMORY;
+    pkey_alloc(flags: Hex, init_val: Hex);
+    pkey_free(pkey: Int);
+    map_shadow_stack(addr: Address, size: Unsigned, flags: Hex) MEMORY | MAPS;
+    membarrier(cmd: Int, flags: Hex, cpu_id: Int);
+    process_madvise(pidfd: Fd, vec: Pointer(In), vlen: Unsigned, behavior: Named(Advice), flags: Hex);
+    process_mrelease(pidfd: Fd, flags: Hex);
+    process_vm_readv(pid: Int, lvec: Pointer(In), liovcnt: Unsigned, rvec: Pointer(In), riovcnt: Unsigned, flags: Hex);
+    process_vm_writev(pid: Int, lvec: Pointer(In), liovcnt: Unsigned, rvec: Pointer(In), riovcnt: Unsigned, flags: Hex);
+
+    // Processes
+    clone(clone_flags: Named(CloneFlags), newsp: Address, parent_tidptr: Pointer(Out), child_tidptr: Pointer(Out), tls: Hex) PROCESS;
+    clone3(uargs: Pointer(In), size: Unsigned) PROCESS;
+    fork() PROCESS;
+    vfork() PROCESS;
+    execve(filename: Path, argv: Pointer(In), envp: Pointer(In)) PROCESS | EXECS;
+    execveat(fd: DirFd, filename: Path, argv: Pointer(In), envp: Pointer(In), flags: Named(AtFlags)) PROCESS | EXECS;
+    exit(error_code: Int) PROCESS;
+    exit_group(error_code: Int) PROCESS;
+    wait4(upid: Int, stat_addr: Pointer(Out), options: Named(WaitFlags), ru: Pointer(Out)) PROCESS | AWAITS_WORK;
+    waitid(which: Int, upid: Int, infop: Pointer(Out), options: Named(WaitFlags), ru: Pointer(Out)) PROCESS | AWAITS_WORK;
+    kill(pid: Int, sig: Named(Signal)) PROCESS | SIGNAL;
+    tkill(pid: Int, sig: Named(Signal)) PROCESS | SIGNAL;
+    tgkill(tgid: Int, pid: Int, sig: Named(Signal)) PROCESS | SIGNAL;
+    pidfd_open(pid: Int, flags: Hex) DESCRIPTOR;
+    pidfd_send_signal(pidfd: Fd, sig: Named(Signal), info: Pointer(In), flags: Hex) PROCESS | SIGNAL;
+    pidfd_getfd(pidfd: Fd, fd: Int, flags: Hex);
+    unshare(unshare_flags: Named(CloneFlags));
+    setns(fd: Fd, flags: Named(CloneFlags));
+    kcmp(pid1: Int, pid2: Int, type: Int, idx1: Hex, idx2: Hex);
+    ptrace(request: Int, pid: Int, addr: Hex, data: Hex);
+
+    // Signals
+    rt_sigaction(sig: Named(Signal), act: Pointer(In), oact: Pointer(Out), sigsetsize: Unsigned) SIGNAL;
+    rt_sigprocmask(how: Named(MaskHow), nset: Pointer(In), oset: Pointer(Out), sigsetsize: Unsigned) SIGNAL;
+    rt_sigreturn() SIGNAL | ENDS_HANDLER;
+    rt_sigpending(uset: Pointer(Out), sigsetsize: Unsigned) SIGNAL;
+    rt_sigsuspend(unewset: Pointer(In), sigsetsize: Unsigned) SIGNAL | AWAITS_WORK;
+    rt_sigtimedwait(uthese: Pointer(In), uinfo: Pointer(Out), uts: Pointer(In), sigsetsize: Unsigned) SIGNAL | AWAITS_WORK;
+    rt_sigqueueinfo(pid: Int, sig: Named(Signal), uinfo: Pointer(In)) PROCESS | SIGNAL;
+    rt_tgsigqueueinfo(tgid: Int, pid: Int, sig: Named(Signal), uinfo: Pointer(In)) PROCESS | SIGNAL;
+    sigaltstack(uss: Pointer(In), uoss: Pointer(Out)) SIGNAL;
+    pause() SIGNAL | AWAITS_WORK;
+    signalfd(ufd: Fd, user_mask: Pointer(In), sizemask: Unsigned) SIGNAL;
+    signalfd4(ufd: Fd, user_mask: Pointer(In), sizemask: Unsigned, flags: Named(FdFlags)) SIGNAL;
+    restart_syscall() AWAITS_WORK | RESTARTS;
+
+    // Futexes and threads
+    futex(uaddr: Pointer(InOut), op: Named(FutexOp), val: Int, utime: Pointer(In), uaddr2: Pointer(InOut), val3: Hex) AWAITS_WORK | FUTEX | RESUMABLE;
+    futex_waitv(waiters: Pointer(In), nr_futexes: Unsigned, flags: Hex, timeout: Pointer(In), clockid: Named(Clock)) AWAITS_WORK | FUTEX_WAITV;
+    futex_wake(uaddr: Address, mask: Hex, nr: Int, flags: Hex) FUTEX_WAKE;
+    futex_wait(uaddr: Pointer(In), val: Hex, mask: Hex, flags: Hex, timeout: Pointer(In), clockid: Named(Clock)) AWAITS_WORK | FUTEX_WAIT;
+    futex_requeue(waiters: Pointer(In), flags: Hex, nr_wake: Int, nr_requeue: Int);
+    set_robust_list(head: Address, len: Unsigned);
+    get_robust_list(pid: Int, head_ptr: Pointer(Out), len_ptr: Pointer(Out));
+    set_tid_address(tidptr: Address);
+    rseq(rseq: Pointer(InOut), rseq_len: Unsigned, flags: Hex, sig: Hex);
+
+    // System V IPC and message queues
+    shmget(key: Hex, size: Unsigned, shmflg: Hex) IPC;
+    shmat(shmid: Int, shmaddr: Address, shmflg: Hex) IPC | MEMORY | MAPS;
+    shmdt(shmaddr: Address) IPC | MEMORY;
+    shmctl(shmid: Int, cmd: Int, buf: Pointer(InOut)) IPC;
+    semget(key: Hex, nsems: Int, semflg: Hex) IPC;
+    semop(semid: Int, tsops: Pointer(In), nsops: Unsigned) IPC | AWAITS_WORK;
+    semtimedop(semid: Int, tsops: Pointer(In), nsops: Unsigned, timeout: Pointer(In)) IPC | AWAITS_WORK;
+    semctl(semid: Int, semnum: Int, cmd: Int, arg: Hex) IPC;
+    msgget(key: Hex, msgflg: Hex) IPC;
+    msgsnd(msqid: Int, msgp: Pointer(In), msgsz: Unsigned, msgflg: Hex) IPC;
+    msgrcv(msqid: Int, msgp: Pointer(Out), msgsz: Unsigned, msgtyp: Long, msgflg: Hex) IPC | AWAITS_WORK;
+    msgctl(msqid: Int, cmd: Int, buf: Pointer(InOut)) IPC;
+    mq_open(u_name: Pointer(In), oflag: Named(OpenFlags), mode: Mode, u_attr: Pointer(In)) DESCRIPTOR;
+    mq_unlink(u_name: Pointer(In));
+    mq_timedsend(mqdes: Fd, u_msg_ptr: Pointer(In), msg_len: Unsigned, msg_prio: Unsigned, u_abs_timeout: Pointer(In));
+    mq_timedreceive(mqdes: Fd, u_msg_ptr: Pointer(Out), msg_len: Unsigned, u_msg_prio: Pointer(Out), u_abs_timeout: Pointer(In)) AWAITS_WORK;
+    mq_notify(mqdes: Fd, u_notification: Pointer(In));
+    mq_getsetattr(mqdes: Fd, u_mqstat: Pointer(In), u_omqstat: Pointer(Out));
+
+    // Time
+    nanosleep(rqtp: Pointer(In), rmtp: Pointer(Out)) SLEEPS | RESUMABLE;
+    clock_nanosleep(which_clock: Named(Clock), flags: Named(TimerFlags), rqtp: Pointer(In), rmtp: Pointer(Out)) SLEEPS | RESUMABLE;
+    clock_gettime(which_clock: Named(Clock), tp: Pointer(Out));
+    clock_settime(which_clock: Named(Clock), tp: Pointer(In));
+    clock_getres(which_clock: Named(Clock), tp: Pointer(Out));
+    clock_adjtime(which_clock: Named(Clock), utx: Pointer(InOut));
+    gettimeofday(tv: Pointer(Out), tz: Pointer(Out));
+    settimeofday(tv: Pointer(In), tz: Pointer(In));
+    adjtimex(txc_p: Pointer(InOut));
+    time(tloc: Pointer(Out));
+    times(tbuf: Pointer(Out));
+    alarm(seconds: Unsigned);
+    getitimer(which: Int, value: Pointer(Out));
+    setitimer(which: Int, value: Pointer(In), ovalue: Pointer(Out));
+    timer_create(which_clock: Named(Clock), timer_event_spec: Pointer(In), created_timer_id: Pointer(Out));
+    timer_settime(timer_id: Int, flags: Hex, new_setting: Pointer(In), old_setting: Pointer(Out));
+    timer_gettime(timer_id: Int, setting: Pointer(Out));
+    timer_getoverrun(timer_id: Int);
+    timer_delete(timer_id: Int);
+
+    // Ids and credentials
+    getpid();
+    getppid();
+    gettid();
+    getpgrp();
+    getpgid(pid: Int);
+    setpgid(pid: Int, pgid: Int);
+    getsid(pid: Int);
+    setsid();
+    getuid();
+    geteuid();
+    getgid();
+    getegid();
+    setuid(uid: Int);
+    setgid(gid: Int);
+    setreuid(ruid: Int, euid: Int);
+    setregid(rgid: Int, egid: Int);
+    setresuid(ruid: Int, euid: Int, suid: Int);
+    setresgid(rgid: Int, egid: Int, sgid: Int);
+    getresuid(ruidp: Pointer(Out), euidp: Pointer(Out), suidp: Pointer(Out));
+    getresgid(rgidp: Pointer(Out), egidp: Pointer(Out), sgidp: Pointer(Out));
+    setfsuid(uid: Int);
+    setfsgid(gid: Int);
+    getgroups(gidsetsize: Int, grouplist: Pointer(Out));
+    setgroups(gidsetsize: Int, grouplist: Pointer(In));
+    capget(header: Pointer(InOut), dataptr: Pointer(Out));
+    capset(header: Pointer(InOut), data: Pointer(In));
+
+    // Scheduling and limits
+    sched_yield();
+    sched_setparam(pid: Int, param: Pointer(In));
+    sched_getparam(pid: Int, param: Pointer(Out));
+    sched_setscheduler(pid: Int, policy: Int, param: Pointer(In));
+    sched_getscheduler(pid: Int);
+    sched_get_priority_max(policy: Int);
+    sched_get_priority_min(policy: Int);
+    sched_rr_get_interval(pid: Int, interval: Pointer(Out));
+    sched_setaffinity(pid: Int, len: Unsigned, user_mask_ptr: Pointer(In));
+    sched_getaffinity(pid: Int, len: Unsigned, user_mask_ptr: Pointer(Out));
+    sched_setattr(pid: Int, uattr: Pointer(In), flags: Hex);
+    sched_getattr(pid: Int, uattr: Pointer(Out), usize: Unsigned, flags: Hex);
+    getpriority(which: Int, who: Int);
+    setpriority(which: Int, who: Int, niceval: Int);
+    ioprio_set(which: Int, who: Int, ioprio: Int);
+    ioprio_get(which: Int, who: Int);
+    getcpu(cpup: Pointer(Out), nodep: Pointer(Out), unused: Address);
+    getrlimit(resource: Named(Resource), rlim: Pointer(Out));
+    setrlimit(resource: Named(Resource), rlim: Pointer(In));
+    prlimit64(pid: Int, resource: Named(Resource), new_rlim: Pointer(In), old_rlim: Pointer(Out));
+    getrusage(who: Int, ru: Pointer(Out));
+
+    // The system
+    uname(name: Pointer(Out));
+    sysinfo(info: Pointer(Out));
+    syslog(type: Int, buf: Pointer(Out), len: Int);
+    personality(personality: Hex);
+    prctl(option: Int, arg2: Hex, arg3: Hex, arg4: Hex, arg5: Hex);
+    arch_prctl(option: Hex, arg2: Hex);
+    modify_ldt(func: Int, ptr: Pointer(InOut), bytecount: Unsigned);
+    getrandom(ubuf: Pointer(Out), len: Unsigned, flags: Hex);
+    set_thread_area(u_info: Pointer(InOut));
+    get_thread_area(u_info: Pointer(InOut));
+    iopl(level: Int);
+    ioperm(from: Hex, num: Hex, turn_on: Int);
+    vhangup();
+    reboot(magic1: Hex, magic2: Hex, cmd: Hex, arg: Pointer(In));
+    sethostname(name: Pointer(In), len: Int);
+    setdomainname(name: Pointer(In), len: Int);
+    init_module(umod: Pointer(In), len: Unsigned, uargs: Pointer(In));
+    finit_module(fd: Fd, uargs: Pointer(In), flags: Hex);
+    delete_module(name_user: Pointer(In), flags: Hex);
+    kexec_load(entry: Hex, nr_segments: Unsigned, segments: Pointer(In), flags: Hex);
+    kexec_file_load(kernel_fd: Fd, initrd_fd: Fd, cmdline_len: Unsigned, cmdline_ptr: Pointer(In), flags: Hex);
+    add_key(_type: Pointer(In), _description: Pointer(In), _payload: Pointer(In), plen: Unsigned, ringid: Int);
+    request_key(_type: Pointer(In), _description: Pointer(In), _callout_info: Pointer(In), destringid: Int);
+    keyctl(option: Int, arg2: Hex, arg3: Hex, arg4: Hex, arg5: Hex);
+    perf_event_open(attr_uptr: Pointer(In), pid: Int, cpu: Int, group_fd: Int, flags: Hex) DESCRIPTOR;
+    seccomp(op: Int, flags: Hex, uargs: Pointer(InOut));
+    bpf(cmd: Int, uattr: Pointer(InOut), size: Unsigned) DESCRIPTOR;
+    landlock_create_ruleset(attr: Pointer(In), size: Unsigned, flags: Hex) DESCRIPTOR;
+    landlock_add_rule(ruleset_fd: Fd, rule_type: Int, rule_attr: Pointer(In), flags: Hex);
+    landlock_restrict_self(ruleset_fd: Fd, flags: Hex);
+    lsm_get_self_attr(attr: Unsigned, ctx: Pointer(InOut), size: Pointer(InOut), flags: Hex);
+    lsm_set_self_attr(attr: Unsigned, ctx: Pointer(In), size: Unsigned, flags: Hex);
+    lsm_list_modules(ids: Pointer(Out), size: Pointer(InOut), flags: Hex);
+    uretprobe();
+};

@@ -1,235 +1,208 @@
-//! What each syscall takes and does, and sets of syscalls.
+//! What each syscall takes and does.
 
-use std::{str::FromStr, sync::LazyLock};
+#[cfg(test)]
+mod tests;
 
-use foldhash::{HashMap, HashSet};
+use std::sync::LazyLock;
 
-use crate::{Abi, Syscall};
+use foldhash::HashMap;
+
+use super::{Abi, FlagSet, Traits, calls::CALLS, constants::*};
+use crate::{Call, Syscall};
 
 /// No syscall has a name at or above this number.
-pub const SYSCALL_NUMBERS: i32 = 1023;
+const SYSCALL_NUMBERS: usize = 1024;
 
-macro_rules! arg_kinds {
-    ($($letter:literal $name:ident,)+) => {
-        /// The meaning of an argument.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum ArgKind { $($name),+ }
-
-        impl ArgKind {
-            fn from_letter(letter: char) -> Option<Self> {
-                match letter { $($letter => Some(Self::$name),)+ _ => None }
-            }
-        }
-    };
+/// Which way the data behind a pointer goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ArgDirection {
+    /// The kernel reads it.
+    In,
+    /// The kernel writes it.
+    Out,
+    /// The kernel reads it and writes it, or the operation decides which.
+    InOut,
 }
 
-arg_kinds! {
-    'i' Int, 'l' Long, 'u' Unsigned, 'x' Hex, 'p' Pointer, 'o' Mode, 's' Path, 'f' Fd, 'd' DirFd,
-    'O' OpenFlags, 'M' CreateMode, 'A' AtFlags, 'a' Access, 'w' Whence, 'c' Fcntl, 'X' FdFlags,
-    'P' Protection, 'm' MapFlags, 'V' Advice, 'F' FutexOp, 'S' Signal, 'h' MaskHow, 'k' Clock,
-    'C' CloneFlags, 'W' WaitFlags, 'D' Domain, 'T' SocketType, 'g' MessageFlags, 'e' EpollOp,
-    'U' UnlinkFlags, 'E' AccessFlags, 'Y' SocketFlags, 'I' Ioctl, 'L' Flock, 'B' TimerFlags,
-    'r' Resource, 'v' SocketLevel,
+/// The type of an argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ArgKind {
+    /// A C `int`.
+    Int,
+    /// A C `long`, which has the ABI's word size.
+    Long,
+    /// A size or a count.
+    Unsigned,
+    /// Bits that have no names here.
+    Hex,
+    /// A pointer to data that the call reads or writes.
+    Pointer(ArgDirection),
+    /// An address that the call takes as a value, such as the start of a mapping.
+    Address,
+    /// A pointer to a path, which a recording keeps.
+    Path,
+    /// A file's permissions.
+    Mode,
+    /// The permissions of a new file, which are unused unless the flags before them create one.
+    CreateMode,
+    /// A file descriptor.
+    Fd,
+    /// A directory's descriptor, or `AT_FDCWD`.
+    DirFd,
+    /// Flags or a command, with names from this set.
+    Named(FlagSet),
 }
 
-/// What a syscall does, as a set.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traits(u16);
-
-impl Traits {
-    /// One letter of the table for each bit, from the lowest.
-    const LETTERS: &str = "fdnpsmiRWoaxrwzc";
-    pub const FILE: Self = Self(1);
-    pub const DESCRIPTOR: Self = Self(1 << 1);
-    pub const NETWORK: Self = Self(1 << 2);
-    pub const PROCESS: Self = Self(1 << 3);
-    pub const SIGNAL: Self = Self(1 << 4);
-    pub const MEMORY: Self = Self(1 << 5);
-    pub const IPC: Self = Self(1 << 6);
-    /// It reads or receives, and its result says how much.
-    pub const READS: Self = Self(1 << 7);
-    /// It writes or sends, and its result says how much.
-    pub const WRITES: Self = Self(1 << 8);
-    /// The result is a descriptor for the path.
-    pub const OPENS: Self = Self(1 << 9);
-    /// The result is an address.
-    pub const MAPS: Self = Self(1 << 10);
-    pub const EXECS: Self = Self(1 << 11);
-    /// It ends a signal handler, and its result belongs to whatever was interrupted.
-    pub const ENDS_HANDLER: Self = Self(1 << 12);
-    /// Threads that have nothing to do wait in it.
-    pub const AWAITS_WORK: Self = Self(1 << 13);
-    /// It waits for time to pass.
-    pub const SLEEPS: Self = Self(1 << 14);
-    /// The result counts messages, and not their bytes.
-    pub const COUNTS_MESSAGES: Self = Self(1 << 15);
+/// One of a syscall's parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Arg {
+    /// The kernel's name for it.
+    pub name: &'static str,
+    /// Its type.
+    pub kind: ArgKind,
 }
 
-#[derive(Clone, Debug)]
+/// What a syscall takes and does.
+#[derive(Debug)]
 pub struct Signature {
-    pub args: Vec<ArgKind>,
+    name: &'static str,
+    /// Its parameters, in order.
+    pub args: &'static [Arg],
     traits: Traits,
 }
 
+/// Turns lines of `name(argument: Kind, ...) TRAIT | TRAIT;` into a slice of [`Signature`]s.
+macro_rules! signatures {
+    ($($name:ident($($arg:ident: $kind:expr),*) $($trait:ident)|*;)+) => {{
+        use $crate::{Arg, ArgKind::*, ArgDirection::*, FlagSet::*, Traits};
+        &[$(Signature::new(
+            stringify!($name),
+            &[$(Arg { name: stringify!($arg), kind: $kind }),*],
+            Traits::NONE$(.with(Traits::$trait))*,
+        )),+]
+    }};
+}
+pub(super) use signatures;
+
 impl Signature {
+    /// Adds the traits that follow from the arguments.
+    pub(super) const fn new(name: &'static str, args: &'static [Arg], mut traits: Traits) -> Self {
+        let mut rest = args;
+        while let [arg, others @ ..] = rest {
+            match arg.kind {
+                ArgKind::Path => traits = traits.with(Traits::FILE),
+                ArgKind::Fd | ArgKind::DirFd => traits = traits.with(Traits::DESCRIPTOR),
+                _ => {}
+            }
+            rest = others;
+        }
+        if traits.intersects(Traits::OPENS) {
+            traits = traits.with(Traits::DESCRIPTOR);
+        }
+        Self { name, args, traits }
+    }
+
+    /// Whether it has any of `traits`.
+    #[inline]
     pub fn has(&self, traits: Traits) -> bool {
-        self.traits.0 & traits.0 != 0
+        self.traits.intersects(traits)
     }
 
     /// Whether it reads or writes. [`crate::Outcome::bytes`] says how much.
     #[inline]
     pub fn moves_bytes(&self) -> bool {
-        self.has(Traits::READS) || self.has(Traits::WRITES)
+        self.has(Traits::READS | Traits::WRITES)
     }
 
-    fn parse(text: &str) -> Option<Self> {
-        let (args, letters) = text.split_once(':').unwrap_or((text, ""));
-        let args: Vec<_> = args.chars().map(ArgKind::from_letter).collect::<Option<_>>()?;
-        let mut traits = 0;
-        for letter in letters.chars() {
-            traits |= 1 << Traits::LETTERS.find(letter)?;
-        }
-        if args.contains(&ArgKind::Path) {
-            traits |= Traits::FILE.0;
-        }
-        if args.iter().any(|arg| matches!(arg, ArgKind::Fd | ArgKind::DirFd))
-            || traits & Traits::OPENS.0 != 0
-        {
-            traits |= Traits::DESCRIPTOR.0;
-        }
-        Some(Self { args, traits: Traits(traits) })
+    /// The type of the argument at `index`, if it has that many.
+    pub fn kind(&self, index: usize) -> Option<ArgKind> {
+        self.args.get(index).map(|arg| arg.kind)
+    }
+
+    /// The index of its first argument of this type.
+    pub fn position(&self, kind: ArgKind) -> Option<usize> {
+        self.args.iter().position(|arg| arg.kind == kind)
     }
 }
 
-fn entries() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let lines = include_str!("signatures.txt").lines().filter(|line| !line.starts_with('#'));
-    lines.flat_map(str::split_whitespace).filter_map(|entry| entry.split_once(':'))
-}
+/// Stands for every call that the tables lack.
+static UNKNOWN: Signature = {
+    const fn hex(name: &'static str) -> Arg {
+        Arg { name, kind: ArgKind::Hex }
+    }
+    const ARGS: &[Arg] =
+        &[hex("arg1"), hex("arg2"), hex("arg3"), hex("arg4"), hex("arg5"), hex("arg6")];
+    Signature::new("", ARGS, Traits::NONE)
+};
 
-/// For each ABI, by number. The last of each stands for all unknown calls.
-static SIGNATURES: LazyLock<[Vec<Signature>; 2]> = LazyLock::new(|| {
-    let table: HashMap<_, _> = entries().collect();
-    let find = |syscall: Syscall| {
-        let name = syscall.known_name()?;
-        // i386 has second versions of calls whose ids or times became wider.
+type ByNumber = [&'static Signature; SYSCALL_NUMBERS];
+
+/// In the order of the ABIs' codes.
+static SIGNATURES: LazyLock<[ByNumber; Abi::ALL.len()]> = LazyLock::new(|| Abi::ALL.map(by_number));
+
+fn by_number(abi: Abi) -> ByNumber {
+    let own = abi.tables().into_iter().flat_map(|tables| tables.own_calls);
+    let by_name: HashMap<_, _> = CALLS.iter().chain(own).map(|call| (call.name, call)).collect();
+    let find = |name: &str| {
+        // A 32-bit ABI has second versions of the calls whose ids or times became wider.
         let plain = name.trim_end_matches("_time64").trim_end_matches("32").trim_end_matches("64");
-        let names = [&format!("{name}/{}", syscall.abi.name()), name, plain];
-        Signature::parse(names.iter().find_map(|name| table.get(name))?)
+        by_name.get(name).or_else(|| by_name.get(plain)).copied()
     };
-    let unknown = || Signature { args: vec![ArgKind::Hex; 6], traits: Traits::default() };
-    Abi::ALL.map(|abi| {
-        (0..=SYSCALL_NUMBERS).map(|nr| find(Syscall { abi, nr }).unwrap_or_else(unknown)).collect()
-    })
-});
+    std::array::from_fn(|nr| abi.call_name(nr as i32).and_then(find).unwrap_or(&UNKNOWN))
+}
 
 impl Syscall {
+    /// What it takes and does. A call that the tables lack has six arguments in hex, and no traits.
     #[inline]
     pub fn signature(self) -> &'static Signature {
-        let known = SIGNATURES.get(usize::from(self.abi.code()));
-        let known = known.and_then(|table| table.get(self.nr as usize));
-        known.unwrap_or_else(|| &SIGNATURES[0][SYSCALL_NUMBERS as usize])
+        let table = SIGNATURES.get(usize::from(self.abi.code()));
+        table.and_then(|table| table.get(self.nr as usize).copied()).unwrap_or(&UNKNOWN)
+    }
+
+    /// Whether it has any of `traits`.
+    #[inline]
+    pub fn has(self, traits: Traits) -> bool {
+        self.signature().has(traits)
     }
 
     /// Every call that has a name.
     pub fn all_named() -> impl Iterator<Item = Self> {
-        let numbers = |abi| (0..SYSCALL_NUMBERS).map(move |nr| Self { abi, nr });
+        let numbers = |abi| (0..SYSCALL_NUMBERS as i32).map(move |nr| Self { abi, nr });
         Abi::ALL.into_iter().flat_map(numbers).filter(|call| call.known_name().is_some())
     }
 }
 
-/// Syscalls chosen by a list of names and classes, in every ABI.
-#[derive(Clone, Debug)]
-pub struct SyscallSet {
-    pub list: String,
-    members: HashSet<Syscall>,
-}
-
-impl SyscallSet {
-    const CLASSES: [(&str, Traits); 8] = [
-        ("%file", Traits::FILE),
-        ("%desc", Traits::DESCRIPTOR),
-        ("%net", Traits::NETWORK),
-        ("%network", Traits::NETWORK),
-        ("%process", Traits::PROCESS),
-        ("%signal", Traits::SIGNAL),
-        ("%memory", Traits::MEMORY),
-        ("%ipc", Traits::IPC),
-    ];
-
-    pub fn contains(&self, syscall: Syscall) -> bool {
-        self.members.contains(&syscall)
+impl Call {
+    /// The value of the argument that the kernel calls `name`.
+    pub fn arg(&self, name: &str) -> Option<u64> {
+        let index = self.syscall.signature().args.iter().position(|arg| arg.name == name)?;
+        self.args.get(index).copied()
     }
-}
 
-impl FromStr for SyscallSet {
-    type Err = String;
+    /// The value of its first argument that has names from `set`.
+    pub fn flags(&self, set: FlagSet) -> Option<u32> {
+        let index = self.syscall.signature().position(ArgKind::Named(set))?;
+        self.args.get(index).map(|&value| value as u32)
+    }
 
-    fn from_str(list: &str) -> Result<Self, String> {
-        let mut members = HashSet::default();
-        for word in
-            list.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
-        {
-            let word = word.to_ascii_lowercase();
-            let class = Self::CLASSES.iter().find(|(name, _)| *name == word);
-            let chosen = Syscall::all_named().filter(|call| match class {
-                Some((_, traits)) => call.signature().has(*traits),
-                None => call.known_name() == Some(&word),
-            });
-            let chosen: Vec<_> = chosen.collect();
-            if chosen.is_empty() {
-                let classes = Self::CLASSES.map(|(name, _)| name).join(" ");
-                return Err(format!("'{word}' is neither a syscall nor one of {classes}"));
+    /// The arguments that the kernel looks at, with their values. Some operations use only the
+    /// first few, and the other registers hold whatever they did before.
+    pub fn used_args(&self) -> impl Iterator<Item = (Arg, u64)> {
+        let signature = self.syscall.signature();
+        let command = self.args.get(1).map(|&command| command as u32);
+        let used = match signature.kind(1).zip(command) {
+            Some((ArgKind::Named(FlagSet::FutexOp), operation)) => {
+                match operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME) {
+                    FUTEX_WAKE => 3,
+                    FUTEX_WAIT => 4,
+                    _ => usize::MAX,
+                }
             }
-            members.extend(chosen);
-        }
-        if members.is_empty() {
-            return Err("the list is empty".into());
-        }
-        Ok(Self { list: list.to_owned(), members })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_entry_parses_and_names_a_real_call() {
-        for (name, text) in entries() {
-            let signature = Signature::parse(text).unwrap_or_else(|| panic!("{name}"));
-            let name = name.split('/').next();
-            assert!(Syscall::all_named().any(|call| call.known_name() == name), "{name:?}");
-            // The probes look no further for paths.
-            assert!(!signature.args.iter().skip(4).any(|&arg| arg == ArgKind::Path), "{name:?}");
-        }
-    }
-
-    #[test]
-    #[ignore = "needs tracefs, which the VM has"]
-    fn each_call_has_as_many_arguments_as_the_kernel_says() {
-        let mut compared = 0;
-        for call in Syscall::all_named().filter(|call| call.abi == Abi::X86_64) {
-            let path = format!("/sys/kernel/tracing/events/syscalls/sys_enter_{call}/format");
-            if let Ok(format) = std::fs::read_to_string(path) {
-                let fields =
-                    format.lines().skip_while(|line| !line.contains("__syscall_nr")).skip(1);
-                assert_eq!(
-                    call.signature().args.len(),
-                    fields.filter(|line| line.contains("field:")).count(),
-                    "{call}"
-                );
-                compared += 1;
-            }
-        }
-        assert!(compared > 300);
-    }
-
-    #[test]
-    fn a_list_selects_by_name_and_class_in_both_abis() {
-        let set: SyscallSet = "getpid, %FILE".parse().unwrap();
-        let has = |abi, nr| set.contains(Syscall { abi, nr });
-        assert!(has(Abi::X86_64, 39) && has(Abi::I386, 20) && has(Abi::X86_64, 257));
-        assert!(!has(Abi::X86_64, 20) && !has(Abi::X86_64, 0));
-        assert!("reed".parse::<SyscallSet>().unwrap_err().contains("'reed'"));
+            Some((ArgKind::Named(FlagSet::Fcntl), F_GETFD | F_GETFL)) => 2,
+            _ => usize::MAX,
+        };
+        let creates = || self.flags(FlagSet::OpenFlags).unwrap_or(0) & (O_CREAT | __O_TMPFILE) != 0;
+        let args = signature.args.iter().copied().zip(self.args.iter().copied()).take(used);
+        args.take_while(move |(arg, _)| arg.kind != ArgKind::CreateMode || creates())
     }
 }

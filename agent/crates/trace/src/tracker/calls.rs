@@ -57,7 +57,8 @@ impl Tracker {
             Calling::Inside(call) if call.syscall == syscall => {}
             Calling::Inside(call) if !call.broken && call.entry == Entry::Recorded => {}
             // A thread that is found in `restart_syscall` is given the call that this carries on.
-            Calling::Inside(call) if syscall.is_restart() && call.syscall.is_resumable() => {}
+            Calling::Inside(call)
+                if syscall.is_restart() && call.syscall.has(Traits::RESUMABLE) => {}
             Calling::Inside(_) => {
                 self.abandon_call(slot, false, observer);
                 self.orphan_exits += 1;
@@ -84,7 +85,7 @@ impl Tracker {
                 &Outcome { at: self.now, result: Some(result), elapsed, message_bytes },
             ));
             // A syscall filter may hide a close.
-            if !call.syscall.signature().moves_bytes()
+            if call.syscall.has(Traits::CHANGES_DESCRIPTORS)
                 && !call.broken
                 && self.meta.syscall_filter.is_none()
             {
@@ -189,9 +190,9 @@ impl Tracker {
             && call.paths.is_empty()
             && let signature = call.syscall.signature()
             && signature.has(Traits::EXECS)
-            && let Some(arg) = signature.args.iter().position(|&arg| arg == ArgKind::Path)
+            && let Some(arg) = signature.position(ArgKind::Path)
         {
-            let dirfd = call.args.first().filter(|_| signature.args[0] == ArgKind::DirFd);
+            let dirfd = call.args.first().filter(|_| signature.kind(0) == Some(ArgKind::DirFd));
             let given = dirfd.and_then(|&fd| relative_to(fd as i32, filename.bytes()));
             let path = given.map_or_else(|| filename.clone(), Name::new);
             let cut = filename.bytes().len() >= PATH_LIMIT;

@@ -11,7 +11,10 @@ use std::{
 };
 
 use super::Tracker;
-use crate::{ArgKind, Call, Name, Thread, Tid, Traits};
+use crate::{
+    ArgKind, Call, FlagSet, Name, Thread, Tid, Traits,
+    constants::{F_DUPFD, F_DUPFD_CLOEXEC, F_SETFD, FD_CLOEXEC, FIOCLEX, O_CLOEXEC},
+};
 
 /// The sort of object that a descriptor refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,42 +93,40 @@ impl Descriptors {
 
     /// Applies a call that has returned `result`. None means that it changed nothing.
     pub(super) fn follow(&self, call: &Call, result: i64) -> Option<()> {
-        let signature = call.syscall.signature();
-        let arg = |index: usize| call.args.get(index).map(|&arg| arg as i32);
-        let copy = |survives_exec| Some(Descriptor { survives_exec, ..self.get(arg(0)?)? });
-        let new_fd = result as i32;
-        match call.syscall.known_name()? {
+        let is = |traits| call.syscall.has(traits);
+        let arg = |index: usize| call.args.get(index).map(|&arg| arg as u32);
+        let (fd, new_fd) = (arg(0).map(u32::cast_signed), result as i32);
+        let copy = |survives_exec| Some(Descriptor { survives_exec, ..self.get(fd?)? });
+        if is(Traits::CLOSES) {
             // Linux releases the descriptor even if `close` fails.
-            "close" => self.set(arg(0)?, None),
-            _ if result < 0 => return None,
-            "close_range" => {
-                let range = arg(0)? as u32..=arg(1)? as u32;
-                self.retain(|fd, _| !range.contains(&(fd as u32)));
-            }
-            "dup" | "dup2" => self.set(new_fd, copy(true)),
-            "dup3" => self.set(new_fd, copy(arg(2)? == 0)),
-            "fcntl" | "fcntl64" => match arg(1)? {
-                libc::F_DUPFD => self.set(new_fd, copy(true)),
-                libc::F_DUPFD_CLOEXEC => self.set(new_fd, copy(false)),
-                libc::F_SETFD => self.set(arg(0)?, copy(arg(2)? & libc::FD_CLOEXEC == 0)),
+            self.set(fd?, None);
+        } else if result < 0 {
+            return None;
+        } else if is(Traits::CLOSES_RANGE) {
+            let range = arg(0)?..=arg(1)?;
+            self.retain(|fd, _| !range.contains(&fd.cast_unsigned()));
+        } else if is(Traits::DUPLICATES) {
+            let flags = call.flags(FlagSet::FdFlags).unwrap_or(0);
+            self.set(new_fd, copy(flags & O_CLOEXEC == 0));
+        } else if is(Traits::MAKES_SOCKET) {
+            let kind = DescriptorKind::Socket;
+            self.set(new_fd, Some(Descriptor { kind, name: None, survives_exec: false }));
+        } else if is(Traits::OPENS) {
+            let flags = call.flags(FlagSet::OpenFlags);
+            let file = call.paths.first().map(|path| Descriptor {
+                kind: DescriptorKind::File,
+                name: Some(path.path.clone()),
+                survives_exec: flags.is_some_and(|flags| flags & O_CLOEXEC == 0),
+            });
+            self.set(new_fd, file);
+        } else {
+            match (call.flags(FlagSet::Fcntl), call.flags(FlagSet::Ioctl)) {
+                (Some(F_DUPFD), _) => self.set(new_fd, copy(true)),
+                (Some(F_DUPFD_CLOEXEC), _) => self.set(new_fd, copy(false)),
+                (Some(F_SETFD), _) => self.set(fd?, copy(arg(2)? & FD_CLOEXEC == 0)),
+                (_, Some(FIOCLEX)) => self.set(fd?, copy(false)),
                 _ => return None,
-            },
-            "ioctl" if arg(1)? == libc::FIOCLEX as i32 => self.set(arg(0)?, copy(false)),
-            "socket" | "accept" | "accept4" => {
-                let kind = DescriptorKind::Socket;
-                self.set(new_fd, Some(Descriptor { kind, name: None, survives_exec: false }));
             }
-            _ if signature.has(Traits::OPENS) => {
-                let flags = signature.args.iter().position(|&kind| kind == ArgKind::OpenFlags);
-                let flags = flags.and_then(arg);
-                let file = call.paths.first().map(|path| Descriptor {
-                    kind: DescriptorKind::File,
-                    name: Some(path.path.clone()),
-                    survives_exec: flags.is_some_and(|flags| flags & libc::O_CLOEXEC == 0),
-                });
-                self.set(new_fd, file);
-            }
-            _ => return None,
         }
         Some(())
     }
@@ -143,7 +144,7 @@ impl Thread {
         if let Some(path) = call.paths.iter().find(|path| !path.path.is_empty()) {
             return Some(path.path.clone());
         }
-        let takes_fd = call.syscall.signature().args.first() == Some(&ArgKind::Fd);
+        let takes_fd = call.syscall.signature().kind(0) == Some(ArgKind::Fd);
         let fd = *call.args.first().filter(|_| takes_fd)? as i32;
         Some(match self.descriptors.get(fd) {
             Some(Descriptor { name: Some(name), .. }) => name,

@@ -1,7 +1,7 @@
 //! What calls and returns tell of the insides of mutexes and barriers.
 
 use foldhash::HashMap;
-use ktrail_trace::{LockKind, PthreadCall, Role, Serial, Thread};
+use ktrail_trace::{LockKind, PthreadCall, Role, Serial, Thread, errno};
 
 use super::Inner;
 
@@ -62,10 +62,10 @@ impl Objects {
             *self = Self::default();
         }
         match (call.function.lock_kind()?, call.function.role(), result) {
-            (LockKind::Mutex, Role::Acquire, 0 | libc::EOWNERDEAD) => {
+            (LockKind::Mutex, Role::Acquire, 0 | errno::EOWNERDEAD) => {
                 Some(self.acquire(thread, call.object))
             }
-            (_, Role::CondWait, 0 | libc::EOWNERDEAD | libc::ETIMEDOUT) => {
+            (_, Role::CondWait, 0 | errno::EOWNERDEAD | errno::ETIMEDOUT) => {
                 Some(self.acquire(thread, call.other))
             }
             (LockKind::Mutex, Role::Release, _) => {

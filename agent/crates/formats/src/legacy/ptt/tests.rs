@@ -8,7 +8,7 @@ use std::{
 
 use ktrail_trace::{
     Function, FutexWait, Kind, Lock, LockKind, Name, Observer, PthreadCall, PthreadLevel, Selected,
-    Selection, Tid, Time, Tracker,
+    Selection, Tid, Time, Tracker, errno,
     testing::{Script, any_events, reference, seeded, skipped},
 };
 use proptest::{prelude::*, sample::Index, test_runner::TestRunner};
@@ -313,10 +313,10 @@ fn mutex_states_follow_recursion_failures_and_condition_waits() {
         (1, "mutex_unlock", 0x40, 0, 0),
         (1, "mutex_lock", 0x40, 0, 0),
         (1, "mutex_lock", 0x40, 0, 0),
-        (2, "mutex_trylock", 0x40, 0, libc::EBUSY),
-        (2, "mutex_unlock", 0x40, 0, libc::EPERM),
+        (2, "mutex_trylock", 0x40, 0, errno::EBUSY),
+        (2, "mutex_unlock", 0x40, 0, errno::EPERM),
         (1, "mutex_unlock", 0x40, 0, 0),
-        (1, "cond_timedwait", 0x80, 0x40, libc::ETIMEDOUT),
+        (1, "cond_timedwait", 0x80, 0x40, errno::ETIMEDOUT),
     ] {
         whole_call(&mut script, tid, call(name, object, other), result);
     }

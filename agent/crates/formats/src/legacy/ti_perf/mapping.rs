@@ -60,7 +60,8 @@ pub fn transfer(call: &Call, bytes: u64, on_socket: bool) -> Record {
     } else {
         Route::Own(Direction::Received, Module::COMMON_LAYER)
     };
-    let pointer = call.args.get(1).filter(|_| signature.args.get(1) == Some(&ArgKind::Pointer));
+    let pointer =
+        call.args.get(1).filter(|_| matches!(signature.kind(1), Some(ArgKind::Pointer(_))));
     let (size, address) = (bytes.min(Buffer::LARGEST.into()) as u32, pointer.copied().unwrap_or(0));
     Record::Buffer(Buffer { route, frame: true, size, address, second: None })
 }
