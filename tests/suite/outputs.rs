@@ -208,3 +208,41 @@ fn a_recording_replaces_an_earlier_one_while_it_runs() {
     drop(agent);
     assert!(number(&lab.info()["events"]) > 0 && lab.read("trace.ktr.old") == "earlier");
 }
+
+#[test]
+fn a_running_recording_and_the_traced_program_are_not_displaced() {
+    let lab = tracing!();
+    let server = lab.start_server();
+    let agent = lab.start_recording(&format!("--buffer-size 1M -p {}", server.pid()));
+    lab.attempt("ktrail record --buffer-size 1M -- true").failed(125, &["another ktrail"]);
+    agent.interrupt().ok();
+    assert_eq!(lab.info()["recording"]["target"]["kind"], "pids");
+
+    fs::copy(built("workload"), lab.path("program")).unwrap();
+    lab.attempt("ktrail record --buffer-size 1M -o program -- ./program spin 1")
+        .failed(125, &["displace"]);
+}
+
+#[test]
+fn a_file_with_a_year_or_a_date_is_not_taken_for_a_part() {
+    let _ = tracing!();
+    let lab = lab_with(&["run.0007.ktr", "run.2024.ktr", "run.20261229.ktr"]);
+    lab.run("ktrail record --buffer-size 1M --rotate-time 1h -o out/run.ktr -- true");
+    assert_eq!(
+        names(&lab).join(" "),
+        "run.0001.ktr run.0007.ktr.old run.2024.ktr run.20261229.ktr"
+    );
+}
+
+#[test]
+fn an_empty_result_displaces_nothing() {
+    let lab = lab_with(&["x"]);
+    let before = tree(&lab);
+    for format in ["perfetto", "kmon", "ktop"] {
+        let export = format!("ktrail export trace.ktr --format {format} --comm typo -o out/x");
+        lab.attempt(&export).failed(1, &["passes the filters"]);
+    }
+    fs::write(lab.path("notes"), "This is no kmon log.\n").unwrap();
+    lab.run("ktrail legacy kmonparse -i notes -o out/x");
+    assert_eq!(tree(&lab), before);
+}

@@ -39,7 +39,7 @@ fn parts_read_alone_and_hold_each_event_once() {
 #[test]
 fn no_part_of_an_earlier_recording_stays_among_the_new() {
     let lab = tracing!();
-    let stale = ["trace.0001.ktr", "trace.0003.ktr", "trace.10000.ktr"];
+    let stale = ["trace.0001.ktr", "trace.0003.ktr", "trace.0900.ktr"];
     let others = ["trace.3.ktr", "other.0003.ktr"];
     stale.iter().chain(&others).for_each(|name| std::fs::write(lab.path(name), name).unwrap());
     lab.run("ktrail record --buffer-size 8M --rotate-time 1h -- true");

@@ -50,6 +50,8 @@ pub enum Format {
 }
 
 pub fn run(mut trace: Trace, format: Format, path: &Path) -> Result<()> {
+    // An empty export must not take the place of an earlier one.
+    trace.must_match = path.is_file() || path.is_dir();
     let (mut outputs, mut notice) = (Outputs::default(), None);
     let written = match format {
         Format::TiPerf(word_size) => return ti_perf::run(trace, word_size, path),

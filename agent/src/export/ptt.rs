@@ -127,9 +127,9 @@ fn part_name(prefix: &Path, part: u32) -> OsString {
     part_path(prefix, part).file_name().unwrap_or_default().into()
 }
 
-fn is_part(name: &OsStr, prefix: &Path) -> bool {
-    let number = || name.to_string_lossy().strip_suffix(".bin")?.rsplit('-').next()?.parse().ok();
-    number().is_some_and(|part| part_name(prefix, part) == name)
+fn part_number(name: &OsStr, prefix: &Path) -> Option<u64> {
+    let number = name.to_string_lossy().strip_suffix(".bin")?.rsplit('-').next()?.parse().ok()?;
+    (part_name(prefix, number) == name).then_some(number.into())
 }
 
 /// `PATH.aliases`, or if someone has edited that, `PATH.2.aliases` and so on.
@@ -152,7 +152,7 @@ pub(super) fn write_ptt(trace: &mut Trace, split: Option<Split>, path: &Path) ->
     let (written, place, is_file) = if let Some(split) = split {
         let folder = Folder::containing(&part_path(path, 1))
             .with_context(|| format!("cannot create {}", part_path(path, 1).display()))?;
-        outputs.retire(&folder, |name| is_part(name, path))?;
+        outputs.retire_parts(&folder, |name| part_number(name, path))?;
         let spool = outputs.spool(&folder)?;
         let written = write_records(trace, Some(split.size), |part| {
             if part > kept {

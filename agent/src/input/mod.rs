@@ -89,6 +89,8 @@ pub struct Trace {
     pub integrity: Integrity,
     /// `--from` and `--to`, which can be checked only once the trace's end is known.
     edges: [Option<Moment>; 2],
+    /// A replay in which nothing passes the filters is a failure, and not only worth a warning.
+    pub must_match: bool,
 }
 
 pub fn open_file(path: &Path) -> Result<(File, String)> {
@@ -120,6 +122,7 @@ impl Trace {
             version,
             integrity: Integrity::UNKNOWN,
             edges: [filters.from, filters.to],
+            must_match: false,
         })
     }
 
@@ -145,6 +148,7 @@ impl Trace {
             edge.require_plausible(&tracker.meta, tracker.now).map_err(|cause| anyhow!(cause))?;
         }
         if !selected.matched() {
+            ensure!(!self.must_match, "nothing in {} passes the filters", self.name);
             say!("ktrail: warning: nothing in {} passes the filters", Name::new(&self.name));
         }
         self.integrity = selected.integrity(&tracker);

@@ -36,6 +36,7 @@ pub fn run(input: &Path, output: &Path, scale: NonZeroU64, extended: bool) -> Re
     // If this fails, so does the next read, which reports it.
     let start = Known::start(&file).unwrap_or_default();
     Known::Kmon.or_unknown(&start).with_context(|| name.clone())?;
+    let is_replacing = output.exists();
     let mut outputs = Outputs::default();
     let mut output = match outputs.create(output) {
         Ok(output) => output,
@@ -59,7 +60,10 @@ pub fn run(input: &Path, output: &Path, scale: NonZeroU64, extended: bool) -> Re
             Err(error) => return fail("reading kmon log data", error.into(), 0),
         }
     }
-    outputs.commit()?;
+    // Input with no whole record is no log, and its empty text must not displace a file.
+    if offset > 0 || held == 0 || !is_replacing {
+        outputs.commit()?;
+    }
     if held > 0 {
         say!("ktrail: warning: {}: the record at offset {offset} is cut short", Name::new(name));
     }

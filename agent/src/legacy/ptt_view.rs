@@ -45,9 +45,11 @@ pub fn run(settings: &Settings, aliases: &Aliases) -> Result<ExitCode> {
     };
     let (mut output, mut stats, mut lost, mut fault) =
         (standard_output()?, Stats::default(), 0u64, None);
+    let mut is_cut = false;
     for number in 0..last {
         let read = reader.read().unwrap_or_else(|found| fault.replace(found).and(None));
         let Some(record) = read.filter(|record| record.ns / 1000 <= to) else { break };
+        is_cut |= record.get(Field::Lost) == Some(0);
         lost = lost.saturating_add(record.get(Field::Lost).unwrap_or_default());
         if number < skipped || record.ns / 1000 < from || !is_wanted(record.event) {
             continue;
@@ -66,6 +68,9 @@ pub fn run(settings: &Settings, aliases: &Aliases) -> Result<ExitCode> {
     output.flush()?;
     if lost > 0 {
         say!("ktrail: warning: the recording lost {}", counted(lost, "event"));
+    }
+    if is_cut {
+        say!("ktrail: warning: INCOMPLETE: this was exported from a cut or damaged trace");
     }
     let damage = fault.take_if(|fault| fault.problem.is_damage());
     for warning in reader.other_minor.into_iter().chain(damage) {

@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use rustix::{
-    fs::{self, AtFlags, FileType, Mode, OFlags, Stat},
+    fs::{self, AtFlags, FileType, FlockOperation, Mode, OFlags, Stat},
     io::Errno,
     process::{Pid, geteuid, test_kill_process},
 };
@@ -189,7 +189,7 @@ impl Folder {
     /// A file on this folder's file system that vanishes when it is closed.
     pub(super) fn unnamed_file(&self) -> io::Result<File> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-        self.act(|| match fs::openat(self, ".", flags, PRIVATE) {
+        let created = self.act(|| match fs::openat(self, ".", flags, PRIVATE) {
             // NFS, FAT and most FUSE file systems lack O_TMPFILE.
             Err(Errno::OPNOTSUPP | Errno::ISDIR) => {
                 let name = temporary_name();
@@ -198,7 +198,9 @@ impl Folder {
                 file
             }
             fd => Ok(self.give_to_caller(fd?)?.into()),
-        })
+        });
+        // A recording has its name while it grows. The lock keeps other runs from displacing it.
+        created.inspect(|file| _ = fs::flock(file, FlockOperation::NonBlockingLockExclusive))
     }
 
     /// To be called within [`Self::act`].
@@ -281,12 +283,24 @@ impl Folder {
             _ if displaced().any(|file| lock(&IN_USE).contains(&(file.st_dev, file.st_ino))) => {
                 Err(in_use())
             }
+            _ if [name, &old(name)].into_iter().any(|name| self.is_being_written(name)) => Err(
+                io::Error::other("another ktrail is writing it, or its .old; give -o another name"),
+            ),
             _ if older.is_some_and(|file| kind(file).is_dir()) => {
                 Err(io::Error::other(format!("{} is a folder", old(name).display())))
             }
             FileType::RegularFile if displaced().all(may_move) => Ok(()),
             _ => Err(io::Error::other("something that is not your file is in the way")),
         }
+    }
+
+    /// Whether a running ktrail holds the lock that [`Self::unnamed_file`] takes.
+    fn is_being_written(&self, name: &OsStr) -> bool {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = self.act(|| Ok(fs::openat(self, name, flags, Mode::empty())?));
+        file.is_ok_and(|file| {
+            fs::flock(file, FlockOperation::NonBlockingLockShared) == Err(Errno::WOULDBLOCK)
+        })
     }
 
     pub(super) fn is_same_as(&self, other: &Self) -> bool {

@@ -15,7 +15,7 @@ pub mod rotation;
 mod spool;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::{OsStr, OsString},
     fs::File,
     io::{self, IsTerminal, Seek, Write},
@@ -128,6 +128,22 @@ impl Outputs {
             self.batch(folder).files.entry(name).or_insert(Content::Absent);
         }
         Ok(())
+    }
+
+    /// Retires the numbered parts of an earlier run. `number` gives a name's number, if it has the
+    /// form of a part's. One above 999 may be a year or a date, so it must follow other parts.
+    pub fn retire_parts(
+        &mut self,
+        folder: &Folder,
+        number: impl Fn(&OsStr) -> Option<u64>,
+    ) -> Result<()> {
+        const MAX_MISSING: u64 = 100;
+        let names = folder.names().with_context(|| format!("cannot list {}", folder.shown()))?;
+        let numbers = BTreeSet::from_iter(names.iter().filter_map(|name| number(name)));
+        let follow =
+            |last: u64, next| if next < 1000 || next - last <= MAX_MISSING { next } else { last };
+        let last = numbers.into_iter().fold(0, follow);
+        self.retire(folder, |name| number(name).is_some_and(|number| number <= last))
     }
 
     /// Names the files that were added since the last commit, and renames those in their way to

@@ -38,7 +38,7 @@ impl Rotation {
             || path.metadata().is_ok_and(|found| !found.is_file());
         ensure!(!is_other, Usage("rotation writes numbered files, so -o must name a file"));
         let first = outputs.create_binary(&numbered(path, 1))?;
-        outputs.retire(&Folder::containing(path)?, |name| is_part(name, path))?;
+        outputs.retire_parts(&Folder::containing(path)?, |name| part_number(name, path))?;
         Ok(first)
     }
 }
@@ -50,11 +50,11 @@ fn numbered(path: &Path, number: u64) -> PathBuf {
     part
 }
 
-/// Whether `name` is that of any part of the recording `path`.
-fn is_part(name: &OsStr, path: &Path) -> bool {
+/// The number of the part of the recording `path` that would have this name.
+fn part_number(name: &OsStr, path: &Path) -> Option<u64> {
     let text = name.to_string_lossy();
-    let mut numbers = text.split('.').filter_map(|field| field.parse().ok());
-    numbers.any(|number| number > 0 && numbered(path, number).file_name() == Some(name))
+    let mut numbers = text.split('.').filter_map(|word| word.parse().ok());
+    numbers.find(|&number| number > 0 && numbered(path, number).file_name() == Some(name))
 }
 
 pub struct Parts {

@@ -64,7 +64,7 @@ impl Ending {
                 }
             }
             Self::Announce(reason) => {
-                say!("ktrail: {reason}, so the command was ended with SIGTERM");
+                say!("ktrail: {reason}, so ktrail sent SIGTERM to end the command");
             }
         }
     }

@@ -46,6 +46,7 @@ pub use target::Wanted;
 
 use crate::{
     error::is_closed_pipe,
+    output::protect,
     render::{status::StatusLine, units::counted},
     say,
     session::{
@@ -83,6 +84,8 @@ impl Session {
         let mut options = Options::new(target);
         adjust(&mut options);
         options.program = launch.as_ref().map(|launch| launch.program.clone()).unwrap_or_default();
+        // An output must not take the place of the program that is traced.
+        File::open(&options.program).iter().try_for_each(protect)?;
         let mut probes = Probes::load(options)?;
         if let Some(launch) = &mut launch {
             launch.private_files = std::mem::take(&mut probes.private_files);

@@ -83,7 +83,11 @@ fn every_export_of_a_cut_trace_says_so() {
         if format == "pprof" {
             std::io::copy(&mut GzDecoder::new(&std::mem::take(&mut held)[..]), &mut held).unwrap();
         }
-        if ["perfetto", "pprof", "flamegraph"].contains(&format) {
+        if format == "ptt" {
+            let said = ktrail("legacy ptt-view -", &held).stderr;
+            assert!(String::from_utf8(said).unwrap().contains("INCOMPLETE"));
+        }
+        if ["perfetto", "pprof", "flamegraph", "paje"].contains(&format) {
             let held = String::from_utf8_lossy(&held);
             assert!(held.contains("INCOMPLETE") && !held.contains("were lost"), "{format}");
         }

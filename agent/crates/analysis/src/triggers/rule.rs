@@ -56,6 +56,9 @@ impl FromStr for Rule {
     fn from_str(text: &str) -> Result<Self, String> {
         const FORMS: &str = "a rule is 'runq>20ms', 'syscall:NAME>500ms', 'lock>100ms' or \
                              'deadlock'; quote it, or the shell takes the > for itself";
+        if text.matches('>').count() > 1 || text.contains(",deadlock") {
+            return Err("give each rule a --trigger of its own".into());
+        }
         let typed_limit = text.split_once('>').map_or("", |(_, limit)| limit.trim());
         let text: String = text.split_whitespace().collect();
         if text.eq_ignore_ascii_case("deadlock") {

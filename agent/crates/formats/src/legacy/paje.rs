@@ -193,7 +193,8 @@ impl<W: Write> Writer<W> {
     }
 
     fn gap(&mut self, lost: u64) -> io::Result<()> {
-        put!(self, Mark, "L r \"{lost} lost\"")?;
+        let text = if lost == 0 { "INCOMPLETE".into() } else { format!("{lost} lost") };
+        put!(self, Mark, "L r \"{text}\"")?;
         for Process { threads, unsure, mutexes, .. } in self.processes.values_mut() {
             for thread in threads.iter().filter(|&&thread| unsure.insert(thread)) {
                 put!(self, Set, "S t{thread} unknown")?;

@@ -52,7 +52,8 @@ impl<S: Source> Enriched<S> {
                 !self.named_irqs.contains(line)
             }
             Kind::Thread(_) | Kind::Cgroup { .. } | Kind::Program(_) | Kind::Exit { .. } => true,
-            Kind::Path(path) => path.path.bytes().contains(&b':'),
+            Kind::Loss(_) | Kind::Exec { .. } => true,
+            Kind::Path(path) => secrets::may_be_in(&path.path),
             _ => false,
         }
     }

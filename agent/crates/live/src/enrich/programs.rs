@@ -15,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ktrail_common::record::ARGS_LIMIT;
 use ktrail_trace::{Event, Kind, Name, Program, Tid};
 
@@ -30,6 +30,8 @@ const MIN_SWEPT: usize = 4096;
 pub struct Programs {
     /// Live processes whose program the trace has, or cannot have.
     known: TracedProcesses,
+    /// Those whose exec a gap may hide. Each is read again when the threads are next listed.
+    stale: HashSet<Tid>,
     /// The size of `known` at which those whose exits were lost are next swept out.
     sweep_at: usize,
     /// Read ahead, before the events that call for them.
@@ -44,6 +46,7 @@ impl Programs {
         let readers_left = if is_proc_ours() { MOST_READERS } else { 0 };
         let mut programs = Self {
             known,
+            stale: HashSet::default(),
             sweep_at: MIN_SWEPT,
             early: HashMap::default(),
             reader: None,
@@ -56,14 +59,21 @@ impl Programs {
     /// Returns the event that should follow `event`, if any.
     pub fn follow(&mut self, event: &Event) -> Option<Event> {
         match &event.kind {
-            Kind::Program(_) => _ = self.known.lock().insert(event.tid),
+            Kind::Program(_) => {
+                self.stale.remove(&event.tid);
+                self.known.lock().insert(event.tid);
+            }
+            Kind::Loss(loss) if loss.counts.breaks_lives() => {
+                self.stale = self.known.lock().iter().copied().collect();
+            }
             Kind::Exit { .. } => _ = self.known.lock().remove(&event.tid),
             Kind::Thread(info) if info.traced && !info.kernel => {
                 self.sweep();
                 let inherits = info.born && self.known.lock().contains(&info.ppid);
                 // The command's own exec is about to come.
                 let is_command = info.ppid.0 == std::process::id();
-                if self.known.lock().insert(info.pid) && !inherits && !is_command {
+                let is_new = self.known.lock().insert(info.pid) && !inherits && !is_command;
+                if self.stale.remove(&info.pid) || is_new {
                     let program = self.early.remove(&info.pid).or_else(|| self.ask(event.tid))?;
                     let kind = Kind::Program(Arc::new(program));
                     return Some(Event { kind, ..*event });

@@ -152,6 +152,10 @@ impl Stacks {
         let offset = (address - back - region.mapping.start).wrapping_add(region.mapping.offset);
         let object = match &region.file {
             Some(file) => self.object(file),
+            // The kernel runs a probed instruction on this page.
+            None if region.mapping.path.bytes() == b"[uprobes]" => {
+                self.definitions.home("[uprobes]")
+            }
             None => self.definitions.home("[jit]"),
         };
         let linked = region.file.as_ref().and_then(|file| {

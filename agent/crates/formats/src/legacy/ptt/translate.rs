@@ -12,8 +12,8 @@ use std::{
 };
 
 use ktrail_trace::{
-    Event, Flow, Kind, Lock, LockKind, Meta, Observer, PerThread, PthreadCall, PthreadLevel,
-    Selection, Serial, Thread, ThreadLabel, Tid, Time, Tracker,
+    Event, Flow, Integrity, Kind, Lock, LockKind, Meta, Observer, PerThread, PthreadCall,
+    PthreadLevel, Selection, Serial, Thread, ThreadLabel, Tid, Time, Tracker,
 };
 
 use super::{
@@ -312,6 +312,14 @@ impl<S: Sink> Observer for Translator<S> {
             && (thread.exit.is_none() || matches!(event.kind, Kind::Exit { .. }))
         {
             self.thread_event(thread, &event.kind, tracker);
+        }
+        Ok(())
+    }
+
+    /// A loss with no count marks the place where the source was cut.
+    fn input_ended(&mut self, integrity: &Integrity, _: &Tracker) -> Flow {
+        if !integrity.complete {
+            self.add(Ptt::Inner(Inner::Lost), &[0, 0], None);
         }
         Ok(())
     }

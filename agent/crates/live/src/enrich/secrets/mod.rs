@@ -16,7 +16,7 @@ use std::{
 };
 
 use ktrail_trace::{Kind, Name};
-use names::{Flag, is_header, is_secret, is_token, program_flags};
+use names::{Flag, Secrecy, is_header, is_token, program_flags, secrecy};
 
 /// What stands in the place of a secret.
 const MASK: &str = "[masked]";
@@ -33,6 +33,7 @@ impl Masker {
                 mask_arguments(&mut program.args, program.cut)
             }
             Kind::Path(path) => mask_path(&mut path.path, path.cut),
+            Kind::Exec { filename, .. } => mask_path(filename, false),
             _ => return,
         };
         self.0.fetch_add(count, Relaxed);
@@ -55,10 +56,18 @@ pub fn mask_arguments(args: &mut [Name], is_cut: bool) -> u64 {
     masked
 }
 
-/// Masks the password of a URL that a program tried as a path. Returns how many there were.
+/// A quick test that rules out a secret in nearly every path.
+#[inline]
+pub fn may_be_in(path: &Name) -> bool {
+    let bytes = path.bytes();
+    let name = bytes.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    bytes.iter().any(|byte| b":= ".contains(byte)) || is_token(name)
+}
+
+/// Programs try their arguments as paths, so a path gets the rules of an argument. Returns how
+/// many secrets it had.
 fn mask_path(path: &mut Name, is_cut: bool) -> u64 {
-    let secrets = url_passwords(path.bytes(), is_cut);
-    replace(path, secrets)
+    if may_be_in(path) { mask_arguments(std::slice::from_mut(path), is_cut) } else { 0 }
 }
 
 fn replace(text: &mut Name, mut secrets: Vec<Range<usize>>) -> u64 {
@@ -90,6 +99,8 @@ struct Line {
     open: Option<Flag>,
     /// The next argument is a script, as after `sh -c`.
     before_script: bool,
+    /// The next word is the name of a setting, as after `config set`.
+    before_setting: bool,
 }
 
 impl Line {
@@ -117,17 +128,21 @@ impl Line {
         if let Some(flags) = program_flags(word) {
             self.flags = flags;
         }
+        let is_setting =
+            std::mem::replace(&mut self.before_setting, word.eq_ignore_ascii_case(b"set"));
         for &flag in self.flags {
-            match word.strip_prefix(flag.name.as_bytes()) {
-                Some([]) => self.open = flag.takes_next_word.then_some(flag),
-                Some(value) if flag.name.len() == 2 || value.starts_with(b"=") => {
-                    return flag.secret_in(text, range.end - value.len()..range.end);
+            match flag.value_in(word) {
+                Some([]) => {
+                    self.open = flag.takes_next_word.then_some(flag);
+                    return None;
                 }
-                _ => {}
+                Some(value) => return flag.secret_in(text, range.end - value.len()..range.end),
+                None => {}
             }
         }
-        if word.starts_with(b"-") && word.iter().all(is_in_name) && is_secret(word) {
-            self.open = Some(Flag::LONG);
+        let name = word.rsplit(|&byte| byte == b':').next().filter(|_| is_setting).unwrap_or(word);
+        if (is_setting || word.starts_with(b"-")) && name.iter().all(is_in_name) {
+            self.open = secrecy(name).map(Flag::named);
         }
         None
     }
@@ -195,47 +210,58 @@ fn open_quote(before: &[u8]) -> Option<u8> {
     before.iter().filter(|byte| is_quote(byte)).fold(None, step)
 }
 
-/// The values in `NAME=value`, `"name": "value"`, `Header: value` and `Bearer value`.
+/// The values in `NAME=value`, `"name": "value"`, `Header: value` and SQL's `PASSWORD 'value'`.
 fn assignments(text: &[u8], is_script: bool) -> Vec<Range<usize>> {
     let value = |name: Range<usize>| {
         let (before, word) = (&text[..name.start], &text[name.clone()]);
         let after_spaces = |at| until(text, at, |byte| *byte != b' ');
         // Otherwise the whole argument is this assignment, and its value may hold any byte.
-        let is_inner = || is_script || before.iter().any(|byte| b" \t\n?&;'\"".contains(byte));
-        let is_key = || is_secret(word) || is_header(word);
-        Some(match &text[name.end..] {
-            [b'=', ..] if is_key() && is_inner() => {
+        let is_inner = || is_script || before.iter().any(|byte| b" \t\n?&;{('\"".contains(byte));
+        let is_query_key = word == b"key" && matches!(before.last(), Some(b'?' | b'&'));
+        let secrecy = || if is_query_key { Some(Secrecy::Likely) } else { secrecy(word) };
+        let next = after_spaces(name.end);
+        let value = match &text[name.end..] {
+            [b'=', ..] if is_inner() => {
                 name.end + 1..word_end(text, name.end + 1, open_quote(before))
             }
-            [b'=', ..] if is_key() => name.end + 1..text.len(),
-            [b'"' | b'\'', b':', ..] | [b'\\', b'"', b':', ..] if is_key() => {
-                let start = after_spaces(until(text, name.end, |byte| *byte == b':') + 1);
-                json_string(text, start)?
+            [b'=', ..] => name.end + 1..text.len(),
+            [b'"' | b'\'', b':', ..] | [b'\\', b'"', b':', ..] => {
+                quoted(text, after_spaces(until(text, name.end, |byte| *byte == b':') + 1))?
             }
-            [b':', next, ..] if is_header(word) || *next == b' ' && is_secret(word) => {
+            [b':', next, ..] if *next == b' ' || is_header(word) => {
                 let start = after_spaces(name.end + 1);
                 let quote = open_quote(before).filter(|_| is_inner());
                 let end = until(text, start, |&byte| Some(byte) == quote || byte == b'\n');
-                let schemes = ["bearer ", "basic ", "token "].into_iter().map(str::as_bytes);
-                let has = |scheme: &&[u8]| {
-                    text[start..end]
-                        .get(..scheme.len())
-                        .is_some_and(|it| it.eq_ignore_ascii_case(scheme))
-                };
-                start + schemes.clone().find(has).map_or(0, <[u8]>::len)..end
+                start + scheme_len(&text[start..end])..end
             }
-            [b' ', ..] if word == b"Bearer" => {
-                let start = after_spaces(name.end);
-                start..word_end(text, start, open_quote(before))
+            [b' ', ..]
+                if word == b"Bearer" && before.last().is_none_or(|byte| b"='\"".contains(byte)) =>
+            {
+                return Some(next..word_end(text, next, open_quote(before)));
             }
+            [b' ', ..] if word.eq_ignore_ascii_case(b"by") => {
+                return quoted(text, next)
+                    .filter(|_| before.to_ascii_lowercase().ends_with(b"identified "));
+            }
+            [b' ', ..] if text.get(next) == Some(&b'=') => quoted(text, after_spaces(next + 1))?,
+            [b' ', ..] if word.eq_ignore_ascii_case(b"password") => quoted(text, next)?,
             _ => return None,
-        })
+        };
+        secrecy()?.covers(&text[value.clone()]).then_some(value)
     };
     runs(text).filter_map(value).collect()
 }
 
+/// The length of the word, such as `Bearer `, that an HTTP credential begins with.
+fn scheme_len(value: &[u8]) -> usize {
+    let has = |scheme: &&str| {
+        value.get(..scheme.len()).is_some_and(|it| it.eq_ignore_ascii_case(scheme.as_bytes()))
+    };
+    ["bearer ", "basic ", "token "].into_iter().find(has).map_or(0, str::len)
+}
+
 /// What lies between the quotes of the string at `start`. A script may have escaped them.
-fn json_string(text: &[u8], start: usize) -> Option<Range<usize>> {
+fn quoted(text: &[u8], start: usize) -> Option<Range<usize>> {
     let opening = start + usize::from(text.get(start) == Some(&b'\\'));
     let quote = *text.get(opening).filter(|byte| is_quote(byte))?;
     let is_closing =
@@ -244,23 +270,32 @@ fn json_string(text: &[u8], start: usize) -> Option<Range<usize>> {
     Some(opening + 1..closing.map_or(text.len(), |closing| closing - (opening - start)))
 }
 
-/// The passwords in `scheme://user:password@host`, and in Go's `user:password@tcp(host)`.
+/// The credentials in `scheme://user:password@host`, `https://token@host` and Go's
+/// `user:password@tcp(host)`. A URL that was made into a path has only one slash.
 fn url_passwords(text: &[u8], is_cut: bool) -> Vec<Range<usize>> {
+    const SHORTEST_BARE_TOKEN: usize = 20;
     let (mut passwords, mut from) = (Vec::new(), 0);
-    while let Some(separator) = find(&text[from..], b"://") {
-        from += separator.end;
+    while let Some(separator) = find(&text[from..], b":/") {
+        let has_both_slashes = text.get(from + separator.end) == Some(&b'/');
+        from += separator.end + usize::from(has_both_slashes);
         let word = &text[from..until(text, from, u8::is_ascii_whitespace)];
         let url = &word[..find(word, b"://").map_or(word.len(), |next| next.start)];
-        let colon = until(url, 0, |byte| b":/?[".contains(byte));
+        let (colon, first_at_sign) =
+            (until(url, 0, |byte| b":/?[".contains(byte)), until(url, 0, |&byte| byte == b'@'));
         if url.get(colon) != Some(&b':') {
+            let is_token = (SHORTEST_BARE_TOKEN..colon).contains(&first_at_sign);
+            passwords.extend(is_token.then_some(from..from + first_at_sign));
             continue;
         }
-        // People leave `/`, `#` and `@` unescaped in passwords, so only a port rules one out.
+        // People leave `/`, `#` and `@` unescaped in passwords. So only a port rules one out, or
+        // the path in `git@host:path/name@tag`.
         let digits = until(url, colon + 1, |byte| !byte.is_ascii_digit());
         let is_port = digits > colon + 1 && matches!(url.get(digits), Some(b'/' | b'?' | b','));
         let at_sign = url.iter().rposition(|&byte| byte == b'@');
         let end = at_sign.or((is_cut && from + url.len() == text.len()).then_some(url.len()));
-        passwords.extend(end.filter(|_| !is_port).map(|end| from + colon + 1..from + end));
+        let is_path = |end| first_at_sign < colon && url[colon..end].contains(&b'/');
+        let end = end.filter(|&end| end > colon && !is_port && !is_path(end));
+        passwords.extend(end.map(|end| from + colon + 1..from + end));
     }
     if let Some(host) = find(text, b"@tcp(") {
         let user = text[..host.start].iter().rposition(|byte| b" =".contains(byte)).unwrap_or(0);

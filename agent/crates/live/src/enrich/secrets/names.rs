@@ -3,12 +3,11 @@
 use std::ops::Range;
 
 /// A word that ends with one of these names a secret, as `PGPASSWORD` does.
-const ENDINGS: [&str; 13] = [
+const ENDINGS: [&str; 14] = [
     "password",
     "passwd",
     "passphrase",
     "secret",
-    "token",
     "apikey",
     "accesskey",
     "secretkey",
@@ -16,12 +15,25 @@ const ENDINGS: [&str; 13] = [
     "requirepass",
     "storepass",
     "keypass",
+    "sshpass",
     "masterauth",
+    "authtoken",
 ];
-/// These do so only as whole words: `bypass` and `oauth` name none.
-const WORDS: [&str; 9] =
-    ["pass", "passin", "passout", "pwd", "pw", "auth", "credential", "credentials", "sig"];
-/// What makes a `key` a secret one, unlike that of `sort --key`.
+/// These often name one, but only as whole words: `bypass` and `oauth` name none.
+const WORDS: [&str; 11] = [
+    "pass",
+    "passin",
+    "passout",
+    "pwd",
+    "pw",
+    "auth",
+    "credential",
+    "credentials",
+    "sig",
+    "signature",
+    "pat",
+];
+/// What makes a `key` a secret one.
 const KEY_OWNERS: [&str; 14] = [
     "api",
     "access",
@@ -37,6 +49,14 @@ const KEY_OWNERS: [&str; 14] = [
     "application",
     "client",
     "subscription",
+];
+/// What makes a variable's `KEY` an ordinary one.
+const PLAIN_KEYS: [&str; 7] =
+    ["public", "sort", "cache", "primary", "foreign", "partition", "shard"];
+/// A name that begins with one of these is a switch or a limit, as `--no-password` is.
+const SWITCHES: [&str; 12] = [
+    "no", "with", "without", "enable", "disable", "disabled", "ask", "skip", "use", "debug", "max",
+    "min",
 ];
 /// A variable whose name ends with one of these says where a secret is, or how it is used.
 const DESCRIPTIONS: [&str; 14] = [
@@ -71,20 +91,52 @@ fn words(name: &[u8]) -> Vec<String> {
     words.filter(|word| !word.is_empty()).map(text).collect()
 }
 
+/// How surely a name means a secret.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Secrecy {
+    Certain,
+    /// The name has other uses, as in `ffmpeg -pass 1` or `SSH_KEY=/path`.
+    Likely,
+}
+
+impl Secrecy {
+    /// Whether `value` is to be masked under such a name.
+    pub fn covers(self, value: &[u8]) -> bool {
+        let is_small_number = value.len() <= 3 && value.iter().all(u8::is_ascii_digit);
+        let is_path = [&b"/"[..], b"./", b"~/"].iter().any(|start| value.starts_with(start));
+        let is_choice = matches!(value, b"true" | b"false" | b"none" | b"trust" | b"md5");
+        self == Self::Certain || !(is_small_number || is_path || is_choice)
+    }
+}
+
 /// Whether an option, a variable or a key with this name holds a secret.
-pub fn is_secret(name: &[u8]) -> bool {
-    let words = words(name);
+pub fn secrecy(name: &[u8]) -> Option<Secrecy> {
+    // `-D` defines a variable for a compiler or the JVM.
+    let words = words(name.strip_prefix(b"-D").unwrap_or(name));
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let is_variable = !name.iter().any(u8::is_ascii_lowercase) && !name.starts_with(b"-");
-    let names_one = |word: &&str| ENDINGS.iter().any(|ending| word.ends_with(ending));
+    let names_one =
+        |word: &&str| word.ends_with("token") || ENDINGS.iter().any(|end| word.ends_with(end));
     match &words[..] {
-        [] | ["no" | "with" | "without" | "enable" | "disable" | "ask" | "skip", ..] => false,
-        ["pwd"] => !is_variable,
-        [.., last] if names_one(last) || WORDS.contains(last) => true,
-        [.., owner, "key"] => KEY_OWNERS.contains(owner) || is_variable && *owner != "public",
-        [.., "secret", "string" | "value"] | [.., "secret", "key", "base"] => true,
+        [] => None,
+        [first, _, ..] if SWITCHES.contains(first) => None,
+        ["pwd"] if is_variable => None,
+        [.., last] if names_one(last) => Some(Secrecy::Certain),
+        [.., "authorization" | "cookie"] => Some(Secrecy::Certain),
+        [.., "secret", "string" | "value"] | [.., "secret", "key", "base"] => {
+            Some(Secrecy::Certain)
+        }
+        [.., "secret", "access", "key"] => Some(Secrecy::Certain),
+        [.., last] if WORDS.contains(last) => Some(Secrecy::Likely),
+        [.., owner, "key" | "keys"] => {
+            let is_secret =
+                KEY_OWNERS.contains(owner) || is_variable && !PLAIN_KEYS.contains(owner);
+            is_secret.then_some(Secrecy::Likely)
+        }
         [others @ .., last] => {
-            is_variable && others.iter().any(names_one) && !DESCRIPTIONS.contains(last)
+            let is_secret =
+                is_variable && others.iter().any(names_one) && !DESCRIPTIONS.contains(last);
+            is_secret.then_some(Secrecy::Likely)
         }
     }
 }
@@ -93,7 +145,8 @@ pub fn is_secret(name: &[u8]) -> bool {
 pub fn is_header(name: &[u8]) -> bool {
     let words = words(name);
     matches!(words.last().map(String::as_str), Some("authorization" | "cookie"))
-        || words.first().is_some_and(|first| first == "x" || first == "private") && is_secret(name)
+        || words.first().is_some_and(|first| first == "x" || first == "private")
+            && secrecy(name).is_some()
 }
 
 /// Whether a value is a token by its shape alone.
@@ -102,59 +155,91 @@ pub fn is_token(value: &[u8]) -> bool {
         && TOKEN_STARTS.iter().any(|start| value.starts_with(start.as_bytes()))
 }
 
-/// An option that takes a secret.
+/// An option or a command word that takes a secret.
 #[derive(Clone, Copy)]
 pub struct Flag {
-    pub name: &'static str,
+    name: &'static str,
     /// Otherwise the value is always attached, as in MySQL's `-pVALUE`.
     pub takes_next_word: bool,
-    /// The value is `user:password`.
-    has_user: bool,
+    /// What lies between a user and the secret, in a value that has both.
+    separator: Option<u8>,
+    secrecy: Secrecy,
 }
 
 impl Flag {
     /// Any option whose own name says that it takes one.
-    pub const LONG: Self = Self::new("");
-
-    const fn new(name: &'static str) -> Self {
-        Self { name, takes_next_word: true, has_user: false }
+    pub const fn named(secrecy: Secrecy) -> Self {
+        Self { name: "", takes_next_word: true, separator: None, secrecy }
     }
 
-    const fn with_user(name: &'static str) -> Self {
-        Self { has_user: true, ..Self::new(name) }
+    const fn new(name: &'static str) -> Self {
+        Self { name, ..Self::named(Secrecy::Certain) }
+    }
+
+    const fn attached(name: &'static str) -> Self {
+        Self { takes_next_word: false, ..Self::new(name) }
+    }
+
+    const fn after_user(name: &'static str, separator: u8) -> Self {
+        Self { separator: Some(separator), ..Self::new(name) }
+    }
+
+    /// If `word` is this option, the value that is attached to it, which may be empty.
+    pub fn value_in(self, word: &[u8]) -> Option<&[u8]> {
+        match (self.name.as_bytes(), word) {
+            ([b'-', letter], [b'-', first, value @ ..]) if first == letter => Some(value),
+            // It ends a cluster, as in `curl -sSu`.
+            ([b'-', letter], [b'-', others @ .., last])
+                if last == letter && self.separator.is_some() =>
+            {
+                others.iter().all(u8::is_ascii_alphabetic).then_some(&[])
+            }
+            (name, _) if word.eq_ignore_ascii_case(name) && name.len() > 2 => Some(&[]),
+            (name, _) => word.strip_prefix(name)?.strip_prefix(b"="),
+        }
     }
 
     /// The secret part of its value, which is `text[value]`.
     pub fn secret_in(self, text: &[u8], value: Range<usize>) -> Option<Range<usize>> {
-        if !self.has_user {
-            return Some(value);
-        }
-        let colon = text[value.clone()].iter().position(|&byte| byte == b':')?;
-        Some(value.start + colon + 1..value.end)
+        let bytes = &text[value.clone()];
+        let start = match self.separator {
+            Some(separator) => bytes.iter().position(|&byte| byte == separator)? + 1,
+            None => 0,
+        };
+        self.secrecy.covers(bytes).then_some(value.start + start..value.end)
     }
 }
 
 /// If `word` names a program whose options for secrets have no telling names, those options.
 pub fn program_flags(word: &[u8]) -> Option<&'static [Flag]> {
-    const MYSQL: &[Flag] = &[Flag { takes_next_word: false, ..Flag::new("-p") }];
     const CURL: &[Flag] = &[
-        Flag::with_user("-u"),
-        Flag::with_user("-U"),
-        Flag::with_user("--user"),
-        Flag::with_user("--proxy-user"),
+        Flag::after_user("-u", b':'),
+        Flag::after_user("-U", b':'),
+        Flag::after_user("--user", b':'),
+        Flag::after_user("--proxy-user", b':'),
+        Flag::after_user("-b", b'='),
         Flag::new("--oauth2-bearer"),
     ];
     Some(match word.rsplit(|&byte| byte == b'/').next()? {
-        b"mysql" | b"mysqldump" | b"mysqladmin" | b"mariadb" | b"mariadb-dump" => MYSQL,
+        b"mysql" | b"mysqldump" | b"mysqladmin" | b"mariadb" | b"mariadb-dump" => {
+            const { &[Flag::attached("-p"), Flag::attached("--password")] }
+        }
+        b"psql" | b"pg_dump" | b"pg_restore" => const { &[Flag::attached("--password")] },
         b"curl" => CURL,
-        b"redis-cli" | b"redis-benchmark" | b"valkey-cli" => const { &[Flag::new("-a")] },
+        b"redis-cli" | b"redis-benchmark" | b"valkey-cli" => {
+            const { &[Flag::new("-a"), Flag::new("auth")] }
+        }
         b"sshpass" | b"mongo" | b"mongosh" | b"mongodump" | b"login" => {
             const { &[Flag::new("-p")] }
         }
         b"ldapsearch" | b"ldapadd" | b"ldapmodify" => const { &[Flag::new("-w")] },
-        b"sqlcmd" | b"ipmitool" | b"mosquitto_pub" | b"mosquitto_sub" => {
+        b"sqlcmd" | b"ipmitool" | b"mosquitto_pub" | b"mosquitto_sub" | b"zip" | b"unzip" => {
             const { &[Flag::new("-P")] }
         }
+        b"7z" | b"7za" | b"rar" | b"unrar" => const { &[Flag::attached("-p")] },
+        b"enc" => const { &[Flag::new("-k"), Flag::new("-K")] },
+        b"ssh-keygen" => const { &[Flag::new("-N"), Flag::new("-P")] },
+        b"smbclient" => const { &[Flag::after_user("-U", b'%')] },
         // The program that `sshpass` runs has its own `-p`, for a port.
         b"ssh" | b"scp" | b"rsync" => &[],
         _ => return None,

@@ -36,6 +36,15 @@ fn secrets_are_masked_and_the_rest_is_kept() {
         "sudo|mysql|-uroot|-p<x>|shop",
         "sshpass|-p|<x>|ssh|-p|22|host",
         "redis-cli|-a|<x>|get|key",
+        "redis-cli|AUTH|<x>|config|set|requirepass|<y>",
+        "aws|configure|set|aws_secret_access_key|<x>",
+        "npm|config|set|//host/:_authToken|<x>",
+        "curl|-sSu|me:<x>|-b|sid=<y>|https://host/?key=<z>&X-Amz-Signature=<s>",
+        "env|SSHPASS=<x>|GITHUB_PAT=<y>|API_KEYS=<z>|SENTRY_DSN=https://<0123456789abcdef01234567>@host/1",
+        "python3|-c|token = '<x>'; login(token)",
+        "psql|-c|ALTER USER me PASSWORD '<x>'|postgres://me@corp:<y>@db",
+        "mysql|--password=<x>|-e|CREATE USER me IDENTIFIED BY '<y>'",
+        "sh|-c|openssl enc -k <x> -in a; zip -P <y> a.zip a; 7z a -p<z> a; smbclient -U me%<s> //h/s",
         "git|clone|https://<ghp_0123456789abcdefghijklmnop>@host/repo",
         "app|-----BEGIN RSA PRIVATE KEY-----<\nMIIE\n>",
     ];
@@ -61,9 +70,33 @@ fn ordinary_arguments_stay() {
         "grep|-r|password|/etc/passwd|token::parse|/run/secret:/secret",
         "git|checkout|0123456789abcdef0123456789abcdef01234567",
         "app|--password=",
+        "psql|--password|shop",
+        "adduser|--disabled-password|bob",
+        "env|SORT_KEY=name|PRIMARY_KEY=id|SSH_KEY=/home/me/id|make",
+        "ffmpeg|-pass|1|--debug-pass=Structure|-DUSE_PASSWORD=0|--auth|trust|--max_new_token|10",
+        "git|commit|-m|Add Bearer tokens to the API",
+        "pip|install|git+ssh://git@host:team/repo@v1",
+        "awk|{pass=1; print $1}",
     ];
     for line in lines {
         assert_eq!(masked(line, false), (line.into(), 0));
+    }
+}
+
+#[test]
+fn an_argument_that_is_tried_as_a_path_is_masked_too() {
+    let paths = [
+        ("/src/postgres:/app:x@db/shop", "/src/postgres:/app:[masked]@db/shop"),
+        ("/usr/bin/PGPASSWORD=x", "/usr/bin/PGPASSWORD=[masked]"),
+        ("/bin/app --password x", "/bin/app --password [masked]"),
+        ("file:a.db?password=x", "file:a.db?password=[masked]"),
+        ("/src/ghp_0123456789abcdefghijklmnop", "/src/[masked]"),
+        ("/data/day=3/My Documents/token.c", "/data/day=3/My Documents/token.c"),
+    ];
+    for (path, expected) in paths {
+        let mut path = Name::new(path);
+        mask_path(&mut path, false);
+        assert_eq!(path, Name::new(expected));
     }
 }
 
