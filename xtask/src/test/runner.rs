@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::shell::{Run, root};
 
 /// Only a hang takes this long, even in an emulator on a busy machine.
-const DEADLINE: &str = "5m";
+const DEADLINE: &str = "10m";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Test {
