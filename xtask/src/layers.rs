@@ -53,7 +53,7 @@ fn the_public_library_depends_on_nothing_of_the_agents() {
     let tree = cargo().args(tree).read().unwrap();
     let linked = BTreeSet::from_iter(tree.lines().filter_map(|line| line.split(' ').next()));
     assert!(linked.contains("zstd"), "{tree}");
-    for name in "aya tokio clap ratatui blazesym parquet nix rustix".split(' ') {
+    for name in "aya tokio clap ratatui blazesym parquet libc nix rustix".split(' ') {
         assert!(!linked.iter().any(|used| used.starts_with(name)), "{name} is in\n{tree}");
     }
 }
