@@ -3,6 +3,7 @@
 mod integrity;
 mod legacy;
 mod outputs;
+mod unknown_values;
 mod values;
 
 use std::{
