@@ -330,6 +330,14 @@ fn gprof_addr2line_and_pprof_agree_with_the_report() {
         let pprof = lab
             .run(&format!("{} -top -symbolize=none -sample_index=samples cpu.pb.gz", pprof()))
             .out;
+        let raw = lab.run(&format!("{} -raw -symbolize=none cpu.pb.gz", pprof())).out;
+        let hex = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).unwrap();
+        let segments = lab.run("readelf -lW split").out;
+        let code = segments.lines().find(|line| line.contains("LOAD") && line.contains("R E"));
+        let [offset, start, size] =
+            [1, 2, 4].map(|column| hex(code.unwrap().split_whitespace().nth(column).unwrap()));
+        let mapping = format!("{start:#x}/{:#x}/{offset:#x} ", start + size);
+        assert!(offset != 0 && raw.contains(&mapping), "{mapping} is not in {raw}");
         let ozone = export("ozone --step 0x1 -o -").out;
         let buckets: Vec<_> =
             ozone.lines().filter_map(|line| line.split_once('%')?.1.split_once(" : ")).collect();

@@ -44,6 +44,7 @@ mod proto {
             uint id = 1;
             uint memory_start = 2;
             uint memory_limit = 3;
+            uint file_offset = 4;
             uint filename = 5;
             uint build_id = 6;
             uint has_functions = 7;
@@ -117,7 +118,11 @@ impl Tables {
                     .has_functions(true)
                     .has_filenames(true)
                     .has_line_numbers(true)
-                    .has_inline_frames(true)
+                    .has_inline_frames(true);
+                match object.text_offset {
+                    Some(offset) => mapping.file_offset(offset),
+                    None => mapping,
+                }
             });
         }
     }

@@ -15,6 +15,8 @@ pub struct Object {
     pub build_id: Name,
     /// The link-time addresses of its code.
     pub text: Range<u64>,
+    /// Where in the file `text` starts. None if there is no file, or the trace is of version 1.
+    pub text_offset: Option<u64>,
 }
 
 impl Object {

@@ -68,6 +68,11 @@ impl Layout {
             .filter(|linked| *linked < self.end)
     }
 
+    /// Where in the file [`Self::text`] starts.
+    pub fn text_offset(&self) -> Option<u64> {
+        self.segments.iter().min_by_key(|(_, address)| address).map(|(range, _)| range.start)
+    }
+
     pub fn text(&self) -> Range<u64> {
         let ranges = self
             .segments

@@ -77,7 +77,12 @@ impl Stacks {
         let open = self.tables.open(mapped);
         *open.object.get_or_insert_with(|| {
             let (path, build_id) = (mapped.path.clone(), open.layout.build_id.clone());
-            let object = Object { path, build_id, text: open.layout.text() };
+            let object = Object {
+                path,
+                build_id,
+                text: open.layout.text(),
+                text_offset: open.layout.text_offset(),
+            };
             self.definitions.object(object, mapped.version)
         })
     }

@@ -58,7 +58,7 @@ structs! {
     Switch { next, state, voluntary, prev_prio, next_prio, prev_quota, next_throttled_ns }
     Status { state, cpu, call }
     Program { cut, exe, args }
-    Object { path, build_id, text }
+    Object { path, build_id, text, text_offset = later 1 }
     Frame { function, file, line }
     Location { object, address, function_start, frames }
     Stack { cut, locations }
@@ -207,7 +207,7 @@ const FIRST_LOSS_CLASSES: usize = 8;
 impl Field for Loss {
     fn write(&self, body: &mut BodyWriter) {
         let Self { cause, all_cpus, until, counts } = self;
-        let (length, counts) = (until.since(body.ts), counts.to_array());
+        let (length, counts) = (until.since(body.ts), LossClass::ALL.map(|class| counts[class]));
         let (first, further) = counts.split_at(FIRST_LOSS_CLASSES);
         body.field(cause).field(all_cpus).field(&length);
         first.iter().for_each(|count| count.write(body));
