@@ -56,27 +56,10 @@ pub struct Control {
     pub ns: u64,
 }
 
-/// What a lost record would have told.
-#[repr(usize)]
-#[derive(Clone, Copy, Debug)]
-pub enum LossClass {
-    SysEnter,
-    SysExit,
-    Path,
-    Sched,
-    Task,
-    Stack,
-    Lock,
-}
-
-pub const LOSS_CLASSES: usize = 7;
-
 /// One CPU's counters, on cache lines of their own. The agent maps them into its memory.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CpuState {
-    /// Records that found no room, by [`LossClass`]. These only grow.
-    pub lost: [u64; LOSS_CLASSES],
     /// Time of the first loss since the agent last zeroed this.
     pub first_loss: u64,
     pub last_loss: u64,
@@ -100,9 +83,12 @@ pub struct CpuState {
     pub sender: u32,
     /// The time of the kernel's latest step in bringing this CPU online or offline, or 0.
     pub last_hotplug: u64,
-    /// The size is a power of two, so that finding a CPU's state takes only a shift.
-    pub padding: [u64; 15],
+    /// Records that found no room, by the number of their type. These only grow.
+    pub lost: [u64; crate::record::RECORD_TYPES],
 }
+
+// With such a size, finding a CPU's state takes only a shift.
+const _: () = assert!(size_of::<CpuState>().is_power_of_two());
 
 /// A device or a timer raised the network softirq, or more than one thread did.
 pub const NO_SENDER: u32 = u32::MAX;

@@ -5,30 +5,60 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// Record types.
-pub mod kind {
-    pub const WAKEUP: u8 = 1;
-    pub const SWITCH: u8 = 3;
-    pub const WAKING: u8 = 4;
-    pub const MIGRATE: u8 = 5;
-    pub const SYS_ENTER: u8 = 6;
-    pub const SYS_EXIT: u8 = 7;
-    pub const PATH: u8 = 8;
-    pub const TASK: u8 = 9;
-    pub const FORK: u8 = 10;
-    pub const EXEC: u8 = 11;
-    pub const EXIT: u8 = 12;
-    pub const RENAME: u8 = 13;
-    pub const CGROUP: u8 = 14;
-    pub const SAMPLE: u8 = 15;
-    pub const OFF_CPU: u8 = 16;
-    pub const FUTEX_WAIT: u8 = 17;
-    pub const FUTEX_END: u8 = 18;
-    pub const FUTEX_WAKE: u8 = 19;
-    pub const WAIT_SITE: u8 = 20;
-    pub const PTHREAD: u8 = 21;
-    /// A hole in the ring, or a record that was withdrawn.
-    pub const NOTHING: u8 = 0xff;
+/// Every record type has a number below this.
+pub const RECORD_TYPES: usize = 54;
+
+/// Defines [`RecordType`], and its conversion from a number.
+macro_rules! record_types {
+    ($($name:ident = $number:literal,)*) => {
+        /// What a record holds. Probes count their loss by this, and the agent's catalog of probes
+        /// turns it into a loss class.
+        #[repr(u8)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum RecordType {
+            $($name = $number,)*
+            /// A hole in the ring, or a record that was withdrawn.
+            Nothing = 0xff,
+        }
+
+        const _: () = { $(assert!($number < RECORD_TYPES);)* };
+
+        impl RecordType {
+            /// All but [`Self::Nothing`].
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            #[inline(always)]
+            const fn from_number(number: u8) -> Self {
+                match number {
+                    $($number => Self::$name,)*
+                    _ => Self::Nothing,
+                }
+            }
+        }
+    };
+}
+
+record_types! {
+    Wakeup = 1,
+    Switch = 3,
+    Waking = 4,
+    Migrate = 5,
+    SysEnter = 6,
+    SysExit = 7,
+    Path = 8,
+    Task = 9,
+    Fork = 10,
+    Exec = 11,
+    Exit = 12,
+    Rename = 13,
+    Cgroup = 14,
+    Sample = 15,
+    OffCpu = 16,
+    FutexWait = 17,
+    FutexEnd = 18,
+    FutexWake = 19,
+    WaitSite = 20,
+    Pthread = 21,
 }
 
 /// kmon's 11-byte header and the type, held in aligned words: byte stores would nearly triple the
@@ -55,12 +85,12 @@ impl Head {
 
     /// The seal of a record that is `size` bytes in all.
     #[inline(always)]
-    pub const fn seal(ns: u64, size: usize, kind: u8) -> u32 {
+    pub const fn seal(ns: u64, size: usize, kind: RecordType) -> u32 {
         (ns >> 56) as u32 | ((size - Self::UNCOUNTED) as u32) << 8 | (kind as u32) << 24
     }
 
     #[inline(always)]
-    pub const fn new(cpu: u32, ns: u64, size: usize, kind: u8, id: u32) -> Self {
+    pub const fn new(cpu: u32, ns: u64, size: usize, kind: RecordType, id: u32) -> Self {
         let mut head = Self { low: 0, seal: Self::seal(ns, size, kind), id: 0 };
         head.begin(cpu, ns, id);
         head
@@ -78,8 +108,8 @@ impl Head {
     }
 
     #[inline(always)]
-    pub const fn kind(&self) -> u8 {
-        (self.seal >> 24) as u8
+    pub const fn kind(&self) -> RecordType {
+        RecordType::from_number((self.seal >> 24) as u8)
     }
 }
 

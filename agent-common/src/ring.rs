@@ -21,7 +21,7 @@ pub const SEGMENT: u64 = 1 << 20;
 /// Where a record of at most `room` bytes starts, if the last one ended at `position`.
 ///
 /// One that might cross the end of its segment, or of its ring, starts after it. A record of type
-/// [`NOTHING`](crate::record::kind::NOTHING) fills the hole, and room for its head is always left.
+/// [`Nothing`](crate::record::RecordType::Nothing) fills the hole, and room for its head is always left.
 #[inline(always)]
 pub fn place(position: u64, room: u64, ring_size: u64) -> u64 {
     let boundary = (position | (ring_size - 1) & (SEGMENT - 1)) + 1;

@@ -4,8 +4,8 @@
 use aya_ebpf::{helpers::generated, macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::warn;
 use ktrail_common::{
-    config::{Field, LossClass},
-    record::{ARGS_LIMIT, EXE_LIMIT, Exec, flag, kind},
+    config::Field,
+    record::{ARGS_LIMIT, EXE_LIMIT, Exec, RecordType, flag},
 };
 
 use crate::{
@@ -28,7 +28,7 @@ fn sched_process_exec(ctx: BtfTracePointContext) {
     }
     let memory: Address = task.0.address().get(Field::TaskMm);
     let mut readable = true;
-    emit(kind::EXEC, LossClass::Task, task.tid(), |record: &mut Exec| {
+    emit(RecordType::Exec, task.tid(), |record: &mut Exec| {
         record.old_tid = ctx.arg(1);
         let filename: Address = Address(ctx.arg(2)).get(Field::BinprmFilename);
         filename.copy_string(&mut record.filename);

@@ -8,9 +8,9 @@ use aya_ebpf::{
     programs::{BtfTracePointContext, ProbeContext},
 };
 use ktrail_common::{
-    config::{Field, LossClass, role},
+    config::{Field, role},
     futex::Operation,
-    record::{FutexEnd, FutexWait, FutexWake, Pthread, context, flag, kind},
+    record::{FutexEnd, FutexWait, FutexWake, Pthread, RecordType, context, flag},
     restart::Resumed,
 };
 
@@ -110,7 +110,7 @@ fn futex_enter(ctx: BtfTracePointContext) {
     let (task, regs) = (Task::current(), Typed(ctx.arg(0)));
     match operation(task, regs, ctx.arg::<i64>(1) as i32) {
         Some((Operation::Wait(wait), word)) => {
-            emit(kind::FUTEX_WAIT, LossClass::Lock, task.tid(), |record: &mut FutexWait| {
+            emit(RecordType::FutexWait, task.tid(), |record: &mut FutexWait| {
                 (record.word, record.pid) = (word, task.pid());
                 (record.op, record.value, record.timed) = (wait.op, wait.value, wait.timed.into());
                 (record.registers, record.pointer) =
@@ -123,7 +123,7 @@ fn futex_enter(ctx: BtfTracePointContext) {
             });
         }
         Some((Operation::Wake(count), word)) => {
-            emit(kind::FUTEX_WAKE, LossClass::Lock, task.tid(), |record: &mut FutexWake| {
+            emit(RecordType::FutexWake, task.tid(), |record: &mut FutexWake| {
                 (record.word, record.count) = (word, count);
             });
         }
@@ -156,9 +156,9 @@ fn futex_exit(ctx: BtfTracePointContext) {
     };
     let Some(waiting) = waiting(task) else { return };
     if may_take_stack(waiting.since) {
-        emit_stack(ctx.as_ptr(), kind::WAIT_SITE, task);
+        emit_stack(ctx.as_ptr(), RecordType::WaitSite, task);
     }
-    emit(kind::FUTEX_END, LossClass::Lock, task.tid(), |record: &mut FutexEnd| {
+    emit(RecordType::FutexEnd, task.tid(), |record: &mut FutexEnd| {
         (record.result, record.waker) = (ctx.arg::<i64>(1) as i32, waiting.waker);
     });
     *waiting = Waiting { since: 0, waker: 0 };
@@ -182,7 +182,7 @@ fn may_take_stack(since: u32) -> bool {
 fn pthread(ctx: ProbeContext) {
     let task = Task::current();
     if is_traced(task) {
-        emit(kind::PTHREAD, LossClass::Lock, task.tid(), |record: &mut Pthread| {
+        emit(RecordType::Pthread, task.tid(), |record: &mut Pthread| {
             let regs = task.user_regs();
             // SAFETY: the context is the probe's.
             record.cookie = unsafe { generated::bpf_get_attach_cookie(ctx.as_ptr()) } as u32;

@@ -3,8 +3,8 @@
 
 use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use ktrail_common::{
-    config::{Field, IDS, LossClass},
-    record::{self, kind},
+    config::{Field, IDS},
+    record::{self, RecordType},
 };
 
 use crate::{
@@ -104,7 +104,7 @@ impl Scheduled {
 /// It has no slot in which to note that the agent was told, so this comes before each mention.
 #[inline(never)]
 fn announce_displaced(task: Task, id: u32) {
-    emit(kind::TASK, LossClass::Task, id, |record: &mut record::Task| {
+    emit(RecordType::Task, id, |record: &mut record::Task| {
         describe(task, 0, record);
         record.pid = id;
     });

@@ -4,8 +4,7 @@
 
 use aya_ebpf::{btf_maps::Array, helpers::bpf_ktime_get_ns, macros::btf_map};
 use ktrail_common::{
-    config::LossClass,
-    record::{Head, kind},
+    record::{Head, RecordType},
     ring::{SEGMENT, place},
 };
 
@@ -31,52 +30,47 @@ pub fn now() -> u64 {
 
 /// Emits a `T`, which starts with a [`Head`]. Returns whether there was room.
 #[inline(always)]
-pub fn emit<T>(kind: u8, class: LossClass, id: u32, fill: impl FnOnce(&mut T)) -> bool {
-    emit_part(kind, class, id, size_of::<T>(), fill)
+pub fn emit<T>(kind: RecordType, id: u32, fill: impl FnOnce(&mut T)) -> bool {
+    emit_part(kind, id, size_of::<T>(), fill)
 }
 
 /// As [`emit`], for the first `size` bytes of a `T`, in whole words. `fill` writes no further.
 #[inline(always)]
-pub fn emit_part<T>(
-    kind: u8,
-    class: LossClass,
-    id: u32,
-    size: usize,
-    fill: impl FnOnce(&mut T),
-) -> bool {
-    write(Some(class), id, size, |record| {
+pub fn emit_part<T>(kind: RecordType, id: u32, size: usize, fill: impl FnOnce(&mut T)) -> bool {
+    write(Some(kind), id, size, |record| {
         fill(record);
         kind
     })
 }
 
-/// As [`emit`], but `fill` may withdraw the record by returning false. With no `class`, its loss
-/// has been counted before.
+/// As [`emit`], but `fill` may withdraw the record by returning false. `counts_loss` is false if
+/// the record's loss has been counted before.
 #[inline(always)]
 pub fn emit_if<T>(
-    kind: u8,
-    class: Option<LossClass>,
+    kind: RecordType,
+    counts_loss: bool,
     id: u32,
     fill: impl FnOnce(&mut T) -> bool,
 ) -> bool {
-    write(class, id, size_of::<T>(), |record| if fill(record) { kind } else { kind::NOTHING })
+    let fill = |record: &mut T| if fill(record) { kind } else { RecordType::Nothing };
+    write(counts_loss.then_some(kind), id, size_of::<T>(), fill)
 }
 
 /// `fill` returns the type. The clock is read after the reservation: the merge relies on that order.
 #[inline(always)]
 fn write<T>(
-    class: Option<LossClass>,
+    lost_as: Option<RecordType>,
     id: u32,
     size: usize,
-    fill: impl FnOnce(&mut T) -> u8,
+    fill: impl FnOnce(&mut T) -> RecordType,
 ) -> bool {
     let cpu = this_cpu();
     let room = size_of::<T>() as u64;
     let position = reserve(cpu, size as u64, room);
     let record = if position == FULL { core::ptr::null_mut() } else { at(cpu, position, room) };
     if record.is_null() {
-        if let Some(class) = class {
-            count_loss(cpu, class);
+        if let Some(kind) = lost_as {
+            count_loss(cpu, kind);
         }
         return false;
     }
@@ -119,7 +113,7 @@ fn leave_hole(cpu: u32, position: u64, size: u64) {
     if !head.is_null() {
         // SAFETY: the hole has been reserved, and holds a head.
         unsafe {
-            arch::publish(&raw mut (*head).seal, Head::seal(0, size as usize, kind::NOTHING))
+            arch::publish(&raw mut (*head).seal, Head::seal(0, size as usize, RecordType::Nothing))
         };
     }
 }
@@ -146,12 +140,14 @@ pub fn is_crowded() -> bool {
 }
 
 #[inline(never)]
-pub fn count_loss(cpu: u32, class: LossClass) {
+pub fn count_loss(cpu: u32, kind: RecordType) {
     let Some(state) = cpu_state(cpu) else { return };
     let ns = now();
     if state.first_loss == 0 {
         state.first_loss = ns;
     }
     state.last_loss = ns;
-    atomic_add(&mut state.lost[class as usize], 1);
+    if let Some(lost) = state.lost.get_mut(kind as usize) {
+        atomic_add(lost, 1);
+    }
 }

@@ -5,8 +5,8 @@
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use ktrail_common::{
-    config::{LossClass, scope},
-    record::{Migrate, Switch, Wakeup, Waking, context, flag, kind},
+    config::scope,
+    record::{Migrate, RecordType, Switch, Wakeup, Waking, context, flag},
 };
 
 use crate::{
@@ -89,7 +89,7 @@ fn sched_switch(ctx: BtfTracePointContext) {
         | (u32::from(prev.task.in_iowait()) * flag::IOWAIT)
         | (u32::from(prev.task.is_throttled()) * flag::THROTTLED);
     let ids = kmon_ids(prev.id, next.id);
-    emit(kind::SWITCH, LossClass::Sched, ids, |record: &mut Switch| {
+    emit(RecordType::Switch, ids, |record: &mut Switch| {
         record.prev = prev.id_once_timed();
         record.next = next.id_once_timed();
         record.state = state as u16;
@@ -139,7 +139,7 @@ fn waking(target: Scheduled, context_of: impl FnOnce(Task) -> u32) {
         _ => (context, 0),
     };
     let from = if context == context::TASK { current.id } else { 0 };
-    emit(kind::WAKING, LossClass::Sched, kmon_ids(from, target.id), |record: &mut Waking| {
+    emit(RecordType::Waking, kmon_ids(from, target.id), |record: &mut Waking| {
         record.current = current.id;
         record.target = target.id;
         record.context = context;
@@ -172,7 +172,7 @@ fn wakeup(thread: Scheduled, flags: u32) {
     }
     set_waiting(thread.id, Some(task.cpu()));
     let flags = flags | (u32::from(task.is_throttled()) * flag::THROTTLED);
-    emit(kind::WAKEUP, LossClass::Sched, kmon_ids(thread.id, 0), |record: &mut Wakeup| {
+    emit(RecordType::Wakeup, kmon_ids(thread.id, 0), |record: &mut Wakeup| {
         record.tid = thread.id;
         record.cpu = task.cpu() as u16;
         record.flags = flags as u16;
@@ -196,7 +196,7 @@ fn sched_migrate_task(ctx: BtfTracePointContext) {
             behind = running.id;
         }
     }
-    emit(kind::MIGRATE, LossClass::Sched, thread.id, |record: &mut Migrate| {
+    emit(RecordType::Migrate, thread.id, |record: &mut Migrate| {
         record.from = task.cpu() as u16;
         record.to = to as u16;
         record.behind = behind;

@@ -6,7 +6,7 @@
 use aya_ebpf::{btf_maps::HashMap, helpers::bpf_seq_write, macros::btf_map};
 use ktrail_common::{
     config::Field,
-    record::{self, Head, flag, kind},
+    record::{self, Head, RecordType, flag},
 };
 
 use crate::{
@@ -63,7 +63,7 @@ fn prepare(task: Task) {
 fn list(task: Task, meta: Typed) {
     let mut record: record::Task = bytemuck::Zeroable::zeroed();
     // The time comes first, so that any event that outdates the state sorts after it.
-    record.head = Head::new(this_cpu(), now(), size_of_val(&record), kind::TASK, task.tid());
+    record.head = Head::new(this_cpu(), now(), size_of_val(&record), RecordType::Task, task.tid());
     record.state = task.state();
     // A thread that is awake may be running or waiting for a CPU. Unless the kernel tells which,
     // its state is left unknown.

@@ -10,8 +10,8 @@ use aya_ebpf::{
     programs::{BtfTracePointContext, PerfEventContext},
 };
 use ktrail_common::{
-    config::{Field, LossClass},
-    record::{STACK_LIMIT, Stack, flag, kind},
+    config::Field,
+    record::{RecordType, STACK_LIMIT, Stack, flag},
 };
 
 use crate::{
@@ -35,7 +35,7 @@ struct WithCopy {
 /// Returning 0 keeps the sample out of the perf event's own buffer.
 #[perf_event]
 fn sample(ctx: PerfEventContext) -> u32 {
-    take(ctx.as_ptr(), kind::SAMPLE, flag::ON_CPU);
+    take(ctx.as_ptr(), RecordType::Sample, flag::ON_CPU);
     0
 }
 
@@ -44,25 +44,25 @@ fn off_cpu(ctx: BtfTracePointContext) {
     let task = Task::current();
     let is_agent = config!(trace_self) == 0 && task.pid() == control!(agent_pid);
     if ctx.arg::<u32>(3) != TASK_DEAD && !is_agent {
-        take(ctx.as_ptr(), kind::OFF_CPU, 0);
+        take(ctx.as_ptr(), RecordType::OffCpu, 0);
     }
 }
 
 #[inline(always)]
-fn take(ctx: *mut c_void, kind: u8, flags: u32) {
+fn take(ctx: *mut c_void, kind: RecordType, flags: u32) {
     let task = Task::current();
     if !is_open() || !Scheduled::new(task).observe(flags) {
         return;
     }
     // Stacks are large, and must not crowd out the scheduler's events.
     if is_crowded() {
-        return count_loss(this_cpu(), LossClass::Stack);
+        return count_loss(this_cpu(), kind);
     }
     emit_stack(ctx, kind, task);
 }
 
 #[inline(always)]
-pub fn emit_stack(ctx: *mut c_void, kind: u8, task: Task) {
+pub fn emit_stack(ctx: *mut c_void, kind: RecordType, task: Task) {
     let memory: Address = task.0.address().get(Field::TaskMm);
     let registers = if memory.0 == 0 || task.is_kernel() {
         bytemuck::Zeroable::zeroed()
@@ -76,7 +76,7 @@ pub fn emit_stack(ctx: *mut c_void, kind: u8, task: Task) {
         to_start.min(arch::thread_pointer(task).wrapping_sub(base)).min(STACK_LIMIT as u64 - 1);
     let chunks = if base == 0 { 0 } else { depth / CHUNK as u64 + 1 };
     let size = size_of::<Stack>() + chunks as usize * CHUNK;
-    emit_part(kind, LossClass::Stack, task.tid(), size, |record: &mut WithCopy| {
+    emit_part(kind, task.tid(), size, |record: &mut WithCopy| {
         let stack = &mut record.stack;
         (stack.pid, stack.registers) = (task.pid(), registers);
         (stack.base, stack.len) = (base, chunks * CHUNK as u64);
@@ -84,7 +84,7 @@ pub fn emit_stack(ctx: *mut c_void, kind: u8, task: Task) {
         // SAFETY: the helpers check the addresses, and the sizes are the buffers'. A page that was
         // never touched fails to read, and the chunk is then zeroed, as the page would be.
         unsafe {
-            stack.kernel_len = if kind == kind::WAIT_SITE {
+            stack.kernel_len = if kind == RecordType::WaitSite {
                 0
             } else {
                 generated::bpf_get_stack(ctx, frames, size, 0) as i32

@@ -2,8 +2,8 @@
 
 use aya_ebpf::{helpers::generated, macros::btf_tracepoint, programs::BtfTracePointContext};
 use ktrail_common::{
-    config::{LossClass, role, scope},
-    record::{PATH_ROOM, Path, Syscall, flag, kind},
+    config::{role, scope},
+    record::{PATH_ROOM, Path, RecordType, Syscall, flag},
 };
 
 use crate::{
@@ -67,22 +67,16 @@ fn sys_enter(ctx: BtfTracePointContext) {
 #[inline(always)]
 fn enter(task: Task, regs: Typed, compat: bool, nr: i32, args: usize) {
     let size = size_of::<Syscall>() + args * size_of::<u64>();
-    emit_part(
-        kind::SYS_ENTER,
-        LossClass::SysEnter,
-        task.tid(),
-        size,
-        |record: &mut WithValues<6>| {
-            record.call.nr = nr;
-            record.call.flags = u32::from(compat) * flag::COMPAT;
-            for (index, value) in record.values.iter_mut().enumerate() {
-                if index >= args {
-                    break;
-                }
-                *value = arch::argument(regs, compat, index);
+    emit_part(RecordType::SysEnter, task.tid(), size, |record: &mut WithValues<6>| {
+        record.call.nr = nr;
+        record.call.flags = u32::from(compat) * flag::COMPAT;
+        for (index, value) in record.values.iter_mut().enumerate() {
+            if index >= args {
+                break;
             }
-        },
-    );
+            *value = arch::argument(regs, compat, index);
+        }
+    });
 }
 
 #[btf_tracepoint(function = "sys_exit")]
@@ -121,7 +115,7 @@ fn sys_exit(ctx: BtfTracePointContext) {
 
 #[inline(always)]
 fn leave<const N: usize>(task: Task, nr: i32, flags: u32, values: [u64; N]) {
-    emit(kind::SYS_EXIT, LossClass::SysExit, task.tid(), |record: &mut WithValues<N>| {
+    emit(RecordType::SysExit, task.tid(), |record: &mut WithValues<N>| {
         (record.call.nr, record.call.flags, record.values) = (nr, flags, values);
     });
 }
@@ -143,7 +137,7 @@ fn emit_paths(tid: u32, regs: Typed, compat: bool, mask: u8) -> u8 {
 fn emit_path(tid: u32, arg: u32, address: u64) -> bool {
     let mut readable = true;
     if address != 0 {
-        emit_if(kind::PATH, Some(LossClass::Path), tid, |record: &mut Path| {
+        emit_if(RecordType::Path, true, tid, |record: &mut Path| {
             let (buffer, source) = (record.bytes.as_mut_ptr().cast(), address as *const _);
             // SAFETY: the helper checks the address, and the size is the buffer's.
             let len =

@@ -3,8 +3,8 @@
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::debug;
 use ktrail_common::{
-    config::{Field, LossClass, scope},
-    record::{self, flag, kind},
+    config::{Field, scope},
+    record::{self, RecordType, flag},
 };
 
 use crate::{
@@ -49,12 +49,12 @@ pub fn announce(task: Task, flags: u32) {
 #[inline(never)]
 pub fn announce_as(task: Task, id: u32, flags: u32) {
     let Some(slot) = slot(id) else { return };
-    let class = (slot.told != told::LOST).then_some(LossClass::Task);
+    let counts_loss = slot.told != told::LOST;
     let fill = |record: &mut record::Task| {
         describe(task, flags, record);
         true
     };
-    if emit_if(kind::TASK, class, id, fill) {
+    if emit_if(RecordType::Task, counts_loss, id, fill) {
         slot.told = if flags & flag::TRACED != 0 { told::TRACED } else { told::BYSTANDER };
     } else if flags & flag::TRACED != 0 || slot.told == told::NOTHING {
         slot.told = told::LOST;
@@ -87,7 +87,7 @@ fn sched_process_fork(ctx: BtfTracePointContext) {
     let (parent, child) = (Task::new(ctx.arg(0)), Task::new(ctx.arg(1)));
     if is_open() && observe(child, 0) {
         introduce(parent);
-        emit_value(kind::FORK, parent, child.tid());
+        emit_value(RecordType::Fork, parent, child.tid());
     }
 }
 
@@ -96,7 +96,7 @@ fn sched_process_fork(ctx: BtfTracePointContext) {
 fn sched_process_exit(ctx: BtfTracePointContext) {
     let task = Task::new(ctx.arg(0));
     if is_open() && (observe(task, 0) || is_known(task.tid())) {
-        emit_value(kind::EXIT, task, task.0.get(Field::TaskExitCode));
+        emit_value(RecordType::Exit, task, task.0.get(Field::TaskExitCode));
         if config!(switches) == 0 {
             forget(task.tid());
         }
@@ -104,8 +104,8 @@ fn sched_process_exit(ctx: BtfTracePointContext) {
 }
 
 #[inline(always)]
-fn emit_value(kind: u8, task: Task, value: u32) {
-    emit(kind, LossClass::Task, task.tid(), |record: &mut record::Value| record.value = value);
+fn emit_value(kind: RecordType, task: Task, value: u32) {
+    emit(kind, task.tid(), |record: &mut record::Value| record.value = value);
 }
 
 #[btf_tracepoint(function = "task_rename")]
@@ -115,7 +115,7 @@ fn task_rename(ctx: BtfTracePointContext) {
     if !is_open() || task.has_exited() || !(observe(task, 0) || is_known(task.tid())) {
         return;
     }
-    let sent = emit(kind::RENAME, LossClass::Task, task.tid(), |record: &mut record::Rename| {
+    let sent = emit(RecordType::Rename, task.tid(), |record: &mut record::Rename| {
         Address(ctx.arg(1)).copy_string(&mut record.comm);
     });
     if !sent && let Some(slot) = slot(task.tid()) {
@@ -148,7 +148,7 @@ fn cgroup_attach_task(ctx: BtfTracePointContext) {
 fn cgroup_mkdir(ctx: BtfTracePointContext) {
     let cgroup = Address(ctx.arg(0));
     if is_open() && is_unified(cgroup) {
-        emit(kind::CGROUP, LossClass::Task, 0, |record: &mut record::Cgroup| {
+        emit(RecordType::Cgroup, 0, |record: &mut record::Cgroup| {
             record.id = cgroup_id(cgroup);
             Address(ctx.arg(1)).copy_string(&mut record.path);
         });

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ktrail_analysis::overview::{BusyThread, Overview};
-use ktrail_trace::{LossCounts, Meta, Name, Scope};
+use ktrail_trace::{LossClass, LossCounts, Meta, Name, Scope};
 
 use super::{
     table::Table,
@@ -12,10 +12,12 @@ use super::{
 
 /// `12 events (10 sys_enter, 2 sched)`.
 pub fn loss(lost: LossCounts) -> String {
-    let names =
-        ["sys_enter", "sys_exit", "path", "sched", "task", "of unknown kind", "stack", "lock"];
-    let parts = lost.to_array().into_iter().zip(names).filter(|part| part.0 > 0);
-    let parts: Vec<_> = parts.map(|(lost, name)| format!("{} {name}", count(lost))).collect();
+    let name = |class: LossClass| {
+        if class == LossClass::Unknown { "of unknown kind" } else { class.name() }
+    };
+    let parts = lost.iter().filter(|&(_, lost)| lost > 0);
+    let parts: Vec<_> =
+        parts.map(|(class, lost)| format!("{} {}", count(lost), name(class))).collect();
     format!("{} ({})", counted(lost.total(), "event"), parts.join(", "))
 }
 

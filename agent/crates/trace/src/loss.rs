@@ -135,11 +135,6 @@ impl LossCounts {
         LossClass::ALL.into_iter().map(move |class| (class, self[class]))
     }
 
-    /// The counts in the order of [`LossClass::ALL`].
-    pub fn to_array(self) -> [u64; LossClass::ALL.len()] {
-        LossClass::ALL.map(|class| self[class])
-    }
-
     /// The count of all classes together.
     pub fn total(self) -> u64 {
         self.iter().fold(0, |total, (_, count)| total.saturating_add(count))

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use ktrail_trace::{
-    Call, Elapsed, Errno, Event, Flow, Kind, Name, Observer, Outcome, Syscall, Thread, Tid, Tracker,
+    Call, Elapsed, Errno, Event, Flow, Kind, Name, Observer, Outcome, Syscall, Thread, Tid,
+    Tracker, plain_kind,
 };
 use serde::Serialize;
 
@@ -149,7 +150,6 @@ impl<W: Write> Json<W> {
             Kind::FutexEnd { result, waker } => object
                 .put("ret", result)?
                 .put_some("waker_tid", Some(waker).filter(|tid| tid.0 != 0))?,
-            Kind::FutexWake { word, count } => object.put("word", word)?.put("count", count)?,
             Kind::Lock { word, lock } => object
                 .put("word", word)?
                 .put("address", lock.address)?
@@ -172,7 +172,11 @@ impl<W: Write> Json<W> {
             Kind::ThreadPointer { address } => object.put("address", address)?,
             Kind::OwnPacket { target } => object.put("target_tid", target)?,
             Kind::MessageBytes { bytes } => object.put("bytes", bytes)?,
-            Kind::Rename { .. } | Kind::Probed | Kind::Tick => object,
+            Kind::Rename { .. } | Kind::Tick => object,
+            plain_kind!() => {
+                let mut fields = event.kind.plain_fields().into_iter();
+                fields.try_fold(object, |object, (name, value)| object.put(name, value))?
+            }
         };
         self.output.write_all(b"}\n")
     }

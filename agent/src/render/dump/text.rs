@@ -3,8 +3,8 @@
 use std::{fmt::Write as _, io::Write};
 
 use ktrail_trace::{
-    Call, Cpu, Elapsed, Entry, Errno, Event, Flow, Kind, Observer, Outcome, SECOND, Thread, Tid,
-    Time, Tracker, WakeContext,
+    Call, Cpu, Elapsed, Entry, Errno, Event, Flow, Kind, Name, Observer, Outcome, SECOND, Thread,
+    Tid, Time, Tracker, WakeContext, plain_kind,
 };
 use unicode_width::UnicodeWidthStr;
 
@@ -14,6 +14,25 @@ use crate::render::{
     clock::{Clock, pad},
     overview,
 };
+
+/// A pattern for the events that have no line: the parts of a syscall, and definitions.
+macro_rules! without_line {
+    () => {
+        Kind::SysEnter { .. }
+            | Kind::SysExit { .. }
+            | Kind::Path(_)
+            | Kind::MessageBytes { .. }
+            | Kind::Cgroup { .. }
+            | Kind::Irq { .. }
+            | Kind::Object { .. }
+            | Kind::Location { .. }
+            | Kind::Stack { .. }
+            | Kind::Lock { .. }
+            | Kind::ThreadPointer { .. }
+            | Kind::Probed
+            | Kind::Tick
+    };
+}
 
 pub struct Text<W> {
     lines: Lines<W>,
@@ -43,6 +62,14 @@ impl<W: Write> Text<W> {
 fn name(tracker: &Tracker, tid: Tid) -> std::borrow::Cow<'_, str> {
     let unknown = if tid == Tid::IDLE { "idle" } else { "?" };
     tracker.latest(tid).map_or(unknown.into(), |(_, comm)| comm.text())
+}
+
+/// A field's JSON, without any character that could disguise the line.
+fn plain_text(value: &serde_json::Value) -> String {
+    match value.as_str() {
+        Some(text) => Name::new(text).to_string(),
+        None => Name::new(value.to_string()).to_string(),
+    }
 }
 
 fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Result {
@@ -152,7 +179,13 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
                 loss.cause.name()
             )
         }
-        _ => Ok(()),
+        without_line!() => Ok(()),
+        #[allow(unreachable_patterns, reason = "a plain kind may have an arm of its own")]
+        plain_kind!() => {
+            *line += event.kind.name();
+            let mut fields = event.kind.plain_fields().into_iter();
+            fields.try_for_each(|(name, value)| write!(line, " {name}={}", plain_text(&value)))
+        }
     }
 }
 
@@ -160,11 +193,7 @@ impl<W: Write> Observer for Text<W> {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         let name = match event.kind {
-            Kind::SysEnter { .. } | Kind::SysExit { .. } | Kind::Path(_) => return Ok(()),
-            Kind::Cgroup { .. } | Kind::Irq { .. } | Kind::Tick => return Ok(()),
-            Kind::Object { .. } | Kind::Location { .. } | Kind::Stack { .. } => return Ok(()),
-            Kind::Lock { .. } | Kind::ThreadPointer { .. } | Kind::Probed => return Ok(()),
-            Kind::MessageBytes { .. } => return Ok(()),
+            without_line!() => return Ok(()),
             Kind::Loss(_) => "".into(),
             _ => name(tracker, event.tid),
         };

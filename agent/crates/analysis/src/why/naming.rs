@@ -26,7 +26,9 @@ impl Namer<'_> {
     fn blocked_place(&self, sleep: Sleep, place: Place) -> Place {
         match self.place(place) {
             // Only a fault takes a thread into the kernel without a syscall.
-            Place::User if !matches!(sleep, Sleep::Interruptible | Sleep::Stopped) => {
+            Place::User
+                if !matches!(sleep, Sleep::Interruptible | Sleep::Stopped | Sleep::Unknown) =>
+            {
                 Place::PageFault
             }
             place => place,

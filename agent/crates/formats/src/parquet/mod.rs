@@ -10,8 +10,8 @@ use std::io::{self, Write};
 use foldhash::HashMap;
 use ktrail_trace::{
     Activity, Behind, Call, Cpu, Entry, Errno, Event, Feature, Flow, Integrity, Kind, LockWait,
-    Loss, Meta, Name, Observer, Outcome, PerThread, RunState, SECOND, Selection, Span, StackId,
-    Thread, Time, Tracker, WaitEnd, WakeSource,
+    Loss, LossClass, Meta, Name, Observer, Outcome, PerThread, RunState, SECOND, Selection, Span,
+    StackId, Thread, Time, Tracker, WaitEnd, WakeSource,
 };
 use rows::{
     LockRow, LossRow, Origin, RunqRow, SampleRow, SchedRow, SyscallRow, ThreadRow, TraceRow,
@@ -121,17 +121,15 @@ impl<W: Write + Send> Writer<W> {
     }
 
     fn add_loss(&mut self, event: &Event, loss: &Loss) -> io::Result<()> {
-        const KINDS: [&str; 8] =
-            ["sys_enter", "sys_exit", "path", "sched", "task", "unknown", "stack", "lock"];
-        for (kind, lost) in KINDS.into_iter().zip(loss.counts.to_array()) {
+        for (class, lost) in loss.counts.iter() {
             // Damage hides events that nobody has counted.
-            if lost > 0 || kind == "unknown" && loss.counts.total() == 0 {
+            if lost > 0 || class == LossClass::Unknown && loss.counts.total() == 0 {
                 self.loss.add(&LossRow {
                     origin: self.clock.at(event.ts),
                     until_ns: loss.until.0,
                     cpu: (!loss.all_cpus).then_some(event.cpu.0.into()),
                     cause: loss.cause.name(),
-                    kind,
+                    kind: class.name(),
                     lost,
                 })?;
             }

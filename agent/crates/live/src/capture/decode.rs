@@ -5,17 +5,18 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use foldhash::HashSet;
 use ktrail_common::{
-    config::{IDS, LossClass},
+    config::IDS,
     futex::Operation,
-    record::{self, ARGS_LIMIT, Head, PATH_LIMIT, context, flag, irq, kind},
+    record::{self, ARGS_LIMIT, Head, PATH_LIMIT, RecordType, context, flag, irq},
 };
 use ktrail_trace::{
-    Args, CgroupId, Cpu, Event, Kind, Name, PathArg, Program, Quota, RunState, Sleep, StackId,
-    Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
+    Args, CgroupId, Cpu, Event, Kind, LossClass, Name, PathArg, Program, Quota, RunState, Sleep,
+    StackId, Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
 };
 
 use super::{
     Options, Raw, RawStack, Target, arch,
+    catalog::loss_class,
     locks::{Locks, Look, Output},
     probes::role_of,
     sleepers::{Sleepers, SleepingStack},
@@ -52,15 +53,7 @@ fn is_stand_in(global: u32) -> bool {
 
 /// What is lost if the record is not handed on.
 pub fn class(record: &[u8]) -> LossClass {
-    match view::<Head>(record).kind() {
-        kind::SYS_ENTER => LossClass::SysEnter,
-        kind::SYS_EXIT => LossClass::SysExit,
-        kind::PATH => LossClass::Path,
-        kind::SWITCH | kind::WAKING | kind::WAKEUP | kind::MIGRATE => LossClass::Sched,
-        kind::SAMPLE | kind::OFF_CPU | kind::WAIT_SITE => LossClass::Stack,
-        kind::FUTEX_WAIT | kind::FUTEX_END | kind::FUTEX_WAKE | kind::PTHREAD => LossClass::Lock,
-        _ => LossClass::Task,
-    }
+    loss_class(view::<Head>(record).kind())
 }
 
 impl Decoder {
@@ -92,11 +85,11 @@ impl Decoder {
     #[inline(always)]
     pub fn decode(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
         let head: &Head = view(record);
-        if !matches!(head.kind(), kind::SYS_ENTER | kind::SYS_EXIT) {
+        if !matches!(head.kind(), RecordType::SysEnter | RecordType::SysExit) {
             return self.decode_sched(cpu, ts, record, events);
         }
         let (tid, (syscall, values)) = (self.tid(head.id), call(record));
-        if head.kind() == kind::SYS_ENTER {
+        if head.kind() == RecordType::SysEnter {
             let args = Args::new(values.iter().copied());
             push(events, || Event { ts, cpu, tid, kind: Kind::SysEnter { syscall, args } });
         } else {
@@ -111,7 +104,7 @@ impl Decoder {
     #[inline(never)]
     fn decode_sched(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
         let (id, kind) = match view::<Head>(record).kind() {
-            kind::SWITCH => {
+            RecordType::Switch => {
                 let switch: &record::Switch = view(record);
                 if is_stand_in(switch.prev | switch.next) {
                     self.describe_stand_ins(cpu, ts, switch, events);
@@ -130,7 +123,7 @@ impl Decoder {
                 self.sleepers.ran(self.tid(switch.next));
                 self.switch(switch)
             }
-            kind::WAKING => {
+            RecordType::Waking => {
                 let waking: &record::Waking = view(record);
                 let (target, context) = (self.tid(waking.target), wake_context(waking));
                 if waking.context == context::OWN_PACKET {
@@ -139,7 +132,7 @@ impl Decoder {
                 }
                 (waking.current, Kind::Waking { target, context })
             }
-            kind::WAKEUP => {
+            RecordType::Wakeup => {
                 let wakeup: &record::Wakeup = view(record);
                 let new = u32::from(wakeup.flags) & flag::NEW != 0;
                 let quota = quota(wakeup.flags, wakeup.throttled_ns);
@@ -191,57 +184,47 @@ impl Decoder {
     fn decode_rare(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
         let head: &Head = view(record);
         let tid = self.tid(head.id);
-        match class(record) {
-            LossClass::Stack => return events.push(self.stack(cpu, ts, record)),
-            LossClass::Lock => return self.lock(cpu, ts, record, events),
-            _ if head.kind() == kind::TASK => return self.task(cpu, ts, view(record), events),
-            _ => {}
-        }
         let mut push = |kind| events.push(Event { ts, cpu, tid, kind });
         match head.kind() {
-            kind::MIGRATE => {
+            RecordType::Migrate => {
                 let &record::Migrate { from, to, behind, throttled_ns, .. } = view(record);
                 let behind = (behind != u32::MAX).then(|| self.tid(behind));
                 push(Kind::Migrate { from: Cpu(from), to: Cpu(to), behind, throttled_ns });
             }
-            kind::PATH => {
+            RecordType::Path => {
                 let record::Path { arg, len, bytes, .. } = view(record);
                 let len = (*len as usize).saturating_sub(1);
                 let path = Name::new(&bytes[..len.min(PATH_LIMIT)]);
                 push(Kind::Path(PathArg { arg: *arg as u8, cut: len > PATH_LIMIT, path }));
             }
-            kind::FORK => {
+            RecordType::Fork => {
                 let child = self.tid(view::<record::Value>(record).value);
                 self.locks.forked(tid, child);
                 push(Kind::Fork { child });
             }
-            kind::EXIT => {
+            RecordType::Exit => {
                 self.locks.exited(tid);
                 push(Kind::Exit { status: view::<record::Value>(record).value });
             }
-            kind::EXEC => {
+            RecordType::Exec => {
                 let exec: &record::Exec = view(record);
                 let filename = Name::terminated(&exec.filename[..PATH_LIMIT]);
                 self.locks.execed(self.tid(exec.old_tid), tid);
                 push(Kind::Exec { old_tid: self.tid(exec.old_tid), filename });
                 push(Kind::Program(Arc::new(program(exec))));
             }
-            kind::RENAME => {
+            RecordType::Rename => {
                 push(Kind::Rename { comm: Name::terminated(&view::<record::Rename>(record).comm) });
             }
-            kind::CGROUP => {
+            RecordType::Cgroup => {
                 let record::Cgroup { id, path, .. } = view(record);
                 push(Kind::Cgroup { id: CgroupId(*id), path: Name::terminated(path) });
             }
-            _ => {}
-        }
-    }
-
-    fn lock(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
-        let head: &Head = view(record);
-        let tid = self.tid(head.id);
-        match head.kind() {
-            kind::FUTEX_WAIT => {
+            RecordType::Task => self.task(cpu, ts, view(record), events),
+            RecordType::Sample | RecordType::OffCpu | RecordType::WaitSite => {
+                events.push(self.stack(cpu, ts, record))
+            }
+            RecordType::FutexWait => {
                 let wait: &record::FutexWait = view(record);
                 self.locks.wait(
                     self.tid(wait.pid),
@@ -249,7 +232,7 @@ impl Decoder {
                     &mut Output { ts, cpu, tid, events, raw: &mut self.raw },
                 );
             }
-            kind::FUTEX_END => {
+            RecordType::FutexEnd => {
                 let &record::FutexEnd { result, waker, .. } = view(record);
                 // After any other result, whoever woke the thread had only sent a signal.
                 let waker = self.tid(if result >= 0 { waker } else { 0 });
@@ -261,11 +244,11 @@ impl Decoder {
                     kind: Kind::FutexEnd { result: result.into(), waker },
                 });
             }
-            kind::FUTEX_WAKE => {
+            RecordType::FutexWake => {
                 let &record::FutexWake { word, count, .. } = view(record);
                 events.push(Event { ts, cpu, tid, kind: Kind::FutexWake { word, count } });
             }
-            _ => {
+            RecordType::Pthread => {
                 let call: &record::Pthread = view(record);
                 self.locks.call(
                     self.tid(call.pid),
@@ -273,6 +256,13 @@ impl Decoder {
                     &mut Output { ts, cpu, tid, events, raw: &mut self.raw },
                 );
             }
+            // The callers have decoded these, and the ring hands on no holes.
+            RecordType::SysEnter
+            | RecordType::SysExit
+            | RecordType::Switch
+            | RecordType::Waking
+            | RecordType::Wakeup
+            | RecordType::Nothing => {}
         }
     }
 
@@ -302,17 +292,17 @@ impl Decoder {
         self.raw.push(Raw::Stack(RawStack {
             pid,
             tid,
-            at_switch: head.kind() == kind::OFF_CPU,
+            at_switch: head.kind() == RecordType::OffCpu,
             kernel,
             registers,
-            wait: self.locks.open_wait(tid).filter(|_| head.kind() == kind::WAIT_SITE),
+            wait: self.locks.open_wait(tid).filter(|_| head.kind() == RecordType::WaitSite),
             base,
             memory,
         }));
         let stack = StackId(0);
         let kind = match head.kind() {
-            kind::SAMPLE => Kind::Sample { stack },
-            kind::OFF_CPU => Kind::OffCpu { stack },
+            RecordType::Sample => Kind::Sample { stack },
+            RecordType::OffCpu => Kind::OffCpu { stack },
             _ => Kind::WaitSite { stack },
         };
         Event { ts, cpu, tid, kind }
@@ -453,7 +443,7 @@ mod tests {
         let mut decoder = Decoder::new(false, 1, Options::new(Target::System));
         let (mut switch, mut events): (record::Switch, _) =
             (bytemuck::Zeroable::zeroed(), Vec::new());
-        switch.head = Head::new(0, 0, size_of_val(&switch), kind::SWITCH, 0);
+        switch.head = Head::new(0, 0, size_of_val(&switch), RecordType::Switch, 0);
         switch.next = IDS as u32 + 7;
         decoder.decode(Cpu(0), Time(1), bytemuck::bytes_of(&switch), &mut events);
         let mut tracker = ktrail_trace::Tracker::new(Script::new().meta);

@@ -7,15 +7,10 @@ use std::{
     sync::atomic::Ordering::Acquire,
 };
 
-use ktrail_common::config::{CpuState, LossClass};
-use ktrail_trace::{Cpu, Event, LossCause, SECOND, Time};
+use ktrail_common::config::CpuState;
+use ktrail_trace::{Cpu, Event, LossCause, LossCounts, SECOND, Time};
 
-use super::{
-    Error, Gate, Raw,
-    losses::{self, ByClass},
-    mapping::Mapping,
-    perf::PerfEvent,
-};
+use super::{Error, Gate, Raw, losses, mapping::Mapping, perf::PerfEvent};
 
 /// The sampling probe, and how often it runs each second.
 pub struct Sampler {
@@ -101,9 +96,9 @@ impl PerfEvents {
         watch.failed_at = opened.is_err().then_some(until);
         watch.event = opened.unwrap_or(None);
         let loss = self.sampler.as_ref().map(|sampler| {
-            let mut lost = ByClass::default();
             let period = SECOND / u64::from(sampler.frequency);
-            lost[LossClass::Stack as usize] = until.since(from).div_ceil(period);
+            let lost =
+                LossCounts { stack: until.since(from).div_ceil(period), ..LossCounts::default() };
             losses::event(LossCause::ProbeSkipped, Some(Cpu(cpu as u16)), from, until, lost)
         });
         (!is_offline).then_some(Outage { from, until, loss })

@@ -10,7 +10,7 @@ use std::{
 
 use ktrail_common::record;
 use ktrail_trace::{
-    Cpu, Event, Health, Kind, LossCause, MILLISECOND, Meta, SECOND, Source, Tid, Time,
+    Cpu, Event, Health, Kind, LossCause, LossCounts, MILLISECOND, Meta, SECOND, Source, Tid, Time,
 };
 
 use super::{
@@ -18,7 +18,7 @@ use super::{
     decode::{self, Decoder},
     hotplug::Outage,
     locks::Look,
-    losses::{self, ByClass},
+    losses,
     merge::{Front, Merge, Stream},
     ring::Ring,
     sleepers::SleepingStack,
@@ -218,14 +218,14 @@ impl Live {
 
     /// Ends the stream. Whatever is still in the rings is declared lost.
     fn finish(&mut self, end: Time, batch: &mut Vec<Event>) {
-        let mut left = ByClass::default();
+        let mut left = LossCounts::default();
         for ring in &mut self.merge.streams {
             ring.refresh();
             while let Front::At(_) = ring.front() {
-                ring.pop(|record| left[decode::class(record) as usize] += 1);
+                ring.pop(|record| left[decode::class(record)] += 1);
             }
         }
-        if left != ByClass::default() {
+        if left != LossCounts::default() {
             batch.push(losses::event(LossCause::Stopped, None, self.merge.now, end, left));
         }
         self.poll_overflows();

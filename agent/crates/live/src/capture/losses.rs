@@ -7,16 +7,18 @@ use std::{
     sync::atomic::Ordering::SeqCst,
 };
 
-use ktrail_common::config::{CpuState, LOSS_CLASSES, LossClass};
-use ktrail_trace::{Cpu, Event, Kind, Loss, LossCause, LossCounts, Time};
+use ktrail_common::{config::CpuState, record::RecordType};
+use ktrail_trace::{Cpu, Event, Kind, Loss, LossCause, LossClass, LossCounts, Time};
 
-use super::{mapping::Mapping, programs::recursion_misses};
+use super::{catalog::loss_class, mapping::Mapping, programs::recursion_misses};
 
-pub type ByClass = [u64; LOSS_CLASSES];
-
-pub fn event(cause: LossCause, cpu: Option<Cpu>, from: Time, until: Time, lost: ByClass) -> Event {
-    let [sys_enter, sys_exit, path, sched, task, stack, lock] = lost;
-    let counts = LossCounts { sys_enter, sys_exit, path, sched, task, stack, unknown: 0, lock };
+pub fn event(
+    cause: LossCause,
+    cpu: Option<Cpu>,
+    from: Time,
+    until: Time,
+    counts: LossCounts,
+) -> Event {
     let loss = Loss { cause, until: until.max(from), all_cpus: cpu.is_none(), counts };
     Event { cpu: cpu.unwrap_or_default(), ..Event::global(from, Kind::Loss(Box::new(loss))) }
 }
@@ -24,7 +26,7 @@ pub fn event(cause: LossCause, cpu: Option<Cpu>, from: Time, until: Time, lost: 
 /// Records that found no room in a ring.
 pub struct Overflows {
     states: Mapping,
-    declared: Vec<ByClass>,
+    declared: Vec<LossCounts>,
     /// The CPUs from this number up have no ring.
     rings: usize,
 }
@@ -32,7 +34,7 @@ pub struct Overflows {
 impl Overflows {
     pub fn new(map: impl AsFd, cpus: usize, rings: usize) -> io::Result<Self> {
         let states = Mapping::new(map, 0, cpus * size_of::<CpuState>())?;
-        Ok(Self { states, declared: vec![ByClass::default(); cpus], rings })
+        Ok(Self { states, declared: vec![LossCounts::default(); cpus], rings })
     }
 
     /// The agent's own events, which the same counters hold. They are no loss.
@@ -45,16 +47,18 @@ impl Overflows {
     pub fn poll(&mut self, mut declare: impl FnMut(Event)) {
         for (cpu, declared) in self.declared.iter_mut().enumerate() {
             let word = |offset| self.states.word(cpu * size_of::<CpuState>() + offset);
-            let lost: ByClass = std::array::from_fn(|class| {
-                word(offset_of!(CpuState, lost) + 8 * class).load(SeqCst)
-            });
+            let lost = LossCounts::from_iter(RecordType::ALL.iter().map(|&record| {
+                let count = word(offset_of!(CpuState, lost) + 8 * record as usize).load(SeqCst);
+                (loss_class(record), count)
+            }));
             if lost != *declared {
                 let first = word(offset_of!(CpuState, first_loss)).swap(0, SeqCst);
                 let last = word(offset_of!(CpuState, last_loss)).load(SeqCst);
                 let from = Time(if first == 0 { last } else { first });
-                let new = std::array::from_fn(|class| lost[class] - declared[class]);
+                let new =
+                    lost.iter().map(|(class, count)| (class, count - declared[class])).collect();
                 let has_ring = cpu < self.rings;
-                if !has_ring && *declared == ByClass::default() {
+                if !has_ring && *declared == LossCounts::default() {
                     log::warn!("CPU {cpu} was added and has no ring; restart to trace it");
                 }
                 let cause = if has_ring { LossCause::RingFull } else { LossCause::ProbeSkipped };
@@ -78,12 +82,12 @@ impl Skips {
 
     /// The kernel keeps no time or CPU for these, so the gap is all of `from..=until`.
     pub fn poll(&mut self, from: Time, until: Time) -> io::Result<Option<Event>> {
-        let mut new = ByClass::default();
+        let mut new = LossCounts::default();
         for (program, class, declared) in &mut self.programs {
             let total = recursion_misses(program.as_fd())?;
-            new[*class as usize] += total - std::mem::replace(declared, total);
+            new[*class] += total - std::mem::replace(declared, total);
         }
-        Ok((new != ByClass::default())
+        Ok((new != LossCounts::default())
             .then(|| event(LossCause::ProbeSkipped, None, from, until, new)))
     }
 }

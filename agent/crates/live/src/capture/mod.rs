@@ -5,6 +5,7 @@
 
 mod arch;
 mod btf;
+mod catalog;
 mod decode;
 mod gate;
 mod hotplug;

@@ -14,7 +14,7 @@ use aya::{
 };
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use ktrail_common::{
-    config::{Config, Field, IDS, LossClass, RULES_PER_ABI, SyscallRule, role, scope},
+    config::{Config, IDS, RULES_PER_ABI, SyscallRule, role, scope},
     record,
     ring::SEGMENT,
 };
@@ -23,6 +23,7 @@ use ktrail_trace::{ArgKind, MILLISECOND, Syscall, Tid, Traits};
 use super::{
     Error, Gate, Options, Target, arch,
     btf::Btf,
+    catalog::{self, Probe},
     hotplug::{PerfEvents, Sampler},
     layout::{Lack, Layout},
     locks::{Batches, PrivateFile, uprobes},
@@ -35,24 +36,6 @@ use super::{
 pub type Diagnostics = aya_log::EbpfLogger<&'static dyn log::Log>;
 
 const SMALLEST_RING_WITH_STACKS: u32 = 256 << 10;
-
-const TASK_PROBES: [&str; 5] = [
-    "task_newtask",
-    "sched_process_fork",
-    "sched_process_exec",
-    "sched_process_exit",
-    "task_rename",
-];
-const SCHED_PROBES: [&str; 5] =
-    ["sched_switch", "sched_waking", "sched_wakeup", "sched_wakeup_new", "sched_migrate_task"];
-const INTERRUPT_PROBES: [&str; 6] = [
-    "irq_handler_entry",
-    "irq_handler_exit",
-    "hrtimer_expire_entry",
-    "hrtimer_expire_exit",
-    "softirq_entry",
-    "softirq_raise",
-];
 
 /// Probes that are attached, and record nothing until their gate opens.
 pub struct Probes {
@@ -124,11 +107,11 @@ impl Probes {
         let diagnostics = diagnostics.map_err(Error::doing("read the probes' log"))?;
 
         let mut skips = Skips::default();
-        for (name, class) in selected(&options, &layout) {
+        for &Probe { name, tracepoint, writes, .. } in catalog::selected(&options, &layout) {
             let program: &mut BtfTracePoint = program(&mut ebpf, name)?;
-            program.load(tracepoint(name), &btf).map_err(|error| rejection(name, error))?;
+            program.load(tracepoint, &btf).map_err(|error| rejection(name, error))?;
             program.attach().map_err(Error::doing(format!("attach to {name}")))?;
-            if let (Some(class), Ok(fd)) = (class, program.fd()) {
+            if let (Some(class), Ok(fd)) = (writes.map(catalog::loss_class), program.fd()) {
                 let fd = fd.as_fd().try_clone_to_owned();
                 skips.watch(fd.map_err(Error::doing("keep a probe's descriptor"))?, class);
             }
@@ -217,36 +200,6 @@ fn load_sampler(ebpf: &mut Ebpf, frequency: u32) -> Result<Sampler, Error> {
     let probe = probe.fd().map_err(Error::doing("use the sampling probe"))?.as_fd();
     let probe = probe.try_clone_to_owned().map_err(Error::doing("keep a probe's descriptor"))?;
     Ok(Sampler { probe, frequency })
-}
-
-/// Each probe to attach, with what is lost if the kernel skips it.
-fn selected(options: &Options, layout: &Layout) -> Vec<(&'static str, Option<LossClass>)> {
-    let groups: [(bool, &[&str], _); _] = [
-        (true, &TASK_PROBES, Some(LossClass::Task)),
-        (layout.has(Field::TaskCgroups), &["cgroup_attach_task"], Some(LossClass::Task)),
-        (layout.has(Field::CgroupRoot), &["cgroup_mkdir"], Some(LossClass::Task)),
-        (options.unwinds(), &["cpuhp_exit"], None),
-        // Probes run in the order of attachment, and a stack comes before its switch.
-        (options.features.stacks, &["off_cpu"], Some(LossClass::Stack)),
-        (options.features.sched, &SCHED_PROBES, Some(LossClass::Sched)),
-        (options.features.sched, &INTERRUPT_PROBES, None),
-        (options.features.syscalls, &["sys_enter"], Some(LossClass::SysEnter)),
-        (options.features.locks, &["futex_enter", "futex_exit"], Some(LossClass::Lock)),
-        (options.features.locks, &["futex_waking"], None),
-        (options.features.syscalls, &["sys_exit"], Some(LossClass::SysExit)),
-    ];
-    let chosen = groups.into_iter().filter(|group| group.0);
-    chosen.flat_map(|(_, names, class)| names.iter().map(move |&name| (name, class))).collect()
-}
-
-fn tracepoint(probe: &str) -> &str {
-    match probe {
-        "off_cpu" => "sched_switch",
-        "futex_enter" => "sys_enter",
-        "futex_exit" => "sys_exit",
-        "futex_waking" => "sched_waking",
-        _ => probe,
-    }
 }
 
 fn config(options: &Options, layout: &Layout, cpus: usize) -> Config {

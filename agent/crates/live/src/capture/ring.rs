@@ -12,7 +12,7 @@ use std::{
 
 use ktrail_common::{
     config::CpuState,
-    record::{Head, kind},
+    record::{Head, RecordType},
 };
 use ktrail_trace::Time;
 
@@ -130,13 +130,13 @@ impl Stream for Ring {
                 return if self.position < self.end { Front::Busy } else { Front::Empty };
             };
             let next = self.position + head.size() as u64;
-            if head.kind() == kind::NOTHING {
+            if head.kind() == RecordType::Nothing {
                 self.position = next;
                 continue;
             }
             self.found = head.size();
             return Front::At(Time(match self.sealed(next) {
-                Some(following) if following.kind() != kind::NOTHING => {
+                Some(following) if following.kind() != RecordType::Nothing => {
                     head.ns().min(following.ns())
                 }
                 _ => head.ns(),
@@ -196,7 +196,7 @@ mod tests {
                 return None;
             }
             if start != self.reserved {
-                self.seal(self.reserved, 0, (start - self.reserved) as usize, kind::NOTHING);
+                self.seal(self.reserved, 0, (start - self.reserved) as usize, RecordType::Nothing);
             }
             self.reserved = start + size as u64;
             let reserved = member(offset_of!(CpuState, reserved));
@@ -204,7 +204,7 @@ mod tests {
             Some(start)
         }
 
-        fn seal(&self, position: u64, ns: u64, size: usize, kind: u8) {
+        fn seal(&self, position: u64, ns: u64, size: usize, kind: RecordType) {
             self.write(position, bytemuck::bytes_of(&Head::new(1, ns, size, kind, 0)));
         }
     }
@@ -224,10 +224,10 @@ mod tests {
     fn an_interrupted_record_holds_back_the_next_and_then_takes_its_time() {
         let (mut probe, mut ring) = Probe::with_ring(SMALLEST_RING);
         let [outer, inner, withdrawn] = [24, 32, 40].map(|size| probe.reserve(size).unwrap());
-        probe.seal(inner, 5, 32, kind::WAKEUP);
-        probe.seal(withdrawn, 1, 40, kind::NOTHING);
+        probe.seal(inner, 5, 32, RecordType::Wakeup);
+        probe.seal(withdrawn, 1, 40, RecordType::Nothing);
         assert_eq!(drain(&mut ring), (vec![], true));
-        probe.seal(outer, 9, 24, kind::SYS_ENTER);
+        probe.seal(outer, 9, 24, RecordType::SysEnter);
         assert_eq!(drain(&mut ring), (vec![(5, 24), (5, 32)], false));
     }
 
@@ -251,7 +251,7 @@ mod tests {
                     prop_assert_eq!(drain(&mut ring), (std::mem::take(&mut written), true));
                 }
                 probe.write(start, &vec![0xfe; bytes]);
-                probe.seal(start, ns, bytes, kind::PATH);
+                probe.seal(start, ns, bytes, RecordType::Path);
                 written.push((ns, bytes));
             }
             prop_assert!(probe.reserved > 2 * u64::from(size));

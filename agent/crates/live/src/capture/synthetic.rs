@@ -2,7 +2,7 @@
 
 use std::io;
 
-use ktrail_common::record::{Head, kind};
+use ktrail_common::record::{Head, RecordType};
 use ktrail_trace::{Cpu, Event, Feature, Features, Meta, Source, Time};
 
 use super::{
@@ -27,7 +27,8 @@ impl Stream for Busy {
     }
 
     fn pop(&mut self, take: impl FnOnce(&[u8])) {
-        let kind = if self.left.is_multiple_of(2) { kind::SYS_ENTER } else { kind::SYS_EXIT };
+        let kind =
+            if self.left.is_multiple_of(2) { RecordType::SysEnter } else { RecordType::SysExit };
         let head = Head::new(self.cpu, self.now, size_of_val(&self.record), kind, 1000 + self.cpu);
         [self.record[0], self.record[1]] = bytemuck::cast(head);
         take(bytemuck::bytes_of(&self.record));

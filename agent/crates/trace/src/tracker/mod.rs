@@ -164,14 +164,6 @@ impl Tracker {
             Kind::Migrate { to, behind, throttled_ns, .. } => {
                 self.migrate(event.tid, *to, *behind, *throttled_ns, observer);
             }
-            Kind::FutexWait(_)
-            | Kind::FutexEnd { .. }
-            | Kind::FutexWake { .. }
-            | Kind::WaitSite { .. }
-            | Kind::Lock { .. }
-            | Kind::PthreadEnter(_)
-            | Kind::PthreadExit { .. }
-            | Kind::ThreadPointer { .. } => _ = self.apply_lock_event(event, observer),
             Kind::Tick => self.events -= 1,
             _ => ended = self.apply_rare(event, observer),
         }
@@ -231,7 +223,27 @@ impl Tracker {
                 let thread = &mut self.threads[slot.0];
                 thread.stack_change = (self.now, thread.stack.replace(*stack));
             }
-            kind => self.symbols.define(kind),
+            Kind::FutexWait(_)
+            | Kind::FutexEnd { .. }
+            | Kind::FutexWake { .. }
+            | Kind::WaitSite { .. }
+            | Kind::Lock { .. }
+            | Kind::PthreadEnter(_)
+            | Kind::PthreadExit { .. }
+            | Kind::ThreadPointer { .. } => _ = self.apply_lock_event(event, observer),
+            Kind::Object { .. } | Kind::Location { .. } | Kind::Stack { .. } => {
+                self.symbols.define(&event.kind)
+            }
+            // `apply` has taken these.
+            Kind::SysEnter { .. }
+            | Kind::SysExit { .. }
+            | Kind::Switch(_)
+            | Kind::Waking { .. }
+            | Kind::Wakeup { .. }
+            | Kind::Migrate { .. }
+            | Kind::Tick => {}
+            #[allow(unreachable_patterns, reason = "a plain kind may have an arm of its own")]
+            Kind::Sample { .. } | plain_kind!() => {}
         }
         None
     }

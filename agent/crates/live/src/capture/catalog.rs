@@ -1,0 +1,94 @@
+//! The table of probes and of the records that they write.
+
+use ktrail_common::{config::Field, record::RecordType};
+use ktrail_trace::{Feature, LossClass};
+
+use super::{Options, layout::Layout};
+
+/// What is lost if a record of this type is not handed on.
+pub fn loss_class(record: RecordType) -> LossClass {
+    use RecordType::*;
+    match record {
+        SysEnter => LossClass::SysEnter,
+        SysExit => LossClass::SysExit,
+        Path => LossClass::Path,
+        Switch | Waking | Wakeup | Migrate => LossClass::Sched,
+        Task | Fork | Exec | Exit | Rename | Cgroup => LossClass::Task,
+        Sample | OffCpu | WaitSite => LossClass::Stack,
+        FutexWait | FutexEnd | FutexWake | Pthread => LossClass::Lock,
+        Nothing => LossClass::Unknown,
+    }
+}
+
+/// A probe on a tracepoint.
+pub struct Probe {
+    /// The name of its function in the eBPF object.
+    pub name: &'static str,
+    pub tracepoint: &'static str,
+    when: When,
+    /// What is lost if the kernel skips it. None if it only keeps notes for other probes.
+    pub writes: Option<RecordType>,
+}
+
+/// When a probe is attached.
+#[derive(Clone, Copy)]
+enum When {
+    Always,
+    Recording(Feature),
+    /// Any of the features that unwind stacks is recorded.
+    Unwinding,
+    KernelHas(Field),
+}
+
+const fn probe(
+    name: &'static str,
+    tracepoint: &'static str,
+    when: When,
+    writes: Option<RecordType>,
+) -> Probe {
+    Probe { name, tracepoint, when, writes }
+}
+
+/// Probes on one tracepoint run in this order. A stack comes before its switch, and a futex wait
+/// lies within its syscall.
+#[rustfmt::skip]
+const PROBES: &[Probe] = {
+    use {Feature::*, RecordType::*, When::*};
+    &[
+        probe("task_newtask",         "task_newtask",         Always,              Some(Task)),
+        probe("sched_process_fork",   "sched_process_fork",   Always,              Some(Fork)),
+        probe("sched_process_exec",   "sched_process_exec",   Always,              Some(Exec)),
+        probe("sched_process_exit",   "sched_process_exit",   Always,              Some(Exit)),
+        probe("task_rename",          "task_rename",          Always,              Some(Rename)),
+        probe("cgroup_attach_task",   "cgroup_attach_task",   KernelHas(Field::TaskCgroups), Some(Task)),
+        probe("cgroup_mkdir",         "cgroup_mkdir",         KernelHas(Field::CgroupRoot),  Some(Cgroup)),
+        probe("cpuhp_exit",           "cpuhp_exit",           Unwinding,           None),
+        probe("off_cpu",              "sched_switch",         Recording(Stacks),   Some(OffCpu)),
+        probe("sched_switch",         "sched_switch",         Recording(Sched),    Some(Switch)),
+        probe("sched_waking",         "sched_waking",         Recording(Sched),    Some(Waking)),
+        probe("sched_wakeup",         "sched_wakeup",         Recording(Sched),    Some(Wakeup)),
+        probe("sched_wakeup_new",     "sched_wakeup_new",     Recording(Sched),    Some(Wakeup)),
+        probe("sched_migrate_task",   "sched_migrate_task",   Recording(Sched),    Some(Migrate)),
+        probe("irq_handler_entry",    "irq_handler_entry",    Recording(Sched),    None),
+        probe("irq_handler_exit",     "irq_handler_exit",     Recording(Sched),    None),
+        probe("hrtimer_expire_entry", "hrtimer_expire_entry", Recording(Sched),    None),
+        probe("hrtimer_expire_exit",  "hrtimer_expire_exit",  Recording(Sched),    None),
+        probe("softirq_entry",        "softirq_entry",        Recording(Sched),    None),
+        probe("softirq_raise",        "softirq_raise",        Recording(Sched),    None),
+        probe("sys_enter",            "sys_enter",            Recording(Syscalls), Some(SysEnter)),
+        probe("futex_enter",          "sys_enter",            Recording(Locks),    Some(FutexWait)),
+        probe("futex_exit",           "sys_exit",             Recording(Locks),    Some(FutexEnd)),
+        probe("futex_waking",         "sched_waking",         Recording(Locks),    None),
+        probe("sys_exit",             "sys_exit",             Recording(Syscalls), Some(SysExit)),
+    ]
+};
+
+/// The probes that a recording needs, in the order of attachment.
+pub fn selected(options: &Options, layout: &Layout) -> impl Iterator<Item = &'static Probe> {
+    PROBES.iter().filter(|probe| match probe.when {
+        When::Always => true,
+        When::Recording(feature) => options.features.has(feature),
+        When::Unwinding => options.unwinds(),
+        When::KernelHas(field) => layout.has(field),
+    })
+}
