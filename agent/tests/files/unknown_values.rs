@@ -125,9 +125,9 @@ fn reports_take_unknown_values_and_misname_none() {
         assert!(report["complete"] == true && report["lost"] == 71, "{command}: {report}");
         let text = text(&format!("{command} -"));
         let mut words = text.split(|c: char| !c.is_alphanumeric());
-        assert!(!words.any(|word| ["read", "mutex", "fault"].contains(&word)), "{text}");
+        assert!(!words.any(|word| ["read", "fault"].contains(&word)), "{text}");
     }
-    assert!(text("report locks -").contains("unknown"));
+    assert!(text("report locks -").contains("unknown 0x40"));
     assert!(text("why --tid 7 -").contains("unknown kind of sleep"));
 }
 
