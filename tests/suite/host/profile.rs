@@ -327,10 +327,10 @@ fn gprof_addr2line_and_pprof_agree_with_the_report() {
         export("gmon -o gmon.out");
         export("pprof -o cpu.pb.gz");
         let gprof = lab.run("gprof -b -p split gmon.out").out;
+        let raw = lab.run(&format!("{} -raw -symbolize=none cpu.pb.gz", pprof())).out;
         let pprof = lab
             .run(&format!("{} -top -symbolize=none -sample_index=samples cpu.pb.gz", pprof()))
             .out;
-        let raw = lab.run(&format!("{} -raw -symbolize=none cpu.pb.gz", pprof())).out;
         let hex = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).unwrap();
         let segments = lab.run("readelf -lW split").out;
         let code = segments.lines().find(|line| line.contains("LOAD") && line.contains("R E"));
