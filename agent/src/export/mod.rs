@@ -134,7 +134,7 @@ fn pids_place<'a>(trace: &Trace, extended: bool, given: Option<&'a Path>) -> Res
 fn ktop(trace: &mut Trace, interval: Duration, output: Output) -> Result<()> {
     let log = ktop::Log { output, interval_ns: interval.as_nanos() as u64 };
     let start = trace.selection.from.max(trace.meta().start);
-    let mut intervals = Intervals::new(start, log, trace.selection.clone());
+    let mut intervals = Intervals::new(start, log);
     let tracker = trace.replay(&mut intervals)?;
     intervals.finish(tracker.now.min(trace.selection.to), &tracker)?;
     Ok(())

@@ -54,7 +54,7 @@ pub(super) fn run(mut trace: Trace, write: impl FnOnce(&mut Trace) -> Result<()>
 
 /// Returns the sink, and when the selected part of the trace ends.
 fn translate<S: Sink>(trace: &mut Trace, sink: S) -> Result<(S, u64)> {
-    let mut translator = Translator::new(sink, trace.meta(), trace.selection.clone());
+    let mut translator = Translator::new(sink, trace.meta());
     let tracker = trace.replay(&mut translator)?;
     if let calls @ 1.. = translator.internal_calls {
         say!("ktrail: left out {} on the C library's own locks", counted(calls, "call"));

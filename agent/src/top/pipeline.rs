@@ -88,7 +88,7 @@ impl Pipeline {
             last: Arc::default(),
             cpu_ns: cpu_ns(),
         };
-        let mut intervals = Intervals::new(start, frames, selection.clone());
+        let mut intervals = Intervals::new(start, frames);
         // A live log is a recording. That of a replay takes its name only at the end.
         let live_log = gate.map(|_| &mut publisher);
         let mut observers = (

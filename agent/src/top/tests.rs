@@ -100,7 +100,7 @@ fn top_after(script: &Script) -> Top {
         script.meta.clone(),
         View { by: Grouping::Thread, filter: String::new() },
     );
-    let mut intervals = Intervals::new(Time(0), top, Selection::default());
+    let mut intervals = Intervals::new(Time(0), top);
     script.replay(&mut intervals);
     intervals.sink
 }

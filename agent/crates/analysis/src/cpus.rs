@@ -31,14 +31,13 @@ impl CpuTime {
     }
 }
 
-/// It needs every event, so it applies the selection itself.
+/// It needs the switches of every thread, so it goes beside [`ktrail_trace::Selected`].
 pub struct Cpus {
     cpus: Vec<CpuTime>,
-    selection: Selection,
 }
 
 impl Cpus {
-    pub fn new(meta: &Meta, selection: Selection) -> Self {
+    pub fn new(meta: &Meta) -> Self {
         // A CPU that never switches is idle, unless a thread is found running on it.
         let cpu = |cpu| CpuTime {
             cpu: Cpu(cpu),
@@ -46,12 +45,13 @@ impl Cpus {
             busy: Some(false),
             ..CpuTime::default()
         };
-        Self { cpus: (0..meta.cpus.min(u16::MAX.into()) as u16).map(cpu).collect(), selection }
+        Self { cpus: (0..meta.cpus.min(u16::MAX.into()) as u16).map(cpu).collect() }
     }
 
-    pub fn finish(mut self, end: Time) -> Vec<CpuTime> {
-        self.cpus.iter_mut().for_each(|cpu| cpu.close(end, &self.selection));
-        self.cpus.retain(|cpu| self.selection.cpu(cpu.cpu));
+    pub fn finish(mut self, tracker: &Tracker) -> Vec<CpuTime> {
+        let selection = tracker.selection();
+        self.cpus.iter_mut().for_each(|cpu| cpu.close(tracker.now, selection));
+        self.cpus.retain(|cpu| selection.cpu(cpu.cpu));
         self.cpus
     }
 }
@@ -59,12 +59,13 @@ impl Cpus {
 impl Observer for Cpus {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        let selection = tracker.selection();
         match &event.kind {
             Kind::Loss(loss) if loss.counts.breaks_states() => {
                 for cpu in &mut self.cpus {
-                    cpu.close(tracker.now, &self.selection);
+                    cpu.close(tracker.now, selection);
                     cpu.busy = None;
-                    cpu.close(loss.until, &self.selection);
+                    cpu.close(loss.until, selection);
                 }
             }
             Kind::Switch(switch) => {
@@ -74,11 +75,10 @@ impl Observer for Cpus {
                     self.cpus.push(CpuTime { cpu, since, ..CpuTime::default() });
                 }
                 let cpu = &mut self.cpus[usize::from(event.cpu.0)];
-                cpu.switches +=
-                    u64::from((self.selection.from..=self.selection.to).contains(&event.ts));
+                cpu.switches += u64::from((selection.from..=selection.to).contains(&event.ts));
                 if !tracker.in_state_gap() {
                     cpu.busy = Some(event.tid != Tid::IDLE);
-                    cpu.close(tracker.now, &self.selection);
+                    cpu.close(tracker.now, selection);
                     cpu.busy = Some(switch.next != Tid::IDLE);
                 }
             }
@@ -108,12 +108,10 @@ mod tests {
         let mut script = Script::new();
         script.at(10).switch(1, ASLEEP, 0).at(30).switch(0, RunState::Runnable, 1).at(35).gap(50);
         script.at(70).switch(2, ASLEEP, 0).at(100).tick();
-        let mut cpus = Cpus::new(&script.meta, Selection::default());
-        script.replay(&mut cpus);
-        let times = cpus
-            .finish(Time(100))
-            .into_iter()
-            .map(|cpu| [cpu.busy_ns, cpu.idle_ns, cpu.unknown_ns]);
+        let mut cpus = Cpus::new(&script.meta);
+        let tracker = script.replay(&mut cpus);
+        let times =
+            cpus.finish(&tracker).into_iter().map(|cpu| [cpu.busy_ns, cpu.idle_ns, cpu.unknown_ns]);
         assert_eq!(times.collect::<Vec<_>>(), [[35, 50, 15], [0, 35, 65]]);
     }
 }

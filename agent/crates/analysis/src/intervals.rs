@@ -3,8 +3,8 @@
 use std::io;
 
 use ktrail_trace::{
-    Call, Event, Flow, Kind, LockWait, LossCounts, Observer, Outcome, Selection, Span, Syscall,
-    Thread, Time, Tracker, WaitEnd,
+    Call, Event, Flow, Kind, LockWait, LossCounts, Observer, Outcome, Span, Syscall, Thread, Time,
+    Tracker, WaitEnd,
 };
 
 use crate::{
@@ -15,9 +15,9 @@ use crate::{
 };
 
 /// Keeps `top` within some 20 MB.
-const MOST_PAIRS: usize = 1 << 14;
+const MAX_PAIRS: usize = 1 << 14;
 /// A stretch with no event at all that is longer than this many intervals gets no frames.
-const MOST_EMPTY_FRAMES: u64 = 1000;
+const MAX_EMPTY_FRAMES: u64 = 1000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Frame {
@@ -73,7 +73,7 @@ pub struct Intervals<S> {
 }
 
 impl<S: Sink> Intervals<S> {
-    pub fn new(start: Time, sink: S, selection: Selection) -> Self {
+    pub fn new(start: Time, sink: S) -> Self {
         let frame = Frame {
             number: 1,
             from: start,
@@ -82,8 +82,8 @@ impl<S: Sink> Intervals<S> {
         };
         Self {
             sink,
-            locks: Board::new(start, selection.clone()),
-            parts: (Pairs::new(MOST_PAIRS), Load::new(start, selection)),
+            locks: Board::new(start),
+            parts: (Pairs::new(MAX_PAIRS), Load::new(start)),
             profile: None,
             frame,
         }
@@ -126,7 +126,7 @@ impl<S: Sink> Intervals<S> {
             self.close(tracker)?;
             let length = self.frame.ns().max(1);
             let empty = now.since(self.frame.from) / length;
-            if empty > MOST_EMPTY_FRAMES {
+            if empty > MAX_EMPTY_FRAMES {
                 self.frame.number += empty;
                 self.frame.from = self.frame.from.plus(empty * length);
                 self.frame.to = self.frame.from.plus(length);

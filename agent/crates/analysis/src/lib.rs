@@ -16,6 +16,13 @@
 //!
 //! Serialising a result gives the command's JSON. Text is a display of the same value, and so is
 //! any other view.
+//!
+//! # Filters
+//!
+//! An observer is wrapped in [`ktrail_trace::Selected`], and takes no selection of its own. Of a
+//! thread that it looks up in the tracker, it asks [`ktrail_trace::Tracker::selection`]. The
+//! exceptions judge what is chosen by what is not, so they see the whole trace and are given the
+//! selection: locks (a holder need not be chosen), stalls and the process tree (whole lives).
 
 pub mod cpus;
 pub mod directory;

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use ktrail_trace::{
-    Activity, Event, Flow, Identity, Kind, Observer, PerThread, RunState, Selection, Span, Thread,
-    Time, Tracker,
+    Activity, Event, Flow, Identity, Kind, Observer, PerThread, RunState, Span, Thread, Time,
+    Tracker,
 };
 
 use crate::histogram::Histogram;
 
 /// Threads that end beyond this many in an interval share an "other" row.
-const MOST_ENDED: usize = 4096;
+const MAX_ENDED: usize = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Figures {
@@ -24,11 +24,14 @@ pub struct Figures {
 }
 
 impl Figures {
-    /// The traced thread whose switch or migration `event` is.
+    /// The chosen thread whose switch or migration `event` is. A switch to a chosen thread is passed
+    /// on too, but it belongs to the thread that leaves the CPU.
     #[inline]
     pub fn subject<'a>(event: &Event, tracker: &'a Tracker) -> Option<&'a Thread> {
         let counts = matches!(event.kind, Kind::Switch(_) | Kind::Migrate { .. });
-        counts.then(|| tracker.thread(event.tid))?.filter(|thread| thread.info.traced)
+        counts
+            .then(|| tracker.thread(event.tid))?
+            .filter(|thread| thread.info.traced && tracker.selection().thread(thread))
     }
 
     #[inline]
@@ -61,25 +64,20 @@ pub struct Load {
     from: Time,
     live: PerThread<Figures>,
     ended: Vec<ThreadLoad>,
-    /// Applies to the spans that are still open, which no selection has seen yet.
-    selection: Selection,
 }
 
 impl Load {
-    pub fn new(from: Time, selection: Selection) -> Self {
-        Self { from, live: PerThread::default(), ended: Vec::new(), selection }
+    pub fn new(from: Time) -> Self {
+        Self { from, live: PerThread::default(), ended: Vec::new() }
     }
 
     /// Ends the interval at `now`. Gives the threads that used or waited for a CPU.
     pub fn close(&mut self, now: Time, tracker: &Tracker) -> Vec<ThreadLoad> {
-        let mut rows = std::mem::take(&mut self.ended);
+        let (mut rows, selection) = (std::mem::take(&mut self.ended), tracker.selection());
         for thread in tracker.threads() {
             let mut figures = self.live.take(thread).unwrap_or_default();
             let open = now.since(thread.since.max(self.from));
-            match thread
-                .state
-                .filter(|_| self.selection.thread(thread) && self.selection.cpu(thread.cpu))
-            {
+            match thread.state.filter(|_| selection.thread(thread) && selection.cpu(thread.cpu)) {
                 Some(RunState::Running) => figures.running_ns += open,
                 Some(RunState::Runnable) => figures.runnable_ns += open,
                 _ => {}
@@ -96,9 +94,7 @@ impl Load {
 impl Observer for Load {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
-        if let Some(thread) =
-            Figures::subject(event, tracker).filter(|thread| self.selection.thread(thread))
-        {
+        if let Some(thread) = Figures::subject(event, tracker) {
             self.live.entry(thread).count(event);
         }
         Ok(())
@@ -123,13 +119,11 @@ impl Observer for Load {
     fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         let Some(figures) = self.live.take(thread) else { return Ok(()) };
         match self.ended.len() {
-            ..MOST_ENDED => {
+            ..MAX_ENDED => {
                 self.ended.push(ThreadLoad { who: Arc::new(thread.identity()), figures })
             }
-            MOST_ENDED => {
-                self.ended.push(ThreadLoad { who: Arc::new(Identity::others()), figures })
-            }
-            _ => self.ended[MOST_ENDED].figures.merge(&figures),
+            MAX_ENDED => self.ended.push(ThreadLoad { who: Arc::new(Identity::others()), figures }),
+            _ => self.ended[MAX_ENDED].figures.merge(&figures),
         }
         Ok(())
     }

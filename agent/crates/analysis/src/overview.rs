@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashSet;
 use ktrail_trace::{
-    Call, Event, Flow, Kind, LossCause, Meta, Observer, PerThread, Selection, Serial, Span, Thread,
+    Call, Event, Flow, Kind, LossCause, Meta, Observer, PerThread, Serial, Span, Thread,
     ThreadLabel, Time, Tracker,
 };
 use serde::Serialize;
@@ -60,14 +60,9 @@ pub struct Overview {
     busiest: Vec<Busy>,
     pub unprobed: crate::unprobed::Unprobed,
     live: PerThread<Work>,
-    selection: Selection,
 }
 
 impl Overview {
-    pub fn new(selection: Selection) -> Self {
-        Self { selection, ..Self::default() }
-    }
-
     /// The kinds that occur, each with its count.
     pub fn kinds(&self) -> impl Iterator<Item = (&'static str, u64)> {
         self.kinds.0.into_iter().skip(1).filter(|kind| kind.1 > 0)
@@ -92,10 +87,7 @@ impl Overview {
         self.unprobed.event(event, tracker)?;
         match &event.kind {
             Kind::Switch(_) => {
-                // A switch to a chosen thread is passed on too, and counts for the one that it ends.
-                if let Some(thread) =
-                    Figures::subject(event, tracker).filter(|thread| self.selection.thread(thread))
-                {
+                if let Some(thread) = Figures::subject(event, tracker) {
                     self.live.entry(thread).switches += 1;
                 }
             }

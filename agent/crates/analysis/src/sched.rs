@@ -1,14 +1,14 @@
 //! Where each thread's time went.
 
 use ktrail_trace::{
-    Activity, Behind, Event, Flow, Identity, Observer, PerThread, Selection, Sleep, Span, Thread,
-    Time, Tracker, WakeSource,
+    Activity, Behind, Event, Flow, Identity, Observer, PerThread, Sleep, Span, Thread, Time,
+    Tracker, WakeSource,
 };
 
 use crate::{load::Figures, tally::Tally};
 
 /// How many others are told apart for each thread.
-const MOST_PEERS: usize = 256;
+const MAX_PEERS: usize = 256;
 
 #[derive(Default)]
 pub struct Account {
@@ -25,9 +25,9 @@ pub struct Account {
     pub unknown_ns: u64,
     /// When the longest wait for a CPU began.
     pub worst_wait_at: Option<Time>,
-    pub behind: Tally<Behind, MOST_PEERS>,
+    pub behind: Tally<Behind, MAX_PEERS>,
     /// With the time asleep that each ended.
-    pub woken_by: Tally<WakeSource, MOST_PEERS>,
+    pub woken_by: Tally<WakeSource, MAX_PEERS>,
 }
 
 impl Account {
@@ -40,25 +40,16 @@ impl Account {
     }
 }
 
+#[derive(Default)]
 pub struct Accounts {
     live: PerThread<Account>,
     pub ended: Vec<Account>,
-    /// An event is passed on if either of its threads is selected.
-    selection: Selection,
-}
-
-impl Accounts {
-    pub fn new(selection: Selection) -> Self {
-        Self { live: PerThread::default(), ended: Vec::new(), selection }
-    }
 }
 
 impl Observer for Accounts {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
-        if let Some(thread) =
-            Figures::subject(event, tracker).filter(|thread| self.selection.thread(thread))
-        {
+        if let Some(thread) = Figures::subject(event, tracker) {
             self.live.entry(thread).figures.count(event);
         }
         Ok(())
@@ -138,6 +129,18 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_switch_to_a_chosen_thread_is_not_counted_for_the_one_that_leaves() {
+        let mut script = Script::new();
+        script.thread(1, 1, "chosen").thread(2, 2, "other");
+        script.at(10).switch(2, ASLEEP, 1).at(20).switch(1, ASLEEP, 0);
+        let (mut accounts, mut lives) = (Accounts::default(), Lives::default());
+        let selection = Selection { tids: vec![Tid(1)], ..Selection::default() };
+        script.replay(&mut (&mut lives, Selected::new(selection, &mut accounts)));
+        let switches = accounts.ended.iter().map(|it| (it.who.label.tid, it.figures.voluntary));
+        assert_eq!(switches.collect::<Vec<_>>(), [(Tid(1), 1)]);
+    }
+
     proptest! {
         #![proptest_config(seeded(2000))]
         #[test]
@@ -149,7 +152,7 @@ mod tests {
             }
             let window = Selection { from: Time(from), to: Time(from + length), ..Selection::default() };
             for selection in [Selection::default(), window] {
-                let (mut accounts, mut lives) = (Accounts::new(selection.clone()), Lives::default());
+                let (mut accounts, mut lives) = (Accounts::default(), Lives::default());
                 Script::of(events.clone()).replay(&mut (Selected::new(selection.clone(), &mut accounts), &mut lives));
                 for (serial, (born, ended)) in lives.0 {
                     let account = accounts.ended.iter().find(|account| account.who.serial == serial);

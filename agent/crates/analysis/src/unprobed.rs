@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use ktrail_trace::{Event, Flow, Kind, Name, Observer, Scope, Serial, Thread, Time, Tracker};
 
-const MOST_NAMES: usize = 8;
+const MAX_NAMES: usize = 8;
 
 #[derive(Default)]
 pub struct Unprobed {
@@ -16,7 +16,7 @@ pub struct Unprobed {
 
 impl Unprobed {
     fn give_up(&mut self, name: Option<Name>) {
-        let has_room = self.names.len() < MOST_NAMES;
+        let has_room = self.names.len() < MAX_NAMES;
         self.names.extend(name.filter(|_| has_room));
     }
 }

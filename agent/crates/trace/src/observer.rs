@@ -3,8 +3,8 @@
 use std::io;
 
 use crate::{
-    Call, Event, Integrity, LockWait, Outcome, Slot, Source, Span, Syscall, Thread, Time, Tracker,
-    WaitEnd,
+    Call, Event, Integrity, LockWait, Outcome, Selection, Slot, Source, Span, Syscall, Thread,
+    Time, Tracker, WaitEnd,
 };
 
 /// Why an observer wants no more events.
@@ -66,6 +66,12 @@ impl PendingHalt {
 /// and threads still follow.
 #[expect(unused_variables, reason = "the default methods ignore everything")]
 pub trait Observer {
+    /// The selection that this observer applies, which becomes the [`Tracker::selection`] of the
+    /// replay. Only [`crate::Selected`] has one.
+    fn selection(&self) -> Option<&Selection> {
+        None
+    }
+
     /// Called before the tracker applies an event of that time.
     fn advance(&mut self, now: Time, tracker: &Tracker) -> Flow {
         Ok(())
@@ -153,14 +159,26 @@ macro_rules! forward {
 }
 
 impl<A: Observer, B: Observer> Observer for (A, B) {
+    fn selection(&self) -> Option<&Selection> {
+        self.0.selection().or(self.1.selection())
+    }
+
     forward!(|pair| Some(&mut pair.0), Some(&mut pair.1));
 }
 
 impl<O: Observer + ?Sized> Observer for &mut O {
+    fn selection(&self) -> Option<&Selection> {
+        (**self).selection()
+    }
+
     forward!(|reference| Some(&mut **reference));
 }
 
 impl<O: Observer> Observer for Option<O> {
+    fn selection(&self) -> Option<&Selection> {
+        self.as_ref()?.selection()
+    }
+
     forward!(|option| option.as_mut());
 }
 
@@ -168,6 +186,7 @@ impl<O: Observer> Observer for Option<O> {
 /// its totals.
 pub fn replay(source: &mut dyn Source, observer: &mut impl Observer) -> io::Result<Tracker> {
     let mut tracker = Tracker::new(source.meta().clone());
+    tracker.selection = observer.selection().cloned().unwrap_or_default();
     let mut batch = Vec::new();
     let mut feed = || {
         while source.read(&mut batch)? {

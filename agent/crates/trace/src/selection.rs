@@ -177,6 +177,10 @@ impl<O: Observer> Selected<O> {
 }
 
 impl<O: Observer> Observer for Selected<O> {
+    fn selection(&self) -> Option<&Selection> {
+        Some(&self.selection)
+    }
+
     #[inline]
     fn advance(&mut self, now: Time, tracker: &Tracker) -> Flow {
         if self.edge.is_some_and(|(edge, _)| now >= edge) {

@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ktrail_trace::{
-    Lock, LockWait, Name, Peer, Selection, Thread, ThreadLabel, Tid, Time, Tracker, WaitEnd,
-};
+use ktrail_trace::{Lock, LockWait, Name, Peer, Thread, ThreadLabel, Tid, Time, Tracker, WaitEnd};
 
 use super::deadlock::cycle_through;
 use crate::tally::Tally;
 
 /// In one interval. The rest share the line of process 0.
-const MOST_LINES: usize = 1 << 14;
+const MAX_LINES: usize = 1 << 14;
 
 #[derive(Clone, Debug, Default)]
 pub struct Line {
@@ -33,15 +31,14 @@ pub struct Line {
 
 pub struct Board {
     from: Time,
-    selection: Selection,
     lines: HashMap<(u64, u64), Line>,
     /// The threads that ended in the interval.
     gone: HashMap<Peer, ThreadLabel>,
 }
 
 impl Board {
-    pub fn new(from: Time, selection: Selection) -> Self {
-        Self { from, selection, lines: HashMap::default(), gone: HashMap::default() }
+    pub fn new(from: Time) -> Self {
+        Self { from, lines: HashMap::default(), gone: HashMap::default() }
     }
 
     fn add(
@@ -52,7 +49,7 @@ impl Board {
         waker: Option<Peer>,
     ) -> &mut Line {
         let key = (wait.on.space, wait.on.lock.address);
-        let has_room = self.lines.len() < MOST_LINES || self.lines.contains_key(&key);
+        let has_room = self.lines.len() < MAX_LINES || self.lines.contains_key(&key);
         let line = self.lines.entry(if has_room { key } else { (0, 0) }).or_default();
         let ns = until.since(wait.since.max(self.from));
         (line.ns, line.max_ns) =
@@ -73,14 +70,15 @@ impl Board {
     }
 
     pub fn thread_ended(&mut self, thread: &Thread) {
-        if !self.lines.is_empty() && self.gone.len() < MOST_LINES {
+        if !self.lines.is_empty() && self.gone.len() < MAX_LINES {
             self.gone.insert(thread.peer(), thread.label());
         }
     }
 
     pub fn close(&mut self, to: Time, tracker: &Tracker) -> Vec<Line> {
         for thread in tracker.threads().filter(|_| tracker.meta.features.locks) {
-            if let Some(wait) = thread.lock_wait.as_ref().filter(|_| self.selection.thread(thread))
+            if let Some(wait) =
+                thread.lock_wait.as_ref().filter(|_| tracker.selection().thread(thread))
             {
                 let line = self.add(thread, wait, to, None);
                 line.waiting += 1;

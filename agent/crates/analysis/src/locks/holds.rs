@@ -5,7 +5,7 @@ use ktrail_trace::{Kind, LockId, LockKind, Role, Slot, Thread, Time, Tracker, er
 use super::{Locks, Times};
 
 /// A thread that seems to hold more has had them unlocked by others.
-const MOST_HELD: usize = 1024;
+const MAX_HELD: usize = 1024;
 
 #[derive(Default)]
 pub struct Holding {
@@ -56,7 +56,7 @@ impl Locks {
         let Some(on) = tracker.lock(thread, address) else { return };
         let is_chosen = self.within(tracker.now) == tracker.now;
         let is_held =
-            !tracker.in_lock_gap() && self.live.entry(thread).holding.held.len() < MOST_HELD;
+            !tracker.in_lock_gap() && self.live.entry(thread).holding.held.len() < MAX_HELD;
         let object = self.object(thread, on);
         object.row.acquired += u64::from(is_chosen && has_waited.is_some());
         object.row.uncontended += u64::from(is_chosen && has_waited == Some(false));

@@ -23,8 +23,8 @@ use ktrail_trace::{
 use crate::tally::Tally;
 
 /// Past this many, the half with the least waiting is added up by kind.
-const MOST_OBJECTS: usize = 1 << 14;
-const MOST_DEADLOCKS: usize = 1000;
+const MAX_OBJECTS: usize = 1 << 14;
+const MAX_DEADLOCKS: usize = 1000;
 
 #[derive(Default)]
 struct Object {
@@ -79,7 +79,7 @@ pub struct Locks {
 
 impl Locks {
     pub fn new(selection: Selection) -> Self {
-        Self { selection, limit: MOST_OBJECTS, ..Self::default() }
+        Self { selection, limit: MAX_OBJECTS, ..Self::default() }
     }
 
     /// A row for each object, the most waiting first. An object may have several futex words.
@@ -122,14 +122,14 @@ impl Locks {
             unused.map(|(&id, object)| (object.row.waits.ns, object.row.holds.ns, id)).collect();
         unused.sort_unstable();
         for Object { row, .. } in
-            unused.iter().take(MOST_OBJECTS / 2).filter_map(|entry| self.objects.remove(&entry.2))
+            unused.iter().take(MAX_OBJECTS / 2).filter_map(|entry| self.objects.remove(&entry.2))
         {
             self.others
                 .entry(row.lock.kind)
                 .or_insert_with(|| Row::others(row.lock.kind))
                 .merge(&row);
         }
-        self.limit = MOST_OBJECTS.max(self.objects.len() + MOST_OBJECTS / 2);
+        self.limit = MAX_OBJECTS.max(self.objects.len() + MAX_OBJECTS / 2);
     }
 
     fn begin(&mut self, thread: &Thread, wait: &LockWait, tracker: &Tracker) {
@@ -147,7 +147,7 @@ impl Locks {
     }
 
     fn look_for_deadlock(&mut self, thread: &Thread, tracker: &Tracker) {
-        if self.deadlocks.len() < MOST_DEADLOCKS
+        if self.deadlocks.len() < MAX_DEADLOCKS
             && let Some(deadlock) = cycle_through(tracker, thread)
             && deadlock.since() <= self.selection.to
             && let mut members = deadlock.links.iter().flat_map(|it| tracker.thread(it.thread.tid))

@@ -112,12 +112,12 @@ fn a_hold_ends_when_another_thread_succeeds_in_unlocking() {
 
 #[test]
 fn objects_past_the_limit_keep_their_counts() {
-    let (mut script, words) = (three_threads(), 3 * MOST_OBJECTS as u64);
+    let (mut script, words) = (three_threads(), 3 * MAX_OBJECTS as u64);
     (0..words).for_each(|word| {
         _ = script.at(word * 10).add(1, wait(word * 8, 2, false)).at(word * 10 + 3).add(1, end(2))
     });
     let rows = analyse(&script, Selection::default()).rows();
-    assert!(rows.len() <= MOST_OBJECTS + 1);
+    assert!(rows.len() <= MAX_OBJECTS + 1);
     assert_eq!(
         rows.iter().fold((0, 0), |sum, row| (sum.0 + row.waits.count, sum.1 + row.waits.ns)),
         (words, 3 * words)

@@ -44,7 +44,7 @@ pub struct Report {
 }
 
 pub fn run<T: Replay>(trace: &mut T, format: FileFormat) -> Result<Report, T::Error> {
-    let mut overview = Overview::new(trace.selection().clone());
+    let mut overview = Overview::default();
     let Replayed { tracker, integrity } = trace.feed(&mut overview, &mut ())?;
     Ok(Report {
         format,

@@ -99,10 +99,8 @@ impl Report {
 }
 
 pub fn run<T: Replay>(trace: &mut T) -> Result<Report, T::Error> {
-    let (mut accounts, mut directory) =
-        (Accounts::new(trace.selection().clone()), Directory::default());
-    let mut cpus = (trace.meta().target == Scope::System)
-        .then(|| Cpus::new(trace.meta(), trace.selection().clone()));
+    let (mut accounts, mut directory) = (Accounts::default(), Directory::default());
+    let mut cpus = (trace.meta().target == Scope::System).then(|| Cpus::new(trace.meta()));
     let Replayed { tracker, integrity } =
         trace.feed(&mut accounts, &mut (&mut directory, &mut cpus))?;
     let mut accounts = accounts.ended;
@@ -117,7 +115,7 @@ pub fn run<T: Replay>(trace: &mut T) -> Result<Report, T::Error> {
     Ok(Report {
         integrity,
         rows: accounts.into_iter().map(row).collect(),
-        cpus: cpus.map(|cpus| cpus.finish(tracker.now)).unwrap_or_default(),
+        cpus: cpus.map(|cpus| cpus.finish(&tracker)).unwrap_or_default(),
         latency,
         has_sleep_kinds: !tracker.meta.plain_kmon,
     })

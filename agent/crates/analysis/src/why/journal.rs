@@ -12,7 +12,7 @@ use ktrail_trace::{
 use super::{Awaited, Cause, Place};
 
 /// Past this many kinds of sleep, new ones lose their file.
-const MOST_CAUSES: usize = 1 << 16;
+const MAX_CAUSES: usize = 1 << 16;
 const NONE: u64 = u64::MAX;
 
 #[repr(C)]
@@ -40,7 +40,7 @@ pub struct Life {
 pub struct Journal<W> {
     output: W,
     records: u64,
-    /// These name no thread, so there are few of them.
+    /// Interned causes. A cause holds no thread id, so the table stays small.
     causes: HashMap<Cause, u64>,
     live: PerThread<Life>,
     creators: PerThread<Serial>,
@@ -95,7 +95,7 @@ impl<W: Write> Observer for Journal<W> {
                 if let (Some(WakeSource::Thread(peer)), Some(woken)) = (by, woken) {
                     (waker, woken_at, by) = (peer.serial.0, woken.at, None);
                 }
-                let mut object = Awaited::of(thread).filter(|_| self.causes.len() < MOST_CAUSES);
+                let mut object = Awaited::of(thread).filter(|_| self.causes.len() < MAX_CAUSES);
                 // Where no thread ended the wait, the path goes on through the lock's holder.
                 if let Some(Awaited::Lock(_, holder)) = &mut object
                     && let Some(holder) = holder.take()

@@ -50,8 +50,7 @@ mod tests {
     use super::*;
 
     fn log(script: &Script, interval_ns: u64) -> String {
-        let mut intervals =
-            Intervals::new(Time(0), Log { output: Vec::new(), interval_ns }, Selection::default());
+        let mut intervals = Intervals::new(Time(0), Log { output: Vec::new(), interval_ns });
         let tracker = script.replay(&mut intervals);
         String::from_utf8(intervals.finish(tracker.now, &tracker).unwrap().output).unwrap()
     }

@@ -21,8 +21,8 @@ use foldhash::{HashMap, HashSet};
 pub use self::descriptors::{Descriptor, DescriptorKind, Descriptors};
 use crate::{
     CgroupId, Cpu, Event, Flow, Integrity, Kind, Loss, LossCause, LossCounts, Meta, Name, Observer,
-    Peer, PendingHalt, Program, RunState, Serial, Slot, Symbols, Thread, Tid, Time, Unreported,
-    WakeContext, softirq_name,
+    Peer, PendingHalt, Program, RunState, Selection, Serial, Slot, Symbols, Thread, Tid, Time,
+    Unreported, WakeContext, softirq_name,
 };
 
 #[derive(Default)]
@@ -38,6 +38,7 @@ pub struct Tracker {
     pub unreported: Unreported,
     /// The input is cut or damaged.
     pub(super) is_incomplete: bool,
+    pub(super) selection: Selection,
     pub symbols: Symbols,
     threads: Vec<Thread>,
     free: Vec<Slot>,
@@ -107,6 +108,12 @@ impl Tracker {
     /// The live threads, in no particular order.
     pub fn threads(&self) -> impl Iterator<Item = &Thread> {
         self.by_tid.values().map(|slot| &self.threads[slot.0])
+    }
+
+    /// What [`crate::Selected`] passes on in this replay. The tracker itself follows every thread,
+    /// so an observer asks this of the threads that it looks up here.
+    pub fn selection(&self) -> &Selection {
+        &self.selection
     }
 
     /// Which interrupt a wake-up came from, if it came from one.

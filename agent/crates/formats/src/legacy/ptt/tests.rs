@@ -213,7 +213,7 @@ impl Sink for Vec<Record> {
 }
 
 fn translate<S: Sink>(script: &Script, selection: Selection, sink: S) -> S {
-    let mut translator = Translator::new(sink, &script.meta, selection.clone());
+    let mut translator = Translator::new(sink, &script.meta);
     script.replay(&mut Selected::new(selection, &mut translator));
     translator.finish().unwrap()
 }
@@ -350,7 +350,7 @@ fn a_thread_whose_pointer_comes_too_late_is_announced_again() {
     let mut early = two_threads(&[]);
     early.add(2, wait(0x44, None));
     (0..70_000).for_each(|_| _ = early.add(1, Kind::FutexWake { word: 8, count: 1 }));
-    let mut translator = Translator::new(Vec::new(), &early.meta, Selection::default());
+    let mut translator = Translator::new(Vec::new(), &early.meta);
     let mut tracker = Tracker::new(early.meta.clone());
     early.events.iter().for_each(|event| tracker.apply(event, &mut translator).unwrap());
     translator.batch_ended(&tracker).unwrap();

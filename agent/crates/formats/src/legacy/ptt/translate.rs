@@ -13,7 +13,7 @@ use std::{
 
 use ktrail_trace::{
     Event, Flow, Integrity, Kind, Lock, LockKind, Meta, Observer, PerThread, PthreadCall,
-    PthreadLevel, Selection, Serial, Thread, ThreadLabel, Tid, Time, Tracker,
+    PthreadLevel, Serial, Thread, ThreadLabel, Tid, Time, Tracker,
 };
 
 use super::{
@@ -61,7 +61,6 @@ struct OpenWait {
 
 pub struct Translator<S> {
     sink: S,
-    selection: Selection,
     start: Time,
     levels: Vec<PthreadLevel>,
     /// Of the next step.
@@ -77,11 +76,10 @@ pub struct Translator<S> {
 }
 
 impl<S: Sink> Translator<S> {
-    pub fn new(sink: S, meta: &Meta, selection: Selection) -> Self {
+    pub fn new(sink: S, meta: &Meta) -> Self {
         let mut this = Self {
             sink,
             ns: 0,
-            selection,
             start: meta.start,
             levels: meta.features.pthread.clone(),
             in_window: false,
@@ -258,8 +256,8 @@ impl<S: Sink> Translator<S> {
         None
     }
 
-    fn is_chosen(&self, thread: &Thread) -> bool {
-        thread.info.traced && !thread.info.kernel && self.selection.thread(thread)
+    fn is_chosen(thread: &Thread, tracker: &Tracker) -> bool {
+        thread.info.traced && !thread.info.kernel && tracker.selection().thread(thread)
     }
 }
 
@@ -282,12 +280,12 @@ fn wait_events(lock: &Lock) -> (Ptt, Ptt) {
 impl<S: Sink> Observer for Translator<S> {
     /// The threads and waits that there are when the window opens begin then.
     fn advance(&mut self, now: Time, tracker: &Tracker) -> Flow {
-        if self.in_window || now < self.selection.from {
+        if self.in_window || now < tracker.selection().from {
             return Ok(());
         }
-        (self.in_window, self.ns) = (true, self.selection.from.since(self.start));
+        (self.in_window, self.ns) = (true, tracker.selection().from.since(self.start));
         let mut threads: Vec<_> = tracker.threads().collect();
-        threads.retain(|thread| thread.exit.is_none() && self.is_chosen(thread));
+        threads.retain(|thread| thread.exit.is_none() && Self::is_chosen(thread, tracker));
         threads.sort_by_key(|thread| thread.serial);
         for thread in threads {
             self.state(thread);
@@ -308,7 +306,7 @@ impl<S: Sink> Observer for Translator<S> {
                 self.threads.values_mut().for_each(|state| state.wait = None);
             }
         } else if let Some(thread) = tracker.thread(event.tid)
-            && self.is_chosen(thread)
+            && Self::is_chosen(thread, tracker)
             && (thread.exit.is_none() || matches!(event.kind, Kind::Exit { .. }))
         {
             self.thread_event(thread, &event.kind, tracker);
