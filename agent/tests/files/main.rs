@@ -1,5 +1,6 @@
 //! The commands that read files, on fixtures and made-up logs. These need no root.
 
+mod agreement;
 mod integrity;
 mod legacy;
 mod outputs;
