@@ -31,9 +31,9 @@ pub fn run(args: Args) -> Result<()> {
     trace.selection.syscalls = args.syscalls;
     let (output, clock) = (Output::standard()?, args.clock.clock(trace.meta())?);
     if args.json {
-        trace.replay(&mut Json::new(output))?;
+        trace.replay_events(&mut Json::new(output))?;
     } else {
-        trace.replay(&mut Text::new(output, clock))?;
+        trace.replay_events(&mut Text::new(output, clock))?;
     }
     Ok(())
 }

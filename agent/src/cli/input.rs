@@ -14,8 +14,9 @@ use crate::{
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// A .ktr file or a kmon log; - is standard input
-    pub file: PathBuf,
+    /// A .ktr file, parts of one recording, or a kmon log; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
     /// The pid file that names the threads of a kmon log
     #[arg(long, value_name = "FILE")]
     pub pids: Option<PathBuf>,
@@ -68,7 +69,7 @@ impl Args {
     }
 
     pub fn open(&self) -> Result<Trace> {
-        Trace::open(&self.file, &self.filters())
+        Trace::open(&self.files, &self.filters())
     }
 }
 

@@ -39,9 +39,9 @@ pub struct Args {
     /// Whose calls share a row
     #[arg(long, default_value = "thread", value_parser = super::choices::grouping(), ignore_case = true)]
     by: Grouping,
-    /// Replay a recording
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["all", "cgroup", "command", "events", "frequency", "buffer_size"])]
-    input: Option<PathBuf>,
+    /// Replay a recording, or its parts
+    #[arg(short, long, num_args = 1.., value_name = "FILE", conflicts_with_all = ["all", "cgroup", "command", "events", "frequency", "buffer_size"])]
+    input: Option<Vec<PathBuf>>,
     #[command(flatten)]
     clock: ClockArgs,
     #[command(flatten)]
@@ -61,8 +61,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         count: args.count,
         log: args.log,
     };
-    if let Some(path) = &args.input {
-        let mut trace = Trace::open(path, &args.filters.with(args.target.pids()))?;
+    if let Some(paths) = &args.input {
+        let mut trace = Trace::open(paths, &args.filters.with(args.target.pids()))?;
         trace.selection.syscalls = args.probes.syscalls;
         let clock = args.clock.clock(trace.meta())?;
         return settings.replay(trace, clock).map(|()| ExitCode::SUCCESS);

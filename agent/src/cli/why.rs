@@ -44,11 +44,11 @@ pub fn run(args: Args) -> Result<()> {
         Usage("why follows a thread across CPUs, so it takes no --cpu")
     );
     let aliases = args.aliases.read()?;
-    let mut input = Rewindable::open(&args.common.input.file, filters)?;
+    let mut input = Rewindable::open(&args.common.input.files, filters)?;
     input.trace.require_sched()?;
     let clock = args.common.clock.clock(input.trace.meta())?;
     let options = Options { worst: args.worst, name_lock: &|pid, lock| aliases.name(pid, lock) };
-    let why = explain(&mut input, SpillFile::create()?, &options)?.with_context(|| {
+    let why = explain(&mut input, SpillFile::create, &options)?.with_context(|| {
         format!("{} has no traced thread that the filters choose", input.trace.name)
     })?;
     print_result(&why, &why.integrity, args.common.json, || {

@@ -67,7 +67,7 @@ pub fn run(mut trace: Trace, format: Format, path: &Path) -> Result<()> {
             notice = pids_notice(&pids);
             counting(log, |log| {
                 let mut files = KmonFiles::new(log, pids, trace.meta(), extended, None)?;
-                trace.replay(&mut files)?;
+                trace.replay_events(&mut files)?;
                 Ok(files.finish()?)
             })
         }

@@ -1,23 +1,23 @@
 //! Opens a trace, and replays the part of it that was asked for.
 
+mod formats;
 mod replay;
 
 use std::{
     ffi::OsString,
     fs::File,
-    io::{self, IsTerminal, Read, Seek},
+    io::{self, IsTerminal},
     os::fd::AsFd,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
-use ktrail_formats::{known::Known, legacy::kmon};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ktrail_formats::legacy::kmon;
 use ktrail_trace::{
-    Cpu, Integrity, Meta, Name, Observer, Selected, Selection, Source, Tid, Time, Tracker, replay,
-    store::{self, OpenError},
+    Cpu, Integrity, Meta, Name, Observer, Reach, Selected, Selection, Source, Tid, Time, Tracker,
+    replay_window,
 };
-use memmap2::Mmap;
 pub use replay::{Rewindable, SpillFile};
 
 use crate::{
@@ -105,15 +105,24 @@ pub fn open_file(path: &Path) -> Result<(File, String)> {
     Ok((file, name))
 }
 
+fn open_files(paths: &[PathBuf]) -> Result<Vec<(File, String)>> {
+    paths.iter().map(|path| open_file(path)).collect()
+}
+
 impl Trace {
-    pub fn open(path: &Path, filters: &Filters) -> Result<Self> {
-        let (file, name) = open_file(path)?;
-        Self::read(file, name, filters)
+    /// Opens one file, or several parts of one recording.
+    pub fn open(paths: &[PathBuf], filters: &Filters) -> Result<Self> {
+        Self::read(open_files(paths)?, filters)
     }
 
-    pub fn read(file: File, name: String, filters: &Filters) -> Result<Self> {
+    fn read(files: Vec<(File, String)>, filters: &Filters) -> Result<Self> {
         let names = filters.pid_file.as_ref().map(PidFile::names).transpose()?;
-        let (source, format, version) = recognise(file, names).with_context(|| name.clone())?;
+        let name = match &files[..] {
+            [(_, only)] => only.clone(),
+            [(_, first), .., (_, last)] => format!("{first} to {last}"),
+            [] => bail!(Usage("no trace is given")),
+        };
+        let (source, format, version) = formats::open(files, names)?;
         Ok(Self {
             selection: filters.resolve(source.meta())?,
             name,
@@ -132,18 +141,26 @@ impl Trace {
 
     /// Feeds the selected part to `observer`, and warns if the file is not whole.
     pub fn replay(&mut self, observer: &mut dyn Observer) -> Result<Tracker> {
-        self.replay_beside(observer, &mut ())
+        self.replay_beside(Reach::Waits, observer, &mut ())
     }
 
-    /// As `replay`, and feeds the whole trace to `unfiltered`. With `dyn`, all commands share one
-    /// compiled copy of the tracker.
+    /// As `replay`, for an observer that has no use for spans and lock waits.
+    pub fn replay_events(&mut self, observer: &mut dyn Observer) -> Result<Tracker> {
+        self.replay_beside(Reach::Events, observer, &mut ())
+    }
+
+    /// As `replay`, and feeds every thread to `unfiltered`, as far as `reach` says. With `dyn`, all
+    /// commands share one compiled copy of the tracker.
     pub fn replay_beside(
         &mut self,
+        reach: Reach,
         observer: &mut dyn Observer,
         unfiltered: &mut dyn Observer,
     ) -> Result<Tracker> {
         let mut selected = Selected::new(self.selection.clone(), observer);
-        let tracker = replay(&mut *self.source, &mut (&mut selected, unfiltered))?;
+        let window = (self.selection.from, self.selection.to);
+        let tracker =
+            replay_window(&mut *self.source, window, reach, &mut (&mut selected, unfiltered))?;
         for edge in self.edges.into_iter().flatten() {
             edge.require_plausible(&tracker.meta, tracker.now).map_err(|cause| anyhow!(cause))?;
         }
@@ -178,44 +195,4 @@ impl Trace {
             say!("ktrail: warning: {}: {fault}", Name::new(&self.name));
         }
     }
-}
-
-fn recognise(
-    mut file: File,
-    names: Option<Arc<kmon::Names>>,
-) -> Result<(Box<dyn Source + Send>, &'static str, Option<u16>)> {
-    let mut start = Vec::new();
-    (&mut file).take(store::RECOGNISABLE_WITHIN as u64).read_to_end(&mut start)?;
-    ensure!(!start.is_empty(), "the file is empty");
-    if store::recognises(&start) {
-        ensure!(names.is_none(), Usage("it has its own names; --pids is for kmon logs"));
-        let reader = store::Reader::open(io::Cursor::new(start).chain(file))?;
-        let version = reader.version;
-        return Ok((Box::new(reader), "ktr", Some(version)));
-    }
-    Known::Kmon.or_unknown(&start)?;
-    if !file.metadata()?.is_file() {
-        // A kmon log has to be sorted, so it cannot be read as a stream.
-        file = spool(&mut start.chain(file))?;
-    }
-    // SAFETY: the reader checks every access, so bytes that change give at worst wrong events.
-    let log = unsafe { Mmap::map(&file)? };
-    ensure!(kmon::recognises(&log), OpenError::NotATrace);
-    let reader = kmon::Reader::open(log, names.unwrap_or_default())?;
-    let format = if reader.extended { "kmon-extended" } else { "kmon" };
-    Ok((Box::new(reader), format, None))
-}
-
-/// Copies a stream to a temporary file, unless its start shows that it is no trace.
-pub fn spool(input: &mut impl Read) -> Result<File> {
-    let mut start = Vec::new();
-    input.take(kmon::RECOGNISABLE_WITHIN).read_to_end(&mut start)?;
-    if !store::recognises(&start) {
-        Known::Kmon.or_unknown(&start)?;
-        ensure!(kmon::recognises(&start), OpenError::NotATrace);
-    }
-    let mut copy = tempfile::tempfile().context("cannot create a temporary file")?;
-    io::copy(&mut start.chain(input), &mut copy).context("cannot copy it to a temporary file")?;
-    copy.rewind()?;
-    Ok(copy)
 }

@@ -3,15 +3,15 @@
 use std::{
     fs::File,
     io::{self, BufWriter, Seek, Write},
-    path::Path,
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result};
 use ktrail_analysis::{Replay, Replayed, Rewind, why::Spill};
-use ktrail_trace::{Meta, Observer, Selection, Time, replay};
+use ktrail_trace::{Meta, Observer, Reach, Selection, Time, replay_window};
 use memmap2::Mmap;
 
-use super::{Filters, Trace, open_file, spool};
+use super::{Filters, Trace, formats::spool, open_files};
 
 impl Replay for Trace {
     type Error = anyhow::Error;
@@ -24,8 +24,13 @@ impl Replay for Trace {
         &self.selection
     }
 
-    fn feed(&mut self, selected: &mut dyn Observer, whole: &mut dyn Observer) -> Result<Replayed> {
-        let tracker = self.replay_beside(selected, whole)?;
+    fn feed(
+        &mut self,
+        reach: Reach,
+        selected: &mut dyn Observer,
+        whole: &mut dyn Observer,
+    ) -> Result<Replayed> {
+        let tracker = self.replay_beside(reach, selected, whole)?;
         Ok(Replayed { tracker, integrity: self.integrity })
     }
 }
@@ -33,18 +38,24 @@ impl Replay for Trace {
 /// A trace that can be read twice. One that comes from a pipe is first copied to a file.
 pub struct Rewindable {
     pub trace: Trace,
-    file: File,
+    files: Vec<(File, String)>,
     filters: Filters,
 }
 
 impl Rewindable {
-    pub fn open(path: &Path, filters: Filters) -> Result<Self> {
-        let (mut file, name) = open_file(path)?;
-        if !file.metadata()?.is_file() {
-            file = spool(&mut &file).with_context(|| name.clone())?;
+    pub fn open(paths: &[PathBuf], filters: Filters) -> Result<Self> {
+        let mut files = open_files(paths)?;
+        for (file, name) in &mut files {
+            if !file.metadata()?.is_file() {
+                *file = spool(file).with_context(|| name.clone())?;
+            }
         }
-        Ok(Self { trace: Trace::read(file.try_clone()?, name, &filters)?, file, filters })
+        Ok(Self { trace: Trace::read(duplicates(&files)?, &filters)?, files, filters })
     }
+}
+
+fn duplicates(files: &[(File, String)]) -> io::Result<Vec<(File, String)>> {
+    files.iter().map(|(file, name)| Ok((file.try_clone()?, name.clone()))).collect()
 }
 
 impl Replay for Rewindable {
@@ -58,8 +69,13 @@ impl Replay for Rewindable {
         &self.trace.selection
     }
 
-    fn feed(&mut self, selected: &mut dyn Observer, whole: &mut dyn Observer) -> Result<Replayed> {
-        self.trace.feed(selected, whole)
+    fn feed(
+        &mut self,
+        reach: Reach,
+        selected: &mut dyn Observer,
+        whole: &mut dyn Observer,
+    ) -> Result<Replayed> {
+        self.trace.feed(reach, selected, whole)
     }
 }
 
@@ -68,11 +84,15 @@ impl Rewind for Rewindable {
         self.trace.selection = selection;
     }
 
-    fn feed_again(&mut self, _: Time, _: Time, mut observer: &mut dyn Observer) -> Result<()> {
-        self.file.rewind()?;
-        let mut again =
-            Trace::read(self.file.try_clone()?, self.trace.name.clone(), &self.filters)?;
-        replay(&mut *again.source, &mut observer)?;
+    fn feed_again(
+        &mut self,
+        window: (Time, Time),
+        reach: Reach,
+        mut observer: &mut dyn Observer,
+    ) -> Result<()> {
+        self.files.iter_mut().try_for_each(|(file, _)| file.rewind())?;
+        let mut again = Trace::read(duplicates(&self.files)?, &self.filters)?;
+        replay_window(&mut *again.source, window, reach, &mut observer)?;
         Ok(())
     }
 }
@@ -81,8 +101,10 @@ impl Rewind for Rewindable {
 pub struct SpillFile(BufWriter<File>);
 
 impl SpillFile {
-    pub fn create() -> Result<Self> {
-        let file = tempfile::tempfile().context("cannot create a temporary file")?;
+    pub fn create() -> io::Result<Self> {
+        let file = tempfile::tempfile().map_err(|error| {
+            io::Error::other(format!("cannot create a temporary file: {error}"))
+        })?;
         Ok(Self(BufWriter::with_capacity(1 << 20, file)))
     }
 }

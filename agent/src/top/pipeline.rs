@@ -12,7 +12,8 @@ use ktrail_analysis::intervals::{Frame, Intervals, Sink};
 use ktrail_formats::legacy::ktop;
 use ktrail_live::capture::Gate;
 use ktrail_trace::{
-    Flow, Halt, Integrity, Meta, Observer, Selected, Selection, Source, Tracker, replay,
+    Flow, Halt, Integrity, Meta, Observer, Reach, Selected, Selection, Source, Tracker,
+    replay_window,
 };
 
 use super::recorder::Recorder;
@@ -73,6 +74,8 @@ impl Pipeline {
             _ => None,
         };
 
+        // A live source has no past to skip, and its recorder and log follow it to its end.
+        let reach = if gate.is_some() { Reach::Whole } else { Reach::Waits };
         let start = selection.from.max(meta.start);
         if let (Some(count), Some(_)) = (count, &dump) {
             let length = count.saturating_mul(controls.interval_ns.load(Relaxed));
@@ -95,7 +98,7 @@ impl Pipeline {
             Selected::new(selection.clone(), (&mut intervals, dump)),
             (&mut recorder, (live_log, Quit(&controls))),
         );
-        let replayed = replay(source, &mut observers);
+        let replayed = replay_window(source, (selection.from, selection.to), reach, &mut observers);
         let replayed = replayed.map(|tracker| (observers.0.integrity(&tracker), tracker));
         recorder.iter_mut().for_each(Recorder::stop);
         let (integrity, tracker) = replayed?;

@@ -6,6 +6,7 @@ mod legacy;
 mod outputs;
 mod unknown_values;
 mod values;
+mod version_2;
 
 use std::{
     fs,

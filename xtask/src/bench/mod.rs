@@ -14,6 +14,7 @@ mod scaling;
 pub mod soak;
 mod top;
 mod turns;
+mod windows;
 
 use std::{
     env,
@@ -56,6 +57,8 @@ enum Part {
     Top,
     /// How fast traces are read, beside perf
     Reports,
+    /// What a short window of a long trace costs, beside all of it
+    Windows,
     /// What profiling costs, beside perf with DWARF call graphs
     Profile,
     /// What lock tracing costs, beside bpftrace's uprobes
@@ -100,6 +103,7 @@ pub fn run(args: &Args) -> Result<()> {
                 Part::Daemon => daemon::run(&bench),
                 Part::Top => top::run(&bench),
                 Part::Reports => reports::run(&bench),
+                Part::Windows => windows::run(&bench),
                 Part::Profile => profile::run(&bench),
                 Part::Locks => locks::run(&bench),
                 Part::Legacy => legacy::run(&bench),

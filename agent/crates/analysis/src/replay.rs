@@ -2,7 +2,7 @@
 
 use std::io;
 
-use ktrail_trace::{Integrity, Meta, Observer, Selection, Time, Tracker};
+use ktrail_trace::{Integrity, Meta, Observer, Reach, Selection, Time, Tracker};
 
 /// An open trace, with the part of it that the user chose.
 pub trait Replay {
@@ -12,10 +12,11 @@ pub trait Replay {
 
     fn selection(&self) -> &Selection;
 
-    /// Feeds the chosen part to `selected`, through [`ktrail_trace::Selected`], and every event
-    /// to `whole`.
+    /// Feeds the chosen part to `selected`, through [`ktrail_trace::Selected`], and every thread's
+    /// events to `whole`. `reach` says how much they need besides the chosen time.
     fn feed(
         &mut self,
+        reach: Reach,
         selected: &mut dyn Observer,
         whole: &mut dyn Observer,
     ) -> Result<Replayed, Self::Error>;
@@ -26,12 +27,12 @@ pub trait Rewind: Replay {
     /// Replaces the selection, before the first pass.
     fn select(&mut self, selection: Selection);
 
-    /// Feeds every thread's events to `observer` again, for at least the time `from..=to`.
-    /// Threads must get the serials that they had in the first pass.
+    /// Feeds every thread's events to `observer` again, for the time `window`. Threads get the
+    /// serials that they had in the first pass, unless the trace is damaged and `window` differs.
     fn feed_again(
         &mut self,
-        from: Time,
-        to: Time,
+        window: (Time, Time),
+        reach: Reach,
         observer: &mut dyn Observer,
     ) -> Result<(), Self::Error>;
 }

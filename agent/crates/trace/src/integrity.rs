@@ -23,12 +23,14 @@ impl Sub for Unreported {
     }
 }
 
+/// What a trace, or a window of it, is known to lack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Integrity {
     /// False if the file is cut or damaged.
     pub complete: bool,
     /// The loss that the trace declares. None if its format has no way to declare any.
     pub declared: Option<LossCounts>,
+    /// What the kernel hid.
     pub unreported: Unreported,
 }
 

@@ -3,8 +3,8 @@
 use std::io;
 
 use crate::{
-    Call, Event, Integrity, LockWait, Outcome, Selection, Slot, Source, Span, Syscall, Thread,
-    Time, Tracker, WaitEnd,
+    Call, Event, Integrity, LockWait, Outcome, Selection, Slot, Span, Syscall, Thread, Time,
+    Tracker, WaitEnd,
 };
 
 /// Why an observer wants no more events.
@@ -92,6 +92,7 @@ pub trait Observer {
         Ok(())
     }
 
+    /// The thread has entered a syscall, or is found in one.
     fn call_began(&mut self, thread: &Thread, call: &Call) -> Flow {
         Ok(())
     }
@@ -182,28 +183,6 @@ impl<O: Observer> Observer for Option<O> {
     forward!(|option| option.as_mut());
 }
 
-/// Feeds `source` to `observer`, until the one ends or the other halts. Returns the tracker, for
-/// its totals.
-pub fn replay(source: &mut dyn Source, observer: &mut impl Observer) -> io::Result<Tracker> {
-    let mut tracker = Tracker::new(source.meta().clone());
-    tracker.selection = observer.selection().cloned().unwrap_or_default();
-    let mut batch = Vec::new();
-    let mut feed = || {
-        while source.read(&mut batch)? {
-            for event in &batch {
-                tracker.apply(event, observer)?;
-            }
-            observer.batch_ended(&tracker)?;
-        }
-        Ok(())
-    };
-    let fed = ignore_done(feed());
-    tracker.is_incomplete |= fed.is_err() || !source.faults().is_empty();
-    // Even after a failure, so that what was written can be completed.
-    fed.and(ignore_done(tracker.finish(observer)))?;
-    ignore_done(observer.batch_ended(&tracker)).map(|()| tracker)
-}
-
 /// An observer's own state for each live thread.
 #[derive(Debug)]
 pub struct PerThread<T>(Vec<Option<T>>);
@@ -215,6 +194,7 @@ impl<T> Default for PerThread<T> {
 }
 
 impl<T> PerThread<T> {
+    /// The place for the state of the thread in this slot.
     #[inline]
     pub fn slot(&mut self, Slot(index): Slot) -> &mut Option<T> {
         if index >= self.0.len() {
@@ -223,6 +203,7 @@ impl<T> PerThread<T> {
         &mut self.0[index]
     }
 
+    /// The thread's state, which is created if need be.
     #[inline]
     pub fn entry(&mut self, thread: &Thread) -> &mut T
     where
@@ -231,6 +212,7 @@ impl<T> PerThread<T> {
         self.slot(thread.slot).get_or_insert_default()
     }
 
+    /// The thread's state, if it has any.
     pub fn get(&self, thread: &Thread) -> Option<&T> {
         self.0.get(thread.slot.0)?.as_ref()
     }
@@ -240,6 +222,7 @@ impl<T> PerThread<T> {
         self.0.get_mut(thread.slot.0)?.take()
     }
 
+    /// Every state, in no particular order.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.0.iter_mut().flatten()
     }

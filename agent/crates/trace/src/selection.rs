@@ -3,18 +3,25 @@
 use crate::{
     Call, Cpu, Elapsed, Entry, Event, Flow, Integrity, Kind, LockWait, LossCounts, Name, Observer,
     Outcome, PerThread, Span, Syscall, SyscallSet, Thread, ThreadLabel, Tid, Time, Tracker,
-    Unreported, WaitEnd,
+    Unreported, WaitEnd, store::Defined,
 };
 
 /// An empty list selects everything.
 #[derive(Clone, Debug)]
 pub struct Selection {
+    /// Only the threads of these processes.
     pub pids: Vec<Tid>,
+    /// Only these threads.
     pub tids: Vec<Tid>,
+    /// Only threads with these names.
     pub comms: Vec<Name>,
+    /// Only these CPUs.
     pub cpus: Vec<Cpu>,
+    /// The first moment of the window.
     pub from: Time,
+    /// Its last moment.
     pub to: Time,
+    /// Of the syscalls, only these.
     pub syscalls: Option<SyscallSet>,
 }
 
@@ -30,6 +37,7 @@ fn allows<T: PartialEq>(list: &[T], value: &T) -> bool {
 }
 
 impl Selection {
+    /// Whether some threads are left out.
     pub fn names_threads(&self) -> bool {
         !(self.pids.is_empty() && self.tids.is_empty() && self.comms.is_empty())
     }
@@ -49,12 +57,14 @@ impl Selection {
             && allows(&self.comms, &thread.info.comm)
     }
 
+    /// As [`Self::thread`], for a thread that may have gone.
     pub fn label(&self, label: &ThreadLabel) -> bool {
         allows(&self.pids, &label.pid)
             && allows(&self.tids, &label.tid)
             && allows(&self.comms, &label.comm)
     }
 
+    /// Whether the CPU is selected.
     pub fn cpu(&self, cpu: Cpu) -> bool {
         allows(&self.cpus, &cpu)
     }
@@ -82,8 +92,8 @@ impl Selection {
         let in_window = (self.from..=self.to).contains(&event.ts);
         match &event.kind {
             Kind::Tick => in_window,
-            // Any chosen stack may need these.
-            Kind::Object { .. } | Kind::Location { .. } | Kind::Stack { .. } => event.ts <= self.to,
+            // Any chosen stack may need these. Earlier ones are passed on when they are first used.
+            Kind::Object { .. } | Kind::Location { .. } | Kind::Stack { .. } => in_window,
             // Any gap may have held events of the chosen threads.
             Kind::Loss(loss) => event.ts <= self.to && loss.until >= self.from,
             Kind::SysEnter { syscall, .. } | Kind::SysExit { syscall, .. }
@@ -126,13 +136,16 @@ pub struct Selected<O> {
     lost: LossCounts,
     /// The tracker's counts as time passed the window's start, and its end.
     unreported: [Option<Unreported>; 2],
+    /// The stacks and cgroups that were passed on.
+    defined: Defined,
 }
 
 impl<O: Observer> Selected<O> {
+    /// Gives `inner` what `selection` chooses.
     pub fn new(selection: Selection, inner: O) -> Self {
         let (everything, edge) = (selection.is_everything(), Some((selection.from, true)));
-        let (open, lost, unreported) = Default::default();
-        Self { inner, selection, everything, edge, open, matched: everything, lost, unreported }
+        let ((open, lost, unreported, defined), matched) = (Default::default(), everything);
+        Self { inner, selection, everything, edge, open, matched, lost, unreported, defined }
     }
 
     /// How far the window can be trusted.
@@ -146,6 +159,17 @@ impl<O: Observer> Selected<O> {
     /// Whether anything at all was selected.
     pub fn matched(&self) -> bool {
         self.matched
+    }
+
+    /// Passes on the definitions from before the window that `event` needs.
+    fn define_for(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        let mut missing = Vec::new();
+        self.defined.add_missing(event, tracker, &mut missing);
+        let mut missing = missing.into_iter().map(|kind| Event::global(event.ts, kind));
+        missing.try_for_each(|definition| match self.selection.event(&definition, tracker) {
+            true => self.inner.event(&definition, tracker),
+            false => Ok(()),
+        })
     }
 
     fn pass_edges(&mut self, now: Time, tracker: &Tracker) -> Flow {
@@ -196,6 +220,9 @@ impl<O: Observer> Observer for Selected<O> {
         if self.everything || self.selection.event(event, tracker) {
             self.matched |= event.tid != Tid::IDLE || event.other_tid().is_some();
             self.lost.event(event, tracker)?;
+            if tracker.has_unseen_definitions || self.selection.from > tracker.meta.start {
+                self.define_for(event, tracker)?;
+            }
             self.inner.event(event, tracker)?;
         }
         Ok(())

@@ -162,18 +162,6 @@ impl Symbols {
         }
     }
 
-    pub(super) fn definitions(&self) -> impl Iterator<Item = Kind> {
-        let objects =
-            self.objects.iter().map(|(&id, object)| Kind::Object { id, object: object.clone() });
-        let locations = self
-            .locations
-            .iter()
-            .map(|(&id, location)| Kind::Location { id, location: location.clone() });
-        objects
-            .chain(locations)
-            .chain(self.stacks.iter().map(|(&id, stack)| Kind::Stack { id, stack: stack.clone() }))
-    }
-
     /// Also true if damage has taken its definition.
     pub fn is_cut(&self, id: StackId) -> bool {
         self.stacks.get(&id).is_none_or(|stack| stack.cut)

@@ -26,7 +26,7 @@ pub fn syscall(name: &str) -> Syscall {
 pub const ASLEEP: RunState = RunState::Blocked(Sleep::Interruptible);
 
 /// A whole-system trace that starts at time 0, written an event at a time.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Script {
     pub meta: Meta,
     pub events: Vec<Event>,

@@ -51,6 +51,8 @@ pub struct Thread {
     /// The pthread call that it entered last, until that returns.
     pub(super) pthread_call: Option<PthreadCall>,
     pub(super) calling: Calling,
+    /// The call that it was in when the trace began has its entry in an earlier part.
+    pub(super) has_earlier_entry: bool,
     pub(super) descriptors: Descriptors,
     /// The call that last returned a restart code, until its fate is known.
     pub(super) interrupted: Option<Syscall>,

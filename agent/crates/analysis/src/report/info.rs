@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ktrail_trace::{Integrity, Meta, Name, Trigger};
+use ktrail_trace::{Integrity, Meta, Name, Reach, Trigger};
 use serde::{Serialize, Serializer};
 
 use crate::{
@@ -45,7 +45,8 @@ pub struct Report {
 
 pub fn run<T: Replay>(trace: &mut T, format: FileFormat) -> Result<Report, T::Error> {
     let mut overview = Overview::default();
-    let Replayed { tracker, integrity } = trace.feed(&mut overview, &mut ())?;
+    // It vouches for the whole file.
+    let Replayed { tracker, integrity } = trace.feed(Reach::Whole, &mut overview, &mut ())?;
     Ok(Report {
         format,
         duration_ns: trace.selection().length(&tracker),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ktrail_trace::{Ending, Integrity, Meta, Name, Program, ThreadLabel, Tid, Time};
+use ktrail_trace::{Ending, Integrity, Meta, Name, Program, Reach, ThreadLabel, Tid, Time};
 use serde::{Serialize, Serializer};
 
 use crate::{
@@ -46,7 +46,8 @@ pub struct ProcessRow {
 
 pub fn run<T: Replay>(trace: &mut T) -> Result<Report, T::Error> {
     let mut processes = Processes::new(trace.selection().clone());
-    let Replayed { tracker, integrity } = trace.feed(&mut (), &mut processes)?;
+    // A process is shown with its whole life.
+    let Replayed { tracker, integrity } = trace.feed(Reach::Whole, &mut (), &mut processes)?;
     let rows = processes.tree().into_iter().map(|process| ProcessRow::new(process, &tracker.meta));
     Ok(Report { integrity, rows: rows.collect() })
 }

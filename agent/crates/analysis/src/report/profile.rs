@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use ktrail_trace::{Integrity, Name, Symbols};
+use ktrail_trace::{Integrity, Name, Reach, Symbols};
 use serde::Serialize;
 
 use crate::{
@@ -96,7 +96,7 @@ pub fn run<T: Replay>(
     mut profile: Profile,
     options: Options,
 ) -> Result<Report, T::Error> {
-    let Replayed { tracker, integrity } = trace.feed(&mut profile, &mut ())?;
+    let Replayed { tracker, integrity } = trace.feed(Reach::Waits, &mut profile, &mut ())?;
     Ok(Stacks { profile: &profile, symbols: &tracker.symbols, integrity }.report(options))
 }
 

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use ktrail_trace::{Behind, Integrity, Meta, Name, Scope, ThreadLabel, Tid, Time, WakeSource};
+use ktrail_trace::{
+    Behind, Integrity, Meta, Name, Reach, Scope, ThreadLabel, Tid, Time, WakeSource,
+};
 use serde::{Serialize, Serializer};
 
 use crate::{
@@ -102,7 +104,7 @@ pub fn run<T: Replay>(trace: &mut T) -> Result<Report, T::Error> {
     let (mut accounts, mut directory) = (Accounts::default(), Directory::default());
     let mut cpus = (trace.meta().target == Scope::System).then(|| Cpus::new(trace.meta()));
     let Replayed { tracker, integrity } =
-        trace.feed(&mut accounts, &mut (&mut directory, &mut cpus))?;
+        trace.feed(Reach::Waits, &mut accounts, &mut (&mut directory, &mut cpus))?;
     let mut accounts = accounts.ended;
     accounts.sort_by_key(|Account { figures, uninterruptible_ns, who, .. }| {
         (Reverse(figures.running_ns + figures.runnable_ns + uninterruptible_ns), who.serial)

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap};
 
-use ktrail_trace::{Call, Errno, Integrity, Name, Syscall, ThreadLabel, Time};
+use ktrail_trace::{Call, Errno, Integrity, Name, Reach, Syscall, ThreadLabel, Time};
 use serde::{Serialize, Serializer};
 
 use crate::{
@@ -128,7 +128,8 @@ impl Report {
 
 pub fn run<T: Replay>(trace: &mut T, by: Grouping, slowest: usize) -> Result<Report, T::Error> {
     let (mut pairs, mut slowest) = (Pairs::new(MAX_PAIRS), Slowest::new(slowest));
-    let Replayed { tracker, integrity } = trace.feed(&mut (&mut pairs, &mut slowest), &mut ())?;
+    let Replayed { tracker, integrity } =
+        trace.feed(Reach::Events, &mut (&mut pairs, &mut slowest), &mut ())?;
     let rows = pairs.into_rows();
     let mut total = Stats::default();
     rows.iter().for_each(|row| total.merge(&row.overall.stats));

@@ -5,11 +5,11 @@ use std::{
     io::{self, Write},
 };
 
-use ktrail_trace::{MILLISECOND, Meta, Scope, Selection, Time, Tracker};
+use ktrail_trace::{MILLISECOND, Meta, Reach, Scope, Selection, Time, Tracker};
 
 use super::{
-    Causes, Explanation, Journal, Segments, Sites, Stalls, Subject, Window, critical_path, groups,
-    naming::Namer,
+    Causes, Doing, End, Explanation, Journal, Segments, Sites, Stalls, Step, Subject, Window,
+    critical_path, groups, naming::Namer,
 };
 use crate::{
     Replayed, Rewind,
@@ -39,9 +39,9 @@ pub struct Options<'a> {
 }
 
 /// Explains the chosen thread, or the worst stall. None if the selection has no traced thread.
-pub fn explain<T: Rewind>(
+pub fn explain<T: Rewind, S: Spill>(
     trace: &mut T,
-    spill: impl Spill,
+    new_spill: impl Fn() -> io::Result<S>,
     options: &Options,
 ) -> Result<Option<Explanation>, T::Error> {
     let (meta, mut selection) = (trace.meta().clone(), trace.selection().clone());
@@ -49,18 +49,27 @@ pub fn explain<T: Rewind>(
         open_at_trigger(&mut selection, &meta);
         trace.select(selection.clone());
     }
-    let (mut stalls, mut journal, mut directory) =
-        (Stalls::new(&meta, selection.clone()), Journal::new(spill), Directory::default());
+    let is_command = matches!(meta.target, Scope::Command { .. });
+    let mut stalls = (options.worst || selection.tids.is_empty() && !is_command)
+        .then(|| Stalls::new(&meta, selection.clone()));
+    // A stall is judged by its thread's whole life.
+    let reach = if stalls.is_some() { Reach::Whole } else { Reach::Waits };
+    let window = (selection.from, selection.to);
+    let (mut journal, mut directory) = (Journal::new(new_spill()?, window), Directory::default());
     let Replayed { tracker, integrity } =
-        trace.feed(&mut (), &mut (&mut stalls, (&mut journal, &mut directory)))?;
+        trace.feed(reach, &mut (), &mut (&mut stalls, (&mut journal, &mut directory)))?;
     let segments = journal.finish(Spill::into_bytes)?;
 
     let Some(chosen) = choose(&segments, &directory, &selection) else { return Ok(None) };
-    let is_command = matches!(meta.target, Scope::Command { .. });
-    let stalls =
-        (options.worst || selection.tids.is_empty() && !is_command).then_some(stalls.worst);
+    let stalls = stalls.map(|stalls| stalls.worst);
     let subject =
         stalls.as_ref().map_or(Some(chosen), |stalls| stalls.first().map(|stall| stall.subject));
+    let mut steps = subject.map(|subject| critical_path(&segments, subject)).unwrap_or_default();
+    if let Some(subject) = subject.filter(|_| steps.iter().any(|step| is_cut_off(step, &tracker))) {
+        let mut journal = Journal::new(new_spill()?, window);
+        trace.feed_again(window, Reach::Rest, &mut (&mut journal, &mut directory))?;
+        steps = critical_path(&journal.finish(Spill::into_bytes)?, subject);
+    }
     let thread = subject.map_or_else(Who::default, |subject| directory.thread(subject.thread));
     let has_loss = integrity.lost() > Some(0);
     let namer =
@@ -68,9 +77,12 @@ pub fn explain<T: Rewind>(
 
     let (mut causes, mut path, mut stacks) = (Vec::new(), Vec::new(), Vec::new());
     if let Some(subject) = subject {
-        let steps = critical_path(&segments, subject);
         let mut observers = (Causes::new(subject), Sites::new(subject, steps.first()));
-        trace.feed_again(subject.from, subject.to, &mut observers)?;
+        // After damage, a thread's serial depends on where the reader started.
+        match integrity.complete {
+            true => trace.feed_again((subject.from, subject.to), Reach::Waits, &mut observers)?,
+            false => trace.feed_again(window, reach, &mut observers)?,
+        }
         let ranked = observers.0.ranked().into_iter();
         causes.extend(ranked.map(|(cause, sum)| namer.cause(&thread, cause, sum.ns)));
         path.extend(steps.into_iter().map(|step| namer.step(step)));
@@ -94,6 +106,12 @@ pub fn explain<T: Rewind>(
         outlived: is_default && ended_early(chosen, &selection, &tracker),
         judges_sleeps: meta.features.syscalls || meta.features.locks,
     }))
+}
+
+/// Whether the path stops at a waker that was born after the window. It goes on through that
+/// thread's creators, which only the rest of the trace tells.
+fn is_cut_off(step: &Step, tracker: &Tracker) -> bool {
+    matches!(step.doing, Doing::Blocked { end: End::Untraced(waker), .. } if tracker.is_unfollowed(waker))
 }
 
 /// Chooses the thread that fired a snapshot, and its wait unless the user has given a time.

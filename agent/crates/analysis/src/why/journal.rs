@@ -39,6 +39,8 @@ pub struct Life {
 
 pub struct Journal<W> {
     output: W,
+    /// Only the spans that touch this time are written.
+    window: (Time, Time),
     records: u64,
     /// Interned causes. A cause holds no thread id, so the table stays small.
     causes: HashMap<Cause, u64>,
@@ -48,9 +50,10 @@ pub struct Journal<W> {
 }
 
 impl<W: Write> Journal<W> {
-    pub fn new(output: W) -> Self {
+    pub fn new(output: W, window: (Time, Time)) -> Self {
         Self {
             output,
+            window,
             records: 0,
             causes: HashMap::default(),
             live: PerThread::default(),
@@ -80,6 +83,16 @@ impl<W: Write> Observer for Journal<W> {
 
     #[inline]
     fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
+        let life = self.live.slot(thread.slot).get_or_insert(Life {
+            from: span.from,
+            to: span.to,
+            creator: None,
+            last: NONE,
+        });
+        life.to = span.to;
+        if span.to <= self.window.0 || span.from >= self.window.1 {
+            return Ok(());
+        }
         let (mut waker, mut woken_at) = (0, span.to);
         let cause = match span.activity {
             Activity::Running => Cause::Running(Place::Unknown),
@@ -109,12 +122,6 @@ impl<W: Write> Observer for Journal<W> {
         };
         let known = self.causes.len() as u64;
         let cause = *self.causes.entry(cause).or_insert(known);
-        let life = self.live.slot(thread.slot).get_or_insert(Life {
-            from: span.from,
-            to: span.to,
-            creator: None,
-            last: NONE,
-        });
         let record = Record {
             from: span.from.0,
             to: span.to.0,
@@ -123,7 +130,7 @@ impl<W: Write> Observer for Journal<W> {
             woken_at: woken_at.0,
             cause,
         };
-        (life.last, life.to) = (self.records, span.to);
+        life.last = self.records;
         self.records += 1;
         self.output.write_all(bytemuck::bytes_of(&record)).map_err(|error| {
             io::Error::other(format!("cannot write a temporary file (see TMPDIR): {error}"))

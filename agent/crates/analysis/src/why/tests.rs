@@ -7,7 +7,7 @@ use crate::directory::Directory;
 const RUNNABLE: RunState = RunState::Runnable;
 
 fn survey(script: &Script) -> (Segments<Vec<u8>>, Directory) {
-    let mut observers = (Journal::new(Vec::new()), Directory::default());
+    let mut observers = (Journal::new(Vec::new(), (Time(0), Time::MAX)), Directory::default());
     script.replay(&mut observers);
     (observers.0.finish(Ok).unwrap(), observers.1)
 }

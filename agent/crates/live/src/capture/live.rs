@@ -304,6 +304,8 @@ impl Probes {
             wall_start_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
             start: self.gate.now(),
             plain_kmon: false,
+            recording_start: None,
+            streams: None,
             trigger: None,
         }
     }

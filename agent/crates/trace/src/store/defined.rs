@@ -1,40 +1,58 @@
-//! Defines stacks and cgroups again on first use, after a checkpoint that left out the unused ones.
+//! Defines stacks and cgroups again on first use, for a reader that did not see them defined.
 
 use foldhash::HashSet;
 
 use crate::{CgroupId, Event, Kind, Symbols, Tracker};
 
-/// What a reader has been told since the latest checkpoint.
+/// What a reader has been told since it started.
 #[derive(Default)]
 pub struct Defined {
-    symbols: Symbols,
+    pub symbols: Symbols,
     cgroups: HashSet<CgroupId>,
 }
 
 impl Defined {
-    /// Notes `event`, which `tracker` has applied. Returns the definitions that must precede it.
-    pub fn missing_for(&mut self, event: &Event, tracker: &Tracker) -> Vec<Kind> {
-        let mut missing = Vec::new();
+    pub fn of(definitions: &[Kind]) -> Self {
+        let mut defined = Self::default();
+        definitions.iter().for_each(|kind| defined.note(kind));
+        defined
+    }
+
+    fn note(&mut self, kind: &Kind) {
+        match kind {
+            Kind::Cgroup { id, .. } => _ = self.cgroups.insert(*id),
+            kind => self.symbols.define(kind),
+        }
+    }
+
+    /// Notes `event`, which `tracker` has applied, and adds the definitions that must precede it.
+    #[inline(always)]
+    pub fn add_missing(&mut self, event: &Event, tracker: &Tracker, missing: &mut Vec<Kind>) {
+        if !matches!(event.kind, Kind::SysEnter { .. } | Kind::SysExit { .. }) {
+            self.follow(event, tracker, missing);
+        }
+    }
+
+    fn follow(&mut self, event: &Event, tracker: &Tracker, missing: &mut Vec<Kind>) {
         match &event.kind {
             Kind::Sample { stack } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
-                self.symbols.copy_stack(&tracker.symbols, *stack, &mut missing);
+                self.symbols.copy_stack(&tracker.symbols, *stack, missing);
             }
             Kind::Stack { stack, .. } => {
                 for &location in &stack.locations {
-                    self.symbols.copy_location(&tracker.symbols, location, &mut missing);
+                    self.symbols.copy_location(&tracker.symbols, location, missing);
                 }
             }
             Kind::Location { location, .. } => {
-                self.symbols.copy_object(&tracker.symbols, location.object, &mut missing);
+                self.symbols.copy_object(&tracker.symbols, location.object, missing);
             }
-            Kind::Thread(info) if self.cgroups.insert(info.cgroup) => {
+            Kind::Thread(info) => {
                 let path = tracker.thread(event.tid).and_then(|thread| thread.cgroup.clone());
+                let path = path.filter(|_| self.cgroups.insert(info.cgroup));
                 missing.extend(path.map(|path| Kind::Cgroup { id: info.cgroup, path }));
             }
-            Kind::Cgroup { id, .. } => _ = self.cgroups.insert(*id),
             _ => {}
         }
-        self.symbols.define(&event.kind);
-        missing
+        self.note(&event.kind);
     }
 }

@@ -3,9 +3,13 @@
 mod block;
 mod columns;
 mod defined;
+mod framer;
+mod index;
 mod packer;
+mod part;
 mod reader;
 pub mod record;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -13,12 +17,14 @@ mod writer;
 
 #[cfg(fuzzing)]
 pub use block::{FILE_HEADER_SIZE, Header};
+pub(crate) use defined::Defined;
 pub use reader::{OpenError, RECOGNISABLE_WITHIN, Reader, recognises};
 pub use window::{Excerpt, Window};
 pub use writer::Writer;
 
 /// The version that is written, and the latest that is read.
 pub const VERSION: u16 = 2;
+/// The first bytes of every .ktr file.
 pub const MAGIC: [u8; 8] = *b"\x89KTR\r\n\x1a\n";
 
 /// Bytes that do not decode as what they should be.

@@ -1,17 +1,20 @@
-//! Packs events into compressed blocks, for a file or for the daemon's window.
+//! Packs events and checkpoints into compressed blocks, for a file or for the daemon's window.
 
 use std::io;
 
 use super::{
-    block::{Block, COMPRESSION_LEVEL, Header, kind},
+    block::{Block, COMPRESSION_LEVEL, Header, flag, kind},
     columns::Encoder,
+    defined::Defined,
 };
-use crate::{Event, Kind, MILLISECOND, Time};
+use crate::{Event, Kind, MILLISECOND, Symbols, Time, Tracker, tracker::Field};
 
 /// Few enough that a decoded block stays in the cache.
 const EVENTS_PER_BLOCK: u32 = 1 << 14;
 /// With one column for each record type, this keeps a payload well within its limit.
 const COLUMN_SIZE: usize = 512 << 10;
+/// A larger checkpoint takes several blocks.
+const CHECKPOINT_PIECE: usize = if cfg!(test) { 1 << 10 } else { 4 << 20 };
 /// A killed agent loses the block that it was filling.
 const LONGEST_BLOCK: u64 = 400 * MILLISECOND;
 
@@ -24,8 +27,10 @@ pub struct Packer {
     pub to: Time,
     /// In the blocks that are done.
     pub events: u64,
-    /// The losses that may not have ended yet.
-    gaps: Vec<Event>,
+    /// What a reader that starts at the latest checkpoint knows. None before the first.
+    defined: Option<Defined>,
+    /// What that reader lacks for the events of the open block.
+    missing: Vec<Kind>,
 }
 
 impl Packer {
@@ -37,77 +42,89 @@ impl Packer {
             from: start,
             to: start,
             events: 0,
-            gaps: Vec::new(),
+            defined: None,
+            missing: Vec::new(),
         })
+    }
+
+    /// Notes the definitions that `event` needs. `tracker` has applied it, and it is pushed next.
+    #[inline(always)]
+    pub fn prepare(&mut self, event: &Event, tracker: &Tracker) {
+        if let Some(defined) = &mut self.defined {
+            defined.add_missing(event, tracker, &mut self.missing);
+        }
     }
 
     /// Returns whether the open block should be taken now.
     #[inline(always)]
     pub fn push(&mut self, event: &Event) -> bool {
         self.to = self.to.max(event.ts);
-        if let Kind::Loss(_) = event.kind {
-            self.keep_gap(event);
-        }
-        !matches!(event.kind, Kind::Tick) && self.fills(event)
+        !matches!(event.kind, Kind::Tick) && fills(&mut self.encoder, event)
             || self.to.since(self.from) >= LONGEST_BLOCK
     }
 
-    #[inline(always)]
-    fn fills(&mut self, event: &Event) -> bool {
-        self.encoder.push(event) >= COLUMN_SIZE || self.encoder.events >= EVENTS_PER_BLOCK
+    /// The stacks that have been used since the latest checkpoint, if there was one.
+    pub fn recent_symbols(&self) -> Option<&Symbols> {
+        self.defined.as_ref().map(|defined| &defined.symbols)
     }
 
-    #[cold]
-    fn keep_gap(&mut self, gap: &Event) {
-        self.forget_closed_gaps();
-        self.gaps.push(gap.clone());
-    }
-
-    fn forget_closed_gaps(&mut self) {
-        self.gaps.retain(|gap| matches!(&gap.kind, Kind::Loss(loss) if loss.until > self.to));
-    }
-
-    /// The open block, unless it covers nothing.
-    pub fn take(&mut self) -> io::Result<Option<Block>> {
-        self.take_as(kind::EVENTS)
-    }
-
-    /// Blocks from which a reader can start. The open block has been taken.
-    ///
-    /// A gap that is still open comes first, so that such a reader times nothing across it.
-    pub fn checkpoint(&mut self, restated: &[Event]) -> io::Result<Vec<Block>> {
-        self.forget_closed_gaps();
-        let gaps: Vec<_> =
-            self.gaps.iter().map(|gap| Event { ts: self.to, ..gap.clone() }).collect();
+    /// The open block, unless it covers nothing, after the definitions that it needs.
+    pub fn take(&mut self) -> io::Result<Vec<Block>> {
         let mut blocks = Vec::new();
-        for event in gaps.iter().chain(restated) {
-            if self.fills(event) {
-                blocks.extend(self.take_as(kind::CHECKPOINT)?);
-            }
+        let mut missing = std::mem::take(&mut self.missing).into_iter().peekable();
+        while missing.peek().is_some() {
+            let mut encoder = Encoder::new(self.from);
+            missing.any(|kind| fills(&mut encoder, &Event::global(self.from, kind)));
+            let events = encoder.events;
+            encoder.take(&mut self.payload, self.from);
+            blocks.push(self.pack(Header { kind: kind::DEFINITIONS, events, ..self.header() })?);
         }
-        blocks.extend(self.take_as(kind::CHECKPOINT)?);
+        let events = self.encoder.events;
+        if events > 0 || self.from < self.to {
+            self.encoder.take(&mut self.payload, self.to);
+            let header = Header { kind: kind::EVENTS, to_ns: self.to.0, events, ..self.header() };
+            blocks.push(self.pack(header)?);
+            (self.from, self.events) = (self.to, self.events + u64::from(events));
+        }
         Ok(blocks)
     }
 
-    fn take_as(&mut self, kind: u16) -> io::Result<Option<Block>> {
-        let events = self.encoder.events;
-        if events == 0 && self.from == self.to {
-            return Ok(None);
-        }
-        self.encoder.take(&mut self.payload, self.to);
-        let header = Header {
-            kind,
-            unpacked_len: self.payload.len() as u32,
-            from_ns: self.from.0,
-            to_ns: self.to.0,
-            events_before: self.events,
-            events,
-            ..Header::default()
+    /// Blocks from which a reader can start. The open block has been taken. If they are used,
+    /// [`Self::begin_segment`] must follow.
+    pub fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<Vec<Block>> {
+        let mut bytes = Vec::new();
+        // There is one stream, and none of its later blocks comes before the checkpoint.
+        (vec![self.events], 0u64).save(&mut bytes);
+        tracker.save(&mut bytes);
+        let last = (bytes.len() - 1) / CHECKPOINT_PIECE;
+        let block = |(number, piece): (usize, &[u8])| {
+            let flags = if number > 0 { flag::CONTINUATION } else { 0 }
+                | if number < last { flag::CONTINUED } else { 0 };
+            piece.clone_into(&mut self.payload);
+            self.pack(Header { kind: kind::CHECKPOINT, flags, ..self.header() })
         };
-        self.from = self.to;
-        if kind == kind::EVENTS {
-            self.events += u64::from(events);
-        }
-        Ok(Some(Block { header, stored: self.compressor.compress(&self.payload)? }))
+        bytes.chunks(CHECKPOINT_PIECE).enumerate().map(block).collect()
     }
+
+    /// From now on, defines again on first use whatever a checkpoint of `tracker` leaves out.
+    pub fn begin_segment(&mut self, tracker: &Tracker) {
+        self.defined = Some(Defined::of(&tracker.live_definitions()));
+    }
+
+    /// For a block that stands at the start of the open one.
+    fn header(&self) -> Header {
+        let Time(at) = self.from;
+        Header { from_ns: at, to_ns: at, events_before: self.events, ..Header::default() }
+    }
+
+    fn pack(&mut self, header: Header) -> io::Result<Block> {
+        let header = Header { unpacked_len: self.payload.len() as u32, ..header };
+        Ok(Block { header, stored: self.compressor.compress(&self.payload)? })
+    }
+}
+
+/// Adds an event, and returns whether the block is full.
+#[inline(always)]
+fn fills(encoder: &mut Encoder, event: &Event) -> bool {
+    encoder.push(event) >= COLUMN_SIZE || encoder.events >= EVENTS_PER_BLOCK
 }

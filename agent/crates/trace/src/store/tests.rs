@@ -1,3 +1,8 @@
+mod index;
+mod parts;
+mod streams;
+mod windows;
+
 use proptest::{prelude::*, sample::Index};
 
 use super::{
@@ -88,7 +93,7 @@ proptest! {
 }
 
 #[test]
-fn a_file_can_be_read_from_a_checkpoint_on() {
+fn a_checkpoint_restates_what_missing_blocks_had() {
     let mut script = Script::new();
     script.thread(7, 7, "early").program(7, "/bin/early").enter(7, "read", &[3]);
     let mut writer = Writer::new(Vec::new(), &script.meta).unwrap();
@@ -103,7 +108,7 @@ fn a_file_can_be_read_from_a_checkpoint_on() {
     let file = writer.finish().unwrap();
     let last_events = blocks(&file).into_iter().rfind(|block| events_in(&block.0) > 0).unwrap().1;
     let mut later = Tracker::new(script.meta);
-    for event in read(&[&file[..FILE_HEADER_SIZE], &file[last_events..]].concat()).0 {
+    for event in read(&[&file[..blocks(&file)[0].1], &file[last_events..]].concat()).0 {
         later.apply(&event, &mut ()).unwrap();
     }
     let thread = later.thread(Tid(7)).unwrap();

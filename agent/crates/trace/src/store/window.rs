@@ -9,10 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{
-    block::{self, Block},
-    packer::Packer,
-};
+use super::{block::Block, framer::Framer, packer::Packer};
 use crate::{Event, Flow, Meta, Observer, Time, Tracker};
 
 /// A segment ends at this fraction of the window's length or of its memory.
@@ -26,8 +23,10 @@ struct Segment {
     bytes: u64,
 }
 
+/// Keeps the latest events that it observes, for a flight recorder.
 pub struct Window {
     length_ns: u64,
+    /// The most bytes that it keeps, unless two segments take more.
     pub memory: u64,
     packer: Packer,
     closed: VecDeque<Segment>,
@@ -43,12 +42,15 @@ pub struct Window {
 /// What a window held at one moment. It shares the window's blocks.
 pub struct Excerpt {
     segments: Vec<Segment>,
+    /// When it begins.
     pub start: Time,
+    /// When it was taken.
     pub end: Time,
     events_to_end: u64,
 }
 
 impl Window {
+    /// An empty window at the time `start`, which will keep `length_ns` in `memory` bytes.
     pub fn new(start: Time, length_ns: u64, memory: u64) -> io::Result<Self> {
         Ok(Self {
             length_ns,
@@ -62,20 +64,23 @@ impl Window {
         })
     }
 
+    /// The earliest time that it still has.
     pub fn start(&self) -> Time {
         self.closed.front().unwrap_or(&self.open).start
     }
 
+    /// The size of what it has.
     pub fn bytes(&self) -> u64 {
         self.closed.iter().map(|segment| segment.bytes).sum::<u64>() + self.open.bytes
     }
 
-    /// Whether the next call of [`Observer::checkpoint`] begins a new segment.
+    /// Whether the next call of [`Observer::batch_ended`] begins a new segment.
     pub fn is_segment_full(&self) -> bool {
         self.open.bytes - self.restated_bytes >= self.memory / SEGMENTS
             || self.packer.to.since(self.open.start) >= self.length_ns / SEGMENTS
     }
 
+    /// All that it has now.
     pub fn excerpt(&mut self) -> io::Result<Excerpt> {
         self.flush()?;
         let segments = self.closed.iter().chain([&self.open]).cloned().collect();
@@ -88,9 +93,7 @@ impl Window {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        if let Some(block) = self.packer.take()? {
-            self.keep(block);
-        }
+        self.packer.take()?.into_iter().for_each(|block| self.keep(block));
         Ok(())
     }
 
@@ -117,10 +120,8 @@ impl Window {
             ..Segment::default()
         };
         self.closed.push_back(std::mem::replace(&mut self.open, next));
-        self.packer
-            .checkpoint(&tracker.checkpoint())?
-            .into_iter()
-            .for_each(|block| self.keep(block));
+        self.packer.checkpoint(tracker)?.into_iter().for_each(|block| self.keep(block));
+        self.packer.begin_segment(tracker);
         self.restated_bytes = self.open.bytes;
         Ok(())
     }
@@ -128,7 +129,8 @@ impl Window {
 
 impl Observer for Window {
     #[inline(always)]
-    fn event(&mut self, event: &Event, _: &Tracker) -> Flow {
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        self.packer.prepare(event, tracker);
         if self.packer.push(event) {
             self.flush()?;
         }
@@ -147,13 +149,11 @@ impl Excerpt {
     /// Writes a whole file. `meta` describes a trace that begins at this excerpt's start.
     pub fn write(&self, output: &mut impl Write, meta: &Meta) -> io::Result<()> {
         let omitted = self.segments.first().map_or(0, |first| first.events_before);
-        output.write_all(&block::file_header())?;
+        let mut framer = Framer::new(output, meta, omitted)?;
         for segment in &self.segments {
-            Block::description(meta, segment.start, segment.events_before)?
-                .write(output, omitted)?;
-            segment.blocks.iter().try_for_each(|block| block.write(output, omitted))?;
+            segment.blocks.iter().try_for_each(|block| framer.write(block))?;
         }
-        Block::end(self.end, self.events_to_end)?.write(output, omitted)
+        framer.end(self.end, self.events_to_end)
     }
 }
 
@@ -178,12 +178,9 @@ mod tests {
         }
         let (excerpt, mut file) = (window.excerpt().unwrap(), Vec::new());
         excerpt.write(&mut file, &tracker.meta.starting_at(excerpt.start)).unwrap();
-        let first = drain(&mut Reader::open(&file[..]).unwrap())
-            .into_iter()
-            .find(|event| event.tid == Tid(7));
-        assert_eq!(first.unwrap().kind.name(), "thread");
         let mut reader = Reader::open(&file[..]).unwrap();
         let read = replay(&mut reader, &mut ()).unwrap();
+        assert_eq!(read.latest(Tid(7)).unwrap().1.bytes(), b"early");
         assert_eq!((reader.faults(), read.now), (vec![], tracker.now));
         read
     }
@@ -192,7 +189,7 @@ mod tests {
     fn it_keeps_its_length_and_little_more() {
         let read = read_back(Window::new(Time(0), 4 * SECOND, 1 << 20).unwrap(), 3 * SECOND);
         assert!((4 * SECOND..5 * SECOND).contains(&read.duration_ns()));
-        assert_eq!((read.events / 2, read.lost.total()), (read.duration_ns() / MILLISECOND + 1, 0));
+        assert_eq!((read.events / 2, read.lost.total()), (read.duration_ns() / MILLISECOND, 0));
     }
 
     #[test]

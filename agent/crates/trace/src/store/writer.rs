@@ -3,68 +3,89 @@
 use std::io::{self, Write};
 
 use super::{
-    block::{self, Block},
-    defined::Defined,
+    block::{Block, kind},
+    framer::Framer,
     packer::Packer,
 };
-use crate::{Event, Flow, Meta, Observer, SECOND, Time, Tracker};
+use crate::{Event, Flow, Meta, Observer, SECOND, Symbols, Time, Tracker};
 
+/// A checkpoint is due after this long, or after this many events.
 const CHECKPOINT_INTERVAL: u64 = 10 * SECOND;
-/// A checkpoint is also put off until there are this many events for each of its own.
-const EVENTS_PER_CHECKPOINT_EVENT: u64 = 50;
+const EVENTS_PER_CHECKPOINT: u64 = 1 << 17;
+/// It is put off until the file has this many bytes of events for each byte that checkpoints cost.
+const BYTES_PER_OVERHEAD: u64 = 40;
+/// Roughly what the description before a checkpoint takes, and a stack or location that is defined
+/// again after it.
+const DESCRIPTION_SIZE: u64 = 400;
+const DEFINITION_SIZE: u64 = 16;
 
+/// Writes the events that it observes as a .ktr file. Call [`Writer::finish`] at the end.
 pub struct Writer<W> {
-    output: W,
+    framer: Framer<W>,
     packer: Packer,
-    meta: Meta,
-    /// The time of the last checkpoint, and the event count at which another is worth its size.
-    checkpoint: (Time, u64),
-    /// Set from the second part of a rotated recording on. Its checkpoints leave out the
-    /// definitions that are not in use, or each part would be larger than the one before.
-    defined: Option<Defined>,
+    /// The time and the event count at the latest checkpoint.
+    latest: (Time, u64),
+    /// The size of the file's event blocks.
+    event_bytes: u64,
+    /// The size of the file's checkpoints and repeated definitions, but for a first checkpoint.
+    overhead: u64,
+    /// The size of the latest checkpoint that was made, whether or not it was written.
+    checkpoint_bytes: u64,
 }
 
 impl<W: Write> Writer<W> {
+    /// Begins a recording, and writes its description.
     pub fn new(output: W, meta: &Meta) -> io::Result<Self> {
-        let (packer, checkpoint) = (Packer::new(meta.start)?, (meta.start, 0));
-        let mut writer = Self { output, packer, meta: meta.clone(), checkpoint, defined: None };
-        writer.output.write_all(&block::file_header())?;
-        writer.describe()?;
-        Ok(writer)
+        // Its events are counted from here, even if it continues the work of some tracker.
+        let recording_start = meta.recording_start.and(Some(meta.start));
+        let meta = Meta { recording_start, streams: None, ..meta.clone() };
+        let mut framer = Framer::new(output, &meta, 0)?;
+        framer.output.flush()?;
+        let (packer, latest) = (Packer::new(meta.start)?, (meta.start, 0));
+        Ok(Self { framer, packer, latest, event_bytes: 0, overhead: 0, checkpoint_bytes: 0 })
     }
 
+    /// Adds an event with no tracker at hand. A file that is written this way has no checkpoints.
     #[inline(always)]
     pub fn push(&mut self, event: &Event) -> io::Result<()> {
         if self.packer.push(event) { self.flush() } else { Ok(()) }
     }
 
-    #[inline(always)]
-    fn push_with_definitions(&mut self, event: &Event, tracker: &Tracker) -> io::Result<()> {
-        if let Some(defined) = &mut self.defined {
-            for kind in defined.missing_for(event, tracker) {
-                self.push(&Event::global(event.ts, kind))?;
-            }
-        }
-        self.push(event)
-    }
-
+    /// Writes a checkpoint now. The writer has been given every event that `tracker` has applied.
     pub fn write_checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
         self.flush()?;
-        self.describe()?;
-        let restated = match &mut self.defined {
-            None => tracker.checkpoint(),
-            Some(defined) => {
-                let restated = tracker.live_checkpoint();
-                *defined = Defined::default();
-                restated.iter().for_each(|event| _ = defined.missing_for(event, tracker));
-                restated
-            }
+        let blocks = self.packer.checkpoint(tracker)?;
+        self.begin_segment(&blocks, tracker)
+    }
+
+    fn begin_segment(&mut self, checkpoint: &[Block], tracker: &Tracker) -> io::Result<()> {
+        self.packer.begin_segment(tracker);
+        self.latest = (self.packer.to, self.packer.events);
+        checkpoint.iter().try_for_each(|block| self.framer.write(block))?;
+        self.framer.output.flush()
+    }
+
+    fn write_checkpoint_if_affordable(&mut self, tracker: &Tracker) -> io::Result<()> {
+        let Symbols { locations, stacks, .. } =
+            self.packer.recent_symbols().unwrap_or(&tracker.symbols);
+        let definitions = (locations.len() + stacks.len()) as u64 * DEFINITION_SIZE;
+        let can_afford = |this: &Self| {
+            let cost = this.checkpoint_bytes + DESCRIPTION_SIZE + definitions;
+            (this.overhead + cost) * BYTES_PER_OVERHEAD <= this.event_bytes
         };
-        let blocks = self.packer.checkpoint(&restated)?;
-        let events: u64 = blocks.iter().map(|block| u64::from(block.header.events)).sum();
-        self.checkpoint =
-            (self.packer.to, self.packer.events + events * EVENTS_PER_CHECKPOINT_EVENT);
-        blocks.iter().try_for_each(|block| self.write(block))
+        if !can_afford(self) {
+            return Ok(());
+        }
+        self.flush()?;
+        let blocks = self.packer.checkpoint(tracker)?;
+        self.checkpoint_bytes = blocks.iter().map(Block::size).sum();
+        if can_afford(self) {
+            self.overhead += self.checkpoint_bytes + DESCRIPTION_SIZE;
+            return self.begin_segment(&blocks, tracker);
+        }
+        // The margin keeps a state that grows from being saved in vain after every batch.
+        self.checkpoint_bytes += self.checkpoint_bytes / 4;
+        Ok(())
     }
 
     /// Completes the file, and goes on in one that can be read without it.
@@ -74,46 +95,48 @@ impl<W: Write> Writer<W> {
         tracker: &Tracker,
     ) -> io::Result<()> {
         self.end()?;
-        (self.output, self.meta) = (next()?, self.meta.starting_at(self.packer.to));
-        (self.packer.events, self.defined) = (0, Some(Defined::default()));
-        self.output.write_all(&block::file_header())?;
+        let meta = self.framer.meta.starting_at(self.packer.to);
+        self.framer = Framer::new(next()?, &meta, self.packer.events)?;
+        (self.event_bytes, self.overhead) = (0, 0);
         self.write_checkpoint(tracker)
     }
 
-    /// Marks the file as whole.
+    /// Writes the index, and marks the file as whole.
     pub fn finish(mut self) -> io::Result<W> {
-        self.end().map(|()| self.output)
+        self.end().map(|()| self.framer.output)
     }
 
     fn end(&mut self) -> io::Result<()> {
         self.flush()?;
-        self.write(&Block::end(self.packer.to, self.packer.events)?)
-    }
-
-    fn describe(&mut self) -> io::Result<()> {
-        self.write(&Block::description(&self.meta, self.packer.to, self.packer.events)?)
+        self.framer.end(self.packer.to, self.packer.events)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.packer.take()?.map_or(Ok(()), |block| self.write(&block))
-    }
-
-    fn write(&mut self, block: &Block) -> io::Result<()> {
-        block.write(&mut self.output, 0)?;
-        self.output.flush()
+        for block in self.packer.take()? {
+            match block.header.kind {
+                kind::EVENTS => self.event_bytes += block.size(),
+                _ => self.overhead += block.size(),
+            }
+            self.framer.write(&block)?;
+        }
+        self.framer.output.flush()
     }
 }
 
 impl<W: Write> Observer for Writer<W> {
     #[inline(always)]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
-        Ok(self.push_with_definitions(event, tracker)?)
+        self.packer.prepare(event, tracker);
+        Ok(self.push(event)?)
     }
 
     fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
-        let (last, worthwhile) = self.checkpoint;
-        if self.packer.to.since(last) >= CHECKPOINT_INTERVAL && self.packer.events >= worthwhile {
-            self.write_checkpoint(tracker)?;
+        let (time, events) = self.latest;
+        let is_due = self.packer.to.since(time) >= CHECKPOINT_INTERVAL
+            || self.packer.events - events >= EVENTS_PER_CHECKPOINT;
+        // At the end the tracker has ended every thread, which is no state of the trace.
+        if is_due && !tracker.has_finished {
+            self.write_checkpoint_if_affordable(tracker)?;
         }
         Ok(())
     }

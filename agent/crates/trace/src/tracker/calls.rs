@@ -55,7 +55,7 @@ impl Tracker {
         self.seen_running(slot, event.cpu, observer);
         match &self.threads[slot.0].calling {
             Calling::Inside(call) if call.syscall == syscall => {}
-            Calling::Inside(call) if !call.broken && call.entry == Entry::Recorded => {}
+            Calling::Inside(call) if !call.broken && self.saw_entry(slot, call) => {}
             // A thread that is found in `restart_syscall` is given the call that this carries on.
             Calling::Inside(call)
                 if syscall.is_restart() && call.syscall.has(Traits::RESUMABLE) => {}
@@ -113,6 +113,11 @@ impl Tracker {
             // It was restarted.
             thread.interrupted = None;
         }
+    }
+
+    fn saw_entry(&self, slot: Slot, call: &Call) -> bool {
+        call.entry == Entry::Recorded
+            || self.threads[slot.0].has_earlier_entry && call.since == self.meta.start
     }
 
     /// Ends the open call with no result. If it is `in_progress`, its time so far is a lower bound.

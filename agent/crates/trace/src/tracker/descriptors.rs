@@ -58,6 +58,10 @@ impl Descriptors {
         self.entries().iter().map(|(&fd, descriptor)| (fd, descriptor.clone())).collect()
     }
 
+    pub(super) fn of(known: impl Iterator<Item = (i32, Descriptor)>) -> Self {
+        Self(Arc::new(Mutex::new(Arc::new(known.take(Self::MAX_KNOWN).collect()))))
+    }
+
     /// Another handle to the same table.
     pub(super) fn share(&self) -> Self {
         Self(self.0.clone())

@@ -58,7 +58,7 @@ impl Tracker {
     /// leader, whose id the probe read on the other side of the swap.
     pub(super) fn resolve_dying(&mut self, tid: Tid) -> Option<Slot> {
         let slot = self.resolve(tid)?;
-        if self.has_exited(slot) || self.lost.task != 0 {
+        if self.has_exited(slot) || self.lost.task != 0 || self.lost_earlier.task != 0 {
             return Some(slot);
         }
         let pid = self.threads[slot.0].info.pid;

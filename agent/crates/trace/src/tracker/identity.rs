@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// How many ended threads can still be named.
-const DEPARTED: usize = 256;
+pub(super) const DEPARTED: usize = 256;
 
 impl Tracker {
     #[inline]
@@ -36,10 +36,7 @@ impl Tracker {
             return slot;
         }
         self.serials += 1;
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.threads.push(Thread::default());
-            Slot(self.threads.len() - 1)
-        });
+        let slot = self.vacant_slot();
         self.threads[slot.0] = Thread {
             slot,
             serial: Serial(self.serials),
@@ -51,6 +48,22 @@ impl Tracker {
         };
         self.by_tid.insert(tid, slot);
         slot
+    }
+
+    pub(super) fn vacant_slot(&mut self) -> Slot {
+        self.free.pop().unwrap_or_else(|| {
+            self.threads.push(Thread::default());
+            Slot(self.threads.len() - 1)
+        })
+    }
+
+    /// The live threads, in order of first appearance.
+    pub(crate) fn threads_in_order(&self) -> impl Iterator<Item = &Thread> {
+        self.live_slots().into_iter().map(|slot| self.thread_in(slot))
+    }
+
+    pub(crate) fn thread_in(&self, slot: Slot) -> &Thread {
+        &self.threads[slot.0]
     }
 
     pub(super) fn describe(&mut self, tid: Tid, info: &ThreadInfo, observer: &mut impl Observer) {
@@ -70,8 +83,7 @@ impl Tracker {
             self.join_process(slot, info);
         }
         if info.process_moved {
-            let members = self.processes.get(&info.pid).map(|process| process.threads.clone());
-            for member in members.unwrap_or_default() {
+            for member in self.members(info.pid) {
                 self.place(member, info, observer);
             }
         }
@@ -141,9 +153,17 @@ impl Tracker {
 
     /// Ends what is left of an earlier process with this id, whose exits were lost.
     fn end_process(&mut self, pid: Tid, observer: &mut impl Observer) {
-        for slot in self.processes.remove(&pid).map(|process| process.threads).unwrap_or_default() {
-            self.end(slot, observer);
-        }
+        let members = self.members(pid);
+        self.processes.remove(&pid);
+        members.into_iter().for_each(|slot| self.end(slot, observer));
+    }
+
+    /// The threads of a process in order of first appearance, so that every replay is the same.
+    fn members(&self, pid: Tid) -> Vec<Slot> {
+        let members = self.processes.get(&pid).into_iter().flat_map(|process| &process.threads);
+        let mut members: Vec<_> = members.copied().collect();
+        members.sort_unstable_by_key(|slot| self.threads[slot.0].serial);
+        members
     }
 
     /// The present, unless the thread's end may lie in a gap.

@@ -15,8 +15,8 @@ const MOST_WORDS: usize = 1 << 14;
 
 /// The futex words of one running program.
 pub(super) struct Words {
-    space: u64,
-    known: HashMap<u64, LockRef>,
+    pub space: u64,
+    pub known: HashMap<u64, LockRef>,
 }
 
 impl Tracker {

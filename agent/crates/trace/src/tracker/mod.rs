@@ -13,11 +13,14 @@ mod pruning;
 mod states;
 #[cfg(test)]
 mod tests;
+mod totals;
 
 use std::{collections::VecDeque, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 
+pub use self::checkpoint::Checkpoint;
+pub(crate) use self::checkpoint::fields::{Field, load as load_field};
 pub use self::descriptors::{Descriptor, DescriptorKind, Descriptors};
 use crate::{
     CgroupId, Cpu, Event, Flow, Integrity, Kind, Loss, LossCause, LossCounts, Meta, Name, Observer,
@@ -64,6 +67,15 @@ pub struct Tracker {
     /// By process.
     words: HashMap<Serial, locks::Words>,
     lock_ids: u64,
+    /// The loss events whose gaps may not have ended.
+    gaps: Vec<Event>,
+    /// The loss before the part of the recording that `lost` counts.
+    lost_earlier: LossCounts,
+    /// It has stacks or cgroups that came as no event.
+    pub(super) has_unseen_definitions: bool,
+    pub(super) has_finished: bool,
+    /// See [`Self::is_unfollowed`].
+    pub(super) unfollowed: HashSet<Serial>,
     halt: PendingHalt,
 }
 
@@ -224,7 +236,10 @@ impl Tracker {
             Kind::Cgroup { id, path } => _ = self.cgroups.insert(*id, path.clone()),
             Kind::Irq { line, name } => _ = self.irqs.insert(*line, name.clone()),
             Kind::Ran { ns } => self.ran(event, *ns, observer),
-            Kind::Loss(loss) => self.gap(loss, observer),
+            Kind::Loss(loss) => {
+                self.keep_gap(event);
+                self.gap(loss, observer);
+            }
             Kind::OffCpu { stack } => {
                 let slot = self.resolve(event.tid)?;
                 let thread = &mut self.threads[slot.0];
@@ -305,6 +320,7 @@ impl Tracker {
 
     /// Ends every thread that is still alive, at the time of the last event or where a gap hides it.
     pub fn finish(&mut self, observer: &mut impl Observer) -> Flow {
+        self.has_finished = true;
         let flow = observer.input_ended(&self.integrity(), self);
         self.halt.note(flow);
         for slot in self.live_slots() {

@@ -247,7 +247,7 @@ impl Tracker {
         thread.wait.stretches.clear();
     }
 
-    fn join_queue(&mut self, slot: Slot, cpu: Cpu) {
+    pub(super) fn join_queue(&mut self, slot: Slot, cpu: Cpu) {
         self.threads[slot.0].wait.place = self.queue(cpu).waiters.len();
         self.queue(cpu).waiters.push(slot);
     }
@@ -308,11 +308,11 @@ impl Tracker {
     ) {
         let thread = &mut self.threads[slot.0];
         if to > thread.since {
-            if thread.info.traced {
-                self.halt.note(
-                    observer
-                        .span(thread, &Span { from: thread.since, to, cpu: thread.cpu, activity }),
-                );
+            // In a later part of a recording, a state may have begun before the trace.
+            let from = thread.since.max(self.meta.start);
+            if thread.info.traced && to > from {
+                self.halt
+                    .note(observer.span(thread, &Span { from, to, cpu: thread.cpu, activity }));
             }
             thread.since = to;
         }

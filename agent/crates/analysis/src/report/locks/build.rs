@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use foldhash::HashMap;
-use ktrail_trace::{Frame, Name, StackId, Symbols};
+use ktrail_trace::{Frame, Name, Reach, StackId, Symbols};
 
 use super::{
     Calls, Deadlock, Frames, Holder, Link, LockRow, Report, Section, Site, ThreadRow, Waiter,
@@ -21,8 +21,9 @@ const MAX_SITE_FRAMES: usize = 6;
 pub fn run<T: Replay>(trace: &mut T, name_lock: LockNamer) -> Result<Report, T::Error> {
     let (mut locks, mut directory, mut unprobed) =
         (Locks::new(trace.selection().clone()), Directory::default(), Unprobed::default());
+    // A lock may have been taken long before the window.
     let Replayed { tracker, integrity } =
-        trace.feed(&mut (), &mut (&mut locks, (&mut directory, &mut unprobed)))?;
+        trace.feed(Reach::Whole, &mut (), &mut (&mut locks, (&mut directory, &mut unprobed)))?;
     locks.waiters.sort_by_key(|waiter| Reverse((waiter.waits.ns, waiter.idle.ns)));
     let rows = locks.rows();
     let busy = rows.iter().filter(|row| Section::of(row.lock.kind) != Section::Idle);

@@ -1,9 +1,9 @@
-//! The tracker's knowledge as events, so that a reader can start from the middle of a trace.
+//! The tracker's knowledge as events, for an observer that joins in the middle of a trace, and for a
+//! tracker that has come through a damaged stretch.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
-use super::Tracker;
-use crate::{CgroupId, Event, Kind, Name, Status, Symbols, Thread, ThreadInfo};
+use crate::{Event, Flow, Kind, Observer, Status, Thread, ThreadInfo, Tracker};
 
 impl Tracker {
     /// Events that tell a new tracker who `thread` is.
@@ -16,22 +16,19 @@ impl Tracker {
         kinds.map(|kind| Event { tid: thread.tid, ..Event::global(self.now, kind) })
     }
 
-    /// Events that bring a new tracker up to date on names, threads, states and open calls.
-    pub fn checkpoint(&self) -> Vec<Event> {
-        self.restate(&self.cgroups, &self.symbols)
+    /// Tells `observer` of all that is live, and begins the totals anew.
+    pub(crate) fn introduce_all(&mut self, observer: &mut impl Observer) -> Flow {
+        self.begin_totals();
+        self.restatement().iter().try_for_each(|event| observer.event(event, self))?;
+        let mut calls = self.threads_in_order().filter_map(|it| Some((it, it.call()?)));
+        calls.try_for_each(|(thread, call)| observer.call_began(thread, call))
     }
 
-    /// As `checkpoint`, with only the cgroups and stacks that live threads need.
-    pub fn live_checkpoint(&self) -> Vec<Event> {
-        self.restate(&self.cgroups_in_use().collect(), &self.symbols_in_use())
-    }
-
-    fn restate(&self, cgroups: &HashMap<CgroupId, Name>, symbols: &Symbols) -> Vec<Event> {
+    /// Events that give the open gaps, names, threads, states, open calls and lock waits.
+    pub(crate) fn restatement(&self) -> Vec<Event> {
         let global = |kind| Event::global(self.now, kind);
-        let irqs = self.irqs.iter().map(|(&line, name)| Kind::Irq { line, name: name.clone() });
-        let cgroups = cgroups.iter().map(|(&id, path)| Kind::Cgroup { id, path: path.clone() });
-        let mut events: Vec<_> =
-            irqs.chain(cgroups).chain(symbols.definitions()).map(global).collect();
+        let definitions = self.live_definitions().into_iter().map(global);
+        let mut events: Vec<_> = self.open_gaps().cloned().chain(definitions).collect();
         let mut programs = HashSet::default();
         for slot in self.live_slots() {
             let thread = &self.threads[slot.0];

@@ -1,0 +1,119 @@
+//! A version-2 file gives the same results by its index, from a pipe, and in parts.
+
+use ktrail_trace::{
+    Source, Tracker,
+    store::{Reader, Writer},
+};
+
+use super::*;
+
+/// The events of `VERSION_1_ALL` and one of each type that it lacks, with checkpoints and an index.
+const VERSION_2_ALL: &[u8] = include_bytes!("../fixtures/version-2-all.ktr");
+const PATH: &str = "tests/fixtures/version-2-all.ktr";
+
+const COMMANDS: [&str; 11] = [
+    "dump --json",
+    "report syscalls --json",
+    "report sched --json",
+    "report profile --wall --json",
+    "report locks --json",
+    "report processes --json",
+    "why --json",
+    "why --worst --json",
+    "export --format folded -o -",
+    "export --format ktop -o -",
+    "top -b -i",
+];
+
+#[track_caller]
+fn printed(words: &str, input: &[u8]) -> String {
+    let output = ktrail(words, input);
+    assert!(output.status.success(), "{words}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn info(files: &str) -> Value {
+    serde_json::from_str(&printed(&format!("info --json {files}"), &[])).unwrap()
+}
+
+/// Writes the fixture's events as parts of 3000 events, and returns their paths.
+fn rotate_into(folder: &std::path::Path) -> Vec<String> {
+    let mut paths = Vec::new();
+    let mut create = || {
+        let path = folder.join(format!("{}.ktr", paths.len())).display().to_string();
+        fs::File::create(paths.push_mut(path))
+    };
+    let mut reader = Reader::open(VERSION_2_ALL).unwrap();
+    let mut writer = Writer::new(create().unwrap(), reader.meta()).unwrap();
+    let (mut tracker, mut batch, mut end) = (Tracker::new(reader.meta().clone()), Vec::new(), 3000);
+    while reader.read(&mut batch).unwrap() {
+        for event in &batch {
+            if tracker.events == end {
+                writer.continue_in(&mut create, &tracker).unwrap();
+                end += 3000;
+            }
+            tracker.apply(event, &mut writer).unwrap();
+        }
+    }
+    writer.finish().unwrap();
+    paths
+}
+
+#[test]
+fn a_version_2_trace_gives_every_type_of_event_as_it_always_has() {
+    let events = GzDecoder::new(&include_bytes!("../fixtures/version-2-all.jsonl.gz")[..]);
+    assert_same_events(VERSION_2_ALL, &std::io::read_to_string(events).unwrap());
+    let info = info(PATH);
+    assert_eq!(info["events_by_kind"].as_object().unwrap().len(), 34);
+    assert!(info["version"] == 2 && info["complete"] == true && info["lost"] == 10_419, "{info}");
+}
+
+#[test]
+fn a_window_is_the_same_by_the_index_as_from_a_cut_file() {
+    let tenth = info(PATH)["duration_ns"].as_u64().unwrap() / 10;
+    // Without its end block, the index cannot be found.
+    let cut = &VERSION_2_ALL[..VERSION_2_ALL.len() - 1];
+    for (command, start) in COMMANDS.iter().flat_map(|command| [(command, 2), (command, 7)]) {
+        let window = format!("--from {}ns --to {}ns", start * tenth, (start + 1) * tenth);
+        let [by_index, by_pipe] = [(PATH, &[][..]), ("-", cut)].map(|(file, input)| {
+            let text = printed(&format!("{command} {file} {window}"), input);
+            // A cut file cannot vouch that it lost nothing.
+            match serde_json::from_str::<serde_json::Map<_, _>>(&text) {
+                Ok(mut json) => {
+                    json.retain(|key, _| !["complete", "lost", "lost_by_kind"].contains(&&**key));
+                    Value::from(json).to_string()
+                }
+                Err(_) => text,
+            }
+        });
+        assert!(by_index == by_pipe, "{command} {window}");
+    }
+}
+
+#[test]
+fn parts_in_any_order_give_what_the_whole_does() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut parts = rotate_into(folder.path());
+    parts.reverse();
+    assert!(parts.len() > 3);
+    for command in COMMANDS {
+        let [joined, whole] =
+            [&parts.join(" "), PATH].map(|files| printed(&format!("{command} {files}"), &[]));
+        assert!(joined == whole, "{command}");
+    }
+}
+
+#[test]
+fn a_missing_part_is_declared_and_another_recording_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let parts = rotate_into(folder.path());
+    let files = format!("{} {}", parts[0], parts[2]);
+    let output = ktrail(&format!("info --json {files}"), &[]);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("a part of the recording is missing"));
+    let info = info(&files);
+    assert!(info["complete"] == false && info["lost_by_kind"]["unknown"] == 3000, "{info}");
+
+    let output = ktrail(&format!("info {} tests/fixtures/version-1.ktr", parts[0]), &[]);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("are not parts of one recording"));
+    assert_eq!(output.status.code(), Some(1));
+}
