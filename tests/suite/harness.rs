@@ -14,8 +14,3 @@ macro_rules! tracing {
     };
 }
 pub(crate) use tracing;
-
-/// Shell commands that stop the ktrail which runs them. The signal takes effect only once the main
-/// thread gets a CPU, and until then the other threads go on draining the rings.
-pub const STOP_KTRAIL: &str =
-    "kill -STOP $PPID; while grep -q State:.[RSD] /proc/$PPID/task/*/status; do sleep 0.01; done";

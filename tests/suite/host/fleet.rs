@@ -147,9 +147,9 @@ fn calls_have_the_values_of_dump_across_row_groups() {
 #[test]
 fn loss_and_a_cut_are_declared() {
     let lab = tracing!();
-    let script = format!("{STOP_KTRAIL}; workload counted 1 20000; kill -CONT $PPID");
+    let script = "kill -STOP $PPID; workload counted 1 20000; kill -CONT $PPID";
     lab.run(&format!("ktrail record --buffer-size 64K -- sh -c '{script}'"));
-    assert!(export(&lab, "trace.ktr -o lossy").err.contains("lost"));
+    assert!(export(&lab, "trace.ktr -o lossy").err.contains("LOST"));
     let sql = "SELECT lost, (SELECT sum(lost) FROM 'lossy/loss.parquet') AS gaps \
                FROM 'lossy/traces.parquet'";
     let lost = number(&lab.info()["lost"]);

@@ -93,8 +93,8 @@ fn unusual_mutexes_signals_and_reused_memory_are_not_misread() {
 #[test]
 fn the_report_warns_of_gaps_only_if_lock_events_were_lost() {
     let lab = tracing!();
-    let overflow = format!("{STOP_KTRAIL}; workload uncontended 10000; kill -CONT $PPID");
-    for (script, loses) in [("workload uncontended 10", false), (&*overflow, true)] {
+    let overflow = "kill -STOP $PPID; workload uncontended 10000; kill -CONT $PPID";
+    for (script, loses) in [("workload uncontended 10", false), (overflow, true)] {
         lab.run(&format!("ktrail record -e pthread --buffer-size 256K -- sh -c '{script}'"));
         assert_eq!(number(&lab.info()["lost"]) > 0, loses);
         let report = lab.run("ktrail report locks trace.ktr").out;

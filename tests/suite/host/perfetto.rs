@@ -113,9 +113,7 @@ fn a_whole_systems_timeline_has_every_slice_and_call() {
 #[test]
 fn an_exec_from_a_thread_and_loss_import_cleanly() {
     let lab = tracing!();
-    let script = format!(
-        "workload exec-from-thread; {STOP_KTRAIL}; workload ping-pong 20000; kill -CONT $PPID; sleep 0.1; workload tcp"
-    );
+    let script = "workload exec-from-thread; kill -STOP $PPID; workload ping-pong 20000; kill -CONT $PPID; sleep 0.1; workload tcp";
     lab.run(&format!("ktrail record --buffer-size 2M -- sh -c '{script}'"));
     let Some(threads) = import(&lab, "") else { return };
     assert!(threads[0]["lost"] == lab.info()["lost"] && threads[0]["lost"] != 0);
