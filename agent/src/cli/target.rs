@@ -36,7 +36,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct ProbeArgs {
     #[arg(short, long, value_name = "LIST", value_parser = values::features)]
-    #[arg(help = features_help())]
+    #[arg(help = features_in_short(), long_help = features_help())]
     events: Vec<List<Feature>>,
     /// Samples a second on each CPU; implies samples [default: 99]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = values::frequency)]
@@ -50,6 +50,11 @@ pub struct ProbeArgs {
     /// Each CPU's ring, rounded up to a power of two from 64K, or 256K with stacks, samples or locks [default: 32M, and 256M in all]
     #[arg(long, value_name = "SIZE", value_parser = values::ring_size)]
     buffer_size: Option<u32>,
+}
+
+fn features_in_short() -> String {
+    let names = Feature::ALL.map(|(_, name, _)| name).join(", ");
+    format!("What to record: {names} [default: sched,syscalls]")
 }
 
 fn features_help() -> String {

@@ -23,6 +23,9 @@ pub(super) fn headline(frame: &Frame, meta: &Meta) -> String {
     let lost = match (frame.lost.total(), frame.counters.lost.total()) {
         _ if meta.plain_kmon => "loss unknown".into(),
         (_, 0) => "0 lost".into(),
+        (0, _) if frame.counters.gap_until >= Some(frame.from) => {
+            "events LOST: a gap goes on".into()
+        }
         (0, all) => format!("{} events LOST earlier", count(all)),
         (now, _) => format!("{} events LOST", count(now)),
     };

@@ -41,6 +41,8 @@ pub struct Counters {
     pub events: u64,
     pub syscall_events: u64,
     pub lost: LossCounts,
+    /// When the latest gap ends.
+    pub gap_until: Option<Time>,
     pub orphan_exits: u64,
     pub hand: u64,
     pub evicted: u64,
@@ -158,9 +160,11 @@ impl<S: Sink> Observer for Intervals<S> {
         match &event.kind {
             Kind::Tick => return Ok(()),
             Kind::SysEnter { .. } | Kind::SysExit { .. } => counters.syscall_events += 1,
-            Kind::Loss(loss) => [&mut self.frame.lost, &mut counters.lost]
-                .into_iter()
-                .for_each(|lost| lost.add(loss.counts)),
+            Kind::Loss(loss) => {
+                self.frame.lost.add(loss.counts);
+                counters.lost.add(loss.counts);
+                counters.gap_until = counters.gap_until.max(Some(loss.until));
+            }
             Kind::Sample { .. } => self
                 .profile
                 .get_or_insert_with(|| Profile::new(&tracker.meta, false))

@@ -16,7 +16,7 @@ pub struct Process {
     pub program: Option<Arc<Program>>,
     pub from: Time,
     pub to: Time,
-    /// False if it was there before the trace, or was lost.
+    /// False if it was there before the trace.
     pub saw_start: bool,
     /// Its wait status, if it exited.
     pub status: Option<u32>,
@@ -160,7 +160,9 @@ impl Observer for Processes {
             process.label = thread.label();
         }
         if thread.serial == thread.process {
-            (process.saw_start, process.ppid) = (thread.info.born, thread.info.ppid);
+            // A birth that a gap hides is still timed, by the kernel's start time.
+            (process.saw_start, process.ppid) =
+                (thread.info.born || from == thread.info.start, thread.info.ppid);
         }
         // The status is that of the last thread to exit, and a thread that lives on is later still.
         let (exited_at, status) =

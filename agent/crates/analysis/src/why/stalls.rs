@@ -8,8 +8,9 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Call, Entry, Event, Flow, Kind, LockKind, Meta, Observer, Outcome, PerThread,
-    Selection, Sleep, Span, Syscall, Thread, Tid, Time, Tracker, Traits, Waker,
+    Activity, Call, Entry, Errno, Event, Flow, Kind, LockKind, LockWait, MILLISECOND, Meta,
+    Observer, Outcome, PerThread, Selection, Sleep, Span, Syscall, Thread, Tid, Time, Tracker,
+    Traits, WaitEnd, Waker,
 };
 
 use super::{
@@ -22,6 +23,8 @@ const MAX_STALLS: usize = 5;
 const MAX_DOUBTFUL: usize = 1 << 10;
 /// A thread's habitual wait is a stall only if it is this many times as long as its others.
 const OUTLIER: u64 = 10;
+/// A thread that runs longer than this after a signal has not gone back to its wait for a lock.
+const LONGEST_HANDLER: u64 = MILLISECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stall {
@@ -66,6 +69,8 @@ struct Habit {
 #[derive(Default)]
 struct Watch {
     open: Option<(Stall, Wait)>,
+    /// A wait for a lock that a signal or a stop has interrupted: its futex word, and its start.
+    interrupted: Option<(u64, Time)>,
     worst: Option<Stall>,
     habits: HashMap<Syscall, Habit>,
     /// The longest [`Wait::Doubtful`] on each futex.
@@ -98,6 +103,19 @@ impl Watch {
             _ => &mut self.worst,
         };
         stall.compete(best, window);
+    }
+
+    /// A wait on `word` has ended with `result`.
+    fn futex_returned(&mut self, word: u64, result: Option<i64>) {
+        let errno = result.and_then(Errno::of);
+        let is_signal =
+            errno.is_some_and(|errno| errno.is_restart() || errno == Errno::INTERRUPTED);
+        self.interrupted = match self.open {
+            Some((stall, Wait::Stall | Wait::Doubtful(_))) if is_signal => {
+                Some((word, stall.subject.from))
+            }
+            _ => None,
+        };
     }
 
     /// Whether the call is the one in which the thread's event loop waits.
@@ -172,6 +190,19 @@ impl Stalls {
     }
 }
 
+fn word_of(call: &Call) -> Option<u64> {
+    call.args.first().copied().filter(|_| call.syscall.has(Traits::FUTEX))
+}
+
+/// The futex word that the thread sleeps on.
+fn futex_word(thread: &Thread) -> Option<u64> {
+    thread
+        .lock_wait
+        .as_ref()
+        .map(|wait| wait.futex.word)
+        .or_else(|| word_of(thread.original_call()?))
+}
+
 impl Observer for Stalls {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
@@ -220,6 +251,12 @@ impl Observer for Stalls {
             }
             (Activity::Blocked(sleep, waker), _) => {
                 watch.close(&self.selection);
+                let resumed =
+                    watch.interrupted.filter(|&(word, _)| futex_word(thread) == Some(word));
+                let subject = resumed.map_or(subject, |(_, from)| Subject { from, ..subject });
+                if sleep != Sleep::Stopped {
+                    watch.interrupted = None;
+                }
                 watch.waits_for_work |= wait == Wait::ForWork;
                 if let Wait::Either(syscall) = wait {
                     let began_earlier =
@@ -239,12 +276,20 @@ impl Observer for Stalls {
                     ));
                 }
             }
-            (Activity::Running, _) => watch.close(&self.selection),
+            (Activity::Running, _) => {
+                watch.close(&self.selection);
+                watch.interrupted.take_if(|_| span.ns() > LONGEST_HANDLER);
+            }
             (Activity::Unknown, _) => {
                 watch.close(&self.selection);
-                watch.turn_began = None;
+                (watch.turn_began, watch.interrupted) = (None, None);
             }
         }
+        Ok(())
+    }
+
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) -> Flow {
+        self.live.entry(thread).futex_returned(wait.futex.word, end.result);
         Ok(())
     }
 
@@ -264,6 +309,9 @@ impl Observer for Stalls {
     #[inline]
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         let call = thread.origin_of(call);
+        if let Some(word) = word_of(call) {
+            self.live.entry(thread).futex_returned(word, outcome.result);
+        }
         if call.broken || call.syscall.signature().has(Traits::AWAITS_WORK) {
             let watch = self.live.entry(thread);
             if watch.loops_in(call) {

@@ -173,3 +173,23 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_wait_for_a_lock_is_one_stall_however_often_signals_interrupt_it() {
+    const LOCK_PI: u64 = 6;
+    const RESTART: i64 = -512;
+    let longest = |handler_ns: u64| {
+        let (mut script, mut now) = (Script::new(), 0);
+        script.thread(1, 1, "waiter").switch(0, RUNNABLE, 1);
+        for result in [RESTART, RESTART, 0] {
+            script.at(now).enter(1, "futex", &[0x1000, LOCK_PI, 0, 0]).switch(1, ASLEEP, 0);
+            now += SECOND;
+            script.at(now).wake(2, 1).switch(0, RUNNABLE, 1).leave(1, "futex", result);
+            now += handler_ns;
+        }
+        let mut stalls = stalls::Stalls::new(&script.meta, Selection::default());
+        script.replay(&mut stalls);
+        stalls.worst[0].ns()
+    };
+    assert_eq!([longest(10), longest(SECOND)], [3 * SECOND + 20, SECOND]);
+}

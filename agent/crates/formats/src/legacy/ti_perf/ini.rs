@@ -105,7 +105,7 @@ impl Settings {
 fn number(value: &str) -> Option<u32> {
     let word = value.split(['#', ';']).next()?.trim().to_ascii_lowercase();
     match (&*word, word.strip_prefix("0x").or(word.strip_prefix('$'))) {
-        ("on" | "true" | "enabled" | "yes", _) => Some(1),
+        ("on" | "true" | "enabled", _) => Some(1),
         ("off" | "false" | "disabled" | "no", _) => Some(0),
         (_, Some(hex)) => u32::from_str_radix(hex, 16).ok(),
         (decimal, None) => decimal.parse().ok(),
