@@ -1,7 +1,7 @@
 //! What the kernel gives: BTF, `maps` files, kallsyms and perf records.
 
 use ktrail_live::{
-    capture::{Btf, Layout, Mapping, decode_perf_record},
+    capture::{Btf, Layout, Mapping, decode_perf_records},
     symbols::KernelFunctions,
 };
 
@@ -26,13 +26,8 @@ fn kallsyms(text: &[u8]) {
     _ = [0, 0x110, 0x510, u64::MAX].map(|address| functions.at(address));
 }
 
-/// The kernel reports no mapping that wraps around the address space, and the decoder relies on that.
-fn perf_record(record: &[u8]) {
-    let long = |at: usize| Some(u64::from_ne_bytes(*record.get(at..)?.first_chunk()?));
-    let wraps = long(16).zip(long(24)).is_some_and(|(start, len)| start.checked_add(len).is_none());
-    if !wraps {
-        decode_perf_record(record);
-    }
+fn perf_records(records: &[u8]) {
+    decode_perf_records(records, |_, _| {});
 }
 
 /// A struct with an anonymous union, a typedef of the struct, and a per-CPU variable.
@@ -53,7 +48,7 @@ fn sample_btf() -> Vec<u8> {
 
 pub fn seeds() -> Seeds {
     let line = "55d0c8a00000-55d0c8a21000 r-xp 00002000 fe:01 1234    /usr/bin/a b (deleted)\n";
-    let record = |kind| [[kind, 1 << 13].as_slice(), &[7; 20]].concat();
+    let record = |kind| [[kind, 88 << 16 | 1 << 13].as_slice(), &[7; 20]].concat();
     let records = (1..=MMAP2).map(|kind| chosen(2, bytemuck::cast_slice(&record(kind))));
     let symbols =
         "100 T _stext\n130 T _etext\n400 t f\t[fs]\n500 t g\t[bpf]\nfs 64 0 - Live 0x400\n";
@@ -64,6 +59,6 @@ pub fn seeds() -> Seeds {
 }
 
 pub fn run(input: &[u8]) {
-    let (parse, bytes) = choose(&[btf, maps, perf_record, kallsyms], input);
+    let (parse, bytes) = choose(&[btf, maps, perf_records, kallsyms], input);
     parse(bytes);
 }

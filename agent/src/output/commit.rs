@@ -8,11 +8,10 @@ use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io::{self, Seek},
-    os::fd::AsRawFd,
+    os::fd::{AsRawFd, IntoRawFd},
     sync::{Arc, Mutex},
 };
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use rustix::fs::{self, AtFlags};
 
 use super::{
@@ -58,7 +57,38 @@ impl Content {
 
 /// NFS reports a failed write only when a descriptor of the file is closed.
 fn check_written(file: &File) -> io::Result<()> {
-    Ok(nix::unistd::close(file.try_clone()?)?)
+    let copy = file.try_clone()?.into_raw_fd();
+    // SAFETY: nothing else owns the copy.
+    Ok(unsafe { rustix::io::try_close(copy) }?)
+}
+
+/// Holds back the signals that would end the process, on this thread, until it is dropped.
+struct HeldSignals {
+    earlier_mask: libc::sigset_t,
+}
+
+impl HeldSignals {
+    fn new() -> Self {
+        // SAFETY: both sets are plain integers. The calls fail only for an unknown signal or action.
+        unsafe {
+            let (mut held, mut earlier_mask) = std::mem::zeroed();
+            libc::sigemptyset(&mut held);
+            for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
+                libc::sigaddset(&mut held, signal);
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &held, &mut earlier_mask);
+            Self { earlier_mask }
+        }
+    }
+}
+
+impl Drop for HeldSignals {
+    fn drop(&mut self) {
+        // SAFETY: the mask is one that `pthread_sigmask` gave.
+        unsafe {
+            libc::pthread_sigmask(libc::SIG_SETMASK, &self.earlier_mask, std::ptr::null_mut())
+        };
+    }
 }
 
 /// The files that go in one folder.
@@ -70,15 +100,13 @@ pub(super) struct Batch {
 
 pub(super) fn run(batches: Vec<Batch>) -> io::Result<()> {
     // A signal that would end the process waits until the folders are in order.
-    let ending = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
-    let mask = SigSet::from_iter(ending).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let _held = HeldSignals::new();
     let mut changes: Vec<_> = batches.into_iter().map(Change::new).collect();
     let steps = [Change::create_folder, Change::stage, Change::vacate, Change::place];
     let result = steps.iter().try_for_each(|step| changes.iter_mut().try_for_each(step));
     for change in changes.into_iter().rev() {
         change.end(result.is_ok());
     }
-    mask.thread_set_mask()?;
     result
 }
 

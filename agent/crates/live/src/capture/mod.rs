@@ -37,7 +37,7 @@ pub use ring::{LARGEST_RING, SMALLEST_RING};
 pub use synthetic::Synthetic;
 #[cfg(fuzzing)]
 pub use {
-    btf::Btf, layout::Layout, locks::sites::find as find_sites, perf::decode as decode_perf_record,
+    btf::Btf, layout::Layout, locks::sites::find as find_sites, perf::decode as decode_perf_records,
 };
 
 use ktrail_trace::{CgroupId, Features, Scope, Syscall, SyscallSet, Tid};

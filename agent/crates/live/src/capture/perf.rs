@@ -4,19 +4,61 @@
 use std::{
     fs::File,
     io::{self, Read},
+    mem::offset_of,
     os::fd::{AsRawFd, BorrowedFd, FromRawFd},
-    sync::atomic::Ordering::{Acquire, Release},
+    sync::{
+        LazyLock,
+        atomic::Ordering::{Acquire, Release},
+    },
 };
 
-use aya_obj::generated::perf_event_attr;
+use aya_obj::generated::{perf_event_attr, perf_event_mmap_page};
+use byteorder::NativeEndian;
 use ktrail_trace::{Name, SECOND, Tid, Time};
+use linux_perf_event_reader::{
+    Endianness, EventRecord, Mmap2FileId, PerfEventAttr, PerfEventHeader, RawEventRecord,
+    ReadFormat, RecordParseInfo, RecordType, SampleFormat,
+    constants::{
+        PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_DUMMY, PERF_RECORD_MISC_MMAP_BUILD_ID,
+        PERF_TYPE_SOFTWARE,
+    },
+};
 
 use super::{Mapping, Raw, mapping};
 
 const DATA_SIZE: usize = 256 << 10;
 /// Offsets in the buffer's first page.
-const HEAD: usize = 1024;
-const TAIL: usize = 1032;
+const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
+const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
+
+/// The layout of the records, which is the same whether or not the event samples.
+static LAYOUT: LazyLock<RecordParseInfo> = LazyLock::new(|| {
+    let attr = attributes(None);
+    // SAFETY: the struct began as zeroes, and the kernel's ABI leaves no padding in it.
+    let bytes = unsafe { std::slice::from_raw_parts((&raw const attr).cast(), size_of_val(&attr)) };
+    let (attr, _) = PerfEventAttr::parse::<&[u8], NativeEndian>(bytes).expect("valid attributes");
+    RecordParseInfo::new(&attr, Endianness::NATIVE)
+});
+
+/// The event samples `hz` times a second, or else only reports mappings.
+fn attributes(hz: Option<u32>) -> perf_event_attr {
+    // SAFETY: the struct is plain integers.
+    let mut attr: perf_event_attr = unsafe { std::mem::zeroed() };
+    (attr.type_, attr.size) = (PERF_TYPE_SOFTWARE, size_of_val(&attr) as u32);
+    (attr.config, attr.__bindgen_anon_1.sample_period) =
+        hz.map_or((PERF_COUNT_SW_DUMMY, 0), |hz| (PERF_COUNT_SW_CPU_CLOCK, SECOND / u64::from(hz)));
+    (attr.sample_type, attr.clockid) = (SampleFormat::TIME.bits(), libc::CLOCK_MONOTONIC);
+    attr.read_format = ReadFormat::TOTAL_TIME_ENABLED.bits();
+    attr.set_disabled(1);
+    attr.set_mmap(1);
+    attr.set_mmap2(1);
+    attr.set_comm(1);
+    attr.set_comm_exec(1);
+    attr.set_task(1);
+    attr.set_sample_id_all(1);
+    attr.set_use_clockid(1);
+    attr
+}
 
 pub struct PerfEvent {
     descriptor: File,
@@ -26,34 +68,10 @@ pub struct PerfEvent {
 impl PerfEvent {
     /// None if the CPU is offline. `sampler` is a probe and how often it runs each second.
     pub fn open(cpu: usize, sampler: Option<(BorrowedFd, u32)>) -> io::Result<Option<Self>> {
-        const SOFTWARE: u32 = 1;
-        const CPU_CLOCK: u64 = 0;
-        const DUMMY: u64 = 9;
-        const SAMPLE_TIME: u64 = 1 << 2;
-        const TOTAL_TIME_ENABLED: u64 = 1;
         const CLOSE_ON_EXEC: libc::c_ulong = 1 << 3;
         const SET_BPF: libc::Ioctl = 0x4004_2408;
         const ENABLE: libc::Ioctl = 0x2400;
-        // SAFETY: the struct is plain integers.
-        let mut attr: perf_event_attr = unsafe { std::mem::zeroed() };
-        (attr.type_, attr.size) = (SOFTWARE, size_of_val(&attr) as u32);
-        (attr.config, attr.__bindgen_anon_1.sample_period) =
-            sampler.map_or((DUMMY, 0), |(_, hz)| (CPU_CLOCK, SECOND / u64::from(hz)));
-        (attr.sample_type, attr.clockid) = (SAMPLE_TIME, libc::CLOCK_MONOTONIC);
-        attr.read_format = TOTAL_TIME_ENABLED;
-        type Set = fn(&mut perf_event_attr, u64);
-        use perf_event_attr as A;
-        let flags: [Set; _] = [
-            A::set_disabled,
-            A::set_mmap,
-            A::set_mmap2,
-            A::set_comm,
-            A::set_comm_exec,
-            A::set_task,
-            A::set_sample_id_all,
-            A::set_use_clockid,
-        ];
-        flags.iter().for_each(|set| set(&mut attr, 1));
+        let attr = attributes(sampler.map(|(_, hz)| hz));
         // SAFETY: the attributes state their own size, and the result is a new descriptor.
         let descriptor = match unsafe {
             libc::syscall(
@@ -96,7 +114,7 @@ impl PerfEvent {
         time_enabled() > before
     }
 
-    pub fn drain(&mut self, mut take: impl FnMut(Time, Raw)) {
+    pub fn drain(&mut self, take: impl FnMut(Time, Raw)) {
         let (head, tail) =
             (self.buffer.word(HEAD).load(Acquire), self.buffer.word(TAIL).load(Acquire));
         let (start, len) = (tail as usize % DATA_SIZE, (head - tail) as usize);
@@ -106,39 +124,51 @@ impl PerfEvent {
             [self.buffer.bytes(page + start, first), self.buffer.bytes(page, len - first)].concat()
         };
         self.buffer.word(TAIL).store(head, Release);
-        let mut rest = &bytes[..];
-        while let Some(&[.., low, high]) = rest.first_chunk::<8>()
-            && let Some(record) =
-                rest.split_off(..usize::from(u16::from_ne_bytes([low, high])).max(8))
-        {
-            if let (Some(raw), Some(time)) = (decode(record), record.last_chunk()) {
-                take(Time(u64::from_ne_bytes(*time)), raw);
-            }
+        decode(&bytes, take);
+    }
+}
+
+/// Hands on what a run of records says of address spaces.
+pub fn decode(mut records: &[u8], mut take: impl FnMut(Time, Raw)) {
+    while let Ok(header) = PerfEventHeader::parse::<_, NativeEndian>(&mut records)
+        && let Some(len) = usize::from(header.size).checked_sub(PerfEventHeader::STRUCT_SIZE)
+        && let Some(body) = records.split_off(..len)
+    {
+        let record =
+            RawEventRecord::new(RecordType(header.type_), header.misc, body.into(), *LAYOUT);
+        if let Some((ns, change)) = record.timestamp().zip(change(&record)) {
+            take(Time(ns), change);
         }
     }
 }
 
-pub fn decode(record: &[u8]) -> Option<Raw> {
-    const LOST: u32 = 2;
-    const COMM: u32 = 3;
-    const EXIT: u32 = 4;
-    const FORK: u32 = 7;
-    const MMAP2: u32 = 10;
-    const BY_EXEC: u32 = 1 << 13;
-    let word = |at: usize| Some(u32::from_ne_bytes(*record.get(at..)?.first_chunk()?));
-    let long = |at: usize| Some(u64::from_ne_bytes(*record.get(at..)?.first_chunk()?));
-    let pid = Tid(word(8)?);
-    match word(0)? {
-        LOST => Some(Raw::Gap),
-        COMM if word(4)? & BY_EXEC != 0 => Some(Raw::Execed(pid)),
-        EXIT if pid.0 == word(16)? => Some(Raw::Exited(pid)),
-        FORK if pid.0 == word(16)? => Some(Raw::Forked { parent: Tid(word(12)?), child: pid }),
-        MMAP2 => {
-            let (start, path) = (long(16)?, Name::terminated(record.get(72..)?));
-            let (end, offset, device, inode) =
-                (start + long(24)?, long(32)?, (word(40)?, word(44)?), long(48)?);
-            Some(Raw::Mapped(pid, Mapping { start, end, offset, device, inode, path }))
+fn change(record: &RawEventRecord) -> Option<Raw> {
+    // Another tool that asks for build ids makes some kernels set this flag in our records too,
+    // though they hold the inode that we asked for (`perf_event_mmap_output`).
+    let misc = match record.record_type {
+        RecordType::MMAP2 => record.misc & !PERF_RECORD_MISC_MMAP_BUILD_ID,
+        _ => record.misc,
+    };
+    let tid = |id: i32| Tid(id as u32);
+    Some(match (RawEventRecord { misc, ..*record }).parse().ok()? {
+        EventRecord::Lost(_) => Raw::Gap,
+        EventRecord::Comm(comm) if comm.is_execve => Raw::Execed(tid(comm.pid)),
+        EventRecord::Exit(task) if task.pid == task.tid => Raw::Exited(tid(task.pid)),
+        EventRecord::Fork(task) if task.pid == task.tid => {
+            Raw::Forked { parent: tid(task.ppid), child: tid(task.pid) }
         }
-        _ => None,
-    }
+        EventRecord::Mmap2(map) => {
+            let Mmap2FileId::InodeAndVersion(file) = map.file_id else { return None };
+            let mapping = Mapping {
+                start: map.address,
+                end: map.address.checked_add(map.length)?,
+                offset: map.page_offset,
+                device: (file.major, file.minor),
+                inode: file.inode,
+                path: Name::new(map.path.as_slice()),
+            };
+            Raw::Mapped(tid(map.pid), mapping)
+        }
+        _ => return None,
+    })
 }

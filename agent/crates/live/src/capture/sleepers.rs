@@ -1,13 +1,9 @@
 //! Reads the stacks of sleeping threads from outside, where no probe saw them leave their CPUs.
 
-use std::{collections::BTreeMap, fs, io::IoSliceMut};
+use std::{collections::BTreeMap, fs};
 
 use ktrail_common::record::{Registers, STACK_LIMIT};
 use ktrail_trace::{Cpu, Tid, Time};
-use nix::{
-    sys::uio::{RemoteIoVec, process_vm_readv},
-    unistd::Pid,
-};
 
 use super::RawStack;
 
@@ -16,8 +12,11 @@ const STACKS_IN_A_ROUND: usize = 64;
 
 /// Reads up to the first page that is not mapped.
 pub fn read_memory(tid: Tid, base: u64, buffer: &mut [u8]) -> Option<usize> {
-    let remote = [RemoteIoVec { base: base as usize, len: buffer.len() }];
-    process_vm_readv(Pid::from_raw(tid.0 as i32), &mut [IoSliceMut::new(buffer)], &remote).ok()
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let remote = libc::iovec { iov_base: base as *mut _, iov_len: buffer.len() };
+    // SAFETY: the kernel writes only to `buffer`, and checks the other process's address itself.
+    let len = unsafe { libc::process_vm_readv(tid.0 as i32, &local, 1, &remote, 1, 0) };
+    len.try_into().ok()
 }
 
 pub fn read_stack(tid: Tid, sp: u64) -> Option<Vec<u8>> {

@@ -5,7 +5,7 @@
 
 use std::{
     env,
-    ffi::{CStr, CString},
+    ffi::CString,
     fs, io,
     os::{
         fd::{AsRawFd, OwnedFd},
@@ -15,13 +15,13 @@ use std::{
     thread,
 };
 
-use nix::{
-    mount::{MsFlags, mount},
-    sched::{CloneFlags, unshare},
-};
 use rustix::{
     fs::CWD,
-    mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree},
+    mount::{
+        MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount, mount_change,
+        move_mount, open_tree,
+    },
+    thread::{UnshareFlags, unshare_unsafe},
 };
 
 pub struct PrivateFile {
@@ -32,14 +32,9 @@ pub struct PrivateFile {
 
 /// Mounts made elsewhere still arrive, and none made here leaves.
 fn leave_the_mount_namespace() -> io::Result<()> {
-    unshare(CloneFlags::CLONE_NEWNS)?;
-    Ok(mount(
-        None::<&CStr>,
-        c"/",
-        None::<&CStr>,
-        MsFlags::MS_REC | MsFlags::MS_SLAVE,
-        None::<&CStr>,
-    )?)
+    // SAFETY: only unsharing the table of descriptors is unsafe, and that stays shared.
+    unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
+    Ok(mount_change(c"/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)?)
 }
 
 impl PrivateFile {
@@ -49,7 +44,7 @@ impl PrivateFile {
         let make = || -> io::Result<OwnedFd> {
             leave_the_mount_namespace()?;
             let folder = env::temp_dir();
-            mount(Some("ktrail"), &folder, Some("tmpfs"), MsFlags::MS_NOSUID, None::<&str>)?;
+            mount("ktrail", &folder, "tmpfs", MountFlags::NOSUID, None)?;
             let copy = folder.join("copy");
             fs::write(&copy, bytes)?;
             std::os::unix::fs::chown(&copy, Some(metadata.uid()), Some(metadata.gid()))?;
