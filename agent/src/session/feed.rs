@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use ktrail_live::{
     capture::{Gate, Live},
     enrich::{Enriched, TracedProcesses, secrets::Masker},
-    symbols::Unwound,
+    symbols::{Scheduling, Unwound},
 };
 use ktrail_trace::{Source, Symbols};
 
@@ -44,6 +44,26 @@ impl Capture for Unwound {
     }
 }
 
+struct Priorities {
+    unwinder: Priority,
+    gate: Arc<Gate>,
+}
+
+impl Scheduling for Priorities {
+    fn raise_this_thread(&self) {
+        Priority::of_this_thread().raise();
+    }
+
+    fn set_unwinder_behind(&self, is_behind: bool) {
+        if is_behind {
+            self.unwinder.raise();
+        } else if !self.gate.is_closed() {
+            // Once the gate has closed, a signal may have raised it to complete the file.
+            self.unwinder.restore();
+        }
+    }
+}
+
 pub struct Feed {
     pub source: Box<dyn Capture>,
     pub gate: Arc<Gate>,
@@ -61,11 +81,15 @@ impl Feed {
         let (gate, unwinds) = (live.gate(), live.unwinds());
         let mut source = Enriched::new(live, traced, masker);
         source.repeats_cgroups = budget.is_some();
-        let raise = || Priority::of_this_thread().raise();
+        let own = Priority::of_this_thread();
         let source: Box<dyn Capture> = if unwinds {
-            Box::new(Unwound::start(source, budget, raise)?)
+            Box::new(Unwound::start(
+                source,
+                budget,
+                Priorities { unwinder: own, gate: gate.clone() },
+            )?)
         } else {
-            raise();
+            own.raise();
             Box::new(source)
         };
         Ok(Self { source, gate })

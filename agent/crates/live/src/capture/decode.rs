@@ -11,14 +11,15 @@ use ktrail_common::{
 };
 use ktrail_trace::{
     Args, CgroupId, Cpu, Event, Kind, LossClass, Name, PathArg, Program, Quota, RunState, Sleep,
-    StackId, Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
+    Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
 };
 
 use super::{
-    Options, Raw, RawStack, Target, arch,
+    Item, Options, Purpose, RawStack, StackEvent, Target, arch,
     catalog::loss_class,
     locks::{Locks, Look, Output},
     probes::role_of,
+    raw::Items,
     sleepers::{Sleepers, SleepingStack},
 };
 
@@ -32,9 +33,8 @@ pub struct Decoder {
     stand_ins: HashSet<u32>,
     /// A process has been moved into the target cgroup.
     pub saw_arrival: bool,
-    /// What goes with the events so far, and the bytes of stack in it.
-    pub raw: Vec<Raw>,
-    pub raw_bytes: usize,
+    /// What comes before the events in the list that is being filled. Empty unless there are stacks.
+    pub items: Items,
     pub locks: Locks,
     pub sleepers: Sleepers,
 }
@@ -64,8 +64,7 @@ impl Decoder {
             on_cpu: vec![None; cpus],
             stand_ins: HashSet::default(),
             saw_arrival: false,
-            raw: Vec::new(),
-            raw_bytes: 0,
+            items: Items::default(),
             locks: Locks::default(),
             sleepers: Sleepers::default(),
         }
@@ -222,14 +221,14 @@ impl Decoder {
             }
             RecordType::Task => self.task(cpu, ts, view(record), events),
             RecordType::Sample | RecordType::OffCpu | RecordType::WaitSite => {
-                events.push(self.stack(cpu, ts, record))
+                self.stack(cpu, ts, record, events)
             }
             RecordType::FutexWait => {
                 let wait: &record::FutexWait = view(record);
                 self.locks.wait(
                     self.tid(wait.pid),
                     wait,
-                    &mut Output { ts, cpu, tid, events, raw: &mut self.raw },
+                    &mut Output { ts, cpu, tid, events, items: &mut self.items },
                 );
             }
             RecordType::FutexEnd => {
@@ -253,7 +252,7 @@ impl Decoder {
                 self.locks.call(
                     self.tid(call.pid),
                     call,
-                    &mut Output { ts, cpu, tid, events, raw: &mut self.raw },
+                    &mut Output { ts, cpu, tid, events, items: &mut self.items },
                 );
             }
             // The callers have decoded these, and the ring hands on no holes.
@@ -267,45 +266,33 @@ impl Decoder {
     }
 
     pub fn look(&mut self, ts: Time, look: Look, events: &mut Vec<Event>) {
-        self.raw_bytes += look.bytes();
-        let output = &mut Output { ts, cpu: Cpu(0), tid: look.tid, events, raw: &mut self.raw };
+        let output = &mut Output { ts, cpu: Cpu(0), tid: look.tid, events, items: &mut self.items };
         self.locks.confirm(look, output);
     }
 
     pub fn sleeper(&mut self, ts: Time, stack: SleepingStack, events: &mut Vec<Event>) {
-        if let Some((cpu, raw)) = self.sleepers.confirm(stack) {
-            events.push(Event { ts, cpu, tid: raw.tid, kind: Kind::OffCpu { stack: StackId(0) } });
-            self.raw_bytes += raw.memory.len();
-            self.raw.push(Raw::Stack(raw));
+        if let Some((cpu, stack)) = self.sleepers.confirm(stack) {
+            self.items
+                .push(events, Item::Stack(StackEvent { ts, cpu, purpose: Purpose::OffCpu, stack }));
         }
     }
 
-    /// The event's stack is filled in when the raw one has been unwound.
-    fn stack(&mut self, cpu: Cpu, ts: Time, record: &[u8]) -> Event {
+    fn stack(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
         let header: &record::Stack = view(record);
         let &record::Stack { head, pid, kernel_len, registers, base, len, ref kernel } = header;
         let (pid, tid, kernel) =
             (self.tid(pid), self.tid(head.id), kernel[..kernel_len.max(0) as usize / 8].to_vec());
         let memory = record[size_of_val(header)..][..len as usize].to_vec();
-        self.raw_bytes += memory.len();
         self.sleepers.ran(tid);
-        self.raw.push(Raw::Stack(RawStack {
-            pid,
-            tid,
-            at_switch: head.kind() == RecordType::OffCpu,
-            kernel,
-            registers,
-            wait: self.locks.open_wait(tid).filter(|_| head.kind() == RecordType::WaitSite),
-            base,
-            memory,
-        }));
-        let stack = StackId(0);
-        let kind = match head.kind() {
-            RecordType::Sample => Kind::Sample { stack },
-            RecordType::OffCpu => Kind::OffCpu { stack },
-            _ => Kind::WaitSite { stack },
+        let purpose = match head.kind() {
+            RecordType::Sample => Purpose::Sample,
+            RecordType::OffCpu => Purpose::OffCpu,
+            _ => Purpose::WaitSite,
         };
-        Event { ts, cpu, tid, kind }
+        let at_switch = purpose == Purpose::OffCpu;
+        let wait = self.locks.open_wait(tid).filter(|_| purpose == Purpose::WaitSite);
+        let stack = RawStack { pid, tid, at_switch, kernel, registers, wait, base, memory };
+        self.items.push(events, Item::Stack(StackEvent { ts, cpu, purpose, stack }));
     }
 
     pub fn task(&mut self, cpu: Cpu, ts: Time, task: &record::Task, events: &mut Vec<Event>) {
@@ -371,7 +358,7 @@ impl Decoder {
                 pid,
                 task,
                 futex,
-                &mut Output { ts, cpu, tid, events, raw: &mut self.raw },
+                &mut Output { ts, cpu, tid, events, items: &mut self.items },
             );
         }
     }

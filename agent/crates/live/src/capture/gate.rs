@@ -85,6 +85,10 @@ impl Gate {
         self.state().health = health;
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.state().closed_at.is_some()
+    }
+
     pub fn is_overdue(&self) -> bool {
         self.now() > self.state().deadline
     }

@@ -10,7 +10,7 @@ use std::{
 use ktrail_common::config::CpuState;
 use ktrail_trace::{Cpu, Event, LossCause, LossCounts, SECOND, Time};
 
-use super::{Error, Gate, Raw, losses, mapping::Mapping, perf::PerfEvent};
+use super::{Error, Gate, SpaceChange, losses, mapping::Mapping, perf::PerfEvent};
 
 /// The sampling probe, and how often it runs each second.
 pub struct Sampler {
@@ -70,7 +70,7 @@ impl PerfEvents {
     }
 
     /// Hands over what the events have reported, and replaces those that hotplug has ended.
-    pub fn drain(&mut self, gate: &Gate, mut take: impl FnMut(Time, Raw)) -> Vec<Outage> {
+    pub fn drain(&mut self, gate: &Gate, mut take: impl FnMut(Time, SpaceChange)) -> Vec<Outage> {
         let mut outages = Vec::new();
         for cpu in 0..self.cpus.len() {
             let (step, watch) = (self.last_hotplug(cpu), &mut self.cpus[cpu]);

@@ -14,7 +14,7 @@ use ktrail_trace::{
 };
 
 use super::{
-    Error, Gate, Probes, Raw, arch,
+    Error, Gate, Item, Probes, SpaceChange, arch,
     decode::{self, Decoder},
     hotplug::Outage,
     locks::Look,
@@ -37,7 +37,7 @@ const SNAPSHOT_INTERVAL: u64 = SECOND;
 enum Aside {
     Task(Box<record::Task>),
     Loss(Event),
-    Raw(Raw),
+    Change(SpaceChange),
     Look(Look),
     Sleeper(SleepingStack),
 }
@@ -99,9 +99,11 @@ impl Live {
         self.probes.options.unwinds()
     }
 
-    /// What goes with the latest batch, and the bytes of stack in it.
-    pub fn take_raw(&mut self) -> (Vec<Raw>, usize) {
-        (std::mem::take(&mut self.decoder.raw), std::mem::take(&mut self.decoder.raw_bytes))
+    /// The next batch, or None at the end. A capture that [unwinds](Self::unwinds) must be read
+    /// with this, since [`Source::read`] has no place for stacks.
+    pub fn read_items(&mut self) -> io::Result<Option<Vec<Item>>> {
+        let mut events = Vec::with_capacity(BATCH_WITH_STACKS);
+        Ok(self.read(&mut events)?.then(|| self.decoder.items.take(&mut events)))
     }
 
     fn snapshot(&mut self) -> Result<(), Error> {
@@ -127,12 +129,12 @@ impl Live {
         let (Some(events), asides) = (&mut self.probes.perf_events, &mut self.asides) else {
             return;
         };
-        let outages =
-            events.drain(&self.probes.gate, |ts, raw| set_aside(asides, ts, Aside::Raw(raw)));
+        let outages = events
+            .drain(&self.probes.gate, |ts, change| set_aside(asides, ts, Aside::Change(change)));
         for Outage { from, until, loss } in outages {
             // Mappings went unreported, so /proc is read again both in the outage and after it.
-            set_aside(asides, from, Aside::Raw(Raw::Gap));
-            set_aside(asides, until, Aside::Raw(Raw::Gap));
+            set_aside(asides, from, Aside::Change(SpaceChange::Gap));
+            set_aside(asides, until, Aside::Change(SpaceChange::Gap));
             loss.into_iter().for_each(|loss| set_aside(asides, from, Aside::Loss(loss)));
         }
     }
@@ -176,9 +178,8 @@ impl Live {
     /// Returns whether the round is complete.
     fn fill(&mut self, batch: &mut Vec<Event>) -> bool {
         let most = if self.unwinds() { BATCH_WITH_STACKS } else { BATCH };
-        while batch.len() < most {
+        while let room @ 1.. = most.saturating_sub(self.decoder.items.events() + batch.len()) {
             let until = self.asides.front().map_or(Time::MAX, |aside| aside.0);
-            let room = most - batch.len();
             let decode =
                 |cpu, ts, record: &[u8]| self.decoder.decode(Cpu(cpu as u16), ts, record, batch);
             if !self.merge.run(until, room, decode) {
@@ -198,7 +199,7 @@ impl Live {
         let ts = self.merge.now;
         match aside {
             Aside::Task(task) => self.decoder.task(Cpu(task.cpu as u16), ts, &task, batch),
-            Aside::Raw(raw) => self.decoder.raw.push(raw),
+            Aside::Change(change) => self.decoder.items.push(batch, Item::Change(change)),
             Aside::Look(look) => self.decoder.look(ts, look, batch),
             Aside::Sleeper(stack) => self.decoder.sleeper(ts, stack, batch),
             Aside::Loss(loss) => {

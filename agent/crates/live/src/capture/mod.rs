@@ -32,7 +32,7 @@ pub use live::Live;
 pub use locks::{Pieces, PrivateFile, RawWait};
 pub use probes::{Diagnostics, Probes};
 pub use programs::bpf_functions;
-pub use raw::{Mapping, Raw, RawStack};
+pub use raw::{Item, LockEvent, Mapping, Purpose, RawStack, SpaceChange, StackEvent};
 pub use ring::{LARGEST_RING, SMALLEST_RING};
 pub use synthetic::Synthetic;
 #[cfg(fuzzing)]

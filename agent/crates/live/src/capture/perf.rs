@@ -24,7 +24,7 @@ use linux_perf_event_reader::{
     },
 };
 
-use super::{Mapping, Raw, mapping};
+use super::{Mapping, SpaceChange, mapping};
 
 const DATA_SIZE: usize = 256 << 10;
 /// Offsets in the buffer's first page.
@@ -114,7 +114,7 @@ impl PerfEvent {
         time_enabled() > before
     }
 
-    pub fn drain(&mut self, take: impl FnMut(Time, Raw)) {
+    pub fn drain(&mut self, take: impl FnMut(Time, SpaceChange)) {
         let (head, tail) =
             (self.buffer.word(HEAD).load(Acquire), self.buffer.word(TAIL).load(Acquire));
         let (start, len) = (tail as usize % DATA_SIZE, (head - tail) as usize);
@@ -129,7 +129,7 @@ impl PerfEvent {
 }
 
 /// Hands on what a run of records says of address spaces.
-pub fn decode(mut records: &[u8], mut take: impl FnMut(Time, Raw)) {
+pub fn decode(mut records: &[u8], mut take: impl FnMut(Time, SpaceChange)) {
     while let Ok(header) = PerfEventHeader::parse::<_, NativeEndian>(&mut records)
         && let Some(len) = usize::from(header.size).checked_sub(PerfEventHeader::STRUCT_SIZE)
         && let Some(body) = records.split_off(..len)
@@ -142,7 +142,7 @@ pub fn decode(mut records: &[u8], mut take: impl FnMut(Time, Raw)) {
     }
 }
 
-fn change(record: &RawEventRecord) -> Option<Raw> {
+fn change(record: &RawEventRecord) -> Option<SpaceChange> {
     // Another tool that asks for build ids makes some kernels set this flag in our records too,
     // though they hold the inode that we asked for (`perf_event_mmap_output`).
     let misc = match record.record_type {
@@ -151,11 +151,11 @@ fn change(record: &RawEventRecord) -> Option<Raw> {
     };
     let tid = |id: i32| Tid(id as u32);
     Some(match (RawEventRecord { misc, ..*record }).parse().ok()? {
-        EventRecord::Lost(_) => Raw::Gap,
-        EventRecord::Comm(comm) if comm.is_execve => Raw::Execed(tid(comm.pid)),
-        EventRecord::Exit(task) if task.pid == task.tid => Raw::Exited(tid(task.pid)),
+        EventRecord::Lost(_) => SpaceChange::Gap,
+        EventRecord::Comm(comm) if comm.is_execve => SpaceChange::Execed(tid(comm.pid)),
+        EventRecord::Exit(task) if task.pid == task.tid => SpaceChange::Exited(tid(task.pid)),
         EventRecord::Fork(task) if task.pid == task.tid => {
-            Raw::Forked { parent: tid(task.ppid), child: tid(task.pid) }
+            SpaceChange::Forked { parent: tid(task.ppid), child: tid(task.pid) }
         }
         EventRecord::Mmap2(map) => {
             let Mmap2FileId::InodeAndVersion(file) = map.file_id else { return None };
@@ -167,8 +167,53 @@ fn change(record: &RawEventRecord) -> Option<Raw> {
                 inode: file.inode,
                 path: Name::new(map.path.as_slice()),
             };
-            Raw::Mapped(tid(map.pid), mapping)
+            SpaceChange::Mapped(tid(map.pid), mapping)
         }
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A record as perf_event_open(2) lays it out on a little-endian machine, with its time last.
+    fn record(kind: u32, misc: u32, body: &[u32], ns: u32) -> Vec<u32> {
+        let size = 16 + size_of_val(body) as u32;
+        [&[kind, size << 16 | misc], body, &[ns, 0]].concat()
+    }
+
+    #[test]
+    fn records_give_the_changes_of_processes_and_not_of_threads() {
+        let path = u32::from_ne_bytes(*b"/so\0");
+        let mmap2 = [7, 8, 0x1000, 0, 0x2000, 0, 0x3000, 0, 254, 1, 99, 0, 0, 0, 5, 2, path, 0];
+        let records = [
+            record(7, 0, &[7, 1, 7, 1, 0, 0], 10),
+            record(7, 0, &[7, 7, 8, 7, 0, 0], 11),
+            record(3, 1 << 13, &[7, 7, path, 0], 12),
+            record(3, 0, &[7, 7, path, 0], 13),
+            record(10, PERF_RECORD_MISC_MMAP_BUILD_ID.into(), &mmap2, 14),
+            record(4, 0, &[7, 1, 8, 1, 0, 0], 15),
+            record(4, 0, &[7, 1, 7, 1, 0, 0], 16),
+            record(2, 0, &[0, 0, 3, 0], 17),
+        ];
+        let mut changes = Vec::new();
+        decode(bytemuck::cast_slice(&records.concat()), |ts, change| changes.push((ts.0, change)));
+        let mapping = Mapping {
+            start: 0x1000,
+            end: 0x3000,
+            offset: 0x3000,
+            device: (254, 1),
+            inode: 99,
+            path: Name::new("/so"),
+        };
+        let expected = [
+            (10, SpaceChange::Forked { parent: Tid(1), child: Tid(7) }),
+            (12, SpaceChange::Execed(Tid(7))),
+            (14, SpaceChange::Mapped(Tid(7), mapping)),
+            (16, SpaceChange::Exited(Tid(7))),
+            (17, SpaceChange::Gap),
+        ];
+        assert_eq!(changes, expected);
+    }
 }

@@ -1,19 +1,96 @@
 //! What is needed to unwind a stack. None of it is stored.
 
 use ktrail_common::record::Registers;
-use ktrail_trace::{Name, Tid, hex};
+use ktrail_trace::{Cpu, Event, Kind, Lock, Name, StackId, Tid, Time, hex};
 
 use super::RawWait;
 
-/// In time order, among themselves.
-pub enum Raw {
-    /// Belongs to the next event that has a stack.
-    Stack(RawStack),
-    /// Belongs to the next `Lock` event.
-    Word {
-        pid: Tid,
-        tid: Tid,
-    },
+/// A piece of a recording that has stacks. Items are in time order.
+pub enum Item {
+    /// A run of events that lack nothing.
+    Events(Vec<Event>),
+    Stack(StackEvent),
+    Lock(LockEvent),
+    Change(SpaceChange),
+}
+
+/// Collects items. Whole events go to a plain list, so that a recording without stacks pays nothing
+/// for items. They move here as a run when an item has to follow them.
+#[derive(Default)]
+pub struct Items {
+    list: Vec<Item>,
+    /// How many events the items stand for.
+    events: usize,
+}
+
+impl Items {
+    /// `earlier` are the whole events since the last item.
+    pub fn push(&mut self, earlier: &mut Vec<Event>, item: Item) {
+        self.end_run(earlier);
+        self.events += usize::from(!matches!(item, Item::Change(_)));
+        self.list.push(item);
+    }
+
+    pub fn events(&self) -> usize {
+        self.events
+    }
+
+    /// `last` are the whole events since the last item.
+    pub fn take(&mut self, last: &mut Vec<Event>) -> Vec<Item> {
+        self.end_run(last);
+        std::mem::take(self).list
+    }
+
+    fn end_run(&mut self, events: &mut Vec<Event>) {
+        if !events.is_empty() {
+            self.events += events.len();
+            let mut run = Vec::new();
+            run.append(events);
+            self.list.push(Item::Events(run));
+        }
+    }
+}
+
+/// An event whose stack has yet to be unwound.
+pub struct StackEvent {
+    pub ts: Time,
+    pub cpu: Cpu,
+    pub purpose: Purpose,
+    pub stack: RawStack,
+}
+
+/// Why a stack was taken.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Sample,
+    OffCpu,
+    WaitSite,
+}
+
+impl Purpose {
+    pub fn kind(self, stack: StackId) -> Kind {
+        match self {
+            Self::Sample => Kind::Sample { stack },
+            Self::OffCpu => Kind::OffCpu { stack },
+            Self::WaitSite => Kind::WaitSite { stack },
+        }
+    }
+}
+
+/// A `Lock` event whose lock has yet to be named from the process's files.
+pub struct LockEvent {
+    pub ts: Time,
+    pub cpu: Cpu,
+    pub pid: Tid,
+    pub tid: Tid,
+    pub word: u64,
+    /// Only its address and kind are set.
+    pub guess: Lock,
+}
+
+/// What happens to the address spaces of processes.
+#[derive(Debug, PartialEq)]
+pub enum SpaceChange {
     Mapped(Tid, Mapping),
     Forked {
         parent: Tid,
@@ -50,7 +127,7 @@ impl RawStack {
 }
 
 /// Executable memory.
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
     pub start: u64,
     pub end: u64,

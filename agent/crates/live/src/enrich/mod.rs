@@ -45,6 +45,18 @@ impl<S: Source> Enriched<S> {
         }
     }
 
+    /// Adds to events that were taken from `inner` directly.
+    pub fn enrich(&mut self, batch: &mut Vec<Event>) {
+        if let Some(first) = batch.iter().position(|event| self.concerns(event)) {
+            let mut rest = std::mem::take(&mut self.spare);
+            rest.extend(batch.drain(first..));
+            for event in rest.drain(..) {
+                self.add(event, batch);
+            }
+            self.spare = rest;
+        }
+    }
+
     #[inline]
     fn concerns(&self, event: &Event) -> bool {
         match &event.kind {
@@ -91,14 +103,7 @@ impl<S: Source> Source for Enriched<S> {
 
     fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool> {
         let more = self.inner.read(batch)?;
-        if let Some(first) = batch.iter().position(|event| self.concerns(event)) {
-            let mut rest = std::mem::take(&mut self.spare);
-            rest.extend(batch.drain(first..));
-            for event in rest.drain(..) {
-                self.add(event, batch);
-            }
-            self.spare = rest;
-        }
+        self.enrich(batch);
         Ok(more)
     }
 }

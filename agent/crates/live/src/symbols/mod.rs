@@ -12,6 +12,7 @@ mod jit;
 mod kernel;
 mod locks;
 mod names;
+mod queue;
 pub mod roles;
 mod spaces;
 mod stacks;
@@ -21,47 +22,29 @@ mod unwind;
 #[cfg(fuzzing)]
 pub use {jit::JitMap, kernel::KernelFunctions};
 
-use std::{
-    io,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-        mpsc::{Receiver, SyncSender, sync_channel},
-    },
-    thread,
-    time::Duration,
-};
+use std::{io, sync::Arc, thread};
 
 use ktrail_trace::{Event, Kind, Loss, LossCause, LossCounts, Meta, Source, Symbols, Time};
 use locks::Locks;
-use spaces::{Spaces, Work};
+use queue::Batch;
+pub use queue::Scheduling;
+use spaces::{Space, Spaces, Work};
 use stacks::Stacks;
 
 use crate::{
-    capture::{Gate, Live},
+    capture::{Gate, Item, Live, LockEvent, StackEvent},
     enrich::Enriched,
 };
 
-const MOST_BATCHES: usize = 512;
-const MAX_QUEUED_BYTES: usize = 48 << 20;
-/// With less room in the queue, loading one file's symbols would hold up the draining.
-const MIN_QUEUED_BYTES: usize = 4 << 20;
-/// Under a budget, the queue, the definitions and the tables of files each get this fraction.
+/// Under a budget, the definitions and the tables of files each get this fraction.
 const SHARE: u64 = 4;
 /// About what the lock recogniser keeps for a lock that it has named.
 const LOCK_BYTES: usize = 128;
 
-struct Batch {
-    events: Vec<Event>,
-    work: Vec<Work>,
-    bytes: usize,
-}
-
 pub struct Unwound {
     meta: Meta,
     gate: Arc<Gate>,
-    batches: Receiver<io::Result<Batch>>,
-    queued_bytes: Arc<AtomicUsize>,
+    batches: queue::Receiver,
     stacks: Stacks,
     locks: Locks,
     /// Definitions that go before the next event.
@@ -73,27 +56,20 @@ pub struct Unwound {
 }
 
 impl Unwound {
-    /// `prepare_drain` runs first on the thread that drains the rings.
+    /// The caller's thread is the one that unwinds.
     pub fn start(
         source: Enriched<Live>,
         budget: Option<u64>,
-        prepare_drain: fn(),
+        scheduling: impl Scheduling,
     ) -> io::Result<Self> {
         let (meta, gate) = (source.meta().clone(), source.inner.gate());
-        let ((sender, batches), queued_bytes) =
-            (sync_channel(MOST_BATCHES), Arc::<AtomicUsize>::default());
-        let queued = queued_bytes.clone();
+        let (sender, batches) = queue::new(budget, scheduling);
         let share = budget.map(|budget| (budget / SHARE) as usize);
-        let room = share.unwrap_or(usize::MAX).clamp(MIN_QUEUED_BYTES, MAX_QUEUED_BYTES);
-        thread::Builder::new().name("ktrail-drain".into()).spawn(move || {
-            prepare_drain();
-            drain(source, &sender, &queued, room);
-        })?;
+        thread::Builder::new().name("ktrail-drain".into()).spawn(|| drain(source, sender))?;
         Ok(Self {
             meta,
             gate,
             batches,
-            queued_bytes,
             stacks: Stacks::default(),
             locks: Locks::default(),
             defined: Vec::new(),
@@ -133,35 +109,52 @@ impl Unwound {
             batch.push(Event::global(ts, kind));
         }
     }
+
+    fn name_lock(&mut self, event: LockEvent, space: &Space, batch: &mut Vec<Event>) {
+        let LockEvent { ts, cpu, pid, tid, word, guess } = event;
+        self.locks_named += 1;
+        let lock = self.locks.name((pid, space), word, &guess, &mut self.stacks, &mut self.defined);
+        self.define(ts, batch);
+        batch.push(Event { ts, cpu, tid, kind: Kind::Lock { word, lock } });
+    }
+
+    fn unwind(&mut self, event: StackEvent, space: &Space, batch: &mut Vec<Event>) {
+        let StackEvent { ts, cpu, purpose, stack: raw } = event;
+        let (pid, tid) = (raw.pid, raw.tid);
+        if self.gate.is_overdue() {
+            let counts = LossCounts { stack: 1, ..LossCounts::default() };
+            let loss = Loss { cause: LossCause::Stopped, until: ts, all_cpus: false, counts };
+            return batch.push(Event { ts, cpu, tid, kind: Kind::Loss(Box::new(loss)) });
+        }
+        let stack = self.stacks.resolve(&raw, space, &mut self.defined);
+        self.define(ts, batch);
+        if let Some((guess, wait)) = self.locks.recognise(&raw, space, stack).zip(raw.wait) {
+            self.name_lock(LockEvent { ts, cpu, pid, tid, word: wait.word, guess }, space, batch);
+        }
+        batch.push(Event { ts, cpu, tid, kind: purpose.kind(stack) });
+    }
 }
 
-fn drain(
-    mut source: Enriched<Live>,
-    batches: &SyncSender<io::Result<Batch>>,
-    queued: &Arc<AtomicUsize>,
-    room: usize,
-) {
-    let (mut spaces, mut last_len) = (Spaces::new(&source.meta().target), 0);
-    loop {
-        while queued.load(Relaxed) > room && Arc::strong_count(queued) > 1 {
-            thread::sleep(Duration::from_millis(1));
-        }
-        let mut events = Vec::with_capacity(last_len);
-        let batch = match source.read(&mut events) {
-            Ok(false) => return,
-            Ok(true) => {
-                let (raw, bytes) = source.inner.take_raw();
-                queued.fetch_add(bytes, Relaxed);
-                last_len = events.len();
-                let work = spaces.follow(&events, raw);
-                if let Some(Event { ts, kind: Kind::Tick, .. }) = events.last() {
-                    spaces.close_files(*ts);
+fn drain(mut source: Enriched<Live>, mut queue: queue::Sender<impl Scheduling>) {
+    queue.scheduling.raise_this_thread();
+    let mut spaces = Spaces::new(&source.meta().target);
+    while let Some(items) = source.inner.read_items().transpose() {
+        let batch = items.map(|mut items| {
+            let mut tick = None;
+            for item in &mut items {
+                if let Item::Events(events) = item {
+                    source.enrich(events);
+                    tick = events
+                        .last()
+                        .filter(|last| matches!(last.kind, Kind::Tick))
+                        .map(|last| last.ts);
                 }
-                Ok(Batch { work, events, bytes })
             }
-            Err(error) => Err(error),
-        };
-        if batches.send(batch).is_err() {
+            let work = spaces.follow(items);
+            tick.into_iter().for_each(|now| spaces.close_files(now));
+            Batch::new(work)
+        });
+        if !queue.send(batch) {
             return;
         }
     }
@@ -174,69 +167,25 @@ impl Source for Unwound {
 
     fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool> {
         batch.clear();
-        let Ok(next) = self.batches.recv() else { return Ok(false) };
-        let Batch { events, work, bytes } = next?;
-        if let Some(first) = events.first() {
-            self.stacks.advance(first.ts, self.share);
+        let Some(next) = self.batches.receive() else { return Ok(false) };
+        let Batch { work, bytes } = next?;
+        let start = work.iter().find_map(Work::start);
+        start.into_iter().for_each(|start| self.stacks.advance(start, self.share));
+        for item in &work {
+            if let Work::Opened(file) = item {
+                self.stacks.opened(file, &mut self.defined);
+            }
         }
-        let (mut stacks, mut words) = (Vec::new(), Vec::new());
+        start.into_iter().for_each(|start| self.define(start, batch));
         for item in work {
             match item {
-                Work::Opened(file) => self.stacks.opened(&file, &mut self.defined),
-                Work::Stack(stack, space) => stacks.push((stack, space)),
-                Work::Word(pid, space) => words.push((pid, space)),
+                Work::Opened(_) => {}
+                Work::Events(mut events) => batch.append(&mut events),
+                Work::Stack(event, space) => self.unwind(event, &space, batch),
+                Work::Lock(event, space) => self.name_lock(event, &space, batch),
             }
         }
-        let (mut stacks, mut words) = (stacks.into_iter(), words.into_iter());
-        for mut event in events {
-            if let Kind::Lock { word, lock } = &mut event.kind
-                && let Some((pid, space)) = words.next()
-            {
-                self.locks_named += 1;
-                *lock = self.locks.name(
-                    (pid, &space),
-                    *word,
-                    lock,
-                    &mut self.stacks,
-                    &mut self.defined,
-                );
-            } else if let Kind::Sample { stack } | Kind::OffCpu { stack } | Kind::WaitSite { stack } =
-                &mut event.kind
-                && let Some((raw, space)) = stacks.next()
-            {
-                if self.gate.is_overdue() {
-                    let counts = LossCounts { stack: 1, ..LossCounts::default() };
-                    let loss = Loss {
-                        cause: LossCause::Stopped,
-                        until: event.ts,
-                        all_cpus: false,
-                        counts,
-                    };
-                    batch.push(Event { kind: Kind::Loss(Box::new(loss)), ..event });
-                    continue;
-                }
-                *stack = self.stacks.resolve(&raw, &space, &mut self.defined);
-                let stack = *stack;
-                self.define(event.ts, batch);
-                if let Some((guess, wait)) = self.locks.recognise(&raw, &space, stack).zip(raw.wait)
-                {
-                    self.locks_named += 1;
-                    let lock = self.locks.name(
-                        (raw.pid, &space),
-                        wait.word,
-                        &guess,
-                        &mut self.stacks,
-                        &mut self.defined,
-                    );
-                    batch.push(Event { kind: Kind::Lock { word: wait.word, lock }, ..event });
-                }
-            }
-            if !self.defined.is_empty() {
-                self.define(event.ts, batch);
-            }
-            batch.push(event);
-        }
-        self.queued_bytes.fetch_sub(bytes, Relaxed);
+        self.batches.release(bytes);
         Ok(true)
     }
 }

@@ -12,7 +12,7 @@ use ktrail_trace::{Event, Kind, Scope, Tid, Time};
 
 use super::files::{Files, MappedFile};
 use crate::{
-    capture::{Mapping, Raw, RawStack},
+    capture::{Item, LockEvent, Mapping, SpaceChange, StackEvent},
     enrich::is_gone,
 };
 
@@ -109,10 +109,24 @@ fn has_other_threads(pid: Tid) -> bool {
     fs::metadata(format!("/proc/{pid}/task")).is_ok_and(|tasks| tasks.nlink() > 3)
 }
 
+/// An [`Item`] with the address space that it had at its time, or a file that is newly open.
 pub enum Work {
     Opened(Arc<MappedFile>),
-    Stack(RawStack, Arc<Space>),
-    Word(Tid, Arc<Space>),
+    Events(Vec<Event>),
+    Stack(StackEvent, Arc<Space>),
+    Lock(LockEvent, Arc<Space>),
+}
+
+impl Work {
+    /// The time of its first event.
+    pub fn start(&self) -> Option<Time> {
+        match self {
+            Self::Opened(_) => None,
+            Self::Events(events) => events.first().map(|event| event.ts),
+            Self::Stack(event, _) => Some(event.ts),
+            Self::Lock(event, _) => Some(event.ts),
+        }
+    }
 }
 
 /// A command maps its files just before it becomes a target, so every new process is followed.
@@ -142,9 +156,12 @@ impl Spaces {
         }
     }
 
-    pub fn follow(&mut self, events: &[Event], raw: Vec<Raw>) -> Vec<Work> {
+    pub fn follow(&mut self, items: Vec<Item>) -> Vec<Work> {
         let (mut work, mut changed, mut found) = (Vec::new(), Vec::new(), Vec::new());
-        for event in events {
+        let runs = items
+            .iter()
+            .filter_map(|item| if let Item::Events(run) = item { Some(run) } else { None });
+        for event in runs.flatten() {
             if let Kind::Thread(info) = &event.kind
                 && info.traced
                 && event.tid == info.pid
@@ -154,39 +171,40 @@ impl Spaces {
                 found.extend((self.is_eager && !info.born).then_some(info.pid));
             }
         }
-        for item in raw {
+        for item in items {
             match item {
-                Raw::Stack(stack) => {
-                    let space = if stack.registers.ip == 0 {
+                Item::Events(events) => work.push(Work::Events(events)),
+                Item::Stack(event) => {
+                    let space = if event.stack.registers.ip == 0 {
                         Arc::default()
                     } else {
-                        self.space_of(stack.pid, stack.tid, &mut work)
+                        self.space_of(event.stack.pid, event.stack.tid, &mut work)
                     };
-                    work.push(Work::Stack(stack, space));
+                    work.push(Work::Stack(event, space));
                 }
-                Raw::Word { pid, tid } => {
-                    let space = self.space_of(pid, tid, &mut work);
-                    work.push(Work::Word(pid, space));
+                Item::Lock(event) => {
+                    let space = self.space_of(event.pid, event.tid, &mut work);
+                    work.push(Work::Lock(event, space));
                 }
-                Raw::Mapped(pid, mapping) => {
+                Item::Change(SpaceChange::Mapped(pid, mapping)) => {
                     if let Some(process) = self.processes.get_mut(&pid) {
                         Arc::make_mut(&mut process.space).map(mapping);
                         process.has_unopened = true;
                         changed.push(pid);
                     }
                 }
-                Raw::Forked { parent, child } => {
+                Item::Change(SpaceChange::Forked { parent, child }) => {
                     self.exited.retain(|&pid| pid != child);
                     self.exiting.retain(|&pid| pid != child);
                     let copy = self.processes.get(&parent).cloned().unwrap_or_default();
                     self.processes.insert(child, Process { parent, ..copy });
                 }
-                Raw::Execed(pid) => {
+                Item::Change(SpaceChange::Execed(pid)) => {
                     let (space, process) =
                         (self.new_space(), self.processes.entry(pid).or_default());
                     (process.space, process.is_whole) = (Arc::new(space), true);
                 }
-                Raw::Exited(pid) => {
+                Item::Change(SpaceChange::Exited(pid)) => {
                     self.open_if_traced(pid, &mut work);
                     self.traced.remove(&pid);
                     self.exited.push_back(pid);
@@ -197,7 +215,7 @@ impl Spaces {
                         self.processes.remove(&oldest);
                     }
                 }
-                Raw::Gap => {
+                Item::Change(SpaceChange::Gap) => {
                     self.processes.clear();
                     self.traced.retain(|&pid, _| !is_gone(pid));
                 }

@@ -136,10 +136,6 @@ pub struct Look {
 }
 
 impl Look {
-    pub fn bytes(&self) -> usize {
-        self.stack.as_ref().map_or(0, Vec::len)
-    }
-
     pub(super) fn take(tid: Tid, wait: &OpenWait, with_stack: bool) -> Option<Self> {
         let mut memory = LockMemory::default();
         let boundary = wait.raw.word & !7;

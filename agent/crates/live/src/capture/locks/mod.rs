@@ -9,8 +9,6 @@ mod private;
 pub mod sites;
 pub mod uprobes;
 
-use std::sync::Arc;
-
 use foldhash::{HashMap, HashSet};
 use ktrail_common::{
     futex::{Operation, Wait},
@@ -22,9 +20,9 @@ pub use futex::{Look, RawWait};
 pub use pieces::Pieces;
 pub use private::PrivateFile;
 
-use ktrail_trace::{Cpu, Event, Kind, Lock, LockKind, MILLISECOND, SECOND, StackId, Tid, Time};
+use ktrail_trace::{Cpu, Event, Kind, Lock, LockKind, MILLISECOND, SECOND, Tid, Time};
 
-use super::{Raw, RawStack};
+use super::{Item, LockEvent, Purpose, RawStack, StackEvent, raw::Items};
 
 /// A wait is looked at once it has lasted this long.
 const LONG_WAIT: u64 = 50 * MILLISECOND;
@@ -63,7 +61,7 @@ pub struct Output<'a> {
     pub cpu: Cpu,
     pub tid: Tid,
     pub events: &'a mut Vec<Event>,
-    pub raw: &'a mut Vec<Raw>,
+    pub items: &'a mut Items,
 }
 
 impl Output<'_> {
@@ -99,11 +97,11 @@ impl Locks {
             self.asked_since = output.ts;
         }
         if self.asked.insert((pid, word, kind)) {
-            output.raw.push(Raw::Word { pid, tid: output.tid });
-            output.push(Kind::Lock {
-                word,
-                lock: Arc::new(Lock { address, kind, ..Lock::default() }),
-            });
+            let &mut Output { ts, cpu, tid, .. } = output;
+            let guess = Lock { address, kind, ..Lock::default() };
+            output
+                .items
+                .push(output.events, Item::Lock(LockEvent { ts, cpu, pid, tid, word, guess }));
         }
     }
 
@@ -291,8 +289,10 @@ impl Locks {
         output.push(Kind::FutexWait(raw.event(true)));
         if let Some(memory) = look.stack {
             let stack = RawStack::from_outside(wait.pid, look.tid, wait.registers, memory);
-            output.raw.push(Raw::Stack(RawStack { wait: Some(raw), ..stack }));
-            output.push(Kind::WaitSite { stack: StackId(0) });
+            let stack = RawStack { wait: Some(raw), ..stack };
+            let event =
+                StackEvent { ts: output.ts, cpu: wait.cpu, purpose: Purpose::WaitSite, stack };
+            output.items.push(output.events, Item::Stack(event));
         }
     }
 }
