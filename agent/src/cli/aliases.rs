@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use ktrail_formats::aliases::Aliases;
+use ktrail_trace::Name;
 
 use crate::output::protect;
 
@@ -25,7 +26,7 @@ impl AliasArgs {
 
 pub fn read(path: Option<&Path>) -> Result<Aliases> {
     let Some(path) = path else { return Ok(Aliases::default()) };
-    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    let file = File::open(path).with_context(|| format!("cannot open {}", Name::from_os(path)))?;
     protect(&file)?;
-    Aliases::read(file).with_context(|| path.display().to_string())
+    Aliases::read(file).with_context(|| Name::from_os(path).to_string())
 }

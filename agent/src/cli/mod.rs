@@ -123,7 +123,7 @@ pub fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         // Messages quote paths and names, which must not reach a terminal raw.
-        say!("ktrail: {}", Name::new(format!("{error:#}")).escaping(char::is_control));
+        say!("ktrail: {}", Name::new(format!("{error:#}")).printable());
         let code = error.downcast_ref().map(launch::Unlaunchable::code);
         code.or((error.is::<Usage>() || error.is::<profile::BadSetting>()).then_some(2))
             .unwrap_or(failure)

@@ -36,7 +36,7 @@ impl Folder {
     /// Fails now if a snapshot would.
     pub fn open(path: &Path, limit: u64) -> Result<Self> {
         let try_out = || Outputs::default().spool(&output::Folder::create(path, Access::Everyone)?);
-        try_out().with_context(|| format!("cannot write snapshots to {}", path.display()))?;
+        try_out().with_context(|| format!("cannot write snapshots to {}", Name::from_os(path)))?;
         Ok(Self { path: path.into(), limit })
     }
 
@@ -49,7 +49,7 @@ impl Folder {
 
     /// Writes a snapshot, and then removes the oldest to stay within the limit. Returns its size.
     pub fn add(&self, name: &str, meta: &Meta, excerpt: &Excerpt) -> Result<u64> {
-        let failed = || format!("cannot write {}", self.path.join(name).display());
+        let failed = || format!("cannot write {}", Name::from_os(self.path.join(name)));
         let mut counter = ByteCounter(0);
         excerpt.write(&mut counter, meta)?;
         let ByteCounter(size) = counter;
@@ -114,7 +114,7 @@ fn makes_room(folder: &output::Folder, snapshots: &[Snapshot], size: u64) -> boo
 
 fn remove(folder: &output::Folder, name: &OsStr) {
     if let Err(error) = fs::unlinkat(folder, name, AtFlags::empty()) {
-        say!("ktrail: warning: cannot remove {}: {error}", Name::new(name.as_encoded_bytes()));
+        say!("ktrail: warning: cannot remove {}: {error}", Name::from_os(name));
     }
 }
 

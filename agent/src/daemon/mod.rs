@@ -83,8 +83,7 @@ pub fn run(
     (session.duration, session.budget) = (settings.duration, Some(settings.memory));
     let (address, scrapes) = settings.listen.map(server::start).transpose()?.unzip();
     let (snapshots, writer) = Snapshots::start(Folder::open(&settings.dir, settings.max_size)?)?;
-    let (tally, folder) =
-        (snapshots.tally.clone(), Name::new(settings.dir.as_os_str().as_encoded_bytes()));
+    let (tally, folder) = (snapshots.tally.clone(), Name::from_os(settings.dir));
 
     let consume = move |feed: &mut Feed| {
         let ns = |duration: Duration| duration.as_nanos() as u64;

@@ -77,7 +77,7 @@ fn save(folder: &Folder, excerpt: Excerpt, mut meta: Meta, trigger: Trigger) -> 
     meta.trigger = Some(Trigger { file: name.clone(), ..trigger });
     let why = trigger::text(&meta, &Clock::wall(&meta).unwrap_or(Clock::offsets(&meta)))
         .unwrap_or_default();
-    let path = Name::new(folder.path.join(&name).as_os_str().as_encoded_bytes());
+    let path = Name::from_os(folder.path.join(&name));
     let saved = folder.add(&name, &meta, &excerpt);
     match &saved {
         Ok(size) => say!("ktrail: {why}; wrote {path} ({})", bytes(*size)),

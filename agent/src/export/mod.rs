@@ -96,11 +96,7 @@ pub fn run(mut trace: Trace, format: Format, path: &Path) -> Result<()> {
         }
     }?;
     outputs.commit()?;
-    let name = if is_standard(path) {
-        Name::new("standard output")
-    } else {
-        Name::new(path.as_os_str().as_encoded_bytes())
-    };
+    let name = if is_standard(path) { Name::new("standard output") } else { Name::from_os(path) };
     say!("ktrail: wrote {} to {name}", bytes(written));
     notice.iter().for_each(|notice| say!("{notice}"));
     trace.warn_of_integrity();
@@ -126,7 +122,7 @@ fn pids_place<'a>(trace: &Trace, extended: bool, given: Option<&'a Path>) -> Res
     ensure!(
         has_names || !given.is_file(),
         "a pid file with no names would displace {}; give --pids a new file",
-        given.display()
+        Name::from_os(given)
     );
     Ok(PidsPlace::Given(given))
 }

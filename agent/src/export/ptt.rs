@@ -44,7 +44,7 @@ pub(super) fn run(mut trace: Trace, write: impl FnOnce(&mut Trace) -> Result<()>
         say!(
             "ktrail: warning: {} was recorded without -e pthread, so the export has threads, \
              waits and wakes, but no calls or mutex states",
-            Name::new(&trace.name)
+            trace.name
         );
     }
     write(&mut trace)?;
@@ -65,7 +65,7 @@ fn translate<S: Sink>(trace: &mut Trace, sink: S) -> Result<(S, u64)> {
 pub(super) fn write_paje(trace: &mut Trace, aliases: Aliases, path: &Path) -> Result<()> {
     let mut outputs = Outputs::default();
     let output = outputs.create(path)?;
-    let (name, written) = (Name::new(&output.name), output.written.clone());
+    let (name, written) = (output.name.clone(), output.written.clone());
     let (writer, end) = translate(trace, paje::Writer::new(output, aliases)?)?;
     if writer.cut {
         let most = count(paje::MOST_MUTEXES as u64);
@@ -139,7 +139,7 @@ fn alias_path(path: &Path) -> PathBuf {
     let (mut candidate, mut number) = (path.with_added_extension("aliases"), 1);
     while is_edited(&candidate) {
         number += 1;
-        let name = Name::new(candidate.as_os_str().as_encoded_bytes());
+        let name = Name::from_os(candidate);
         say!("ktrail: {name} is not as an export wrote it, so it stays");
         candidate = path.with_added_extension(format!("{number}.aliases"));
     }
@@ -151,7 +151,7 @@ pub(super) fn write_ptt(trace: &mut Trace, split: Option<Split>, path: &Path) ->
         (Outputs::default(), split.and_then(|split| split.max_parts).unwrap_or(LAST_PART));
     let (written, place, is_file) = if let Some(split) = split {
         let folder = Folder::containing(&part_path(path, 1))
-            .with_context(|| format!("cannot create {}", part_path(path, 1).display()))?;
+            .with_context(|| format!("cannot create {}", Name::from_os(part_path(path, 1))))?;
         outputs.retire_parts(&folder, |name| part_number(name, path))?;
         let spool = outputs.spool(&folder)?;
         let written = write_records(trace, Some(split.size), |part| {
@@ -161,11 +161,11 @@ pub(super) fn write_ptt(trace: &mut Trace, split: Option<Split>, path: &Path) ->
             Ok(spool.writer(part_name(path, part)))
         })?;
         let first = part_path(path, written.last_part.saturating_sub(kept) + 1);
-        let (parts, first) = (counted(written.last_part.into(), "part"), first.display());
+        let (parts, first) = (counted(written.last_part.into(), "part"), Name::from_os(first));
         (written, format!("{parts}; start reading at {first}"), true)
     } else {
         let output = outputs.create_binary(path)?;
-        let (name, is_file) = (output.name.clone(), output.path.is_some());
+        let (name, is_file) = (output.name.to_string(), output.path.is_some());
         let mut output = Some(output);
         let only_part = |_| output.take().ok_or(io::Error::other("an unsplit trace has one part"));
         (write_records(trace, None, only_part)?, name, is_file)
@@ -176,12 +176,12 @@ pub(super) fn write_ptt(trace: &mut Trace, split: Option<Split>, path: &Path) ->
     }
     outputs.commit()?;
 
-    say!("ktrail: wrote {} to {}", counted(written.events, "event"), Name::new(place));
+    say!("ktrail: wrote {} to {}", counted(written.events, "event"), place);
     if let dropped @ 1.. = written.last_part.saturating_sub(kept) {
         say!("ktrail: warning: --max-parts removed the first {}", counted(dropped.into(), "part"));
     }
     if let Some(file) = aliases {
-        say!("ktrail: wrote the names to {}, for ptt-view -a", Name::new(&file.name));
+        say!("ktrail: wrote the names to {}, for ptt-view -a", file.name);
     }
     Ok(())
 }

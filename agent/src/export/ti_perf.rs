@@ -31,7 +31,7 @@ pub fn run(mut trace: Trace, word_size: WordSize, path: &Path) -> Result<()> {
     outputs.commit()?;
     let omitted: Vec<_> =
         writer.omitted.into_iter().map(|(what, n)| format!("{what} ({}), ", count(n))).collect();
-    let name = Name::new(path.display().to_string());
+    let name = Name::from_os(path);
     say!("ktrail: wrote {} in {logs} to {name}", bytes(spool.bytes()));
     let (suits, other) = match word_size {
         WordSize::Four => ("a 32-bit", "a 64-bit build, as on x86-64, give --word-size 8"),

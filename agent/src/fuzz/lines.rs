@@ -20,7 +20,7 @@ const PARSERS: [(Parser, &str); 5] = [
     (alias_file, "\u{feff}# names\r\n0x4040a0 queue lock # hot\n7:4040A0\tcafé #2\n"),
     (collected_alias, "worker #2"),
     (settings, "csv = off\nreplay.rt_debug = $1f # x\nrt_file = 'STDERR'\nrt_detailed=0x2;\n"),
-    (jit_map, "\u{feff}1000 10 first one\r\n0x2000\t0x20  LazyCompile:*f a.js:1\n"),
+    (jit_map, "1000 10 first one\r\n0x2000\t0x20  LazyCompile:*f a.js:1\n"),
 ];
 
 fn pid_file(text: &[u8]) {

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use ktrail_formats::{known::Known, legacy::kmon};
 use ktrail_trace::{
-    Source,
+    Name, Source,
     store::{self, OpenError, Reader},
 };
 use memmap2::Mmap;
@@ -44,13 +44,13 @@ impl Seek for Peeked {
 
 /// Returns the source, the name of its format and its version.
 pub fn open(
-    files: Vec<(File, String)>,
+    files: Vec<(File, Name)>,
     names: Option<Arc<kmon::Names>>,
 ) -> Result<(Box<dyn Source + Send>, &'static str, Option<u16>)> {
     let (is_alone, mut parts) = (files.len() == 1, Vec::new());
     for (file, name) in files {
         match recognise(file, names.clone()).with_context(|| name.clone())? {
-            Opened::Ktr(reader) => parts.push((name, *reader)),
+            Opened::Ktr(reader) => parts.push((name.to_string(), *reader)),
             Opened::Kmon(reader) if is_alone => {
                 let format = if reader.extended { "kmon-extended" } else { "kmon" };
                 return Ok((reader, format, None));

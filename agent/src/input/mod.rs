@@ -80,7 +80,7 @@ impl Filters {
 }
 
 pub struct Trace {
-    pub name: String,
+    pub name: Name,
     pub source: Box<dyn Source + Send>,
     pub format: &'static str,
     pub version: Option<u16>,
@@ -93,19 +93,19 @@ pub struct Trace {
     pub must_match: bool,
 }
 
-pub fn open_file(path: &Path) -> Result<(File, String)> {
+pub fn open_file(path: &Path) -> Result<(File, Name)> {
     let (file, name) = if is_standard(path) {
         ensure!(!io::stdin().is_terminal(), Usage("standard input is a terminal, not a trace"));
-        (io::stdin().as_fd().try_clone_to_owned()?.into(), "standard input".into())
+        (io::stdin().as_fd().try_clone_to_owned()?.into(), Name::new("standard input"))
     } else {
-        let name = path.display().to_string();
+        let name = Name::from_os(path);
         (File::open(path).with_context(|| format!("cannot open {name}"))?, name)
     };
     protect(&file)?;
     Ok((file, name))
 }
 
-fn open_files(paths: &[PathBuf]) -> Result<Vec<(File, String)>> {
+fn open_files(paths: &[PathBuf]) -> Result<Vec<(File, Name)>> {
     paths.iter().map(|path| open_file(path)).collect()
 }
 
@@ -115,11 +115,13 @@ impl Trace {
         Self::read(open_files(paths)?, filters)
     }
 
-    fn read(files: Vec<(File, String)>, filters: &Filters) -> Result<Self> {
+    fn read(files: Vec<(File, Name)>, filters: &Filters) -> Result<Self> {
         let names = filters.pid_file.as_ref().map(PidFile::names).transpose()?;
         let name = match &files[..] {
             [(_, only)] => only.clone(),
-            [(_, first), .., (_, last)] => format!("{first} to {last}"),
+            [(_, first), .., (_, last)] => {
+                Name::new([first.bytes(), b" to ", last.bytes()].concat())
+            }
             [] => bail!(Usage("no trace is given")),
         };
         let (source, format, version) = formats::open(files, names)?;
@@ -166,7 +168,7 @@ impl Trace {
         }
         if !selected.matched() {
             ensure!(!self.must_match, "nothing in {} passes the filters", self.name);
-            say!("ktrail: warning: nothing in {} passes the filters", Name::new(&self.name));
+            say!("ktrail: warning: nothing in {} passes the filters", self.name);
         }
         self.integrity = selected.integrity(&tracker);
         self.warn();
@@ -192,7 +194,7 @@ impl Trace {
 
     pub fn warn(&self) {
         for fault in self.source.faults() {
-            say!("ktrail: warning: {}: {fault}", Name::new(&self.name));
+            say!("ktrail: warning: {}: {fault}", self.name);
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use ktrail_analysis::{Replay, Replayed, Rewind, why::Spill};
-use ktrail_trace::{Meta, Observer, Reach, Selection, Time, replay_window};
+use ktrail_trace::{Meta, Name, Observer, Reach, Selection, Time, replay_window};
 use memmap2::Mmap;
 
 use super::{Filters, Trace, formats::spool, open_files};
@@ -38,7 +38,7 @@ impl Replay for Trace {
 /// A trace that can be read twice. One that comes from a pipe is first copied to a file.
 pub struct Rewindable {
     pub trace: Trace,
-    files: Vec<(File, String)>,
+    files: Vec<(File, Name)>,
     filters: Filters,
 }
 
@@ -54,7 +54,7 @@ impl Rewindable {
     }
 }
 
-fn duplicates(files: &[(File, String)]) -> io::Result<Vec<(File, String)>> {
+fn duplicates(files: &[(File, Name)]) -> io::Result<Vec<(File, Name)>> {
     files.iter().map(|(file, name)| Ok((file.try_clone()?, name.clone()))).collect()
 }
 

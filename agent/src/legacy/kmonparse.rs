@@ -65,7 +65,7 @@ pub fn run(input: &Path, output: &Path, scale: NonZeroU64, extended: bool) -> Re
         outputs.commit()?;
     }
     if held > 0 {
-        say!("ktrail: warning: {}: the record at offset {offset} is cut short", Name::new(name));
+        say!("ktrail: warning: {name}: the record at offset {offset} is cut short");
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -28,11 +28,10 @@ pub fn run(files: &[PathBuf]) -> Result<ExitCode> {
                 let Some(errno) = error.downcast_ref().and_then(io::Error::raw_os_error) else {
                     return Err(error);
                 };
-                say!("Could not open log file {}: {errno}", Name::new(path.display().to_string()));
+                say!("Could not open log file {}: {errno}", Name::from_os(path));
                 continue;
             }
         };
-        let name = Name::new(name);
         let failure = match recognise(file) {
             Err(error) => error,
             Ok(input) => match replay.file(Reader::new(input))? {

@@ -31,7 +31,7 @@ pub struct Settings {
 
 pub fn run(settings: &Settings, aliases: &Aliases) -> Result<ExitCode> {
     let (file, name) = open_file(&settings.file)?;
-    let mut reader = match Reader::open(file, name, &settings.file) {
+    let mut reader = match Reader::open(file, name.to_string(), &settings.file) {
         Err(Fault { file, problem: problem @ (Problem::Other(_) | Problem::Io(_)), .. }) => {
             bail!("{file}: {problem}")
         }
@@ -74,7 +74,7 @@ pub fn run(settings: &Settings, aliases: &Aliases) -> Result<ExitCode> {
     }
     let damage = fault.take_if(|fault| fault.problem.is_damage());
     for warning in reader.other_minor.into_iter().chain(damage) {
-        say!("ktrail: warning: {}", Name::new(warning.to_string()));
+        say!("ktrail: warning: {}", Name::new(warning.to_string()).printable());
     }
     fault.map_or(Ok(ExitCode::SUCCESS), |fault| Err(fault.into()))
 }

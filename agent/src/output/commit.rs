@@ -12,6 +12,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use ktrail_trace::Name;
 use rustix::fs::{self, AtFlags};
 
 use super::{
@@ -188,8 +189,9 @@ impl Change {
             }
             Ok(())
         };
-        let failed =
-            |entry: &Entry, error| cannot_write(folder.path.join(&entry.name).display(), error);
+        let failed = |entry: &Entry, error| {
+            cannot_write(Name::from_os(folder.path.join(&entry.name)), error)
+        };
         folder.act(|| {
             files.iter().try_for_each(|entry| run(entry).map_err(|error| failed(entry, error)))
         })

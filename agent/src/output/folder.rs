@@ -17,6 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use ktrail_trace::Name;
 use rustix::{
     fs::{self, AtFlags, FileType, FlockOperation, Mode, OFlags, Stat},
     io::Errno,
@@ -103,7 +104,8 @@ impl Folder {
     /// If the folder does not exist, the commit of its files creates it.
     pub fn for_outputs(path: &Path) -> Result<Self> {
         ensure!(!is_standard(path), Usage("this output is a folder; give its path"));
-        Self::nearest(path).with_context(|| format!("cannot create the folder {}", path.display()))
+        Self::nearest(path)
+            .with_context(|| format!("cannot create the folder {}", Name::from_os(path)))
     }
 
     /// Opens the folder, and creates it now if need be.
@@ -287,7 +289,7 @@ impl Folder {
                 io::Error::other("another ktrail is writing it, or its .old; give -o another name"),
             ),
             _ if older.is_some_and(|file| kind(file).is_dir()) => {
-                Err(io::Error::other(format!("{} is a folder", old(name).display())))
+                Err(io::Error::other(format!("{} is a folder", Name::from_os(old(name)))))
             }
             FileType::RegularFile if displaced().all(may_move) => Ok(()),
             _ => Err(io::Error::other("something that is not your file is in the way")),
@@ -309,8 +311,8 @@ impl Folder {
     }
 
     /// For messages.
-    pub(super) fn shown(&self) -> std::path::Display<'_> {
-        or_current(&self.path).display()
+    pub(super) fn shown(&self) -> Name {
+        Name::from_os(or_current(&self.path))
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 use ktrail_formats::legacy::kmon;
 use ktrail_live::capture::Gate;
-use ktrail_trace::{Event, Flow, Integrity, Meta, Name, Observer, Thread, Time, Tracker};
+use ktrail_trace::{Event, Flow, Integrity, Meta, Observer, Thread, Time, Tracker};
 
 use super::{Output, Outputs, read_earlier};
 
@@ -69,7 +69,7 @@ fn keep_if_unique(shared: &Path, own: Option<&Path>, outputs: &mut Outputs) -> R
 
 /// The line that tells the user where the names went.
 pub fn pids_notice(pids: &[Output]) -> Option<String> {
-    let names: Vec<_> = pids.iter().map(|output| Name::new(&output.name).to_string()).collect();
+    let names: Vec<_> = pids.iter().map(|output| output.name.to_string()).collect();
     (!names.is_empty())
         .then(|| format!("ktrail: the threads' names are in {}", names.join(" and ")))
 }

@@ -30,6 +30,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use commit::{Batch, Content};
 pub use folder::{Access, Folder};
+use ktrail_trace::Name;
 pub use printing::{print, print_json, standard_output};
 pub use publisher::Publisher;
 use rustix::fs::{self, FileType, Mode, OFlags};
@@ -82,7 +83,7 @@ impl Outputs {
         if is_standard(path) {
             return Output::standard();
         }
-        let name = path.display().to_string();
+        let name = Name::from_os(path);
         let mut create = || {
             if let Some(stream) = open_stream(path)? {
                 return Ok(Output::new(stream, name.clone(), None));
@@ -106,7 +107,7 @@ impl Outputs {
 
     pub fn create_in(&mut self, folder: &Folder, name: &str) -> Result<Output> {
         self.add(folder, name.as_ref())
-            .with_context(|| format!("cannot create {}", folder.path.join(name).display()))
+            .with_context(|| format!("cannot create {}", Name::from_os(folder.path.join(name))))
     }
 
     /// For any number of files in one folder.
@@ -122,9 +123,9 @@ impl Outputs {
     pub fn retire(&mut self, folder: &Folder, is_earlier: impl Fn(&OsStr) -> bool) -> Result<()> {
         let names = folder.names().with_context(|| format!("cannot list {}", folder.shown()))?;
         for name in names.into_iter().filter(|name| is_earlier(name)) {
-            folder
-                .check_replaceable(&name)
-                .with_context(|| format!("cannot replace {}", folder.path.join(&name).display()))?;
+            folder.check_replaceable(&name).with_context(|| {
+                format!("cannot replace {}", Name::from_os(folder.path.join(&name)))
+            })?;
             self.batch(folder).files.entry(name).or_insert(Content::Absent);
         }
         Ok(())
@@ -165,7 +166,7 @@ impl Outputs {
         if files.iter().any(|(other, content)| content.is_file() && clashes(other)) {
             return Err(folder::in_use());
         }
-        let shown = folder.path.join(name).display().to_string();
+        let shown = Name::from_os(folder.path.join(name));
         let output = Output::new(folder.unnamed_file()?, shown, Some(folder.path.join(name)));
         files.insert(name.into(), Content::Unnamed(output.file.clone()));
         Ok(output)
@@ -210,21 +211,21 @@ pub struct Output {
     /// Shared with the commit, which puts a copy in its place where it cannot link the file.
     file: Arc<Mutex<File>>,
     /// For messages.
-    pub name: String,
+    pub name: Name,
     /// None for a stream.
     pub path: Option<PathBuf>,
     pub written: Arc<AtomicU64>,
 }
 
 impl Output {
-    fn new(file: File, name: String, path: Option<PathBuf>) -> Self {
+    fn new(file: File, name: Name, path: Option<PathBuf>) -> Self {
         Self { file: Arc::new(file.into()), name, path, written: Arc::default() }
     }
 
     pub fn standard() -> Result<Self> {
         let file = io::stdout().as_fd().try_clone_to_owned()?.into();
         protect(&file)?;
-        Ok(Self::new(file, "standard output".into(), None))
+        Ok(Self::new(file, Name::new("standard output"), None))
     }
 
     /// Whether it is a device such as `/dev/null`, from which nothing can be read back.

@@ -14,6 +14,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use ktrail_trace::Name;
 use rustix::fs::{FallocateFlags, fallocate};
 
 use super::{Folder, cannot_write, lock};
@@ -49,7 +50,7 @@ impl Spool {
     pub fn append(&self, name: &OsStr, bytes: &[u8]) -> io::Result<()> {
         let Contents { folder, file, len, files } = &mut *lock(&self.0);
         file.write_all_at(bytes, *len)
-            .map_err(|error| cannot_write(folder.join(name).display(), error))?;
+            .map_err(|error| cannot_write(Name::from_os(folder.join(name)), error))?;
         let added = *len..*len + bytes.len() as u64;
         *len = added.end;
         let extents = files.entry(name.into()).or_default();

@@ -9,6 +9,7 @@ use std::{
 };
 
 use ktrail_live::capture::PrivateFile;
+use ktrail_trace::Name;
 use tokio::process::{Child, Command};
 
 use super::inherited::Inherited;
@@ -50,7 +51,7 @@ impl Launch {
     /// Searches PATH here, so that the trace starts with one exec that succeeds.
     pub fn find(words: &[OsString]) -> Result<Option<Self>, Unlaunchable> {
         let Some(name) = words.first() else { return Ok(None) };
-        let (caller, text) = (Caller::find(), name.to_string_lossy().into_owned());
+        let (caller, text) = (Caller::find(), Name::from_os(name).to_string());
         let program = match which::which(name) {
             Ok(_) if text.contains('/') => name.into(),
             Ok(program) => program,
@@ -94,7 +95,7 @@ impl Launch {
         };
         command
             .spawn()
-            .map_err(|error| Unlaunchable::Failed(self.program.display().to_string(), error))
+            .map_err(|error| Unlaunchable::Failed(Name::from_os(&self.program).to_string(), error))
     }
 }
 

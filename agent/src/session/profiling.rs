@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode, sync::atomic::Ordering::Relaxed};
 
 use anyhow::Result;
 use ktrail_analysis::{profile::Profile, report::profile::Stacks};
-use ktrail_trace::{Name, Tracker, replay, store};
+use ktrail_trace::{Tracker, replay, store};
 
 use crate::{
     output::{
@@ -40,7 +40,7 @@ pub fn run(
     };
     let mut outputs = Outputs::default();
     let mut output = file.as_ref().map(|file| create(&mut outputs, &file.path)).transpose()?;
-    let written = output.as_ref().map(|output| (Name::new(&output.name), output.written.clone()));
+    let written = output.as_ref().map(|output| (output.name.clone(), output.written.clone()));
     let (trace, progress) = (output.take_if(|_| format.is_none()), Progress::default());
     session.status =
         Some(Box::new(recording::status(progress.clone(), written.clone().unwrap_or_default().1)));

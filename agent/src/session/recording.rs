@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::Result;
 use ktrail_analysis::overview::Overview;
-use ktrail_trace::{Flow, Health, Name, Observer, Tracker, replay};
+use ktrail_trace::{Flow, Health, Observer, Tracker, replay};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{Feed, Session};
@@ -87,11 +87,8 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
     if is_standard(path) {
         session.take_standard_output();
     }
-    let (name, is_file, written) = (
-        Name::new(&output.name).escaping(char::is_control).into_owned(),
-        output.path.is_some(),
-        output.written.clone(),
-    );
+    let (name, is_file, written) =
+        (output.name.to_string(), output.path.is_some(), output.written.clone());
     let progress = Progress::default();
     session.status = Some(Box::new(status(progress.clone(), written.clone())));
     let path = path.to_owned();

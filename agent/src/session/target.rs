@@ -48,7 +48,7 @@ impl Wanted {
             Target::Command(words.collect())
         } else if let Some(path) = &self.cgroup {
             let (id, path) =
-                cgroups::find(path).with_context(|| format!("--cgroup {}", path.display()))?;
+                cgroups::find(path).with_context(|| format!("--cgroup {}", Name::from_os(path)))?;
             Target::Cgroup { id, path }
         } else if self.pids.is_empty() {
             Target::System

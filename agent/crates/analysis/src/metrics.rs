@@ -58,7 +58,7 @@ struct Places {
 impl Places {
     fn new(thread: &Thread) -> Self {
         // The format has an escape for a newline, and none for other control characters.
-        let text = |name: &Name| name.escaping(|c| c.is_control() && c != '\n').into_owned();
+        let text = |name: &Name| name.multiline().into_owned();
         let (comm, cgroup) = (thread.info.comm.clone(), thread.cgroup.clone());
         let labels =
             Labels { comm: text(&comm), cgroup: cgroup.as_ref().map(text).unwrap_or_default() };

@@ -24,8 +24,6 @@ pub enum Error {
     BadLine(usize),
     #[error("line {0} is longer than {LONGEST_LINE} bytes")]
     LongLine(usize),
-    #[error("line {0}: the name is not UTF-8; save the file in that encoding")]
-    Encoding(usize),
     #[error("line {0}: the address has another name already, {1}")]
     Conflict(usize, Name),
 }
@@ -49,9 +47,6 @@ impl Aliases {
             return Err(Error::LongLine(number));
         }
         let (key, name) = parse_line(line).ok_or(Error::BadLine(number))?;
-        if line.contains(char::REPLACEMENT_CHARACTER) {
-            return Err(Error::Encoding(number));
-        }
         match self.0.insert(key, name.clone()) {
             Some(other) if other != name => Err(Error::Conflict(number, other)),
             _ => Ok(()),
@@ -103,9 +98,7 @@ impl Collected {
     pub fn text(&self) -> String {
         const LONGEST_NAME: usize = 300;
         let lines = self.names.iter().filter_map(|((pid, address), name)| {
-            let special =
-                |c: char| c.is_control() || ['#', char::REPLACEMENT_CHARACTER].contains(&c);
-            let name = name.as_ref()?.escaping(special);
+            let name = name.as_ref()?.printable_without(&['#']);
             let name = name[..name.floor_char_boundary(LONGEST_NAME)].trim();
             (!name.is_empty()).then(|| format!("{pid}:{address:#x} {name}\n"))
         });
@@ -164,7 +157,6 @@ mod tests {
             (&b"0x10 a\nqueue 0x20"[..], "line 2: expected an address"),
             (b"0x10", "line 1: expected an address"),
             (b"0x10 a\n\n0x10 b", "line 3: the address has another name already, a"),
-            (b"# caf\xe9\n0x10 caf\xe9", "line 2: the name is not UTF-8"),
         ] {
             assert!(read(bytes).unwrap_err().starts_with(cause), "{cause}");
         }

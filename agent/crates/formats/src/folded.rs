@@ -21,7 +21,7 @@ fn lines(profile: &Profile, symbols: &Symbols) -> Vec<String> {
         let missing = if frames.is_empty() { "[no stack]" } else { "[cut]" };
         frames.extend(symbols.is_cut(entry.stack).then(|| missing.into()));
         // A line that starts with a space or `#` would be taken for a comment or trimmed.
-        let thread = entry.comm.escaping(|c| matches!(c, ';' | '#' | '\\') || c.is_control());
+        let thread = entry.comm.printable_without(&[';', '#', '\\']);
         frames.push(if thread.trim().is_empty() {
             "[thread]".into()
         } else {

@@ -2,7 +2,8 @@
 
 use std::io::{self, Read};
 
-/// All of it, unless it is larger than `most_mib`.
+/// Reads all of it, unless it is larger than `most_mib`. It is UTF-8, or what its byte-order mark
+/// says. Bytes that are invalid show as U+FFFD.
 pub fn read(input: impl Read, most_mib: u64) -> io::Result<String> {
     let (mut bytes, most) = (Vec::new(), most_mib << 20);
     if input.take(most + 1).read_to_end(&mut bytes)? as u64 > most {

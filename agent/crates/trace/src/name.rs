@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    ffi::OsStr,
     fmt::{self, Write},
     sync::Arc,
 };
@@ -14,8 +15,14 @@ impl Name {
     /// The kernel keeps this much of a thread's name.
     pub const COMM_LEN: usize = 15;
 
+    /// Copies the bytes, which need not be UTF-8.
     pub fn new(bytes: impl AsRef<[u8]>) -> Self {
         Self(bytes.as_ref().into())
+    }
+
+    /// A path or argument of this machine. Unlike `Path::display`, it loses no bytes and is safe to print.
+    pub fn from_os(text: impl AsRef<OsStr>) -> Self {
+        Self::new(text.as_ref().as_encoded_bytes())
     }
 
     /// The bytes before the first NUL.
@@ -23,17 +30,30 @@ impl Name {
         Self::new(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
     }
 
+    /// The bytes as they were given.
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
 
+    /// Whether it has no bytes.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// For terminals and line-based files: no control characters, and no two names look alike.
     pub fn text(&self) -> Cow<'_, str> {
-        self.escaping(|c| c == '\\' || c.is_control() || reorders_text(c))
+        self.printable_without(&['\\'])
+    }
+
+    /// As [`Self::text`], but leaves backslashes alone. It suits a message that may quote names
+    /// which are already escaped.
+    pub fn printable(&self) -> Cow<'_, str> {
+        self.printable_without(&[])
+    }
+
+    /// As [`Self::printable`], and escapes the characters that a format reserves.
+    pub fn printable_without(&self, reserved: &[char]) -> Cow<'_, str> {
+        self.escaping(|c| c.is_control() || reorders_text(c) || reserved.contains(&c))
     }
 
     /// For formats that have their own way to write the ASCII control characters.
@@ -41,8 +61,13 @@ impl Name {
         self.escaping(|c| c >= '\x7f' && c.is_control())
     }
 
+    /// For OpenMetrics labels, which have an escape of their own for a line feed and for no other control.
+    pub fn multiline(&self) -> Cow<'_, str> {
+        self.escaping(|c| c.is_control() && c != '\n')
+    }
+
     /// Writes bytes that are not UTF-8, and the characters that `special` picks, as escapes.
-    pub fn escaping(&self, special: impl Fn(char) -> bool) -> Cow<'_, str> {
+    fn escaping(&self, special: impl Fn(char) -> bool) -> Cow<'_, str> {
         if let Ok(text) = str::from_utf8(&self.0)
             && !text.contains(&special)
         {
@@ -69,7 +94,7 @@ impl Name {
 
     /// As [`Self::text`], and escapes `delimiter` too.
     pub fn text_without(&self, delimiter: char) -> Cow<'_, str> {
-        self.escaping(|c| c == delimiter || c == '\\' || c.is_control() || reorders_text(c))
+        self.printable_without(&['\\', delimiter])
     }
 }
 
@@ -104,6 +129,12 @@ mod tests {
     fn text_has_no_control_or_broken_characters() {
         let name = Name::new(b"a\x1b[0m\n\xff\xe2\x82 \xc2\x9b\\ \xc3\xa9");
         assert_eq!(name.text(), r"a\x1b[0m\n\xff\xe2\x82 \xc2\x9b\\ é");
+    }
+
+    #[test]
+    fn a_message_escapes_what_it_quotes_only_once() {
+        let message = format!("{} and \x1b\u{202e}", Name::new(b"a\\\xff"));
+        assert_eq!(Name::new(message).printable(), r"a\\\xff and \x1b\xe2\x80\xae");
     }
 
     #[test]

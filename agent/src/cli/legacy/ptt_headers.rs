@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub fn run(Args { folder }: Args) -> Result<ExitCode> {
-    let name = Name::new(folder.as_os_str().as_encoded_bytes());
+    let name = Name::from_os(&folder);
     write_folder(&folder, headers::files())?;
     say!("ktrail: wrote types.h, modules.h, version.h and tables.c to {name}");
     Ok(ExitCode::SUCCESS)

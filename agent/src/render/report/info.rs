@@ -16,7 +16,7 @@ pub fn text(report: &Report) -> String {
     let mut text = String::new();
     let mut line = |label: &str, value: String| {
         if !value.is_empty() {
-            _ = writeln!(text, "{label:<10}{}", Name::new(value).escaping(char::is_control));
+            _ = writeln!(text, "{label:<10}{}", Name::new(value).printable());
         }
     };
     let version = report.format.version.map(|version| format!(" version {version}"));

@@ -37,7 +37,7 @@ impl Histogram {
             self.range.start, self.range.end, self.step
         )?;
         for (index, arg) in args.iter().enumerate() {
-            writeln!(output, " argv[{index:3}]: {}", arg.escaping(char::is_control))?;
+            writeln!(output, " argv[{index:3}]: {}", arg.printable())?;
         }
         for (address, &hits) in &self.hits {
             let percent = u128::from(hits) * 100 / u128::from(self.total);

@@ -53,7 +53,7 @@ impl JitMap {
     pub fn add(&mut self, text: &[u8]) {
         let unfinished = text.iter().rev().take_while(|&&byte| byte != b'\n').count();
         self.read += (text.len() - if unfinished > LONGEST_LINE { 0 } else { unfinished }) as u64;
-        let lines = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).split(|&byte| byte == b'\n');
+        let lines = text.split(|&byte| byte == b'\n');
         for line in lines.filter(|line| line.len() <= LONGEST_LINE) {
             let mut rest = line.trim_ascii();
             let mut number = || {
@@ -73,9 +73,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn lines_are_read_however_they_were_saved() {
+    fn lines_are_read_however_they_are_spaced() {
         let mut map = JitMap::default();
-        map.add(b"\xef\xbb\xbf1000 10 first one\r\nnonsense\n0x2000\t0x20  LazyCompile:*f a.js:1");
+        map.add(b"1000 10 first one\r\nnonsense\n0x2000\t0x20  LazyCompile:*f a.js:1");
         let mut name =
             |address| map.name(Tid(u32::MAX), Tid(0), address).map(|name| name.to_string());
         assert_eq!(

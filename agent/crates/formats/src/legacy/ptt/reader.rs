@@ -8,6 +8,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ktrail_trace::Name;
+
 use super::{
     LAST_PART,
     layout::{HEADER_SIZE, LITTLE_ENDIAN, MARK, Record, Width, checksum, number, part_path},
@@ -208,7 +210,7 @@ impl Reader {
             Some(prefix) => prefix,
         };
         let path = part_path(prefix, part);
-        self.name = path.display().to_string();
+        self.name = Name::from_os(&path).to_string();
         self.input = match File::open(path) {
             Ok(file) => BufReader::new(file),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {

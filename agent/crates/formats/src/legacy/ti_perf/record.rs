@@ -41,7 +41,7 @@ impl FourCc {
 /// Escapes what would break a line or a column.
 impl fmt::Display for FourCc {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Name::new(self.0).escaping(|c| c == ',' || c.is_control()))
+        f.write_str(&Name::new(self.0).printable_without(&[',']))
     }
 }
 

@@ -16,7 +16,7 @@ use aya::programs::{
     UProbe,
     uprobe::{UProbeAttachPoint, UProbeScope},
 };
-use ktrail_trace::{Function, PthreadLevel, Role, Tid};
+use ktrail_trace::{Function, Name, PthreadLevel, Role, Tid};
 use object::{Object, ObjectSection, ReadCache};
 
 use super::{Batches, PrivateFile, sites};
@@ -96,8 +96,10 @@ impl Attacher<'_> {
     fn private(&mut self, file: &Path) -> Result<PrivateFile, Error> {
         let file = file.canonicalize().map_err(Error::doing(action(file)))?;
         let bytes = fs::read(&file).map_err(Error::doing(action(&file)))?;
-        let copy = PrivateFile::new(&file, &bytes)
-            .map_err(Error::doing(format!("give the command a copy of {}", file.display())))?;
+        let copy = PrivateFile::new(&file, &bytes).map_err(Error::doing(format!(
+            "give the command a copy of {}",
+            Name::from_os(&file)
+        )))?;
         self.probe(&file, &bytes, &copy.path(), None)?;
         Ok(copy)
     }
@@ -115,7 +117,7 @@ impl Attacher<'_> {
         pid: Option<NonZeroU32>,
     ) -> Result<(), Error> {
         let sites = sites::find(bytes, &self.functions).map_err(Error::doing(action(name)))?;
-        log::debug!("{} probes in {}", sites.len(), name.display());
+        log::debug!("{} probes in {}", sites.len(), Name::from_os(name));
         if let Some(batches) = &self.batches {
             self.links.push(
                 batches
@@ -135,7 +137,7 @@ impl Attacher<'_> {
 }
 
 fn action(file: &Path) -> String {
-    format!("probe the pthread functions of {}", file.display())
+    format!("probe the pthread functions of {}", Name::from_os(file))
 }
 
 /// glibc lies beside its dynamic linker. musl is its own.
