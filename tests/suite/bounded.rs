@@ -51,7 +51,9 @@ fn dead_stacks_programs_and_cgroups_leave_the_snapshots() {
     });
     let cgroups = Vec::from_iter(of_kind(&lab.events(), "cgroup").map(|it| it["path"].to_string()));
     assert!(cgroups.iter().all(|path| !path.contains("ever-new")), "{cgroups:?}");
-    assert_eq!(["stack", "location", "object"].map(|kind| defined(&lab, kind)), [0; 3]);
+    // What is left is the stack in which the workload waits, in itself, the C library and the kernel.
+    let [stacks, locations, objects] = ["stack", "location", "object"].map(|it| defined(&lab, it));
+    assert!(stacks == 1 && locations < 64 && objects <= 3, "{stacks}, {locations}, {objects}");
 
     // What was forgotten is defined again when it is next used.
     wait_until("a snapshot has sleeps and cgroups", || {
