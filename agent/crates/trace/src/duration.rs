@@ -5,6 +5,7 @@ use std::time::Duration;
 /// What a number with no unit means.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Bare {
+    /// Seconds, as `sleep` has it.
     Seconds,
     /// No unit is the obvious one, so one must be given.
     Refused,

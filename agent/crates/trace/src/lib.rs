@@ -45,6 +45,8 @@
 //! Names and paths from the traced system may hold any bytes. They come as [`Name`]s, which are
 //! safe to print.
 
+#![deny(missing_docs)]
+
 mod abi;
 mod address;
 mod duration;

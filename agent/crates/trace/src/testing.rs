@@ -19,16 +19,20 @@ pub fn seeded(cases: u32) -> Config {
     }
 }
 
+/// The x86-64 call with this name.
 pub fn syscall(name: &str) -> Syscall {
     Syscall::all_named().find(|call| call.known_name() == Some(name)).unwrap()
 }
 
+/// The state of an ordinary sleep.
 pub const ASLEEP: RunState = RunState::Blocked(Sleep::Interruptible);
 
 /// A whole-system trace that starts at time 0, written an event at a time.
 #[derive(Clone, Debug)]
 pub struct Script {
+    /// The trace's description.
     pub meta: Meta,
+    /// The events so far.
     pub events: Vec<Event>,
     now: Time,
     cpu: Cpu,
@@ -41,26 +45,31 @@ impl Default for Script {
 }
 
 impl Script {
+    /// A trace with no events.
     pub fn new() -> Self {
         Self::of(Vec::new())
     }
 
+    /// A trace of these events.
     pub fn of(events: Vec<Event>) -> Self {
         let meta =
             Meta { features: Features::usual(), cpus: 2, target: Scope::System, ..Meta::default() };
         Self { meta, events, now: Time(0), cpu: Cpu(0) }
     }
 
+    /// Sets the time of the next events.
     pub fn at(&mut self, ns: u64) -> &mut Self {
         self.now = Time(ns);
         self
     }
 
+    /// Sets the CPU of the next events.
     pub fn on(&mut self, cpu: u16) -> &mut Self {
         self.cpu = Cpu(cpu);
         self
     }
 
+    /// Adds any event of thread `tid`.
     pub fn add(&mut self, tid: u32, kind: Kind) -> &mut Self {
         self.events.push(Event { ts: self.now, cpu: self.cpu, tid: Tid(tid), kind });
         self
@@ -77,10 +86,12 @@ impl Script {
         self.add(tid, Kind::Thread(Box::new(info)))
     }
 
+    /// The process of `tid` runs `exe`.
     pub fn program(&mut self, tid: u32, exe: &str) -> &mut Self {
         self.add(tid, Kind::Program(Arc::new(Program::new(Name::new(exe), exe.as_bytes(), false))))
     }
 
+    /// `prev` gives its CPU to `next`, and is then in `state`.
     pub fn switch(&mut self, prev: u32, state: RunState, next: u32) -> &mut Self {
         let (voluntary, prev_quota) = (state != RunState::Runnable, Quota::default());
         let (next, prev_prio, next_prio) = (Tid(next), Switch::USUAL_PRIO, Switch::USUAL_PRIO);
@@ -105,6 +116,7 @@ impl Script {
         self.add(by, Kind::Waking { target: Tid(target), context }).add(target, wakeup)
     }
 
+    /// `tid` enters the syscall `name`.
     pub fn enter(&mut self, tid: u32, name: &str, args: &[u64]) -> &mut Self {
         self.add(
             tid,
@@ -112,6 +124,7 @@ impl Script {
         )
     }
 
+    /// `tid` returns from the syscall `name`.
     pub fn leave(&mut self, tid: u32, name: &str, result: i64) -> &mut Self {
         self.add(tid, Kind::SysExit { syscall: syscall(name), result })
     }
@@ -130,10 +143,12 @@ impl Script {
         )
     }
 
+    /// Lets time pass with no event.
     pub fn tick(&mut self) -> &mut Self {
         self.add(0, Kind::Tick)
     }
 
+    /// Feeds the events so far to `observer`.
     pub fn replay(&self, observer: &mut impl Observer) -> Tracker {
         replay(&mut self.clone(), observer).unwrap()
     }

@@ -187,7 +187,7 @@ fn a_wait_for_a_lock_is_one_stall_however_often_signals_interrupt_it() {
             script.at(now).wake(2, 1).switch(0, RUNNABLE, 1).leave(1, "futex", result);
             now += handler_ns;
         }
-        let mut stalls = stalls::Stalls::new(&script.meta, Selection::default());
+        let mut stalls = Stalls::new(&script.meta, Selection::default());
         script.replay(&mut stalls);
         stalls.worst[0].ns()
     };

@@ -28,20 +28,25 @@ use crate::{
     Unreported, WakeContext, softirq_name,
 };
 
+/// Follows every thread through a stream of events, and tells an [`Observer`] what they mean.
 #[derive(Default)]
 pub struct Tracker {
+    /// The trace's description.
     pub meta: Meta,
     /// The time of the latest event.
     pub now: Time,
     /// Events so far, without ticks.
     pub events: u64,
+    /// The loss that has been declared so far.
     pub lost: LossCounts,
     /// Syscall exits whose entry the trace does not have.
     pub orphan_exits: u64,
+    /// What the kernel has hidden so far.
     pub unreported: Unreported,
     /// The input is cut or damaged.
     pub(super) is_incomplete: bool,
     pub(super) selection: Selection,
+    /// The stacks that have been defined, with their names.
     pub symbols: Symbols,
     threads: Vec<Thread>,
     free: Vec<Slot>,
@@ -101,10 +106,12 @@ struct Queue {
 }
 
 impl Tracker {
+    /// A tracker at the start of the trace that `meta` describes.
     pub fn new(meta: Meta) -> Self {
         Self { now: meta.start, meta, ..Self::default() }
     }
 
+    /// The live thread that has this id now.
     #[inline]
     pub fn thread(&self, tid: Tid) -> Option<&Thread> {
         self.find(tid).map(|slot| &self.threads[slot.0])
@@ -148,6 +155,7 @@ impl Tracker {
         Integrity { complete: !self.is_incomplete, declared, unreported: self.unreported }
     }
 
+    /// The time from the start of the trace to the latest event.
     pub fn duration_ns(&self) -> u64 {
         self.now.since(self.meta.start)
     }
