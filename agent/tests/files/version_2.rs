@@ -1,8 +1,9 @@
 //! A version-2 file gives the same results by its index, from a pipe, and in parts.
 
 use ktrail_trace::{
-    Source, Tracker,
+    Kind, Name, PathArg, Source, Tracker,
     store::{Reader, Writer},
+    testing::{ASLEEP, Script},
 };
 
 use super::*;
@@ -36,21 +37,21 @@ fn info(files: &str) -> Value {
     serde_json::from_str(&printed(&format!("info --json {files}"), &[])).unwrap()
 }
 
-/// Writes the fixture's events as parts of 3000 events, and returns their paths.
-fn rotate_into(folder: &std::path::Path) -> Vec<String> {
+/// Writes the events of `trace` as parts of `each` events, and returns their paths.
+fn rotate_into(folder: &std::path::Path, trace: &[u8], each: u64) -> Vec<String> {
     let mut paths = Vec::new();
     let mut create = || {
         let path = folder.join(format!("{}.ktr", paths.len())).display().to_string();
         fs::File::create(paths.push_mut(path))
     };
-    let mut reader = Reader::open(VERSION_2_ALL).unwrap();
+    let mut reader = Reader::open(trace).unwrap();
     let mut writer = Writer::new(create().unwrap(), reader.meta()).unwrap();
-    let (mut tracker, mut batch, mut end) = (Tracker::new(reader.meta().clone()), Vec::new(), 3000);
+    let (mut tracker, mut batch, mut end) = (Tracker::new(reader.meta().clone()), Vec::new(), each);
     while reader.read(&mut batch).unwrap() {
         for event in &batch {
             if tracker.events == end {
                 writer.continue_in(&mut create, &tracker).unwrap();
-                end += 3000;
+                end += each;
             }
             tracker.apply(event, &mut writer).unwrap();
         }
@@ -93,7 +94,7 @@ fn a_window_is_the_same_by_the_index_as_from_a_cut_file() {
 #[test]
 fn parts_in_any_order_give_what_the_whole_does() {
     let folder = tempfile::tempdir().unwrap();
-    let mut parts = rotate_into(folder.path());
+    let mut parts = rotate_into(folder.path(), VERSION_2_ALL, 3000);
     parts.reverse();
     assert!(parts.len() > 3);
     for command in COMMANDS {
@@ -106,7 +107,7 @@ fn parts_in_any_order_give_what_the_whole_does() {
 #[test]
 fn a_missing_part_is_declared_and_another_recording_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    let parts = rotate_into(folder.path());
+    let parts = rotate_into(folder.path(), VERSION_2_ALL, 3000);
     let files = format!("{} {}", parts[0], parts[2]);
     let output = ktrail(&format!("info --json {files}"), &[]);
     assert!(String::from_utf8_lossy(&output.stderr).contains("a part of the recording is missing"));
@@ -116,4 +117,33 @@ fn a_missing_part_is_declared_and_another_recording_is_refused() {
     let output = ktrail(&format!("info {} tests/fixtures/version-1.ktr", parts[0]), &[]);
     assert!(String::from_utf8_lossy(&output.stderr).contains("are not parts of one recording"));
     assert_eq!(output.status.code(), Some(1));
+
+    fs::write(&parts[1], &VERSION_2_ALL[..100]).unwrap();
+    let output = ktrail(&format!("info {} {}", parts[0], parts[1]), &[]);
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains("1.ktr is cut or damaged at its start")
+    );
+}
+
+#[test]
+fn a_wait_keeps_its_call_and_file_on_both_sides_of_a_missing_part() {
+    let path = |path| Kind::Path(PathArg { arg: 0, cut: false, path: Name::new(path) });
+    let mut script = Script::new();
+    script.at(1).thread(1, 1, "reader").thread(2, 2, "opener").thread(3, 3, "busy");
+    script.enter(1, "open", &[1, 0]).add(1, path("/open")).leave(1, "open", 5);
+    script.enter(1, "read", &[5]).switch(1, ASLEEP, 2);
+    script.enter(2, "open", &[1, 0]).add(2, path("/opening")).switch(2, ASLEEP, 3);
+    for ms in 1..=100 {
+        script.at(ms * 1_000_000).enter(3, "getpid", &[]).leave(3, "getpid", 3);
+    }
+    let mut writer = Writer::new(Vec::new(), &script.meta).unwrap();
+    script.events.iter().for_each(|event| writer.push(event).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let parts = rotate_into(folder.path(), &writer.finish().unwrap(), 71);
+    for window in ["--to 20ms", "--from 40ms"] {
+        for (tid, wait) in [(1, "blocked in read on /open"), (2, "blocked in open on /opening")] {
+            let why = printed(&format!("why --tid {tid} {window} {} {}", parts[0], parts[2]), &[]);
+            assert!(why.contains(wait), "{window}: {why}");
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Checkpoint, Event, Features, Limit, Tid, Time};
+use crate::{Checkpoint, Event, Features, Limit, Tid, Time, Tracker};
 
 /// The description of a trace: where, when and how it was recorded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,6 +148,9 @@ pub enum Restated {
     Checkpoint(Box<Checkpoint>),
     /// Stacks and cgroups that were defined earlier, and are about to be used.
     Definitions(Vec<Event>),
+    /// The state after a gap. Events have just told of it, but none holds a descriptor, or the path
+    /// and stack of a wait in progress.
+    AfterGap(Box<Tracker>),
 }
 
 /// Something that yields events in time order: the kernel, or a file.
@@ -156,6 +159,8 @@ pub trait Source {
     fn meta(&self) -> &Meta;
 
     /// Replaces the contents of `batch` with the next events. Returns false at the end.
+    ///
+    /// Some may be a [`crate::Kind::Tick`], which only moves the clock and counts as no event.
     fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool>;
 
     /// What a tracker must know before the batch that was just read. [`crate::replay`] asks for it.

@@ -105,6 +105,7 @@ impl<'a> Feed<'a> {
             Some(Restated::Definitions(events)) => {
                 self.tracker.redefine(events.iter().map(|event| &event.kind));
             }
+            Some(Restated::AfterGap(recorder)) => self.tracker.adopt_details(&recorder),
             None => {}
         }
         Ok(true)

@@ -36,6 +36,8 @@ pub struct Part<R> {
     /// What its faults are prefixed with. Empty for a file that is read alone.
     pub name: String,
     pub meta: Meta,
+    /// Whether `meta` is the file's own, and no stand-in for one that is cut or damaged.
+    pub is_described: bool,
     pub version: u16,
     /// Its first block, if that is no description.
     held: Option<Block>,
@@ -69,6 +71,7 @@ impl<R: Read> Part<R> {
             scanner,
             name: String::new(),
             meta: Meta { features: Features::usual(), ..Meta::default() },
+            is_described: false,
             version: version.unwrap_or(VERSION),
             held: None,
             events_before: 0,
@@ -88,7 +91,9 @@ impl<R: Read> Part<R> {
                 part.events_before = first.header.events_before;
                 let json = unpacker.unpack(&first).unwrap_or_default();
                 match serde_json::from_slice::<Meta>(json) {
-                    Ok(meta) if meta.streams <= Some(MAX_STREAMS) => part.meta = meta,
+                    Ok(meta) if meta.streams <= Some(MAX_STREAMS) => {
+                        (part.meta, part.is_described) = (meta, true)
+                    }
                     _ => part.is_damaged = true,
                 }
             }

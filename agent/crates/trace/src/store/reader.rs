@@ -23,6 +23,9 @@ pub enum OpenError {
     /// These two files were to be joined, and do not belong together.
     #[error("{0} and {1} are not parts of one recording")]
     OtherRecording(String, String),
+    /// This file was to be joined with others, and does not say which recording it is from.
+    #[error("{0} is cut or damaged at its start, so it cannot be joined with other parts")]
+    Undescribed(String),
     /// The system failed to read it.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -38,8 +41,8 @@ pub struct Reader<R> {
     unpacker: Unpacker,
     streams: Streams,
     restated: Option<Restated>,
-    /// `restated` comes from a skip, and makes a batch with no events.
-    has_skipped: bool,
+    /// What the next batch restates. That batch has no events.
+    queued: Option<Restated>,
     progress: Progress,
     /// The reader has not seen the recording from its start, so it needs the repeated definitions.
     lacks_definitions: bool,
@@ -104,6 +107,9 @@ impl<R: Read> Reader<R> {
         let mut parts: Vec<_> = readers.into_iter().flat_map(named).collect();
         parts.sort_by_key(|part| (part.meta.start, part.events_before));
         let first = parts.first().ok_or(OpenError::NotATrace)?;
+        if let Some(part) = parts.iter().find(|part| !part.is_described && parts.len() > 1) {
+            return Err(OpenError::Undescribed(part.name.clone()));
+        }
         // Version 1 does not say when the recording began, so its recorder's identity must do.
         let identity = |part: &Part<R>| {
             let Meta { start, recording_start, agent_pid, ref boot_id, ref host, .. } = part.meta;
@@ -130,7 +136,7 @@ impl<R: Read> Reader<R> {
             current: 0,
             unpacker,
             restated: None,
-            has_skipped: false,
+            queued: None,
             progress: Progress::Start,
             lacks_definitions: false,
             awaited: None,
@@ -243,6 +249,7 @@ impl<R: Read> Reader<R> {
         let events = tracker.restatement().into_iter().filter(|event| !is_counted(event));
         batch.extend(events.map(|event| Event { ts: tracker.now, ..event }));
         (self.progress, self.streams.now) = (Progress::Following, tracker.now);
+        self.queued = Some(Restated::AfterGap(Box::new(tracker)));
         true
     }
 
@@ -285,10 +292,10 @@ impl<R: Read> Source for Reader<R> {
 
     fn read(&mut self, batch: &mut Vec<Event>) -> io::Result<bool> {
         batch.clear();
-        if std::mem::take(&mut self.has_skipped) {
+        self.restated = self.queued.take();
+        if self.restated.is_some() {
             return Ok(true);
         }
-        self.restated = None;
         loop {
             if self.merge_into(batch)? || self.restate_awaited(batch) {
                 return Ok(true);
@@ -339,8 +346,8 @@ impl<R: Read> Source for Reader<R> {
         }
         if let Some((number, time, cut)) = best {
             self.parts[number].go_to(cut.resume_at)?;
-            (self.current, self.has_skipped) = (number, true);
             self.start_at(cut, time);
+            (self.current, self.queued) = (number, self.restated.take());
         }
         Ok(())
     }

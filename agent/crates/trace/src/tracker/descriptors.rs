@@ -67,6 +67,12 @@ impl Descriptors {
         Self(self.0.clone())
     }
 
+    pub(super) fn copy_from(&self, other: &Self) {
+        // A new thread has its creator's table, so the one lock is released before the other.
+        let entries = other.entries().clone();
+        *self.entries() = entries;
+    }
+
     pub(super) fn forget(&self) {
         self.retain(|_, _| false);
     }
@@ -170,9 +176,7 @@ impl Tracker {
 
     pub(super) fn inherit_descriptors(&self, parent: Tid, child: Tid) {
         if let Some((parent, child)) = self.thread(parent).zip(self.thread(child)) {
-            // A new thread has its creator's table, so the one lock is released before the other.
-            let entries = parent.descriptors.entries().clone();
-            *child.descriptors.entries() = entries;
+            child.descriptors.copy_from(&parent.descriptors);
         }
     }
 

@@ -35,7 +35,7 @@ pub struct Tracker {
     pub meta: Meta,
     /// The time of the latest event.
     pub now: Time,
-    /// Events so far, without ticks.
+    /// Events so far, without ticks and those that introduce a window or a later part.
     pub events: u64,
     /// The loss that has been declared so far.
     pub lost: LossCounts,
@@ -291,15 +291,6 @@ impl Tracker {
             }
             self.exit_gap = self.exit_gap.max(until);
         }
-        if loss.counts.breaks_calls() || loss.counts.breaks_lives() {
-            self.forget_descriptors();
-        }
-        if loss.counts.breaks_calls() {
-            if !self.in_call_gap() {
-                self.break_calls();
-            }
-            self.call_gap = self.call_gap.max(until);
-        }
         if loss.counts.breaks_states() {
             if !self.in_state_gap() {
                 self.forget_states(observer);
@@ -314,6 +305,16 @@ impl Tracker {
                     .for_each(|slot| self.end_lock_wait(slot, None, None, observer));
             }
             self.lock_gap = self.lock_gap.max(until);
+        }
+        // Calls and descriptors go last, since they name the waits that have just been ended.
+        if loss.counts.breaks_calls() || loss.counts.breaks_lives() {
+            self.forget_descriptors();
+        }
+        if loss.counts.breaks_calls() {
+            if !self.in_call_gap() {
+                self.break_calls();
+            }
+            self.call_gap = self.call_gap.max(until);
         }
     }
 

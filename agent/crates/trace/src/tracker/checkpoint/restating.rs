@@ -3,7 +3,7 @@
 
 use foldhash::HashSet;
 
-use crate::{Event, Flow, Kind, Observer, Status, Thread, ThreadInfo, Tracker};
+use crate::{Calling, Event, Flow, Kind, Observer, Status, Thread, ThreadInfo, Tracker};
 
 impl Tracker {
     /// Events that tell a new tracker who `thread` is.
@@ -22,6 +22,25 @@ impl Tracker {
         self.restatement().iter().try_for_each(|event| observer.event(event, self))?;
         let mut calls = self.threads_in_order().filter_map(|it| Some((it, it.call()?)));
         calls.try_for_each(|(thread, call)| observer.call_began(thread, call))
+    }
+
+    /// Takes what the [`Self::restatement`] of `recorder` leaves out, once that has been applied.
+    pub(crate) fn adopt_details(&mut self, recorder: &Self) {
+        for known in recorder.threads().filter(|it| it.described && it.exit.is_none()) {
+            let Some(slot) = self.find(known.tid) else { continue };
+            let thread = &mut self.threads[slot.0];
+            thread.descriptors.copy_from(&known.descriptors);
+            if thread.state == known.state {
+                thread.stack = known.stack;
+            }
+            if let (Calling::Inside(call), Some(known)) =
+                (&mut thread.calling, known.original_call())
+                && !(call.broken || known.broken)
+                && call.syscall == known.syscall
+            {
+                call.paths.clone_from(&known.paths);
+            }
+        }
     }
 
     /// Events that give the open gaps, names, threads, states, open calls and lock waits.
