@@ -197,7 +197,7 @@ impl Session {
                 _ = consumer.join();
                 result.context("the recording thread failed").flatten()
             }
-            None => Err(anyhow!("the output is not being read, so its end was not written")),
+            None => Err(anyhow!("the output is blocked, so its end was not written")),
         };
         if let Some(error) = unlaunched {
             return Err(error.into());

@@ -2,16 +2,19 @@
 
 use std::{io, time::Duration};
 
+use rustix::time::{ClockId, clock_gettime};
 use tokio::{
     select,
     signal::unix::{Signal, SignalKind, signal},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 
 use super::inherited::Inherited;
 
-/// How long after a signal ktrail leaves, whatever is unfinished.
+/// How long after a signal ktrail waits for what it cannot hasten, such as a pipe that nobody reads.
 const LAST_MOMENT: Duration = Duration::from_millis(1600);
+/// ktrail is only waiting if it uses under a hundredth of a CPU for this long.
+const IDLE_SPELL: Duration = Duration::from_millis(200);
 
 pub struct Signals {
     streams: Vec<(i32, Signal)>,
@@ -47,7 +50,8 @@ impl Signals {
         self.first.get_or_insert((number, Instant::now())).1
     }
 
-    /// Waits for `future`, but not for long after a signal.
+    /// Waits for `future`, but after a signal only briefly, or while ktrail is still at work: on a
+    /// slow machine, finishing a trace can take longer.
     pub async fn before_the_end<T>(
         &mut self,
         future: impl Future<Output = T>,
@@ -59,12 +63,49 @@ impl Signals {
                 None => self.next().await,
             };
             on_signal();
-            sleep_until(signalled + LAST_MOMENT).await;
+            sleep_until(signalled + LAST_MOMENT - IDLE_SPELL).await;
+            until_idle().await;
         };
         select! {
             biased;
             value = future => Some(value),
             () = end => None,
         }
+    }
+}
+
+async fn until_idle() {
+    let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
+    loop {
+        let before = used();
+        sleep(IDLE_SPELL).await;
+        if used().saturating_sub(before) < IDLE_SPELL / 100 {
+            return;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{future::pending, thread};
+
+    use tokio::{runtime::Builder, sync::oneshot, time::timeout};
+
+    use super::*;
+
+    #[test]
+    fn after_a_signal_work_is_finished_and_a_mere_wait_is_given_up() {
+        Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let signalled = Instant::now();
+            let mut signals = Signals { streams: vec![], first: Some((libc::SIGINT, signalled)) };
+            let (done, work) = oneshot::channel();
+            thread::spawn(move || {
+                while signalled.elapsed() < LAST_MOMENT + 2 * IDLE_SPELL {}
+                done.send("whole")
+            });
+            assert_eq!(signals.before_the_end(work, || ()).await, Some(Ok("whole")));
+            let wait = signals.before_the_end(pending::<()>(), || ());
+            assert_eq!(timeout(Duration::from_secs(60), wait).await, Ok(None));
+        });
     }
 }
