@@ -312,10 +312,9 @@ fn an_idle_system_has_idle_cpus_and_no_wait_for_the_idle_task() {
         list.iter().map(|entry| number(&entry[field])).sum::<u64>()
     };
     assert_eq!((cpus.len(), sum(cpus, "busy_ns") + sum(cpus, "idle_ns")), (4, 4 * length));
-    assert!(
-        sum(cpus, "idle_ns") > sum(cpus, "busy_ns")
-            && sum(cpus, "busy_ns") >= sum(&rows, "running_ns")
-    );
+    // A CPU is busy from switch to switch, so its exit from idle counts only for the thread.
+    let between_switches = sum(&rows, "running_ns") - sum(&rows, "idle_exit_ns");
+    assert!((between_switches..sum(cpus, "idle_ns")).contains(&sum(cpus, "busy_ns")), "{cpus:?}");
 }
 
 #[test]
