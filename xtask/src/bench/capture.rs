@@ -66,6 +66,12 @@ fn ktrail(bench: &Bench, workload: &str) -> Result<Turn> {
 fn perf(bench: &Bench, workload: &str) -> Result<Turn> {
     let events = EVENTS.join(",");
     let run = measure(&mut bench.command(&format!("perf record -z -N -e {events} -- {workload}")))?;
+    let (samples, lost) = perf_counts(bench)?;
+    Turn::new(&run, bench.path("perf.data").metadata()?.len() as f64, samples, lost)
+}
+
+/// The samples in `perf.data`, and those that perf lost.
+pub fn perf_counts(bench: &Bench) -> Result<(f64, f64)> {
     let report = bench.command("perf report --stats").stdin(Stdio::null()).read()?;
     // After the totals, each event has a section of its own, with its lost samples.
     let (totals, sections) =
@@ -76,13 +82,7 @@ fn perf(bench: &Bench, workload: &str) -> Result<Turn> {
             .filter_map(|line| line.trim().strip_prefix(name)?.split_whitespace().next());
         figures.flat_map(str::parse::<f64>).fold(0.0, |sum, figure| sum + figure)
     };
-    let size = bench.path("perf.data").metadata()?.len();
-    Turn::new(
-        &run,
-        size as f64,
-        sum(totals, "SAMPLE events:"),
-        sum(sections, "LOST_SAMPLES events:"),
-    )
+    Ok((sum(totals, "SAMPLE events:"), sum(sections, "LOST_SAMPLES events:")))
 }
 
 fn ftrace(bench: &Bench, workload: &str) -> Result<Turn> {

@@ -9,8 +9,10 @@ mod limits;
 mod locks;
 mod measure;
 mod profile;
+mod real;
 mod reports;
 mod scaling;
+mod sizes;
 pub mod soak;
 mod top;
 mod turns;
@@ -47,6 +49,8 @@ pub struct Args {
 enum Part {
     /// Time and CPU that recording adds, beside perf and ftrace
     Capture,
+    /// Bytes an event of a real server and a real build, beside perf
+    Sizes,
     /// Memory over a short and a long run, and the time to stop
     Limits,
     /// The merge and the writer alone, on made-up rings of up to 256 CPUs
@@ -98,6 +102,7 @@ pub fn run(args: &Args) -> Result<()> {
         if args.parts.is_empty() || args.parts.contains(&part) {
             match part {
                 Part::Capture => capture::run(&bench),
+                Part::Sizes => sizes::run(&bench),
                 Part::Limits => limits::run(&bench),
                 Part::Scaling => scaling::run(&bench),
                 Part::Daemon => daemon::run(&bench),

@@ -69,8 +69,9 @@ pub fn run(args: &Args) -> Result<()> {
     let bench = Bench { built, folder: tempfile::tempdir()?, rounds: 1 };
     let (address, window) =
         (TcpListener::bind("127.0.0.1:0")?.local_addr()?, (args.seconds / 20).min(30));
+    // The limits are small, so that all that is bounded is full early in the run.
     let flags = format!(
-        "-e sched,syscalls,samples,stacks,locks --window {window}s --memory 4M --max-size 64M --listen {address} --trigger runq>20ms --trigger syscall>1s"
+        "-e sched,syscalls,samples,stacks,locks --window {window}s --memory 4M --max-size 64M --max-series 240 --listen {address} --trigger runq>20ms --trigger syscall>1s"
     );
     let mut daemon = bench.command(&format!("ktrail daemon --dir snapshots {flags} -- sh -c"));
     daemon
