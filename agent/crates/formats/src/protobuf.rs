@@ -84,7 +84,7 @@ pub fn put_integer(bytes: &mut Vec<u8>, field: u32, value: u64) {
 }
 
 /// The length comes before the contents. It nearly always fits in one byte, so one is set aside.
-#[inline]
+#[inline(always)]
 pub fn put_delimited(bytes: &mut Vec<u8>, field: u32, fill: impl FnOnce(&mut Vec<u8>)) {
     put_key(bytes, field, WireType::LengthDelimited);
     let at = bytes.len();
@@ -92,12 +92,15 @@ pub fn put_delimited(bytes: &mut Vec<u8>, field: u32, fill: impl FnOnce(&mut Vec
     fill(bytes);
     match bytes.len() - at - 1 {
         short @ ..0x80 => bytes[at] = short as u8,
-        long => {
-            let mut len = Vec::new();
-            put_varint(&mut len, long as u64);
-            bytes.splice(at..=at, len);
-        }
+        long => put_long_length(bytes, at, long),
     }
+}
+
+#[cold]
+fn put_long_length(bytes: &mut Vec<u8>, at: usize, length: usize) {
+    let mut varint = Vec::new();
+    put_varint(&mut varint, length as u64);
+    bytes.splice(at..=at, varint);
 }
 
 #[cfg(test)]

@@ -210,7 +210,10 @@ impl Packets {
 
     pub fn begin_call(&mut self, ts: Time, track: u64, syscall: Syscall) {
         let next = self.names.len() as u64 + 1;
-        let id = *self.names.entry(syscall).or_insert(next);
+        let id = self.names.get(&syscall).copied().unwrap_or(next);
+        if id == next {
+            self.names.insert(syscall, id);
+        }
         self.packet(ts, |packet| {
             if id == next {
                 packet.interned_data(|interned| {

@@ -20,7 +20,7 @@ impl Tracker {
     }
 
     /// The thread that has `tid` now, which is created if need be. None for the idle task.
-    #[inline]
+    #[inline(always)]
     pub(super) fn resolve(&mut self, tid: Tid) -> Option<Slot> {
         if tid == Tid::IDLE {
             return None;
@@ -31,6 +31,7 @@ impl Tracker {
         Some(slot)
     }
 
+    #[cold]
     fn resolve_new(&mut self, tid: Tid) -> Slot {
         if let Some(slot) = self.take_over_leader(tid) {
             return slot;
