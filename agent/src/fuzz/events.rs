@@ -119,7 +119,8 @@ pub(super) fn samples() -> Vec<Trace> {
 pub fn seeds() -> Seeds {
     // Mutations seldom make a long varint.
     let extremes = (0..7).flat_map(|at| [(at, u32::MAX.into()), (at, u64::MAX)]).map(Some);
-    let extremes = extremes.chain([None]).map(|odd| every_kind(u64::MAX / 64, odd));
+    let longest_step = u64::MAX / (2 * Kind::COUNT as u64);
+    let extremes = extremes.chain([None]).map(|odd| every_kind(longest_step, odd));
     let traces = samples().into_iter().chain(extremes);
     with_each(READERS, &Vec::from_iter(traces.map(|trace| trace.encode())))
 }
