@@ -58,28 +58,13 @@ fn duplicates(files: &[(File, Name)]) -> io::Result<Vec<(File, Name)>> {
     files.iter().map(|(file, name)| Ok((file.try_clone()?, name.clone()))).collect()
 }
 
-impl Replay for Rewindable {
-    type Error = anyhow::Error;
-
-    fn meta(&self) -> &Meta {
-        self.trace.meta()
-    }
-
-    fn selection(&self) -> &Selection {
-        &self.trace.selection
-    }
-
-    fn feed(
-        &mut self,
-        reach: Reach,
-        selected: &mut dyn Observer,
-        whole: &mut dyn Observer,
-    ) -> Result<Replayed> {
-        self.trace.feed(reach, selected, whole)
-    }
-}
-
 impl Rewind for Rewindable {
+    type Trace = Trace;
+
+    fn first_pass(&mut self) -> &mut Trace {
+        &mut self.trace
+    }
+
     fn select(&mut self, selection: Selection) {
         self.trace.selection = selection;
     }

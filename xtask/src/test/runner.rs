@@ -25,7 +25,7 @@ pub struct Test {
     pub program: PathBuf,
     /// Cargo runs a test in the folder of its package.
     pub folder: PathBuf,
-    /// The test is marked `#[ignore]`, which keeps `cargo test` from running it.
+    /// It traces or changes the whole system, so it runs in a VM and plain `cargo test` leaves it out.
     pub needs_vm: bool,
 }
 

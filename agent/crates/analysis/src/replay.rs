@@ -23,7 +23,12 @@ pub trait Replay {
 }
 
 /// A trace that can be read twice.
-pub trait Rewind: Replay {
+pub trait Rewind {
+    type Trace: Replay;
+
+    /// The trace as it was opened, for the first pass.
+    fn first_pass(&mut self) -> &mut Self::Trace;
+
     /// Replaces the selection, before the first pass.
     fn select(&mut self, selection: Selection);
 
@@ -34,7 +39,7 @@ pub trait Rewind: Replay {
         window: (Time, Time),
         reach: Reach,
         observer: &mut dyn Observer,
-    ) -> Result<(), Self::Error>;
+    ) -> Result<(), <Self::Trace as Replay>::Error>;
 }
 
 /// What is left when a replay has ended.

@@ -12,7 +12,7 @@ use super::{
     critical_path, groups, naming::Namer,
 };
 use crate::{
-    Replayed, Rewind,
+    Replay, Replayed, Rewind,
     directory::{Directory, LockNamer, Who},
 };
 
@@ -43,8 +43,9 @@ pub fn explain<T: Rewind, S: Spill>(
     trace: &mut T,
     new_spill: impl Fn() -> io::Result<S>,
     options: &Options,
-) -> Result<Option<Explanation>, T::Error> {
-    let (meta, mut selection) = (trace.meta().clone(), trace.selection().clone());
+) -> Result<Option<Explanation>, <T::Trace as Replay>::Error> {
+    let opened = trace.first_pass();
+    let (meta, mut selection) = (opened.meta().clone(), opened.selection().clone());
     if !options.worst && !selection.names_threads() {
         open_at_trigger(&mut selection, &meta);
         trace.select(selection.clone());
@@ -56,8 +57,11 @@ pub fn explain<T: Rewind, S: Spill>(
     let reach = if stalls.is_some() { Reach::Whole } else { Reach::Waits };
     let window = (selection.from, selection.to);
     let (mut journal, mut directory) = (Journal::new(new_spill()?, window), Directory::default());
-    let Replayed { tracker, integrity } =
-        trace.feed(reach, &mut (), &mut (&mut stalls, (&mut journal, &mut directory)))?;
+    let Replayed { tracker, integrity } = trace.first_pass().feed(
+        reach,
+        &mut (),
+        &mut (&mut stalls, (&mut journal, &mut directory)),
+    )?;
     let segments = journal.finish(Spill::into_bytes)?;
 
     let Some(chosen) = choose(&segments, &directory, &selection) else { return Ok(None) };

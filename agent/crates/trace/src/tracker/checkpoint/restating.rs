@@ -24,7 +24,8 @@ impl Tracker {
         calls.try_for_each(|(thread, call)| observer.call_began(thread, call))
     }
 
-    /// Takes what the [`Self::restatement`] of `recorder` leaves out, once that has been applied.
+    /// Copies the descriptors, and each wait's path and stack, from `recorder`: the state in the first
+    /// checkpoint after a gap. Its [`Self::restatement`], which cannot hold those, has been applied.
     pub(crate) fn adopt_details(&mut self, recorder: &Self) {
         for known in recorder.threads().filter(|it| it.described && it.exit.is_none()) {
             let Some(slot) = self.find(known.tid) else { continue };
