@@ -100,7 +100,10 @@ mod tests {
     fn shown(abi: Abi, nr: i32, args: &[u64], result: i64) -> String {
         let (syscall, args) = (Syscall { abi, nr }, Args::new(args.iter().copied()));
         let (paths, since, entry) = (Vec::new(), Time(0), Entry::Recorded);
-        text(&Call { syscall, args, paths, since, entry, broken: false }, Some(result))
+        text(
+            &Call { syscall, args, paths, resource: None, since, entry, broken: false },
+            Some(result),
+        )
     }
 
     #[test]

@@ -61,9 +61,9 @@ fn script() -> Script {
     script.enter(800, "epoll_wait", &[]).switch(800, ASLEEP, 0);
     for second in 0..4 {
         let mut now = second * SECOND;
-        [2, 3, 3, 3]
-            .into_iter()
-            .for_each(|id| _ = script.at(now).add(90, Kind::Sample { stack: StackId(id) }));
+        [2, 3, 3, 3].into_iter().for_each(|id| {
+            _ = script.at(now).add(90, Kind::Sample { stack: StackId(id), call: None })
+        });
         let work = [(90, "read", 300 - 70 * second, 4096), (90, "write", 299 - 70 * second, 4096)];
         let more = [
             (4_000_801, "openat", 40 + second, -2),

@@ -178,7 +178,7 @@ impl Profile {
 impl Observer for Profile {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
-        if let Kind::Sample { stack } = event.kind
+        if let Kind::Sample { stack, .. } = event.kind
             && let Some(thread) = tracker.thread(event.tid)
         {
             self.add(thread, stack, Weight { on_cpu_ns: self.period_ns, off_cpu_ns: 0 });

@@ -23,11 +23,15 @@ pub enum Feature {
     Locks,
     /// Calls of pthread functions.
     Pthread,
+    /// The call, object and reason of each wait.
+    Waits,
+    /// Each send and receive on a stream socket.
+    Sockets,
 }
 
 impl Feature {
     /// Each feature, with its name and its line of help.
-    pub const ALL: [(Self, &str, &str); 6] = [
+    pub const ALL: [(Self, &str, &str); 8] = [
         (Self::Sched, "sched", "Switches, wake-ups and migrations"),
         (Self::Syscalls, "syscalls", "Every syscall, with its arguments and result"),
         (Self::Samples, "samples", "Stacks on a timer"),
@@ -43,6 +47,16 @@ impl Feature {
             "pthread",
             "Every pthread call, by uprobe; costs each call microseconds, over 1000 times an \
              uncontended lock; implies locks",
+        ),
+        (
+            Self::Waits,
+            "waits",
+            "The call, object and reason of each wait, with no probe on syscalls; implies sched",
+        ),
+        (
+            Self::Sockets,
+            "sockets",
+            "Each send and receive on a connection, for requests; implies waits",
         ),
     ];
 
@@ -80,6 +94,10 @@ pub struct Features {
     pub locks: bool,
     /// The groups of pthread functions whose calls it has.
     pub pthread: Vec<PthreadLevel>,
+    /// The call, object and reason of each wait.
+    pub waits: bool,
+    /// Sends and receives on stream sockets.
+    pub sockets: bool,
 }
 
 impl Features {
@@ -100,6 +118,8 @@ impl Features {
             Feature::Stacks => self.stacks,
             Feature::Locks => self.locks,
             Feature::Pthread => !self.pthread.is_empty(),
+            Feature::Waits => self.waits,
+            Feature::Sockets => self.sockets,
         }
     }
 
@@ -112,6 +132,8 @@ impl Features {
             Feature::Stacks => (self.stacks, self.sched) = (true, true),
             Feature::Locks => self.locks = true,
             Feature::Pthread => (self.pthread, self.locks) = (PthreadLevel::ALL.into(), true),
+            Feature::Waits => (self.waits, self.sched) = (true, true),
+            Feature::Sockets => (self.sockets, self.waits, self.sched) = (true, true, true),
         }
     }
 

@@ -120,7 +120,11 @@ impl Script {
     pub fn enter(&mut self, tid: u32, name: &str, args: &[u64]) -> &mut Self {
         self.add(
             tid,
-            Kind::SysEnter { syscall: syscall(name), args: Args::new(args.iter().copied()) },
+            Kind::SysEnter {
+                syscall: syscall(name),
+                args: Args::new(args.iter().copied()),
+                resource: None,
+            },
         )
     }
 
@@ -295,7 +299,7 @@ fn any_lock_event() -> impl Strategy<Value = Kind> {
 /// Any events at all, in time order, with gaps between them of up to `step`.
 pub fn any_events(most: usize, step: u64) -> impl Strategy<Value = Vec<Event>> {
     let kind = prop_oneof![
-        6 => any_call().prop_map(|(syscall, args)| Kind::SysEnter { syscall, args }),
+        6 => any_call().prop_map(|(syscall, args)| Kind::SysEnter { syscall, args, resource: None }),
         6 => (any_call(), prop_oneof![-520..9i64, any::<i64>()]).prop_map(|((syscall, _), result)| Kind::SysExit { syscall, result }),
         1 => (0..6u8, any::<bool>(), any_name()).prop_map(|(arg, cut, path)| Kind::Path(PathArg { arg, cut, path })),
         20 => any_sched(),

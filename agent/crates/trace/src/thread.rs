@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
-    Args, Cpu, Descriptors, Errno, LockWait, Name, PathArg, Program, PthreadCall, Quota, RunState,
-    Serial, Sleep, StackId, Syscall, ThreadInfo, Tid, Time, Traits, WakeContext,
+    Args, Cpu, Descriptors, Errno, LockWait, Name, PathArg, Program, PthreadCall, Quota, Resource,
+    RunState, Serial, Sleep, StackId, Syscall, ThreadInfo, Tid, Time, Traits, Waiting, WakeContext,
 };
 
 /// A live thread's place in the tracker. Slots are small numbers, and are reused.
@@ -44,6 +44,10 @@ pub struct Thread {
     pub stack: Option<StackId>,
     /// When `stack` was last set, and what it was before.
     pub(super) stack_change: (Time, Option<StackId>),
+    /// What it waits for, from when it blocks until it has a CPU again.
+    pub waiting: Option<Waiting>,
+    /// The same for the sleep that its next switch begins.
+    pub(super) next_waiting: Option<Waiting>,
     /// The futex wait that it is in.
     pub lock_wait: Option<LockWait>,
     /// Its `pthread_t`, or 0.
@@ -100,8 +104,22 @@ impl Thread {
         self.waker
     }
 
-    /// The syscall that the thread is in.
+    /// The syscall that the thread is in. Without syscall events, that is known only in a wait.
     pub fn call(&self) -> Option<&Call> {
+        self.open_call().or_else(|| self.waiting.as_ref()?.call.as_ref())
+    }
+
+    /// What the thread's wait or call works on. In epoll or poll, it is what ended the wait.
+    pub fn resource(&self) -> Option<&Arc<Resource>> {
+        let of_wait = self.waiting.as_ref().and_then(|waiting| {
+            let of_reason = || waiting.reason.as_ref()?.resource.as_ref();
+            waiting.ready.as_ref().or_else(of_reason)
+        });
+        of_wait.or_else(|| self.call()?.resource.as_ref())
+    }
+
+    /// The call whose exit is awaited.
+    pub(super) fn open_call(&self) -> Option<&Call> {
         match &self.calling {
             Calling::Inside(call) => Some(call),
             _ => None,
@@ -198,6 +216,8 @@ pub struct Call {
     pub args: Args,
     /// The paths that its arguments pointed to.
     pub paths: Vec<PathArg>,
+    /// What its first descriptor refers to.
+    pub resource: Option<Arc<Resource>>,
     /// When it was entered, or else first seen.
     pub since: Time,
     /// How the trace knows of it.
@@ -217,6 +237,8 @@ pub enum Entry {
     BeforeTrace,
     /// It was found after a gap, so it may have been counted already, as a call or as loss.
     AfterGap,
+    /// The thread went to sleep in it. The trace has neither its entry nor its exit.
+    Blocked,
 }
 
 impl Call {

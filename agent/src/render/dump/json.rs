@@ -57,7 +57,9 @@ impl<W: Write> Json<W> {
             .put_some("comm", comm(event.tid))?
             .put("kind", event.kind.name())?;
         match &event.kind {
-            Kind::SysEnter { syscall, args } => object.syscall(*syscall)?.put("args", &**args)?,
+            Kind::SysEnter { syscall, args, .. } => {
+                object.syscall(*syscall)?.put("args", &**args)?
+            }
             Kind::SysExit { syscall, result } => match self.ended.take() {
                 Some((call, elapsed, error)) => {
                     let paths: Vec<&Name> = call.paths.iter().map(|path| &path.path).collect();
@@ -130,7 +132,7 @@ impl<W: Write> Json<W> {
             Kind::Stack { id, stack } => {
                 object.put("id", id)?.put("locations", &stack.locations)?.put("cut", stack.cut)?
             }
-            Kind::Sample { stack } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
+            Kind::Sample { stack, .. } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
                 let functions: Vec<_> =
                     tracker.symbols.levels(*stack).map(|level| level.frame.function).collect();
                 object
@@ -173,6 +175,8 @@ impl<W: Write> Json<W> {
             Kind::OwnPacket { target } => object.put("target_tid", target)?,
             Kind::MessageBytes { bytes } => object.put("bytes", bytes)?,
             Kind::Rename { .. } | Kind::Tick => object,
+            super::facts::fact!() => super::facts::members(&event.kind)
+                .try_fold(object, |object, (name, value)| object.put(&name, value))?,
             plain_kind!() => {
                 let mut fields = event.kind.plain_fields().into_iter();
                 fields.try_fold(object, |object, (name, value)| object.put(name, value))?

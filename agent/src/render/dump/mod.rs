@@ -1,5 +1,6 @@
 //! Every event of a trace, as text or as JSON lines.
 
+mod facts;
 mod json;
 mod text;
 

@@ -129,7 +129,7 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
             "has run for {}, since a switch that the trace lacks",
             crate::render::units::duration(*ns)
         ),
-        Kind::Sample { stack } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
+        Kind::Sample { stack, .. } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
             let functions: Vec<_> = tracker
                 .symbols
                 .levels(*stack)
@@ -179,6 +179,7 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
                 loss.cause.name()
             )
         }
+        super::facts::fact!() => line.write_str(&super::facts::text(&event.kind)),
         without_line!() => Ok(()),
         #[allow(unreachable_patterns, reason = "a plain kind may have an arm of its own")]
         plain_kind!() => {

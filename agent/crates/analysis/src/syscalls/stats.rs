@@ -31,7 +31,7 @@ impl Stats {
         match call.entry {
             Entry::Recorded | Entry::Refused => self.calls += 1,
             Entry::BeforeTrace => self.earlier += 1,
-            Entry::AfterGap => {}
+            Entry::AfterGap | Entry::Blocked => {}
         }
     }
 

@@ -59,7 +59,7 @@ impl Sites {
 impl Observer for Sites {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
-        if let Kind::Sample { stack } = event.kind
+        if let Kind::Sample { stack, .. } = event.kind
             && (self.subject.from..self.subject.to).contains(&event.ts)
             && let Some(thread) =
                 tracker.thread(event.tid).filter(|thread| self.threads.contains(&thread.serial))

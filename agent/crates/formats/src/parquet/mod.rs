@@ -146,7 +146,7 @@ impl<W: Write + Send> Observer for Writer<W> {
                 let levels = tracker.symbols.levels(id);
                 self.functions.insert(id, levels.map(|level| level.frame.function).collect());
             }
-            (&Kind::Sample { stack }, Some(thread)) => {
+            (&Kind::Sample { stack, .. }, Some(thread)) => {
                 let functions = self.functions(Some(stack));
                 self.samples.add(&SampleRow {
                     origin: self.clock.at(event.ts),
@@ -234,7 +234,7 @@ impl<W: Write + Send> Observer for Writer<W> {
                 Entry::Recorded => "recorded",
                 Entry::Refused => "refused",
                 Entry::BeforeTrace => "before_trace",
-                Entry::AfterGap => "after_gap",
+                Entry::AfterGap | Entry::Blocked => "after_gap",
             },
         })?;
         Ok(())

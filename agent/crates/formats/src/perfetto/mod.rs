@@ -266,7 +266,7 @@ impl<W: Write> Observer for Writer<W> {
                     self.packets.birth(event.cpu, event.ts, parent.tid, child);
                 }
             }
-            (&Kind::Sample { stack }, Some(thread))
+            (&Kind::Sample { stack, .. }, Some(thread))
                 if tracker.symbols.levels(stack).next().is_some() =>
             {
                 self.describe(event.ts, thread);

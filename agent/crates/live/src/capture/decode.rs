@@ -90,7 +90,12 @@ impl Decoder {
         let (tid, (syscall, values)) = (self.tid(head.id), call(record));
         if head.kind() == RecordType::SysEnter {
             let args = Args::new(values.iter().copied());
-            push(events, || Event { ts, cpu, tid, kind: Kind::SysEnter { syscall, args } });
+            push(events, || Event {
+                ts,
+                cpu,
+                tid,
+                kind: Kind::SysEnter { syscall, args, resource: None },
+            });
         } else {
             if view::<record::Syscall>(record).flags & flag::BYTES != 0 {
                 events.push(Event { ts, cpu, tid, kind: Kind::MessageBytes { bytes: values[1] } });

@@ -70,7 +70,7 @@ pub enum Purpose {
 impl Purpose {
     pub fn kind(self, stack: StackId) -> Kind {
         match self {
-            Self::Sample => Kind::Sample { stack },
+            Self::Sample => Kind::Sample { stack, call: None },
             Self::OffCpu => Kind::OffCpu { stack },
             Self::WaitSite => Kind::WaitSite { stack },
         }

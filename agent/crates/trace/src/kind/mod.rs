@@ -10,9 +10,9 @@ mod macros;
 use std::sync::Arc;
 
 use crate::{
-    Args, CgroupId, Cpu, FutexWait, Location, LocationId, Lock, Loss, Name, Object, ObjectId,
-    PathArg, Program, PthreadCall, Quota, Stack, StackId, Status, Switch, Syscall, ThreadInfo, Tid,
-    WakeContext,
+    Args, CgroupId, Congestion, Cpu, DiskQueue, FutexWait, Location, LocationId, Lock, Loss, Name,
+    Object, ObjectId, PathArg, ProcessLabel, Program, PthreadCall, Quota, Receipt, Resource, Stack,
+    StackId, Status, Switch, Syscall, ThreadInfo, Tid, WaitReason, WaitStart, WakeContext, Watched,
     store::{
         Malformed,
         record::{BodyReader, BodyWriter},
@@ -38,6 +38,8 @@ event_types! {
             syscall: Syscall,
             /// As many arguments as it takes.
             args: Args,
+            /// What its first descriptor refers to.
+            resource: Option<Arc<Resource>> = later 1,
         }
         /// `tid` returns from a syscall.
         2 "sys_exit" SysExit {
@@ -151,6 +153,8 @@ event_types! {
         22 "sample" Sample {
             /// Where it was.
             stack: StackId,
+            /// The syscall that it was in.
+            call: Option<Syscall> = later 1,
         }
         /// `tid` is about to leave its CPU.
         23 "off_cpu" OffCpu {
@@ -202,6 +206,37 @@ event_types! {
             /// The total length of those messages.
             bytes: u64,
         }
+        /// `tid` is about to sleep, or is found asleep.
+        35 "wait" Wait(start: Box<WaitStart>)
+        /// Why the kernel makes `tid` wait.
+        36 "wait_reason" WaitReason(reason: Arc<WaitReason>)
+        /// Who else used the disk during the wait of `tid`, which is about to end.
+        37 "disk_queue" DiskQueue(queue: Arc<DiskQueue>)
+        /// A descriptor is about to end the wait of `tid` in epoll, poll or select.
+        38 "ready" Ready {
+            /// What it refers to.
+            resource: Arc<Resource>,
+        }
+        /// What the wait of `tid` in epoll, poll or select is for.
+        39 "watched" Watched(watched: Arc<Watched>)
+        /// `tid` has received from a stream socket.
+        40 "received" Received(receipt: Receipt)
+        /// `tid` has sent on a stream socket.
+        41 "sent" Sent {
+            /// The socket.
+            socket: Arc<Resource>,
+            /// How much it sent.
+            bytes: u64,
+        }
+        /// Something has held up a socket of a traced process.
+        42 "congestion" Congestion(congestion: Box<Congestion>)
+        /// `tid` is sent a signal.
+        43 "signal" Signal {
+            /// The signal's number.
+            signal: u8,
+            /// Who sent it. None for the kernel.
+            sender: Option<ProcessLabel>,
+        }
     }
     // These need no code elsewhere: the tracker passes them on, and `dump` lists their fields.
     plain {
@@ -214,5 +249,17 @@ event_types! {
         }
         /// The program that `tid` is starting has its pthread functions probed.
         32 "probed" Probed
+        /// The syscall probes start or stop, in a recording that has them for only part of its time.
+        44 "syscall_probes" SyscallProbes {
+            /// Whether syscalls are recorded from now on.
+            attached: bool,
+        }
+        /// `tid` has been freeing memory in the kernel until now, mostly on its CPU.
+        45 "reclaimed" Reclaimed {
+            /// For how long.
+            ns: u64,
+            /// The cgroup whose limit made it do so. Empty if the machine was short of memory.
+            cgroup: Name,
+        }
     }
 }

@@ -35,7 +35,7 @@ impl Defined {
 
     fn follow(&mut self, event: &Event, tracker: &Tracker, missing: &mut Vec<Kind>) {
         match &event.kind {
-            Kind::Sample { stack } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
+            Kind::Sample { stack, .. } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
                 self.symbols.copy_stack(&tracker.symbols, *stack, missing);
             }
             Kind::Stack { stack, .. } => {

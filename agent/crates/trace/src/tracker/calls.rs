@@ -1,9 +1,11 @@
 //! Pairing syscall entries with their exits.
 
+use std::sync::Arc;
+
 use super::Tracker;
 use crate::{
     ArgKind, Args, Call, Calling, Elapsed, Entry, Errno, Event, Name, Observer, Outcome, PathArg,
-    RunState, Slot, Status, Syscall, Tid, Traits,
+    Resource, RunState, Slot, Status, Syscall, Tid, Traits,
 };
 
 /// A recording keeps this many bytes of a path.
@@ -16,14 +18,15 @@ impl Tracker {
         event: &Event,
         syscall: Syscall,
         args: &Args,
+        resource: &Option<Arc<Resource>>,
         observer: &mut impl Observer,
     ) {
         let Some(slot) = self.resolve(event.tid) else { return };
         self.seen_running(slot, event.cpu, observer);
-        if self.threads[slot.0].call().is_some() {
+        if self.threads[slot.0].open_call().is_some() {
             self.abandon_call(slot, false, observer);
         }
-        self.begin_call(slot, syscall, *args, Entry::Recorded, observer);
+        self.begin_call(slot, syscall, *args, resource.clone(), Entry::Recorded, observer);
     }
 
     #[inline(always)]
@@ -32,11 +35,13 @@ impl Tracker {
         slot: Slot,
         syscall: Syscall,
         args: Args,
+        resource: Option<Arc<Resource>>,
         entry: Entry,
         observer: &mut impl Observer,
     ) {
         let broken = self.in_call_gap();
-        let call = Call { syscall, args, paths: Vec::new(), since: self.now, entry, broken };
+        let call =
+            Call { syscall, args, paths: Vec::new(), resource, since: self.now, entry, broken };
         let thread = &mut self.threads[slot.0];
         self.halt.note(observer.call_began(thread, &call));
         thread.calling = Calling::Inside(call);
@@ -64,12 +69,12 @@ impl Tracker {
                 self.orphan_exits += 1;
             }
             Calling::Outside if syscall.nr != -1 && !self.in_call_gap() => {
-                self.begin_call(slot, syscall, Args::default(), Entry::Refused, observer);
+                self.begin_call(slot, syscall, Args::default(), None, Entry::Refused, observer);
             }
             // A child's return from fork is its parent's call. With a filter that leaves fork out,
             // its first exit may be another's.
             Calling::Newborn if result != 0 && syscall.nr != -1 => {
-                self.begin_call(slot, syscall, Args::default(), Entry::Refused, observer);
+                self.begin_call(slot, syscall, Args::default(), None, Entry::Refused, observer);
             }
             Calling::Unknown => self.orphan_exits += 1,
             Calling::Outside | Calling::Newborn => {}
@@ -77,7 +82,7 @@ impl Tracker {
         let after = if self.in_call_gap() { Calling::Unknown } else { Calling::Outside };
         let thread = &mut self.threads[slot.0];
         let (mut ended, message_bytes) = (None, thread.message_bytes.take());
-        if let Some(call) = thread.call() {
+        if let Some(call) = thread.open_call() {
             let elapsed = call.elapsed(self.now, true);
             self.halt.note(observer.call_ended(
                 thread,
@@ -128,7 +133,7 @@ impl Tracker {
         observer: &mut impl Observer,
     ) {
         let thread = &mut self.threads[slot.0];
-        if let Some(call) = thread.call() {
+        if let Some(call) = thread.open_call() {
             let elapsed =
                 if in_progress { call.elapsed(self.now, false) } else { Elapsed::Unknown };
             self.halt.note(observer.call_ended(
@@ -148,7 +153,7 @@ impl Tracker {
     ) {
         let thread = &self.threads[slot.0];
         let unsure = matches!(thread.calling, Calling::Unknown)
-            || thread.call().is_some_and(|call| call.broken);
+            || thread.open_call().is_some_and(|call| call.broken);
         // A thread that has woken since it was looked at may have left the call.
         let stale = matches!(thread.state, Some(RunState::Running));
         if let Some((syscall, args)) = status.call
@@ -159,7 +164,7 @@ impl Tracker {
         {
             self.abandon_call(slot, false, observer);
             let entry = if self.call_gap.is_some() { Entry::AfterGap } else { Entry::BeforeTrace };
-            self.begin_call(slot, syscall, args, entry, observer);
+            self.begin_call(slot, syscall, args, None, entry, observer);
         }
     }
 

@@ -150,6 +150,9 @@ impl Thread {
 
     /// The path or descriptor that the thread's call works on, in words.
     pub fn call_object(&self) -> Option<Name> {
+        if let Some(resource) = self.resource() {
+            return Some(resource.label());
+        }
         let call = self.call()?;
         if let Some(path) = call.paths.iter().find(|path| !path.path.is_empty()) {
             return Some(path.path.clone());

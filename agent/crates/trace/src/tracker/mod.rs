@@ -14,6 +14,7 @@ mod states;
 #[cfg(test)]
 mod tests;
 mod totals;
+mod waits;
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -180,7 +181,9 @@ impl Tracker {
         self.events += 1;
         let mut ended = None;
         match &event.kind {
-            Kind::SysEnter { syscall, args } => self.enter(event, *syscall, args, observer),
+            Kind::SysEnter { syscall, args, resource } => {
+                self.enter(event, *syscall, args, resource, observer)
+            }
             Kind::SysExit { syscall, result } => self.leave(event, *syscall, *result, observer),
             Kind::Switch(switch) => {
                 let prev = self.switch(event, switch, observer);
@@ -213,6 +216,10 @@ impl Tracker {
             Kind::OwnPacket { .. } => {
                 let slot = self.resolve(event.tid)?;
                 self.threads[slot.0].delivers_own_packet = true;
+            }
+            Kind::Wait(start) => self.wait(event, start),
+            Kind::WaitReason(_) | Kind::DiskQueue(_) | Kind::Ready { .. } | Kind::Watched(_) => {
+                self.describe_wait(event)?
             }
             Kind::Thread(info) => self.describe(event.tid, info, observer),
             Kind::Status(status) => {
@@ -273,7 +280,12 @@ impl Tracker {
             | Kind::Migrate { .. }
             | Kind::Tick => {}
             #[allow(unreachable_patterns, reason = "a plain kind may have an arm of its own")]
-            Kind::Sample { .. } | plain_kind!() => {}
+            Kind::Sample { .. }
+            | Kind::Received(_)
+            | Kind::Sent { .. }
+            | Kind::Congestion(_)
+            | Kind::Signal { .. }
+            | plain_kind!() => {}
         }
         None
     }

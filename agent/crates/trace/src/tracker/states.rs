@@ -230,7 +230,8 @@ impl Tracker {
         for slot in self.live_slots() {
             self.threads[slot.0].waker = None;
             self.end_state(slot, observer);
-            self.threads[slot.0].stack = None;
+            let thread = &mut self.threads[slot.0];
+            (thread.stack, thread.waiting, thread.next_waiting) = (None, None, None);
         }
         for queue in &mut self.queues {
             queue.current = None;
@@ -278,6 +279,7 @@ impl Tracker {
         thread.state = Some(state).filter(|&state| state != RunState::Unknown);
         thread.cpu = cpu;
         thread.wait.began = Some(self.now);
+        thread.turn_wait(state);
         if state == RunState::Running {
             thread.stack = None;
         } else if state == RunState::Runnable {

@@ -198,7 +198,7 @@ impl<S: Store> Writer<S> {
                 &[Record::Boundary(SETUP), location, named, Record::Boundary(SETUP | COMPLETED)]
             }
             Kind::Rename { .. } if !is_in_exec() => &introduction(thread),
-            Kind::Sample { stack } => &mapping::sample(*stack, &tracker.symbols),
+            Kind::Sample { stack, .. } => &mapping::sample(*stack, &tracker.symbols),
             Kind::Thread(_) | Kind::Status(_) | Kind::Program(_) | Kind::Exit { .. } => {
                 self.threads.entry(thread).seen.get_or_insert(event.ts);
                 return Ok(());

@@ -1,7 +1,10 @@
 //! The codes of enums. Each enum is open: a code from a later release reads as its unknown value.
 
 use super::{BodyReader, BodyWriter, Field};
-use crate::{Function, LockKind, LossCause, RunState, Sleep, WakeContext, store::Malformed};
+use crate::{
+    Function, Holdup, LockKind, LossCause, Reason, ResourceKind, RunState, Sleep, SocketRole,
+    WakeContext, store::Malformed,
+};
 
 /// No release gives this code a meaning, so an unknown value stays unknown in a copy of its trace.
 const UNKNOWN: u8 = 127;
@@ -86,7 +89,7 @@ macro_rules! listed {
     )*};
 }
 
-listed!(LockKind, LossCause);
+listed!(Holdup, LockKind, LossCause, Reason, ResourceKind, SocketRole);
 
 impl Field for Function {
     fn write(&self, body: &mut BodyWriter) {

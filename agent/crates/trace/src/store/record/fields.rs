@@ -4,9 +4,10 @@ use std::{ops::Range, sync::Arc};
 
 use super::{BodyReader, BodyWriter};
 use crate::{
-    Abi, Args, CgroupId, Cpu, Frame, FutexWait, Location, LocationId, Lock, LockKind, Loss,
-    LossClass, LossCounts, Name, Object, ObjectId, PathArg, Program, PthreadCall, Quota, Stack,
-    StackId, Status, Switch, Syscall, ThreadInfo, Tid, Time, store::Malformed,
+    Abi, Args, CgroupId, Congestion, Cpu, DiskQueue, Frame, FutexWait, Location, LocationId, Lock,
+    LockKind, Loss, LossClass, LossCounts, Name, Object, ObjectId, PathArg, ProcessLabel, Program,
+    PthreadCall, Quota, Receipt, Resource, Stack, StackId, Status, Switch, Syscall, ThreadInfo,
+    Tid, Time, WaitReason, WaitStart, Watched, store::Malformed,
 };
 
 pub(crate) trait Field: Sized {
@@ -65,6 +66,14 @@ structs! {
     FutexWait { word, timed, found, owner }
     Lock { address, kind, internal, symbol }
     PthreadCall { function, object, other }
+    ProcessLabel { pid, comm }
+    Resource { kind, device, inode, name, remote, role, peer }
+    WaitStart { call, resource, found }
+    WaitReason { reason, subject, resource, holder, holder_tid }
+    DiskQueue { device, others }
+    Watched { resources, cut }
+    Receipt { socket, bytes, queued_ns }
+    Congestion { socket, holdup, count, ns }
 }
 
 field!(u8, |value, body| body.output.uint(*value), |body| body.input.uint());
@@ -139,7 +148,7 @@ macro_rules! flagged {
     )*};
 }
 
-flagged!(u64, (Syscall, Args), (LockKind, Tid));
+flagged!(u64, Syscall, (Syscall, Args), (LockKind, Tid), ProcessLabel, Arc<Resource>);
 
 field!(
     Option<Tid>,

@@ -30,7 +30,7 @@ impl Observer for Told {
             Kind::Tick | Kind::Object { .. } | Kind::Location { .. } | Kind::Stack { .. } => {
                 return Ok(());
             }
-            Kind::Sample { stack } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
+            Kind::Sample { stack, .. } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
                 format!("{:?}", frames(stack))
             }
             Kind::Waking { context, .. } => format!("{:?}", tracker.interrupt(context)),
@@ -81,7 +81,7 @@ pub fn any_script() -> impl Strategy<Value = Script> {
             event.ts = event.ts.plus(number);
             script.at(event.ts.0);
             match &mut event.kind {
-                Kind::Sample { stack } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
+                Kind::Sample { stack, .. } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
                     *stack = StackId(id);
                 }
                 Kind::Object { id: object, .. } => *object = ObjectId(0),

@@ -7,10 +7,10 @@
 use std::sync::Arc;
 
 use crate::{
-    Args, Behind, Call, Calling, CgroupId, Cpu, Descriptor, DescriptorKind, Entry, Event,
-    FutexWait, Kind, Lock, LockId, LockRef, LockWait, Loss, LossCause, LossCounts, Name, PathArg,
-    Peer, Program, PthreadCall, Quota, RunState, Serial, StackId, Status, Syscall, Thread,
-    ThreadInfo, Tid, Time, Wait, WakeContext, Waker,
+    Args, Behind, Call, Calling, CgroupId, Cpu, Descriptor, DescriptorKind, DiskQueue, Entry,
+    Event, FutexWait, Kind, Lock, LockId, LockRef, LockWait, Loss, LossCause, LossCounts, Name,
+    PathArg, Peer, Program, PthreadCall, Quota, Resource, RunState, Serial, StackId, Status,
+    Syscall, Thread, ThreadInfo, Tid, Time, Wait, WaitReason, Waiting, WakeContext, Waker, Watched,
     store::{
         Malformed,
         record::{Input, Output},
@@ -78,7 +78,8 @@ macro_rules! within {
     };
 }
 
-const ENTRIES: [Entry; 4] = [Entry::Recorded, Entry::Refused, Entry::BeforeTrace, Entry::AfterGap];
+const ENTRIES: [Entry; 5] =
+    [Entry::Recorded, Entry::Refused, Entry::BeforeTrace, Entry::AfterGap, Entry::Blocked];
 
 stored_as! {
     bool as u64: |&flag| flag.into(), |number| Some(number != 0);
@@ -154,6 +155,18 @@ stored_as! {
     PthreadCall as Body:
         |&call| Kind::PthreadEnter(call).into(),
         |Body(kind)| within!(kind, Kind::PthreadEnter(call) => call);
+    Arc<Resource> as Body:
+        |resource| Kind::Ready { resource: resource.clone() }.into(),
+        |Body(kind)| within!(kind, Kind::Ready { resource } => resource);
+    Arc<WaitReason> as Body:
+        |reason| Kind::WaitReason(reason.clone()).into(),
+        |Body(kind)| within!(kind, Kind::WaitReason(reason) => reason);
+    Arc<DiskQueue> as Body:
+        |queue| Kind::DiskQueue(queue.clone()).into(),
+        |Body(kind)| within!(kind, Kind::DiskQueue(queue) => queue);
+    Arc<Watched> as Body:
+        |watched| Kind::Watched(watched.clone()).into(),
+        |Body(kind)| within!(kind, Kind::Watched(watched) => watched);
     Loss as Body:
         |loss| Kind::Loss(Box::new(loss.clone())).into(),
         |Body(kind)| within!(kind, Kind::Loss(loss) => *loss);
@@ -259,13 +272,14 @@ records! {
     Quota { throttled, throttled_ns }
     Waker { at, context, thread }
     Wait { began, place, quota, stretches }
-    Call { syscall, args, paths, since, entry, broken }
+    Call { syscall, args, paths, since, entry, broken, resource }
+    Waiting { call, reason, disk, ready, watched }
     Descriptor { kind, name, survives_exec }
     LockRef { id, space, lock }
     LockWait { on, futex, since, began_earlier, holder, looks, stack }
     Thread {
         serial, process, tid, info, described, cgroup, exit, alive_at, state, since, cpu, wait,
         waker, delivers_own_packet, stack, stack_change, calling, interrupted, suspended,
-        message_bytes, lock_wait, pointer, pthread_call,
+        message_bytes, lock_wait, pointer, pthread_call, waiting, next_waiting,
     } - { slot, program, descriptors, has_earlier_entry }
 }

@@ -1,0 +1,112 @@
+//! The events that describe waits and connections, as text and as JSON.
+
+use ktrail_trace::{Kind, ProcessLabel, Resource};
+use serde_json::{Value, json};
+
+use crate::render::units::duration;
+
+/// A pattern for those events.
+macro_rules! fact {
+    () => {
+        Kind::Wait(_)
+            | Kind::WaitReason(_)
+            | Kind::DiskQueue(_)
+            | Kind::Ready { .. }
+            | Kind::Watched(_)
+            | Kind::Received(_)
+            | Kind::Sent { .. }
+            | Kind::Congestion(_)
+            | Kind::Signal { .. }
+    };
+}
+
+pub(super) use fact;
+
+fn with(word: &str, value: Option<impl std::fmt::Display>) -> String {
+    value.map(|value| format!("{word}{value}")).unwrap_or_default()
+}
+
+fn label(resource: &Option<std::sync::Arc<Resource>>) -> Option<ktrail_trace::Name> {
+    resource.as_deref().map(Resource::label)
+}
+
+pub fn text(kind: &Kind) -> String {
+    match kind {
+        Kind::Wait(start) => format!(
+            "{}{}{}",
+            if start.found { "found waiting" } else { "wait" },
+            with(" in ", start.call.map(|call| call.0)),
+            with(" on ", label(&start.resource))
+        ),
+        Kind::WaitReason(why) => format!(
+            "waiting for {}{}{}{}",
+            why.reason.words(),
+            with(": ", Some(&why.subject).filter(|subject| !subject.is_empty())),
+            with(", on ", label(&why.resource)),
+            with(", held by ", why.holder.as_ref())
+        ),
+        Kind::DiskQueue(queue) => {
+            let other =
+                |(who, ns): &(ProcessLabel, u64)| format!(", {} behind {who}", duration(*ns));
+            format!(
+                "waited for {}{}",
+                queue.device,
+                String::from_iter(queue.others.iter().map(other))
+            )
+        }
+        Kind::Ready { resource } => format!("ready: {}", resource.label()),
+        Kind::Watched(watched) => {
+            let labels = watched.resources.iter().map(|resource| resource.label().to_string());
+            let more = if watched.cut { " and more" } else { "" };
+            format!("watching {}{more}", Vec::from_iter(labels).join(", "))
+        }
+        Kind::Received(receipt) => format!(
+            "received {} bytes on {}{}",
+            receipt.bytes,
+            receipt.socket.label(),
+            with(", queued for ", receipt.queued_ns.map(duration))
+        ),
+        Kind::Sent { socket, bytes } => format!("sent {bytes} bytes on {}", socket.label()),
+        Kind::Congestion(it) => format!("{:?} x{} on {}", it.holdup, it.count, it.socket.label()),
+        Kind::Signal { signal, sender } => {
+            format!("signal {signal}{}", with(" from ", sender.as_ref()))
+        }
+        _ => String::new(),
+    }
+}
+
+pub fn members(kind: &Kind) -> impl Iterator<Item = (String, Value)> {
+    let object = match kind {
+        Kind::Wait(start) => json!({
+            "syscall": start.call.map(|call| call.0.name()),
+            "file": label(&start.resource),
+            "found": start.found,
+        }),
+        Kind::WaitReason(why) => json!({
+            "reason": why.reason,
+            "subject": why.subject,
+            "file": label(&why.resource),
+            "holder": why.holder,
+            "holder_tid": why.holder_tid,
+        }),
+        Kind::DiskQueue(queue) => {
+            let other = |(who, ns): &(ProcessLabel, u64)| json!({"pid": who.pid, "comm": who.comm, "ns": ns});
+            json!({"device": queue.device, "others": Vec::from_iter(queue.others.iter().map(other))})
+        }
+        Kind::Ready { resource } => json!({"file": resource.label()}),
+        Kind::Watched(watched) => {
+            let files = Vec::from_iter(watched.resources.iter().map(|resource| resource.label()));
+            json!({"files": files, "cut": watched.cut})
+        }
+        Kind::Received(it) => {
+            json!({"file": it.socket.label(), "bytes": it.bytes, "queued_ns": it.queued_ns})
+        }
+        Kind::Sent { socket, bytes } => json!({"file": socket.label(), "bytes": bytes}),
+        Kind::Congestion(it) => {
+            json!({"file": it.socket.label(), "holdup": it.holdup, "count": it.count, "ns": it.ns})
+        }
+        Kind::Signal { signal, sender } => json!({"signal": signal, "sender": sender}),
+        _ => Value::Null,
+    };
+    object.as_object().cloned().unwrap_or_default().into_iter()
+}
