@@ -97,7 +97,7 @@ pub const NO_SENDER: u32 = u32::MAX;
 pub const RULES_PER_ABI: usize = 1024;
 
 /// How the probes treat one syscall.
-#[repr(C)]
+#[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct SyscallRule {
     /// Non-zero to record the call.
@@ -108,6 +108,9 @@ pub struct SyscallRule {
     pub paths: u8,
     /// One of [`role`], or 0.
     pub role: u8,
+    /// Bit `n` is set if argument `n` is a descriptor, that of a directory included.
+    pub descriptors: u8,
+    pub padding: [u8; 3],
 }
 
 /// The calls that the probes treat specially.
@@ -149,6 +152,8 @@ pub enum Need {
     Required,
     /// The agent's `capture::layout` says what takes its place, or what is unknown without it.
     Optional,
+    /// Only a kernel that is built without the thing that it describes lacks it, so no fact is lost.
+    IfConfigured,
 }
 
 fields! {
@@ -201,6 +206,49 @@ fields! {
     MountRoot Required "mount.mnt.mnt_root",
     MountParent Required "mount.mnt_parent",
     MountPoint Required "mount.mnt_mountpoint",
+
+    // What descriptors refer to.
+    TaskFiles Required "task_struct.files",
+    TaskFs Required "task_struct.fs",
+    FsCwdMount Required "fs_struct.pwd.mnt",
+    FsCwdDentry Required "fs_struct.pwd.dentry",
+    FilesTable Required "files_struct.fdt",
+    FdTableSize Required "fdtable.max_fds",
+    FdTableFiles Required "fdtable.fd",
+    FileMode Required "file.f_mode",
+    FileInode Required "file.f_inode",
+    FilePrivate Required "file.private_data",
+    DentrySequence Required "dentry.d_seq",
+    DentryHashed Required "dentry.d_hash.pprev",
+    DentryHashLen Required "dentry.d_name.hash_len",
+    DentryInode Required "dentry.d_inode",
+    InodeMode Required "inode.i_mode",
+    InodeNumber Required "inode.i_ino",
+    InodeSuper Required "inode.i_sb",
+    SuperDevice Required "super_block.s_dev",
+    SuperMagic Required "super_block.s_magic",
+    SocketInode Required "socket_alloc.vfs_inode",
+    SocketFile Required "socket.file",
+    SocketSock Required "socket.sk",
+    SockSocket Required "sock.sk_socket",
+    SockAddresses Required "sock_common.skc_addrpair",
+    SockPorts Required "sock_common.skc_portpair",
+    SockFamily Required "sock_common.skc_family",
+    SockState Required "sock_common.skc_state",
+    SockType Required "sock.sk_type",
+    SockProtocol Required "sock.sk_protocol",
+    SockMaxBacklog Required "sock.sk_max_ack_backlog",
+    SockRemote6 IfConfigured "sock_common.skc_v6_daddr",
+    SockLocal6 IfConfigured "sock_common.skc_v6_rcv_saddr",
+    InetLocalPort IfConfigured "inet_sock.inet_sport",
+    InetArrivalDevice IfConfigured "inet_sock.mc_index",
+    InetIpv6 IfConfigured "inet_sock.pinet6",
+    Ipv6ArrivalDevice IfConfigured "ipv6_pinfo.mcast_oif",
+    UnixAddress IfConfigured "unix_sock.addr",
+    UnixPeer IfConfigured "unix_sock.peer",
+    UnixAddressUsers IfConfigured "unix_address.refcnt",
+    UnixAddressLen IfConfigured "unix_address.len",
+    UnixAddressName IfConfigured "unix_address.name",
 }
 
 /// Offsets for the probes' architecture module, which gives them their meaning.

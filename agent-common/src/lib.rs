@@ -7,5 +7,6 @@
 pub mod config;
 pub mod futex;
 pub mod record;
+pub mod resource;
 pub mod restart;
 pub mod ring;

@@ -59,6 +59,8 @@ record_types! {
     FutexWake = 19,
     WaitSite = 20,
     Pthread = 21,
+    FileDefinition = 22,
+    SocketDefinition = 23,
 }
 
 /// kmon's 11-byte header and the type, held in aligned words: byte stores would nearly triple the
@@ -137,6 +139,8 @@ pub mod flag {
     pub const PROCESS_MOVED: u32 = 1 << 10;
     /// The call's result is followed by the bytes of the messages that it counts.
     pub const BYTES: u32 = 1 << 11;
+    /// The call's arguments follow the ticket of its first descriptor.
+    pub const TICKET: u32 = 1 << 12;
 }
 
 /// Where a wake-up was made.
@@ -163,8 +167,6 @@ pub const PATH_LIMIT: usize = 256;
 pub const PATH_ROOM: usize = PATH_LIMIT + 8;
 /// The longest command line that is captured whole, in bytes.
 pub const ARGS_LIMIT: usize = 4096;
-/// No further component of an executable's path is read once this many bytes are used.
-pub const EXE_LIMIT: usize = 1024;
 
 /// The most kernel frames in a stack.
 pub const KERNEL_FRAMES: usize = 48;
@@ -281,11 +283,8 @@ records! {
         old_tid: u32,
         /// The command line's true length, which may exceed [`ARGS_LIMIT`].
         args_len: u32,
-        /// 0 if the path could not be followed to the root.
-        exe_len: u64,
         filename: [u8; PATH_ROOM],
-        /// Terminated components, the last one first.
-        exe: [u8; EXE_LIMIT + 256],
+        exe: crate::resource::Chain,
         args: [u8; ARGS_LIMIT],
     }
     /// Followed by a copy of the user stack.

@@ -5,13 +5,14 @@ use aya_ebpf::{helpers::generated, macros::btf_tracepoint, programs::BtfTracePoi
 use aya_log_ebpf::warn;
 use ktrail_common::{
     config::Field,
-    record::{ARGS_LIMIT, EXE_LIMIT, Exec, RecordType, flag},
+    record::{ARGS_LIMIT, Exec, RecordType, flag},
 };
 
 use crate::{
     kernel::{Address, Task},
+    resources::copy_path,
     ring::emit,
-    settings::{is_open, offset},
+    settings::is_open,
     targets::{MARKED, fire_if_armed, observe, slot},
 };
 
@@ -32,7 +33,7 @@ fn sched_process_exec(ctx: BtfTracePointContext) {
         record.old_tid = ctx.arg(1);
         let filename: Address = Address(ctx.arg(2)).get(Field::BinprmFilename);
         filename.copy_string(&mut record.filename);
-        record.exe_len = copy_path(memory.get(Field::MmExeFile), record);
+        copy_path(memory.get(Field::MmExeFile), &mut record.exe);
         readable = copy_arguments(memory, record);
     });
     if !readable {
@@ -49,39 +50,4 @@ fn copy_arguments(memory: Address, record: &mut Exec) -> bool {
     let read = unsafe { generated::bpf_probe_read_user(buffer, size, start as *const _) } == 0;
     record.args_len = if read { len as u32 } else { 0 };
     read
-}
-
-/// Walks from `file` up to the root, across mounts. Tracepoints may not call `bpf_d_path`.
-#[inline(always)]
-fn copy_path(file: Address, record: &mut Exec) -> u64 {
-    const MOST_STEPS: usize = 32;
-    let mut dentry: Address = file.get(Field::FileDentry);
-    let vfs: u64 = file.get(Field::FileMount);
-    let mut mount = Address(vfs.wrapping_sub(offset(Field::MountVfs).into()));
-    // The length is kept in the record, where the verifier does not track it. It then sees the
-    // same state on every path through a step.
-    record.exe_len = 0;
-    for _ in 0..MOST_STEPS {
-        let len = crate::settings::patched(&record.exe_len) as usize;
-        if len >= EXE_LIMIT {
-            break;
-        }
-        if dentry == mount.get(Field::MountRoot) {
-            let above: Address = mount.get(Field::MountParent);
-            if above == mount {
-                return len as u64;
-            }
-            (dentry, mount) = (mount.get(Field::MountPoint), above);
-            continue;
-        }
-        let name: Address = dentry.get(Field::DentryName);
-        record.exe_len += name.copy_string(&mut record.exe[len..len + 256]) as u64;
-        let parent: Address = dentry.get(Field::DentryParent);
-        if parent == dentry {
-            // A file with no directory, such as a memfd.
-            return record.exe_len;
-        }
-        dentry = parent;
-    }
-    0
 }

@@ -61,6 +61,27 @@ impl Address {
         self.at(offset(field).into())
     }
 
+    /// The same address as a plain number. An exported function takes no other, and the verifier
+    /// still sees a pointer in what [`Typed::address`] or a tracepoint gives.
+    #[inline(always)]
+    pub fn untyped(self) -> Self {
+        Self(&raw const self as u64).at(0)
+    }
+
+    /// The address of a member.
+    #[inline(always)]
+    pub fn member(self, field: Field) -> Self {
+        Self(self.0.wrapping_add(offset(field).into()))
+    }
+
+    /// Fills `buffer` with the bytes here. Returns whether they could be read.
+    #[inline(always)]
+    pub fn copy_bytes(self, buffer: &mut [u8]) -> bool {
+        let (start, size) = (buffer.as_mut_ptr().cast(), buffer.len() as u32);
+        // SAFETY: the helper checks the address and writes within the length given.
+        unsafe { generated::bpf_probe_read_kernel(start, size, self.0 as *const _) == 0 }
+    }
+
     /// Copies the string here into `buffer`. Returns its length with the terminator, or 0.
     #[inline(always)]
     pub fn copy_string(self, buffer: &mut [u8]) -> usize {
@@ -73,6 +94,36 @@ impl Address {
             )
         };
         len.max(0) as usize
+    }
+}
+
+/// The first `WORDS` words of a struct, read with one helper call.
+pub struct Prefix<const WORDS: usize> {
+    address: Address,
+    words: [u64; WORDS],
+}
+
+impl<const WORDS: usize> Prefix<WORDS> {
+    #[inline(always)]
+    pub fn read(address: Address) -> Self {
+        let mut words = core::mem::MaybeUninit::<[u64; WORDS]>::uninit();
+        // SAFETY: the helper checks the address, and fills the buffer, with zeroes if it faults.
+        unsafe {
+            let (buffer, size) = (words.as_mut_ptr().cast(), (WORDS * 8) as u32);
+            generated::bpf_probe_read_kernel(buffer, size, address.0 as *const _);
+            Self { address, words: words.assume_init() }
+        }
+    }
+
+    /// A member that this kernel keeps further in is read by itself. The verifier knows which.
+    #[inline(always)]
+    pub fn get<T: Copy + Default>(&self, field: Field) -> T {
+        let offset = offset(field) as usize;
+        if offset > WORDS * 8 - size_of::<T>() {
+            return self.address.at(offset as u64);
+        }
+        // SAFETY: the member is within the words, and as aligned as it is in its struct.
+        unsafe { self.words.as_ptr().byte_add(offset).cast::<T>().read() }
     }
 }
 

@@ -12,6 +12,7 @@ mod kernel;
 mod locks;
 mod messages;
 mod reaped;
+mod resources;
 mod ring;
 mod sched;
 mod settings;

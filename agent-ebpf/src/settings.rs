@@ -79,7 +79,9 @@ pub fn arch_offset(index: usize) -> u32 {
 pub fn rule(compat: bool, nr: i32) -> SyscallRule {
     // The mask gives the verifier a bound whichever register the compiler chose to compare.
     let index = core::hint::black_box((nr as u32 as usize).min(RULES_PER_ABI - 1));
-    patched(&RULES[usize::from(compat)][index & (RULES_PER_ABI - 1)])
+    let rule = &RULES[usize::from(compat)][index & (RULES_PER_ABI - 1)];
+    // As a word, the rule takes one load and not one for each member.
+    bytemuck::cast(patched(bytemuck::cast_ref::<_, u64>(rule)))
 }
 
 #[inline(always)]

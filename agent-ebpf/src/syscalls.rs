@@ -10,6 +10,7 @@ use crate::{
     arch,
     kernel::{Task, Typed, this_cpu},
     messages::message_bytes,
+    resources,
     ring::{emit, emit_if, emit_part},
     settings::{atomic_add, config, control, cpu_state, is_open, rule},
     targets::{ARMED, MARKED, UNREAD_SHIFT, fire_if_armed, observe, process_marks, slot},
@@ -55,7 +56,13 @@ fn sys_enter(ctx: BtfTracePointContext) {
     if rule.selected == 0 {
         return;
     }
-    enter(task, regs, compat, nr, rule.args.into());
+    if rule.descriptors == 0 {
+        enter(task, regs, compat, nr, rule.args.into(), []);
+    } else {
+        let ticket =
+            resources::ticket(resources::at(task, first_of(regs, compat, rule.descriptors)));
+        enter(task, regs, compat, nr, rule.args.into(), [ticket]);
+    }
     if rule.paths != 0 {
         let unread = emit_paths(task.tid(), regs, compat, rule.paths);
         if let Some(slot) = slot(task.tid()) {
@@ -65,12 +72,40 @@ fn sys_enter(ctx: BtfTracePointContext) {
 }
 
 #[inline(always)]
-fn enter(task: Task, regs: Typed, compat: bool, nr: i32, args: usize) {
-    let size = size_of::<Syscall>() + args * size_of::<u64>();
-    emit_part(RecordType::SysEnter, task.tid(), size, |record: &mut WithValues<6>| {
+fn first_of(regs: Typed, compat: bool, mask: u8) -> u32 {
+    let mut value = 0;
+    // No call has its first descriptor after its fifth argument.
+    for index in 0..5 {
+        if mask >> index & 1 != 0 {
+            value = arch::argument(regs, compat, index);
+            break;
+        }
+    }
+    value as u32
+}
+
+#[repr(C)]
+struct Entry<const TICKETS: usize> {
+    call: Syscall,
+    ticket: [u64; TICKETS],
+    args: [u64; 6],
+}
+
+#[inline(always)]
+fn enter<const TICKETS: usize>(
+    task: Task,
+    regs: Typed,
+    compat: bool,
+    nr: i32,
+    args: usize,
+    ticket: [u64; TICKETS],
+) {
+    let size = size_of::<Syscall>() + (TICKETS + args) * size_of::<u64>();
+    emit_part(RecordType::SysEnter, task.tid(), size, |record: &mut Entry<TICKETS>| {
         record.call.nr = nr;
-        record.call.flags = u32::from(compat) * flag::COMPAT;
-        for (index, value) in record.values.iter_mut().enumerate() {
+        record.call.flags = (u32::from(compat) * flag::COMPAT) | (TICKETS as u32 * flag::TICKET);
+        record.ticket = ticket;
+        for (index, value) in record.args.iter_mut().enumerate() {
             if index >= args {
                 break;
             }

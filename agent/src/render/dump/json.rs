@@ -57,9 +57,11 @@ impl<W: Write> Json<W> {
             .put_some("comm", comm(event.tid))?
             .put("kind", event.kind.name())?;
         match &event.kind {
-            Kind::SysEnter { syscall, args, .. } => {
-                object.syscall(*syscall)?.put("args", &**args)?
-            }
+            Kind::SysEnter { syscall, args, resource } => object
+                .syscall(*syscall)?
+                .put("args", &**args)?
+                .put_some("file", resource.as_ref().map(|resource| resource.label()))?
+                .put_some("role", resource.as_ref().map(|resource| resource.role))?,
             Kind::SysExit { syscall, result } => match self.ended.take() {
                 Some((call, elapsed, error)) => {
                     let paths: Vec<&Name> = call.paths.iter().map(|path| &path.path).collect();

@@ -11,7 +11,7 @@ pub fn loss_class(record: RecordType) -> LossClass {
     match record {
         SysEnter => LossClass::SysEnter,
         SysExit => LossClass::SysExit,
-        Path => LossClass::Path,
+        Path | FileDefinition | SocketDefinition => LossClass::Path,
         Switch | Waking | Wakeup | Migrate => LossClass::Sched,
         Task | Fork | Exec | Exit | Rename | Cgroup => LossClass::Task,
         Sample | OffCpu | WaitSite => LossClass::Stack,

@@ -20,6 +20,7 @@ use super::{
     locks::{Locks, Look, Output},
     probes::role_of,
     raw::Items,
+    resources::{self, Resources},
     sleepers::{Sleepers, SleepingStack},
 };
 
@@ -37,6 +38,7 @@ pub struct Decoder {
     pub items: Items,
     pub locks: Locks,
     pub sleepers: Sleepers,
+    pub resources: Resources,
 }
 
 /// The start of a record, which the ring has aligned.
@@ -67,6 +69,7 @@ impl Decoder {
             items: Items::default(),
             locks: Locks::default(),
             sleepers: Sleepers::default(),
+            resources: Resources::default(),
         }
     }
 
@@ -89,12 +92,16 @@ impl Decoder {
         }
         let (tid, (syscall, values)) = (self.tid(head.id), call(record));
         if head.kind() == RecordType::SysEnter {
+            let (resource, values) = match view::<record::Syscall>(record).flags & flag::TICKET {
+                0 => (None, values),
+                _ => (self.resources.get(values[0]), &values[1..]),
+            };
             let args = Args::new(values.iter().copied());
             push(events, || Event {
                 ts,
                 cpu,
                 tid,
-                kind: Kind::SysEnter { syscall, args, resource: None },
+                kind: Kind::SysEnter { syscall, args, resource },
             });
         } else {
             if view::<record::Syscall>(record).flags & flag::BYTES != 0 {
@@ -201,6 +208,8 @@ impl Decoder {
                 let path = Name::new(&bytes[..len.min(PATH_LIMIT)]);
                 push(Kind::Path(PathArg { arg: *arg as u8, cut: len > PATH_LIMIT, path }));
             }
+            RecordType::FileDefinition => self.resources.define_file(record),
+            RecordType::SocketDefinition => self.resources.define_socket(view(record)),
             RecordType::Fork => {
                 let child = self.tid(view::<record::Value>(record).value);
                 self.locks.forked(tid, child);
@@ -417,11 +426,12 @@ fn off_cpu(state: u32, flags: u32) -> RunState {
 }
 
 fn program(exec: &record::Exec) -> Program {
-    let components = exec.exe.get(..exec.exe_len as usize).unwrap_or_default();
-    let components = components.rsplit(|&byte| byte == 0).filter(|name| !name.is_empty());
-    let exe: Vec<u8> = components.flat_map(|name| [b"/", name]).flatten().copied().collect();
     let len = exec.args_len as usize;
-    Program::new(Name::new(exe), &exec.args[..len.min(ARGS_LIMIT)], len > ARGS_LIMIT)
+    Program::new(
+        resources::executable(&exec.exe),
+        &exec.args[..len.min(ARGS_LIMIT)],
+        len > ARGS_LIMIT,
+    )
 }
 
 #[cfg(test)]

@@ -113,7 +113,7 @@ fn offset(btf: &Btf, field: Field, need: Need, names: &[&str]) -> Result<u32, Er
     match names.iter().find_map(|name| btf.bit_offset(name)) {
         Some(bits) if field == Field::TaskIowaitBit => Ok(bits),
         Some(bits) => Ok(bits / 8),
-        None if need == Need::Optional => Ok(MISSING),
+        None if need != Need::Required => Ok(MISSING),
         None => Err(Error::MissingField(names.join(" or "))),
     }
 }

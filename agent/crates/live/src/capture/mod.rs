@@ -20,6 +20,7 @@ pub mod preflight;
 mod probes;
 mod programs;
 mod raw;
+mod resources;
 mod restart;
 mod ring;
 mod sleepers;

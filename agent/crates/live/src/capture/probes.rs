@@ -227,12 +227,17 @@ fn rules(options: &Options) -> Vec<SyscallRule> {
     let calls = |abi| (0..RULES_PER_ABI as i32).map(move |nr| Syscall { abi, nr });
     let rule = |call: Syscall| {
         let signature = call.signature();
-        let paths = signature.args.iter().rev();
+        let mask = |kinds: &[ArgKind]| {
+            let args = signature.args.iter().rev();
+            args.fold(0, |mask, arg| mask << 1 | u8::from(kinds.contains(&arg.kind)))
+        };
         SyscallRule {
             selected: options.records(call).into(),
             args: signature.args.len() as u8,
-            paths: paths.fold(0, |mask, arg| mask << 1 | u8::from(arg.kind == ArgKind::Path)),
+            paths: mask(&[ArgKind::Path]),
             role: role_of(call),
+            descriptors: mask(&[ArgKind::Fd, ArgKind::DirFd]),
+            padding: [0; _],
         }
     };
     arch::ABIS.into_iter().flat_map(calls).map(rule).collect()

@@ -1,0 +1,100 @@
+//! The records that name files, sockets and pipes.
+//!
+//! A ticket is a fingerprint of all that a name depends on. The probes define a ticket once, and
+//! note that in a direct-mapped cache. The agent keeps the definitions in a table of the same shape.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::record::Head;
+
+/// The entries in the probes' cache, and in the agent's table.
+pub const TICKET_SLOTS: usize = 1 << 15;
+
+#[inline(always)]
+pub const fn slot_of(ticket: u64) -> usize {
+    ticket as usize % TICKET_SLOTS
+}
+
+/// The most bytes of a path that are kept. A longer one loses its first components.
+pub const CHAIN_LIMIT: usize = 2048;
+
+/// How the walk from a file towards the root ended.
+pub mod chain_end {
+    /// The path is too long, too deep or unreadable, so its first components are missing.
+    pub const CUT: u32 = 0;
+    /// At the root of the mount namespace.
+    pub const ROOT: u32 = 1;
+    /// At a dentry that has no parent and is no mount's root, as that of a pipe or a memfd is.
+    pub const DETACHED: u32 = 2;
+    /// A component was renamed while it was copied.
+    pub const TORN: u32 = 3;
+}
+
+/// A path, as a walk from the file to the root finds it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Chain {
+    /// The bytes of `names` that are used.
+    pub len: u32,
+    /// One of [`chain_end`].
+    pub end: u32,
+    /// Terminated components, the last one first. The verifier wants room for one past the limit.
+    pub names: [u8; CHAIN_LIMIT + 256],
+}
+
+/// Defines the ticket of anything but a socket. The record ends after the names that `path` uses.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct FileDefinition {
+    pub head: Head,
+    pub ticket: u64,
+    pub inode: u64,
+    pub device: u32,
+    /// The magic number of its file system.
+    pub magic: u32,
+    pub mode: u16,
+    /// `FMODE_READ` and `FMODE_WRITE`, which tell the ends of a pipe apart.
+    pub access: u16,
+    pub deleted: u32,
+    pub path: Chain,
+}
+
+/// One end of a socket.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Endpoint {
+    /// The bytes of `address` that are used.
+    pub len: u16,
+    pub port: u16,
+    /// How many Unix sockets share the address. Accepted ones share their listener's.
+    pub users: u32,
+    /// An IPv4 or IPv6 address, or a `sun_path`.
+    pub address: [u8; 112],
+}
+
+/// Defines the ticket of a socket.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct SocketDefinition {
+    pub head: Head,
+    pub ticket: u64,
+    /// 0 before it has been accepted, and after it has been closed.
+    pub inode: u64,
+    pub device: u32,
+    pub family: u16,
+    /// `SOCK_STREAM` or the like.
+    pub style: u16,
+    pub protocol: u16,
+    pub listens: u16,
+    /// Non-zero for a TCP socket that a listener made, and for any Unix socket that is connected.
+    pub accepted: u32,
+    pub local: Endpoint,
+    pub remote: Endpoint,
+}
+
+/// Address families.
+pub mod family {
+    pub const UNIX: u16 = 1;
+    pub const INET: u16 = 2;
+    pub const INET6: u16 = 10;
+}

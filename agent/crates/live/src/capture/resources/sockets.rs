@@ -1,0 +1,68 @@
+//! Names the ends of sockets, and tells which end of its connection each is.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ktrail_common::resource::{Endpoint, SocketDefinition, family};
+use ktrail_trace::{Name, Resource, ResourceKind, SocketRole};
+
+pub fn decode(socket: &SocketDefinition) -> Resource {
+    let kind = kind(socket);
+    let [name, remote] = [&socket.local, &socket.remote].map(|end| match socket.family {
+        family::UNIX => unix_name(address(end)),
+        _ => inet_name(address(end), end.port),
+    });
+    let role = match kind {
+        _ if !kind.is_stream() => SocketRole::Unknown,
+        _ if socket.listens != 0 => SocketRole::Listener,
+        ResourceKind::Tcp if remote.is_empty() => SocketRole::Unknown,
+        ResourceKind::Tcp if socket.accepted != 0 => SocketRole::Server,
+        ResourceKind::Tcp => SocketRole::Client,
+        _ => unix_role(socket),
+    };
+    Resource { kind, device: socket.device, inode: socket.inode, name, remote, role, peer: None }
+}
+
+fn kind(socket: &SocketDefinition) -> ResourceKind {
+    match (socket.family, socket.style.into(), socket.protocol.into()) {
+        (family::UNIX, libc::SOCK_DGRAM, _) => ResourceKind::UnixDatagram,
+        (family::UNIX, ..) => ResourceKind::UnixStream,
+        (
+            family::INET | family::INET6,
+            libc::SOCK_STREAM,
+            libc::IPPROTO_TCP | libc::IPPROTO_MPTCP,
+        ) => ResourceKind::Tcp,
+        (family::INET | family::INET6, libc::SOCK_DGRAM, libc::IPPROTO_UDP) => ResourceKind::Udp,
+        _ => ResourceKind::OtherSocket,
+    }
+}
+
+/// An accepted socket shares its listener's address. A client has none, unless it has bound its own.
+fn unix_role(socket: &SocketDefinition) -> SocketRole {
+    match (socket.local.users, socket.remote.users) {
+        (2.., _) => SocketRole::Server,
+        (0, 1..) | (1, 2..) => SocketRole::Client,
+        (1, 0) if socket.accepted != 0 => SocketRole::Server,
+        _ => SocketRole::Unknown,
+    }
+}
+
+fn address(end: &Endpoint) -> &[u8] {
+    &end.address[..end.len.into()]
+}
+
+/// `IP:PORT`, or empty for an end that has no port yet.
+pub fn inet_name(address: &[u8], port: u16) -> Name {
+    let ip = <[u8; 4]>::try_from(address).map(IpAddr::from);
+    match ip.or_else(|_| <[u8; 16]>::try_from(address).map(IpAddr::from)) {
+        Ok(ip) if port != 0 => Name::new(SocketAddr::new(ip.to_canonical(), port).to_string()),
+        _ => Name::default(),
+    }
+}
+
+/// A path, or `@` and an abstract name.
+pub fn unix_name(sun_path: &[u8]) -> Name {
+    match sun_path {
+        [0, name @ ..] => Name::new([b"@", name].concat()),
+        path => Name::terminated(path),
+    }
+}
