@@ -7,7 +7,7 @@ use ktrail_live::capture::{
     self, Options, Probes, SMALLEST_RING, Target,
     preflight::{self, Ability, Finding, Problem},
 };
-use ktrail_trace::Features;
+use ktrail_trace::{Feature, Features};
 use rustix::thread::CapabilitySet as Caps;
 
 use crate::output::print;
@@ -19,7 +19,8 @@ fn idle() -> Options {
 
 /// Adds a line to `limits` for each fact that this kernel keeps from the probes.
 fn probes(limits: &mut String) -> Finding {
-    match Probes::load(idle()) {
+    let features = Features::from_iter([Feature::Syscalls, Feature::Sockets]);
+    match Probes::load(Options { features, ..idle() }) {
         Ok(probes) => {
             limits.extend(probes.lacks.iter().map(|lack| format!("no    limit       {lack}\n")));
             Ok("the kernel accepts them all".into())

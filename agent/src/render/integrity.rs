@@ -1,6 +1,6 @@
 //! The sentences that say how far a result can be trusted.
 
-use ktrail_trace::{Integrity, Unreported};
+use ktrail_trace::{Integrity, Limit, Unreported};
 
 use super::{overview, units::counted};
 
@@ -20,7 +20,9 @@ pub fn text(integrity: &Integrity) -> String {
     };
     let hidden = unreported(integrity.unreported);
     let hidden = hidden.map(|events| format!("The kernel did not report {events}."));
-    Vec::from_iter([cut, lost, hidden].into_iter().flatten()).join(" ")
+    let limits = Vec::from_iter(integrity.limits.iter().map(Limit::effect)).join("; ");
+    let limits = (!limits.is_empty()).then(|| format!("On the kernel that was traced, {limits}."));
+    Vec::from_iter([cut, lost, hidden, limits].into_iter().flatten()).join(" ")
 }
 
 /// `1 switch and 2 wake-ups`, or None if there are none.

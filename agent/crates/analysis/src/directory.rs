@@ -4,8 +4,9 @@ use std::{cmp::Ordering, fmt, ops::Deref, sync::Arc};
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Event, Flow, Identity, Interrupt, Kind, Lock, LockId, LockWait, Name, Observer, Peer, Program,
-    Serial, Thread, ThreadLabel, Tid, Time, Tracker, WaitEnd, WakeContext,
+    Activity, Behind, Event, Flow, Identity, Interrupt, Kind, Lock, LockId, LockWait, Name,
+    Observer, Peer, Program, Serial, Span, Thread, ThreadLabel, Tid, Time, Tracker, WaitEnd,
+    WakeContext,
 };
 use serde::{Serialize, Serializer};
 
@@ -84,11 +85,18 @@ pub(crate) struct Directory {
     /// The locks that were slept on.
     pub locks: HashMap<LockId, KnownLock>,
     devices: HashMap<u32, Name>,
+    /// The cgroup whose quota held each thread back. None if there was more than one.
+    quotas: HashMap<Serial, Option<Name>>,
 }
 
 impl Directory {
     pub fn interrupt(&self, context: WakeContext) -> Interrupt {
         Interrupt::of(context, |line| self.devices.get(&line))
+    }
+
+    /// The cgroup that set the thread's CPU quota, if the trace names exactly one.
+    pub fn quota_cgroup(&self, serial: Serial) -> Option<Name> {
+        self.quotas.get(&serial)?.clone()
     }
 
     pub fn thread(&self, serial: Serial) -> Who {
@@ -116,6 +124,17 @@ impl Observer for Directory {
     fn event(&mut self, event: &Event, _: &Tracker) -> Flow {
         if let Kind::Irq { line, name } = &event.kind {
             self.devices.insert(*line, name.clone());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
+        if span.activity == Activity::Runnable(Behind::Quota)
+            && let Some(cgroup) = &thread.quota_cgroup
+        {
+            let known = self.quotas.entry(thread.serial).or_insert_with(|| Some(cgroup.clone()));
+            known.take_if(|known| known != cgroup);
         }
         Ok(())
     }

@@ -18,6 +18,8 @@ pub struct Account {
     pub idle_exit_ns: u64,
     /// The part of the runnable time that a quota caused.
     pub throttled_ns: u64,
+    /// The part of the runnable time that a hypervisor stole.
+    pub stolen_ns: u64,
     pub sleeping_ns: u64,
     pub uninterruptible_ns: u64,
     /// A part of the uninterruptible time.
@@ -67,6 +69,7 @@ impl Observer for Accounts {
             Activity::Runnable(behind) => {
                 account.figures.runnable_ns += ns;
                 account.throttled_ns += if behind == Behind::Quota { ns } else { 0 };
+                account.stolen_ns += if behind == Behind::Hypervisor { ns } else { 0 };
                 account.behind.add(behind, ns);
             }
             Activity::Blocked(sleep, waker) => {

@@ -4,7 +4,7 @@ use std::ops::Sub;
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 
-use crate::LossCounts;
+use crate::{Limits, LossCounts};
 
 /// What the kernel showed to no tracer. The tracker infers these from the events around them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,6 +32,8 @@ pub struct Integrity {
     pub declared: Option<LossCounts>,
     /// What the kernel hid.
     pub unreported: Unreported,
+    /// The facts that the kernel could not give.
+    pub limits: Limits,
 }
 
 impl Integrity {
@@ -40,6 +42,7 @@ impl Integrity {
         complete: false,
         declared: None,
         unreported: Unreported { switches: 0, wakeups: 0 },
+        limits: Limits::NONE,
     };
 
     /// How many events are missing, or None if nobody can tell. An incomplete trace may lack more
@@ -57,12 +60,15 @@ impl Integrity {
 /// The members that every JSON result has.
 impl Serialize for Integrity {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut members = serializer.serialize_struct("Integrity", 5)?;
+        let mut members = serializer.serialize_struct("Integrity", 6)?;
         members.serialize_field("complete", &self.complete)?;
         members.serialize_field("lost", &self.lost())?;
         members.serialize_field("lost_by_kind", &self.lost().and(self.declared))?;
         members.serialize_field("unreported_switches", &self.unreported.switches)?;
         members.serialize_field("unreported_wakeups", &self.unreported.wakeups)?;
+        if self.limits != Limits::NONE {
+            members.serialize_field("limits", &self.limits)?;
+        }
         members.end()
     }
 }

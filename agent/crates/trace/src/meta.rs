@@ -100,6 +100,11 @@ impl Meta {
         !self.plain_kmon && !self.limits.contains(&Limit::Throttling)
     }
 
+    /// Whether the trace tells when a hypervisor took a thread's CPU away.
+    pub fn has_steal(&self) -> bool {
+        self.features.waits && !self.limits.contains(&Limit::Steal)
+    }
+
     /// The description of the part of this trace that begins at `start`.
     pub fn starting_at(&self, start: Time) -> Self {
         let wall_start_ns = match self.wall_start_ns {

@@ -28,6 +28,9 @@ pub struct Thread {
     pub info: ThreadInfo,
     /// The path of its cgroup.
     pub cgroup: Option<Name>,
+    /// The cgroup whose quota holds it back: its own, or one above that. It is known for most
+    /// spans behind [`Behind::Quota`], and is None once the thread has a CPU again.
+    pub quota_cgroup: Option<Name>,
     /// What its process runs.
     pub program: Option<Arc<Program>>,
     /// When it began to exit, and its wait status.
@@ -356,6 +359,9 @@ pub enum Behind {
     Idle,
     /// Its cgroup had used up its quota.
     Quota,
+    /// The thread was on a virtual CPU, which the hypervisor did not run. The length is exact,
+    /// and the span may lie up to a timer tick later than the theft.
+    Hypervisor,
     /// The trace does not tell.
     Unknown,
 }

@@ -48,5 +48,6 @@ pub fn text(report: &Report) -> String {
     line("Lost", lost);
     let hidden = integrity::unreported(integrity.unreported);
     line("Hidden", hidden.map(|events| events + ", by the kernel").unwrap_or_default());
+    integrity.limits.iter().for_each(|limit| line("Limit", limit.effect().into()));
     text + "\n" + &overview::busy_threads(&report.busiest) + &overview::unprobed(&report.unprobed)
 }

@@ -17,8 +17,11 @@ use crate::render::{
 /// How many others a line names.
 const MAX_NAMED: usize = 4;
 
-/// The kernel does not say which of a cgroup and its ancestors has the quota.
-pub fn quota_owner(cgroup: Option<&Name>) -> String {
+/// Where the trace does not name the `owner`, it is the thread's `cgroup` or an ancestor.
+pub fn quota_owner(owner: Option<&Name>, cgroup: Option<&Name>) -> String {
+    if let Some(path) = owner {
+        return format!("cgroup {path}");
+    }
     match cgroup.filter(|path| path.bytes() != b"/") {
         Some(path) if path.bytes().iter().skip(1).any(|&byte| byte == b'/') => {
             format!("cgroup {path} or one above it")
@@ -103,8 +106,11 @@ fn write_details(text: &mut String, row: &ThreadRow, clock: &Clock) {
         _ = write!(text, ", at worst {} from {}", duration(ns), clock.text(at));
     }
     if let Some(ns @ 1..) = row.throttled_ns {
-        let cgroup = quota_owner(row.thread.cgroup.as_ref());
+        let cgroup = quota_owner(row.quota_cgroup.as_ref(), row.thread.cgroup.as_ref());
         _ = write!(text, "\n  throttled  {} by the quota of {cgroup}", duration(ns));
+    }
+    if let Some(ns @ 1..) = row.stolen_ns {
+        _ = write!(text, "\n  stolen     {} by the hypervisor", duration(ns));
     }
     let rivals = row.waited_behind.iter();
     let rivals = rivals.map(|rival| format!("{} ({})", party(&rival.who), duration(rival.ns)));

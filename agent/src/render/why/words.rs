@@ -50,8 +50,9 @@ fn state<E>(state: &State<E>, when_blocked: impl FnOnce(&Wait, &E) -> String) ->
     match state {
         State::Running { place: at } => format!("on CPU{}", place(*at)),
         State::Runnable { .. } => "waiting for a CPU".into(),
-        State::Throttled { cgroup } => {
-            format!("throttled by the CPU quota of {}", sched::quota_owner(cgroup.as_ref()))
+        State::Throttled { cgroup, quota_cgroup } => {
+            let owner = sched::quota_owner(quota_cgroup.as_ref(), cgroup.as_ref());
+            format!("throttled by the CPU quota of {owner}")
         }
         State::Blocked { wait, end } => when_blocked(wait, end),
         State::Unknown { after_loss: true } => "unknown: a gap in the trace".into(),
@@ -64,6 +65,7 @@ pub fn party(party: &Party) -> String {
         Party::Thread(thread) => thread.to_string(),
         Party::Interrupt(interrupt) => interrupt.to_string(),
         Party::IdleCpu => "an idle CPU waking up".into(),
+        Party::Hypervisor => "the hypervisor".into(),
         Party::Unknown => "something that the trace lacks".into(),
     }
 }

@@ -47,6 +47,12 @@ pub struct ThreadRow {
     pub idle_exit_ns: u64,
     /// The part of the runnable time that a quota caused.
     pub throttled_ns: Option<u64>,
+    /// The cgroup that set that quota: the thread's own, or one above it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota_cgroup: Option<Name>,
+    /// The part of the runnable time that a hypervisor stole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stolen_ns: Option<u64>,
     pub sleeping_ns: Option<u64>,
     pub uninterruptible_ns: Option<u64>,
     /// A part of the uninterruptible time.
@@ -134,6 +140,8 @@ impl ThreadRow {
             unknown_ns: account.unknown_ns,
             idle_exit_ns: account.idle_exit_ns,
             throttled_ns: meta.has_throttling().then_some(account.throttled_ns),
+            quota_cgroup: directory.quota_cgroup(account.who.serial),
+            stolen_ns: meta.has_steal().then_some(account.stolen_ns),
             sleeping_ns: unless_kmon(account.sleeping_ns),
             uninterruptible_ns: unless_kmon(account.uninterruptible_ns),
             iowait_ns: unless_kmon(account.iowait_ns),
@@ -162,7 +170,7 @@ fn rivals(account: &Account, directory: &Directory) -> Vec<Rival> {
             Behind::Thread(peer) => Party::Thread(directory.peer(peer)),
             Behind::Idle | Behind::IdleExit => Party::IdleCpu,
             Behind::Unknown => Party::Unknown,
-            Behind::Quota => return None,
+            Behind::Quota | Behind::Hypervisor => return None,
         };
         Some(Rival { who, ns: sum.ns })
     });
@@ -205,7 +213,7 @@ fn party<S: Serializer>(party: &Party, serializer: S) -> Result<S::Ok, S::Error>
         Party::Thread(who) => Members::Task { tid: who.label.tid, comm: who.label.comm.clone() },
         Party::IdleCpu => Members::Task { tid: Tid::IDLE, comm: Name::new("idle") },
         Party::Interrupt(irq) => Members::Interrupt { tid: Tid::IDLE, irq: irq.name() },
-        Party::Unknown => Members::Unknown,
+        Party::Hypervisor | Party::Unknown => Members::Unknown,
     }
     .serialize(serializer)
 }

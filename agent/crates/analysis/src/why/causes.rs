@@ -1,5 +1,7 @@
 //! What the chosen thread itself was doing.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 use ktrail_trace::{
     Activity, Behind, Call, Flow, LockId, Name, Observer, Outcome, Peer, RunState, Sleep, Span,
@@ -119,9 +121,12 @@ impl Observer for Causes {
         let cause = match span.activity {
             Activity::Running => {
                 self.ran(thread, span.to);
-                std::mem::take(&mut self.running)
-                    .into_iter()
-                    .for_each(|(place, ns)| self.add(Cause::Running(place), ns));
+                // The parts reach past the span's end if the hypervisor stole the time after it.
+                let mut left = self.subject.overlap(span.from, span.to);
+                for (place, ns) in BTreeMap::from_iter(std::mem::take(&mut self.running)) {
+                    self.add(Cause::Running(place), ns.min(left));
+                    left = left.saturating_sub(ns);
+                }
                 return Ok(());
             }
             Activity::Runnable(behind) => Cause::Runnable(behind),

@@ -55,7 +55,9 @@ impl<E> State<E> {
         match self {
             Self::Running { place } => State::Running { place: *place },
             Self::Runnable { .. } => State::Runnable { behind: Party::Unknown },
-            Self::Throttled { cgroup } => State::Throttled { cgroup: cgroup.clone() },
+            Self::Throttled { cgroup, quota_cgroup } => {
+                State::Throttled { cgroup: cgroup.clone(), quota_cgroup: quota_cgroup.clone() }
+            }
             Self::Blocked { wait, end } => {
                 State::Blocked { wait: wait.outline(), end: outline_end(wait, end) }
             }

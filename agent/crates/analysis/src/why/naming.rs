@@ -65,6 +65,11 @@ impl Namer<'_> {
         }
     }
 
+    fn throttled<E>(&self, thread: &Who) -> State<E> {
+        let quota_cgroup = self.directory.quota_cgroup(thread.serial);
+        State::Throttled { cgroup: thread.label.cgroup.clone(), quota_cgroup }
+    }
+
     pub fn cause(&self, thread: &Who, cause: Cause, ns: u64) -> CauseRow {
         let runnable = |behind| State::Runnable { behind };
         let state = match cause {
@@ -74,9 +79,8 @@ impl Namer<'_> {
             }
             Cause::Runnable(Behind::Idle | Behind::IdleExit) => runnable(Party::IdleCpu),
             Cause::Runnable(Behind::Unknown) => runnable(Party::Unknown),
-            Cause::Runnable(Behind::Quota) => {
-                State::Throttled { cgroup: thread.label.cgroup.clone() }
-            }
+            Cause::Runnable(Behind::Hypervisor) => runnable(Party::Hypervisor),
+            Cause::Runnable(Behind::Quota) => self.throttled(thread),
             Cause::Blocked { sleep, place, object, by } => State::Blocked {
                 wait: Wait {
                     sleep: (!self.meta.plain_kmon).then_some(sleep),
@@ -102,7 +106,7 @@ impl Namer<'_> {
                     .first()
                     .map_or(Party::Unknown, |it| Party::Thread(it.thread.clone())),
             },
-            Doing::Throttled => State::Throttled { cgroup: thread.label.cgroup.clone() },
+            Doing::Throttled => self.throttled(&thread),
             Doing::Blocked { place, object, end } => {
                 let sleep = if end == End::Io { Sleep::Io } else { Sleep::Interruptible };
                 let end = match end {

@@ -23,6 +23,9 @@ pub enum State<E> {
     Throttled {
         #[serde(rename = "throttled", serialize_with = "always_true")]
         cgroup: Option<Name>,
+        /// Which of them it was.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        quota_cgroup: Option<Name>,
     },
     Blocked {
         #[serde(flatten)]
@@ -73,6 +76,8 @@ pub enum Party {
     Thread(#[serde(serialize_with = "by_thread")] Who),
     Interrupt(#[serde(serialize_with = "by_interrupt")] Interrupt),
     IdleCpu,
+    #[serde(serialize_with = "by_hypervisor")]
+    Hypervisor,
     Unknown,
 }
 
@@ -118,6 +123,10 @@ fn by_thread<S: Serializer>(thread: &Who, serializer: S) -> Result<S::Ok, S::Err
         by_comm: &'a Name,
     }
     Members { by_tid: thread.label.tid, by_comm: &thread.label.comm }.serialize(serializer)
+}
+
+fn by_hypervisor<S: Serializer>(serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map([("stolen", true)])
 }
 
 fn by_interrupt<S: Serializer>(interrupt: &Interrupt, serializer: S) -> Result<S::Ok, S::Error> {

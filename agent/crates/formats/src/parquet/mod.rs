@@ -173,6 +173,7 @@ impl<W: Write + Send> Observer for Writer<W> {
             Activity::Runnable(Behind::IdleExit) => ("running", Some("idle_exit"), None),
             Activity::Runnable(Behind::Idle) => ("runnable", Some("idle"), None),
             Activity::Runnable(Behind::Quota) => ("runnable", Some("quota"), None),
+            Activity::Runnable(Behind::Hypervisor) => ("runnable", Some("hypervisor"), None),
             Activity::Runnable(Behind::Unknown) => ("runnable", None, None),
             Activity::Blocked(sleep, waker) => {
                 let by = match waker.map(|waker| waker.source()) {

@@ -296,6 +296,9 @@ impl<W: Write> Observer for Writer<W> {
     fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         match span.activity {
             Activity::Runnable(Behind::Quota) => self.wait(thread, span, "throttled by CPU quota"),
+            Activity::Runnable(Behind::Hypervisor) => {
+                self.wait(thread, span, "stolen by the hypervisor")
+            }
             Activity::Runnable(Behind::Thread(other)) => {
                 self.threads.entry(thread).waits.push((*span, other))
             }

@@ -10,6 +10,7 @@ const UNION: u32 = 5;
 const ENUM: u32 = 6;
 const TYPEDEF: u32 = 8;
 const RESTRICT: u32 = 11;
+const FUNC: u32 = 12;
 const FUNC_PROTO: u32 = 13;
 const VAR: u32 = 14;
 const DATASEC: u32 = 15;
@@ -90,8 +91,13 @@ impl<'a> Btf<'a> {
         self.types.get((id as usize).checked_sub(1)?)
     }
 
-    /// The offset in bits of `struct.member.member`.
+    /// The offset in bits of `struct.member.member`. If the last member is an array of pointers,
+    /// `[CONSTANT]` may follow, with the name of an enum's constant.
     pub fn bit_offset(&self, path: &str) -> Option<u32> {
+        if let Some((array, index)) = path.strip_suffix(']').and_then(|it| it.split_once('[')) {
+            let within = self.constant(index)?.checked_mul(usize::BITS)?;
+            return self.bit_offset(array)?.checked_add(within);
+        }
         let (name, members) = path.split_once('.')?;
         self.structs.get(name.as_bytes())?.iter().find_map(|&id| {
             let step = |(id, offset), name| {
@@ -121,6 +127,34 @@ impl<'a> Btf<'a> {
             }),
             _ => None,
         }
+    }
+
+    /// Whether the kernel itself has this tracepoint. Those of modules are not in its BTF.
+    pub fn has_tracepoint(&self, name: &str) -> bool {
+        self.has(TYPEDEF, &format!("btf_trace_{name}"))
+    }
+
+    /// Whether the kernel has this function out of line.
+    pub fn has_function(&self, name: &str) -> bool {
+        self.has(FUNC, name)
+    }
+
+    fn has(&self, kind: u32, name: &str) -> bool {
+        self.types.iter().any(|entry| entry.kind() == kind && self.is_named(entry.name, name))
+    }
+
+    /// Quicker than comparing with [`Self::string`], which first looks for the end.
+    fn is_named(&self, offset: u32, name: &str) -> bool {
+        let rest = self.strings.get(offset as usize..).unwrap_or_default();
+        rest.get(name.len()) == Some(&0) && rest.starts_with(name.as_bytes())
+    }
+
+    /// The value of an enum's constant.
+    fn constant(&self, name: &str) -> Option<u32> {
+        let enums = self.types.iter().filter(|entry| entry.kind() == ENUM);
+        let constants = enums.flat_map(|entry| entry.body.as_chunks::<2>().0);
+        let mut constants = constants.map(|words| words.map(u32::from_ne_bytes));
+        constants.find_map(|[at, value]| self.is_named(at, name).then_some(value))
     }
 
     /// A variable's offset within each CPU's area.

@@ -1,9 +1,13 @@
 //! The table of probes and of the records that they write.
 
 use ktrail_common::{config::Field, record::RecordType};
-use ktrail_trace::{Feature, LossClass};
+use ktrail_trace::{Feature, Limit, LossClass};
 
-use super::{Options, layout::Layout};
+use super::{
+    Options,
+    btf::Btf,
+    layout::{Cause, Layout},
+};
 
 /// What is lost if a record of this type is not handed on.
 pub fn loss_class(record: RecordType) -> LossClass {
@@ -20,14 +24,35 @@ pub fn loss_class(record: RecordType) -> LossClass {
     }
 }
 
-/// A probe on a tracepoint.
+/// A probe on a tracepoint, or on the entry of a kernel function.
+#[derive(Clone, Copy)]
 pub struct Probe {
-    /// The name of its function in the eBPF object.
+    /// The name of its function in the eBPF object. That decides which of the two it is on.
     pub name: &'static str,
-    pub tracepoint: &'static str,
+    /// The tracepoint or the function.
+    pub hook: &'static str,
     when: When,
     /// What is lost if the kernel skips it. None if it only keeps notes for other probes.
     pub writes: Option<RecordType>,
+    /// What a recording lacks without it. None if there is no recording without it.
+    pub limit: Option<Limit>,
+    /// A tracepoint that makes it needless.
+    stands_in_for: Option<&'static str>,
+}
+
+#[allow(dead_code, reason = "a table may use either without the other")]
+impl Probe {
+    /// A kernel that lacks its hook, or refuses to attach it to a function, has `limit`. It is left
+    /// out where the kernel has that limit already, so it may read the fields that the limit is for.
+    const fn optional(self, limit: Limit) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+
+    /// It is only for kernels that lack `tracepoint`. The probes on that are then left out, and
+    /// cause no limit.
+    const fn instead_of(self, tracepoint: &'static str) -> Self {
+        Self { stands_in_for: Some(tracepoint), ..self }
+    }
 }
 
 /// When a probe is attached.
@@ -42,11 +67,11 @@ enum When {
 
 const fn probe(
     name: &'static str,
-    tracepoint: &'static str,
+    hook: &'static str,
     when: When,
     writes: Option<RecordType>,
 ) -> Probe {
-    Probe { name, tracepoint, when, writes }
+    Probe { name, hook, when, writes, limit: None, stands_in_for: None }
 }
 
 /// Probes on one tracepoint run in this order. A stack comes before its switch, and a futex wait
@@ -83,12 +108,24 @@ const PROBES: &[Probe] = {
     ]
 };
 
-/// The probes that a recording needs, in the order of attachment.
-pub fn selected(options: &Options, layout: &Layout) -> impl Iterator<Item = &'static Probe> {
-    PROBES.iter().filter(|probe| match probe.when {
+/// The probes that a recording needs, in the order of attachment. Missing hooks become limits.
+pub fn selected(options: &Options, layout: &mut Layout, btf: &Btf) -> Vec<Probe> {
+    let mut probes = PROBES.to_vec();
+    probes.retain(|probe| match probe.when {
         When::Always => true,
         When::Recording(feature) => options.features.has(feature),
         When::Unwinding => options.unwinds(),
         When::KernelHas(field) => layout.has(field),
-    })
+    });
+    probes.retain(|probe| probe.stands_in_for.is_none_or(|hook| !btf.has_tracepoint(hook)));
+    let replaced = Vec::from_iter(probes.iter().filter_map(|probe| probe.stands_in_for));
+    probes.retain(|probe| !replaced.contains(&probe.hook));
+    for &Probe { hook, limit, .. } in &probes {
+        if let Some(limit) = limit
+            && !(btf.has_tracepoint(hook) || btf.has_function(hook))
+        {
+            layout.add_lack(limit, Cause::Missing(hook));
+        }
+    }
+    probes
 }

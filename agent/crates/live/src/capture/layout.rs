@@ -20,13 +20,27 @@ pub struct Layout {
     pub lacks: Vec<Lack>,
 }
 
-/// A limit, and the member or variable whose absence causes it.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("this kernel's BTF has no {name}: {}", limit.effect())]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}: {}", limit.effect())]
 pub struct Lack {
     pub limit: Limit,
-    name: &'static str,
+    cause: Cause,
 }
+
+/// Why a kernel has a limit.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Cause {
+    /// The name of a member, a variable, a tracepoint or a function.
+    #[error("this kernel's BTF has no {0}")]
+    Missing(&'static str),
+    /// The kernel has what is needed, and does not allow its use.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// The optional fields without any of which there is a limit. The first of a row is withdrawn if
+/// another is missing, so a probe checks only that one, and no other row may need it.
+const NEEDS: &[(Limit, &[Field])] = &[];
 
 impl Layout {
     pub fn read(btf: &Btf) -> Result<Self, Error> {
@@ -67,7 +81,9 @@ impl Layout {
             (Limit::ChildCgroups, self.all(&[KernfsParent]).or(ancestors)),
             (Limit::BriefCgroups, hierarchy),
         ];
-        let lack = |(limit, way): (_, Result<_, _>)| Some(Lack { limit, name: way.err()? });
+        let lack = |(limit, way): (_, Result<_, _>)| {
+            Some(Lack { limit, cause: Cause::Missing(way.err()?) })
+        };
         self.lacks = facts.into_iter().filter_map(lack).collect();
         self.preempt_count = context.unwrap_or_default();
         for (checked, way) in [
@@ -82,6 +98,23 @@ impl Layout {
                 self.offsets[checked as usize] = MISSING;
             }
         }
+        for &(limit, fields) in NEEDS {
+            if let Err(name) = self.all(fields) {
+                self.add_lack(limit, Cause::Missing(name));
+                self.offsets[fields[0] as usize] = MISSING;
+            }
+        }
+    }
+
+    /// Only the first cause of each limit is kept.
+    pub fn add_lack(&mut self, limit: Limit, cause: Cause) {
+        if !self.is_limited(limit) {
+            self.lacks.push(Lack { limit, cause });
+        }
+    }
+
+    pub fn is_limited(&self, limit: Limit) -> bool {
+        self.lacks.iter().any(|lack| lack.limit == limit)
     }
 
     /// The error is the name of the first of `fields` that is missing.
@@ -103,7 +136,7 @@ impl Layout {
         let hides_members =
             |lack: &&Lack| matches!(lack.limit, Limit::Cgroups | Limit::ChildCgroups);
         match (target, self.lacks.iter().find(hides_members)) {
-            (Target::Cgroup { .. }, Some(&lack)) => Err(lack.into()),
+            (Target::Cgroup { .. }, Some(lack)) => Err(lack.clone().into()),
             _ => Ok(()),
         }
     }
@@ -181,7 +214,8 @@ mod tests {
                 let more = without(&[field, substitute]).lacks.len();
                 assert!(more > without(&[substitute]).lacks.len(), "{field:?}");
             } else {
-                let is_stated = layout.lacks.iter().any(|lack| lack.name == names[0]);
+                let is_stated =
+                    layout.lacks.iter().any(|lack| lack.cause == Cause::Missing(names[0]));
                 assert!(is_stated || layout.check(&Target::System, 2).is_err(), "{field:?}");
             }
             assert!(layout.check(&Target::System, 1).is_ok(), "{field:?}");

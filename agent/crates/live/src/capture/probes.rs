@@ -10,7 +10,7 @@ use std::{
 use aya::{
     Ebpf, EbpfLoader, Endianness,
     maps::{HashMap, Map},
-    programs::{BtfTracePoint, Iter, ProgramError, UProbe},
+    programs::{Iter, Program, ProgramError, UProbe},
 };
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use ktrail_common::{
@@ -25,7 +25,7 @@ use super::{
     btf::Btf,
     catalog::{self, Probe},
     hotplug::{PerfEvents, Sampler},
-    layout::{Lack, Layout},
+    layout::{Cause, Lack, Layout},
     locks::{Batches, PrivateFile, uprobes},
     losses::{Overflows, Skips},
     preflight,
@@ -64,7 +64,7 @@ impl Probes {
         let bytes =
             fs::read(preflight::KERNEL_BTF).map_err(Error::doing("read the kernel's BTF"))?;
         let types = Btf::parse(&bytes).ok_or(Error::BadBtf)?;
-        let layout = Layout::read(&types)?;
+        let mut layout = Layout::read(&types)?;
         let btf = aya::Btf::parse(&bytes, Endianness::default()).map_err(|_| Error::BadBtf)?;
         let (possible, present) = (cpu_count("possible")?, cpu_count("present")?);
         layout.check(&options.target, possible)?;
@@ -107,15 +107,26 @@ impl Probes {
         let diagnostics = diagnostics.map_err(Error::doing("read the probes' log"))?;
 
         let mut skips = Skips::default();
-        for &Probe { name, tracepoint, writes, .. } in catalog::selected(&options, &layout) {
-            let program: &mut BtfTracePoint = program(&mut ebpf, name)?;
-            program.load(tracepoint, &btf).map_err(|error| rejection(name, error))?;
-            program.attach().map_err(Error::doing(format!("attach to {name}")))?;
-            if let (Some(class), Ok(fd)) = (writes.map(catalog::loss_class), program.fd()) {
+        for probe in catalog::selected(&options, &mut layout, &types) {
+            if probe.limit.is_some_and(|limit| layout.is_limited(limit)) {
+                continue;
+            }
+            let program = ebpf.program_mut(probe.name).ok_or_else(|| lacking(probe.name))?;
+            match (attach(program, &probe, &btf), probe.limit) {
+                (Ok(()), _) => {}
+                // A function's entry needs ftrace, which BTF does not vouch for.
+                (Err(error), Some(limit)) if matches!(program, Program::FEntry(_)) => {
+                    layout.add_lack(limit, Cause::Refused(error.to_string()));
+                    continue;
+                }
+                (Err(error), _) => return Err(error),
+            }
+            if let (Some(class), Ok(fd)) = (probe.writes.map(catalog::loss_class), program.fd()) {
                 let fd = fd.as_fd().try_clone_to_owned();
                 skips.watch(fd.map_err(Error::doing("keep a probe's descriptor"))?, class);
             }
         }
+        layout.lacks.retain(|lack| lack.limit.concerns(&options.features));
         let snapshot: &mut Iter = program(&mut ebpf, "snapshot")?;
         snapshot.load("task", &btf).map_err(|error| rejection("snapshot", error))?;
 
@@ -182,6 +193,22 @@ impl Probes {
             .map(bytemuck::pod_read_unaligned)
             .collect())
     }
+}
+
+fn attach(program: &mut Program, probe: &Probe, btf: &aya::Btf) -> Result<(), Error> {
+    let &Probe { name, hook, .. } = probe;
+    let attached = match program {
+        Program::BtfTracePoint(program) => {
+            program.load(hook, btf).map_err(|error| rejection(name, error))?;
+            program.attach().map(drop)
+        }
+        Program::FEntry(program) => {
+            program.load(hook, btf).map_err(|error| rejection(name, error))?;
+            program.attach().map(drop)
+        }
+        _ => return Err(lacking(name)),
+    };
+    attached.map_err(Error::doing(format!("attach to {hook}")))
 }
 
 fn load_sampler(ebpf: &mut Ebpf, frequency: u32) -> Result<Sampler, Error> {
@@ -274,7 +301,7 @@ fn typed<T: TryFrom<Map, Error = aya::maps::MapError>>(map: Map) -> Result<T, Er
 
 fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P, Error>
 where
-    &'a mut P: TryFrom<&'a mut aya::programs::Program>,
+    &'a mut P: TryFrom<&'a mut Program>,
 {
     ebpf.program_mut(name).and_then(|program| program.try_into().ok()).ok_or_else(|| lacking(name))
 }

@@ -261,5 +261,15 @@ event_types! {
             /// The cgroup whose limit made it do so. Empty if the machine was short of memory.
             cgroup: Name,
         }
+        /// The hypervisor has kept the CPU from `tid`, which is on it.
+        46 "stolen" Stolen {
+            /// For how long, since the thread got the CPU or last had such an event.
+            ns: u64,
+        }
+        /// A CPU quota holds `tid` back, with the other threads of that cgroup on its CPU.
+        47 "throttled" Throttled {
+            /// The cgroup that has the quota.
+            cgroup: Name,
+        }
     }
 }

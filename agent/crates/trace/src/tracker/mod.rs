@@ -153,7 +153,8 @@ impl Tracker {
     /// How far all that has been read can be trusted.
     pub fn integrity(&self) -> Integrity {
         let declared = (!self.meta.plain_kmon).then_some(self.lost);
-        Integrity { complete: !self.is_incomplete, declared, unreported: self.unreported }
+        let limits = self.meta.limits.iter().copied().collect();
+        Integrity { complete: !self.is_incomplete, declared, unreported: self.unreported, limits }
     }
 
     /// The time from the start of the trace to the latest event.
@@ -250,6 +251,8 @@ impl Tracker {
             }
             Kind::Cgroup { id, path } => _ = self.cgroups.insert(*id, path.clone()),
             Kind::Irq { line, name } => _ = self.irqs.insert(*line, name.clone()),
+            Kind::Stolen { ns } => self.stolen(event.tid, *ns, observer)?,
+            Kind::Throttled { cgroup } => self.throttled(event.tid, cgroup)?,
             Kind::Ran { ns } => self.ran(event, *ns, observer),
             Kind::Loss(loss) => {
                 self.keep_gap(event);

@@ -2,7 +2,7 @@
 
 use super::Tracker;
 use crate::{
-    Activity, Behind, Cpu, Event, MILLISECOND, Observer, Quota, RunState, Scope, Slot, Span,
+    Activity, Behind, Cpu, Event, MILLISECOND, Name, Observer, Quota, RunState, Scope, Slot, Span,
     Switch, Thread, Tid, Time, Wait, WakeContext, Waker,
 };
 
@@ -137,6 +137,36 @@ impl Tracker {
         self.begin(slot, RunState::Running, event.cpu, None);
         self.threads[slot.0].stack = next_stack.flatten();
         self.now = now;
+    }
+
+    /// Ends the thread's running span, and takes the stolen time from its end.
+    pub(super) fn stolen(&mut self, tid: Tid, ns: u64, observer: &mut impl Observer) -> Option<()> {
+        let slot = self.find(tid)?;
+        if self.threads[slot.0].state == Some(RunState::Running) {
+            self.emit_span(slot, Time(self.now.0.saturating_sub(ns)), Activity::Running, observer);
+            self.emit_span(slot, self.now, Activity::Runnable(Behind::Hypervisor), observer);
+        }
+        Some(())
+    }
+
+    /// The threads that are on the run queue already are held back with no event of their own.
+    pub(super) fn throttled(&mut self, tid: Tid, cgroup: &Name) -> Option<()> {
+        let slot = self.find(tid)?;
+        let thread = &mut self.threads[slot.0];
+        thread.quota_cgroup = Some(cgroup.clone());
+        let is_below = |path: &Name| {
+            let rest = path.bytes().strip_prefix(cgroup.bytes());
+            rest.is_some_and(|rest| rest.first().is_none_or(|&byte| byte == b'/'))
+        };
+        let queue =
+            self.queues.get(usize::from(thread.cpu.0)).filter(|_| thread.state.is_some())?;
+        for waiter in queue.waiters.iter().take(CROWD) {
+            let waiter = &mut self.threads[waiter.0];
+            if waiter.cgroup.as_ref().is_some_and(is_below) {
+                waiter.quota_cgroup = Some(cgroup.clone());
+            }
+        }
+        Some(())
     }
 
     /// The waker is kept for the sleep that it will end: the target may not have left its CPU yet.
@@ -281,7 +311,7 @@ impl Tracker {
         thread.wait.began = Some(self.now);
         thread.turn_wait(state);
         if state == RunState::Running {
-            thread.stack = None;
+            (thread.stack, thread.quota_cgroup) = (None, None);
         } else if state == RunState::Runnable {
             thread.wait.quota = quota;
             self.join_queue(slot, cpu);

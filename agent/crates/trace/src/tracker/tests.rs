@@ -273,3 +273,35 @@ fn a_callback_ends_the_replay_and_open_threads_still_end() {
         assert_eq!(observers.0.ends[&Serial(1)].0, Time(10));
     }
 }
+
+#[test]
+fn stolen_time_is_taken_from_the_end_of_a_running_span_and_from_nothing_else() {
+    let mut script = Script::new();
+    script.thread(1, 1, "a").at(10).switch(0, RunState::Runnable, 1);
+    script.at(50).add(1, Kind::Stolen { ns: 15 }).at(60).add(1, Kind::Stolen { ns: 99 });
+    script.at(70).switch(1, ASLEEP, 0).at(80).add(1, Kind::Stolen { ns: 5 });
+    assert_eq!(
+        Log::of(&script).story(1),
+        "10:unknown 35:running 50:behind-Hypervisor 60:behind-Hypervisor 70:running 80:blocked"
+    );
+}
+
+#[test]
+fn a_quota_is_named_for_the_waiters_below_its_cgroup_until_they_run() {
+    let mut script = Script::new();
+    for (tid, path) in [(1, "/pod/a"), (2, "/pod/b"), (3, "/pod2"), (4, "/pod")] {
+        let cgroup = CgroupId(tid.into());
+        let info = ThreadInfo { pid: Tid(tid), cgroup, traced: true, ..ThreadInfo::default() };
+        script.add(0, Kind::Cgroup { id: cgroup, path: Name::new(path) });
+        script.add(tid, Kind::Thread(Box::new(info)));
+    }
+    for tid in 1..=4 {
+        script.at(tid.into()).switch(tid, RunState::Runnable, (tid + 1) % 5);
+    }
+    script.add(4, Kind::Throttled { cgroup: Name::new("/pod") });
+    script.at(9).switch(0, RunState::Runnable, 1);
+    let mut tracker = Tracker::new(script.meta);
+    script.events.iter().for_each(|event| tracker.apply(event, &mut ()).unwrap());
+    let owners = [1, 2, 3, 4].map(|tid| tracker.thread(Tid(tid)).unwrap().quota_cgroup.clone());
+    assert_eq!(owners, [None, Some(Name::new("/pod")), None, Some(Name::new("/pod"))]);
+}

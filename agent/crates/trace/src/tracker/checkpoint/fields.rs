@@ -104,12 +104,14 @@ stored_as! {
             Self::IdleExit => (2, None),
             Self::Idle => (3, None),
             Self::Quota => (4, None),
+            Self::Hypervisor => (5, None),
         },
         |found| Some(match found {
             (1, Some(peer)) => Self::Thread(peer),
             (2, _) => Self::IdleExit,
             (3, _) => Self::Idle,
             (4, _) => Self::Quota,
+            (5, _) => Self::Hypervisor,
             _ => Self::Unknown,
         });
     Calling as (u64, Option<Call>):
@@ -280,6 +282,6 @@ records! {
     Thread {
         serial, process, tid, info, described, cgroup, exit, alive_at, state, since, cpu, wait,
         waker, delivers_own_packet, stack, stack_change, calling, interrupted, suspended,
-        message_bytes, lock_wait, pointer, pthread_call, waiting, next_waiting,
+        message_bytes, lock_wait, pointer, pthread_call, waiting, next_waiting, quota_cgroup,
     } - { slot, program, descriptors, has_earlier_entry }
 }
