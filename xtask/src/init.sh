@@ -1,6 +1,6 @@
 #!/busybox sh
 # The VM's first process.
-/busybox mkdir -p /applets /bin /dev /etc /proc /sys /tmp
+/busybox mkdir -p /applets /bin /dev /disk /etc /proc /sys /tmp
 /busybox --install -s /applets
 /busybox ln -s /busybox /bin/sh
 export PATH=/usr/bin:/bin:/applets KTRAIL_VM=1
@@ -15,8 +15,14 @@ mount -t securityfs securityfs /sys/kernel/security
 mount -t debugfs debugfs /sys/kernel/debug
 mount -t tracefs tracefs /sys/kernel/tracing
 ip link set lo up
+# The kernel finds the disks in the background. One that needs modules for them goes without.
+for _ in $(seq 100); do
+    [ -e /sys/class/nvme ] && ! [ -e /dev/nvme0n1 -a -e /dev/nvme0n2 ] && sleep 0.1
+done
+mount -t ext4 /dev/nvme0n1 /disk && chmod 1777 /disk
+mkswap /dev/nvme0n2 >/dev/null && swapon /dev/nvme0n2
 echo 'nobody:x:65534:65534::/nonexistent:/bin/sh' >/etc/passwd
 printf 'nogroup:x:65534:\nextra:x:4242:nobody\n' >/etc/group
 
-/xtask run-listed /tests.json && echo "verdict: passed"
+sh /job && echo "verdict: passed"
 poweroff -f

@@ -1,8 +1,7 @@
-//! The VM's only file system: busybox, and some of this machine's programs at their own paths.
+//! The VM's root file system: busybox, and some of this machine's programs at their own paths.
 
 use std::{
     collections::BTreeSet,
-    env,
     fs::{self, File},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -11,19 +10,29 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{shell::Run, test::runner::Test};
+use crate::shell::Run;
 
 const INIT: &str = include_str!("init.sh");
 /// Tests need these as Debian has them, not as busybox does.
 const TOOLS: [&str; 7] = ["unshare", "setpriv", "strace", "tar", "sort", "dash", "getent"];
 
-/// The VM runs `tests`, in order. `tools` are the programs that they run.
-pub fn build(tests: &[&Test], tools: &[PathBuf], archive: &Path) -> Result<()> {
+/// What a VM runs, and what it needs for that.
+#[derive(Default)]
+pub struct Job {
+    /// For busybox's shell, which runs it as root. Its status is the verdict.
+    pub script: String,
+    /// These are copied to the same paths, with their libraries.
+    pub programs: Vec<PathBuf>,
+    /// Other files, by their absolute paths in the VM.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    pub folders: Vec<PathBuf>,
+}
+
+pub fn build(job: &Job, archive: &Path) -> Result<()> {
     let root = tempfile::tempdir()?;
     let root = root.path();
     let mut programs = TOOLS.iter().map(which::which).collect::<Result<BTreeSet<_>, _>>()?;
-    programs.extend(tests.iter().map(|test| &test.program).chain(tools).cloned());
-    programs.insert(env::current_exe()?);
+    programs.extend(job.programs.iter().cloned());
     let place = |file: &Path| {
         let path = root.join(file.strip_prefix("/")?);
         fs::create_dir_all(path.parent().unwrap_or(root))?;
@@ -44,11 +53,13 @@ pub fn build(tests: &[&Test], tools: &[PathBuf], archive: &Path) -> Result<()> {
         }
     }
     fs::copy("/bin/busybox", root.join("busybox"))?;
-    std::os::unix::fs::symlink(env::current_exe()?, root.join("xtask"))?;
-    for test in tests {
-        fs::create_dir_all(place(&test.folder)?)?;
+    for folder in &job.folders {
+        fs::create_dir_all(place(folder)?)?;
     }
-    fs::write(root.join("tests.json"), serde_json::to_vec(tests)?)?;
+    for (path, bytes) in &job.files {
+        fs::write(place(path)?, bytes)?;
+    }
+    fs::write(root.join("job"), &job.script)?;
     fs::write(root.join("init"), INIT)?;
     for path in [root, &root.join("init")] {
         fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;

@@ -1,4 +1,7 @@
-//! Runs tests in QEMU, on Debian's kernels.
+//! Runs tests and other jobs in QEMU, on Debian's kernels.
+//!
+//! A VM has cgroup v2 with every controller, a slow disk with a journalling ext4 at /disk, and swap
+//! on a second disk. The disks are NVMe, for which Debian's cloud kernels need no module.
 
 use std::{
     env, fs,
@@ -12,7 +15,8 @@ use clap::ValueEnum;
 use tempfile::NamedTempFile;
 
 use crate::{
-    initramfs, setup,
+    initramfs::{self, Job},
+    setup,
     shell::{Run, target_dir},
     test::{
         build,
@@ -23,8 +27,12 @@ use crate::{
 
 /// Each test has a deadline inside the VM. This one is for a kernel that hangs.
 const DEADLINE: &str = "45m";
-pub const PACKAGES: [&str; 5] =
-    ["qemu-system-x86", "busybox-static", "cpio", "strace", "util-linux"];
+pub const PACKAGES: [&str; 6] =
+    ["qemu-system-x86", "busybox-static", "cpio", "e2fsprogs", "strace", "util-linux"];
+/// The size of each disk. Their files are sparse.
+const DISK_SIZE: u64 = 1 << 30;
+/// QEMU's limits make /disk about as slow as a rotating disk, so that a queue builds up.
+const SLOW: &str = "throttling.iops-total=500,throttling.bps-total=50000000";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -105,22 +113,53 @@ pub struct Machine {
 impl Machine {
     pub fn prepare(kernel: Kernel, tests: &[&Test], tools: &[PathBuf]) -> Result<Self> {
         ensure!(!tests.is_empty(), "no test that a VM can run matches");
-        setup::packages(&PACKAGES)?;
         let mut tests = tests.to_vec();
         // Lockdown cannot be undone, so its test runs last.
         tests.sort_by_key(|test| test.name.contains("::lockdown::"));
+        let xtask = env::current_exe()?;
+        let job = Job {
+            script: format!("'{}' run-listed /tests.json", xtask.display()),
+            programs: tests
+                .iter()
+                .map(|it| &it.program)
+                .chain(tools)
+                .chain([&xtask])
+                .cloned()
+                .collect(),
+            files: vec![("/tests.json".into(), serde_json::to_vec(&tests)?)],
+            folders: tests.iter().map(|test| test.folder.clone()).collect(),
+        };
+        Self::new(kernel, &job)
+    }
+
+    pub fn new(kernel: Kernel, job: &Job) -> Result<Self> {
+        setup::packages(&PACKAGES)?;
         let machine = Self { kernel, initramfs: NamedTempFile::new()? };
-        initramfs::build(&tests, tools, machine.initramfs.path())?;
+        initramfs::build(job, machine.initramfs.path())?;
         Ok(machine)
     }
 
     pub fn test(&self) -> Result<()> {
+        self.run(|line| println!("[{}] {line}", self.kernel.names().0))
+    }
+
+    /// Boots with new disks, and hands on each line of the console. Fails if the job does.
+    pub fn run(&self, mut each_line: impl FnMut(&str)) -> Result<()> {
         let name = self.kernel.names().0;
+        let (disk, swap) = (empty_disk()?, empty_disk()?);
+        // Left to the kernel, zeroing the inode tables would keep the disk busy.
+        Command::new("/sbin/mkfs.ext4")
+            .args(["-q", "-N", "16384", "-J", "size=16", "-E", "lazy_itable_init=0"])
+            .arg(disk.path())
+            .run()?;
         // The kernel passes a parameter that it does not know to init, as a variable.
         let in_ci = if env::var_os("CI").is_some() { "CI=true" } else { "" };
         let mut qemu = Command::new("timeout")
             .args(["--foreground", DEADLINE, "qemu-system-x86_64", "-smp", "4", "-m", "2G"])
             .args(acceleration())
+            .args(["-device", "nvme,serial=ktrail"])
+            .args(namespace(1, &disk, SLOW))
+            .args(namespace(2, &swap, "throttling.iops-total=5000"))
             .args(["-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel"])
             .arg(self.kernel.fetch()?)
             .arg("-initrd")
@@ -138,15 +177,30 @@ impl Machine {
             let line = line?;
             let line = String::from_utf8_lossy(&line);
             passed |= line.trim() == "verdict: passed";
-            println!("[{name}] {}", line.trim_end());
+            each_line(line.trim_end());
         }
         let status = qemu.wait()?;
         ensure!(
             passed,
-            "the tests failed on Linux {name} (QEMU's {status}; its deadline is {DEADLINE})"
+            "the VM's job failed on Linux {name} (QEMU's {status}; its deadline is {DEADLINE})"
         );
         Ok(())
     }
+}
+
+fn empty_disk() -> Result<NamedTempFile> {
+    let file = NamedTempFile::new()?;
+    file.as_file().set_len(DISK_SIZE)?;
+    Ok(file)
+}
+
+/// QEMU's arguments that make `file` the VM's /dev/nvme0n`number`. A flush does not reach the
+/// host's own disk.
+fn namespace(number: u32, file: &NamedTempFile, limits: &str) -> [String; 4] {
+    let file = file.path().display().to_string().replace(',', ",,");
+    let drive = format!("id=disk{number},if=none,format=raw,cache=unsafe,file={file},{limits}");
+    let device = format!("nvme-ns,drive=disk{number},nsid={number}");
+    ["-drive".into(), drive, "-device".into(), device]
 }
 
 /// /dev/kvm can exist where no guest boots, so the CPU's flags decide. Without KVM, QEMU's
