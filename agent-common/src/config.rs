@@ -6,6 +6,8 @@ use bytemuck::{Pod, Zeroable};
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Config {
+    /// Non-zero if [`scope::PROCESSES`] takes in the descendants that are already there.
+    pub present_children: u64,
     /// Id of the target cgroup, for [`scope::CGROUP`].
     pub cgroup_id: u64,
     /// One of [`scope`].
@@ -163,6 +165,7 @@ fields! {
     TaskFlags Required "task_struct.flags",
     TaskComm Required "task_struct.comm",
     TaskPrio Required "task_struct.prio",
+    TaskAllowedCpus Required "task_struct.nr_cpus_allowed",
     TaskParent Required "task_struct.real_parent",
     TaskLeader Required "task_struct.group_leader",
     TaskThreadPid Required "task_struct.thread_pid",

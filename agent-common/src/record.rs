@@ -265,6 +265,8 @@ records! {
         comm: [u8; 16],
         state: u32,
         cpu: u32,
+        /// How many CPUs it may use, with those that are offline.
+        allowed_cpus: u64,
         /// The call that the thread is blocked in, or a negative number.
         nr: i64,
         args: [u64; 6],
@@ -280,6 +282,8 @@ records! {
         padding: u32,
     }
     Exec {
+        /// As in [`Task`].
+        allowed_cpus: u64,
         old_tid: u32,
         /// The command line's true length, which may exceed [`ARGS_LIMIT`].
         args_len: u32,

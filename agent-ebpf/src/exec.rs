@@ -31,6 +31,7 @@ fn sched_process_exec(ctx: BtfTracePointContext) {
     let mut readable = true;
     emit(RecordType::Exec, task.tid(), |record: &mut Exec| {
         record.old_tid = ctx.arg(1);
+        record.allowed_cpus = task.0.get::<u32>(Field::TaskAllowedCpus).into();
         let filename: Address = Address(ctx.arg(2)).get(Field::BinprmFilename);
         filename.copy_string(&mut record.filename);
         copy_path(memory.get(Field::MmExeFile), &mut record.exe);

@@ -1,6 +1,7 @@
 //! The task iterator, which the agent runs to learn about threads that make no event.
 //!
-//! A run before the gate opens finds the agent and marks the processes that it asked for. A run
+//! A run before the gate opens finds the agent, marks the processes that it asked for and the
+//! children of those that are marked, and writes the id of each that it has marked. A run
 //! after that lists each target with its state and the call that it is blocked in.
 
 use aya_ebpf::{btf_maps::HashMap, helpers::bpf_seq_write, macros::btf_map};
@@ -15,8 +16,8 @@ use crate::{
     locks::expect_waker,
     ring::now,
     sched::set_waiting,
-    settings::{control, is_open},
-    targets::{MARKED, is_target, slot, told},
+    settings::{config, control, is_open},
+    targets::{MARKED, is_target, process_marks, slot, told},
     tasks::describe,
 };
 
@@ -37,7 +38,7 @@ extern "C" fn snapshot(ctx: &Context) -> i32 {
     if !ctx.task.is_null() {
         let task = Task::new(ctx.task);
         if !is_open() {
-            prepare(task);
+            prepare(task, ctx.meta);
         } else if is_target(task) && !task.has_exited() {
             list(task, ctx.meta);
         }
@@ -46,14 +47,21 @@ extern "C" fn snapshot(ctx: &Context) -> i32 {
 }
 
 #[inline(always)]
-fn prepare(task: Task) {
+fn prepare(task: Task, meta: Typed) {
     let agent = Task::current();
     let ids = Ids::of(agent.0.address());
     control!(agent_pid = agent.pid());
     control!(ns_level = ids.level());
     control!(ns = ids.namespace_at(ids.level()));
-    if WANTED.get_ptr(local_id(task.0.address().get(Field::TaskLeader))).is_some()
+    let id = local_id(task.0.address().get(Field::TaskLeader));
+    let is_child = config!(present_children) != 0
+        && task.pid() != agent.pid()
+        && process_marks(task.0.get(Field::TaskParent)) & MARKED != 0;
+    if (is_child || WANTED.get_ptr(id).is_some())
         && let Some(slot) = slot(task.pid())
+        && slot.marks & MARKED == 0
+        // SAFETY: as in `list`. If the buffer is full, the task comes again and is marked then.
+        && unsafe { bpf_seq_write(meta.at(0), (&raw const id).cast(), size_of::<u32>() as u32) } == 0
     {
         slot.marks = MARKED;
     }

@@ -35,6 +35,7 @@ pub fn describe(task: Task, flags: u32, record: &mut record::Task) {
     record.start_ns = task.0.get(Field::TaskStart);
     record.cgroup = if has(Field::TaskCgroups) { cgroup_id(task.cgroup().address()) } else { 0 };
     record.cpu = task.cpu();
+    record.allowed_cpus = task.0.get::<u32>(Field::TaskAllowedCpus).into();
     record.pointer = arch::thread_pointer(task);
     Address(address.0 + u64::from(offset(Field::TaskComm))).copy_string(&mut record.comm);
 }

@@ -33,7 +33,7 @@ pub struct FilterArgs {
     /// Only these threads
     #[arg(long, value_parser = values::ids)]
     tid: Vec<List<Tid>>,
-    /// Only threads with this name; may be repeated
+    /// Only threads with this name, or a glob such as 'worker-*'; may be repeated
     #[arg(long, value_name = "NAME")]
     comm: Vec<OsString>,
     /// Only these CPUs, such as 0-3,8

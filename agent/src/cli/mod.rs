@@ -15,6 +15,7 @@ mod profile;
 mod profile_flags;
 mod record;
 mod report;
+mod source;
 mod synthetic;
 mod target;
 mod top;
@@ -37,7 +38,8 @@ use crate::{
 #[derive(Parser)]
 #[command(name = "ktrail", version, max_term_width = 100)]
 #[command(after_help = "Examples:
-  sudo ktrail record -- make && ktrail why trace.ktr
+  sudo ktrail why -- make
+  sudo ktrail why -p postgres
   sudo ktrail top
   sudo ktrail profile -- ./prog")]
 struct Cli {
@@ -86,9 +88,9 @@ impl Command {
             Self::Report(args) => report::run(args).map(done),
             Self::Profile(args) => profile::run(args),
             Self::Daemon(args) => daemon::run(args),
-            Self::Why(args) => why::run(args).map(done),
+            Self::Why(args) => why::run(args),
             Self::Info(args) => info::run(args).map(done),
-            Self::Dump(args) => dump::run(args).map(done),
+            Self::Dump(args) => dump::run(args),
             Self::Export(args) => export::run(args).map(done),
             Self::Synthetic(args) => synthetic::run(&args).map(done),
             Self::Doctor => crate::doctor::run(),
@@ -104,6 +106,8 @@ impl Command {
             Self::Top(args) if args.target.has_command() => 125,
             Self::Profile(args) if args.target.has_command() => 125,
             Self::Daemon(args) if args.target.has_command() => 125,
+            Self::Why(args) if args.source.target.has_command() => 125,
+            Self::Dump(args) if args.source.target.has_command() => 125,
             _ => 1,
         }
     }

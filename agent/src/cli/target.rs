@@ -2,7 +2,8 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use ktrail_live::capture::Options;
 use ktrail_trace::{Feature, Features, PthreadLevel, SyscallSet, Tid};
 
@@ -10,7 +11,18 @@ use super::{
     Usage,
     values::{self, List},
 };
-use crate::session::Wanted;
+use crate::session::{Process, Wanted};
+
+/// One value of `-p`. Its text is kept, since `why` and `dump` may find that it is their FILE.
+#[derive(Clone)]
+pub struct Processes {
+    pub text: OsString,
+    list: List<Process>,
+}
+
+fn processes(text: OsString) -> Result<Processes, String> {
+    Ok(Processes { list: values::processes(&text.to_string_lossy())?, text })
+}
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -19,9 +31,13 @@ pub struct Args {
     /// Trace the whole system (the default)
     #[arg(short, long, group = "target")]
     all: bool,
-    /// Trace these processes, and those that they start from now on
-    #[arg(short, long, num_args = 1.., group = "target", value_parser = values::ids)]
-    pid: Vec<List<Tid>>,
+    /// Trace these processes, given by id or name, and their descendants
+    #[arg(short, long, num_args = 1.., group = "target", value_name = "PROCESS")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(processes))]
+    pub pid: Vec<Processes>,
+    /// Leave out the descendants that the processes of -p already have
+    #[arg(long, requires = "pid", conflicts_with_all = ["all", "cgroup", "command"])]
+    no_children: bool,
     /// Trace this cgroup (v2) and those below it
     #[arg(long, value_name = "PATH", group = "target")]
     cgroup: Option<PathBuf>,
@@ -54,19 +70,30 @@ pub struct ProbeArgs {
 
 fn features_in_short() -> String {
     let names = Feature::ALL.map(|(_, name, _)| name).join(", ");
-    format!("What to record: {names} [default: sched,syscalls]")
+    format!("What to record: {names}, all [default: sched,syscalls]")
 }
 
 fn features_help() -> String {
     let lines = Feature::ALL.map(|(_, name, about)| format!("\n- {name}: {about}"));
-    format!("What to record [default: sched,syscalls]{}", lines.concat())
+    let all = "\n- all: Everything but pthread";
+    format!("What to record [default: sched,syscalls]{}{all}", lines.concat())
 }
 
 impl ProbeArgs {
     pub fn features(&self) -> Result<Features> {
+        self.features_or(Features::usual())
+    }
+
+    /// Whether any flag is given that only a live capture has a use for.
+    pub fn are_for_capture(&self) -> bool {
+        !(self.events.is_empty() && self.pthread.is_empty())
+            || self.frequency.or(self.buffer_size).is_some()
+    }
+
+    /// `usual` stands in for `-e`.
+    pub fn features_or(&self, usual: Features) -> Result<Features> {
         let (listed, levels) = (List::all(&self.events), List::all(&self.pthread));
-        let mut features =
-            if listed.is_empty() { Features::usual() } else { Features::from_iter(listed) };
+        let mut features = if listed.is_empty() { usual } else { Features::from_iter(listed) };
         features.frequency = self.frequency.unwrap_or(features.frequency);
         if !levels.is_empty() {
             features.add(Feature::Pthread);
@@ -90,12 +117,35 @@ impl Args {
         !self.command.is_empty()
     }
 
-    pub fn pids(&self) -> Vec<Tid> {
-        List::all(&self.pid)
+    /// Whether any flag is given that only a live capture has a use for. `-p` also filters a trace.
+    pub fn are_for_capture(&self) -> bool {
+        self.all || self.no_children || self.raw_args || self.cgroup.is_some() || self.has_command()
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.all || !self.pid.is_empty() || self.cgroup.is_some() || self.has_command()
+    }
+
+    fn processes(&self) -> Vec<Process> {
+        List::all(&Vec::from_iter(self.pid.iter().map(|value| value.list.clone())))
+    }
+
+    /// `-p` as a filter on a trace.
+    pub fn pids(&self) -> Result<Vec<Tid>> {
+        let id = |process| match process {
+            Process::Id(id) => Ok(id),
+            Process::Name(_) => bail!(Usage("on a trace, --pid takes ids; --comm takes names")),
+        };
+        self.processes().into_iter().map(id).collect()
     }
 
     pub fn wanted(&self) -> Wanted {
-        let (command, cgroup) = (self.command.clone(), self.cgroup.clone());
-        Wanted { command, pids: self.pids(), cgroup, raw_args: self.raw_args }
+        Wanted {
+            command: self.command.clone(),
+            processes: self.processes(),
+            no_children: self.no_children,
+            cgroup: self.cgroup.clone(),
+            raw_args: self.raw_args,
+        }
     }
 }

@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, default_value = "thread", value_parser = super::choices::grouping(), ignore_case = true)]
     by: Grouping,
     /// Replay a recording, or its parts
-    #[arg(short, long, num_args = 1.., value_name = "FILE", conflicts_with_all = ["all", "cgroup", "command", "events", "frequency", "buffer_size"])]
+    #[arg(short, long, num_args = 1.., value_name = "FILE", conflicts_with_all = ["all", "cgroup", "command", "no_children", "events", "frequency", "buffer_size"])]
     input: Option<Vec<PathBuf>>,
     #[command(flatten)]
     clock: ClockArgs,
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         log: args.log,
     };
     if let Some(paths) = &args.input {
-        let mut trace = Trace::open(paths, &args.filters.with(args.target.pids()))?;
+        let mut trace = Trace::open(paths, &args.filters.with(args.target.pids()?))?;
         trace.selection.syscalls = args.probes.syscalls;
         let clock = args.clock.clock(trace.meta())?;
         return settings.replay(trace, clock).map(|()| ExitCode::SUCCESS);

@@ -10,7 +10,7 @@ use ktrail_formats::legacy::ti_perf::WordSize;
 use ktrail_live::capture::LARGEST_RING;
 use ktrail_trace::{Bare, Feature, PthreadLevel, Tid, hex, parse_duration};
 
-use crate::top::SHORTEST_INTERVAL;
+use crate::{session::Process, top::SHORTEST_INTERVAL};
 
 /// The items of a flag's value, split by commas or white space.
 #[derive(Clone)]
@@ -89,6 +89,13 @@ pub fn ids(text: &str) -> Result<List<Tid>, String> {
     List::parse(text, |word| word.parse().map(Tid).map_err(|_| "an id is a whole number"))
 }
 
+pub fn processes(text: &str) -> Result<List<Process>, String> {
+    List::parse(text, |word| match word.bytes().all(|byte| byte.is_ascii_digit()) {
+        true => word.parse().map(|id| Process::Id(Tid(id))).map_err(|_| "the id is too large"),
+        false => Ok(Process::Name(word.into())),
+    })
+}
+
 /// As the kernel lists them: `0-3,8`.
 pub fn cpus(text: &str) -> Result<List<RangeInclusive<u16>>, String> {
     List::parse(text, |word| {
@@ -99,8 +106,14 @@ pub fn cpus(text: &str) -> Result<List<RangeInclusive<u16>>, String> {
     })
 }
 
+/// `all` leaves out pthread, which costs a thousand times more than the calls that it records.
 pub fn features(text: &str) -> Result<List<Feature>, String> {
-    List::parse(text, str::parse)
+    let all = Feature::ALL.map(|entry| entry.0).into_iter().filter(|&it| it != Feature::Pthread);
+    let lists = List::parse(text, |word| match word.eq_ignore_ascii_case("all") {
+        true => Ok(Vec::from_iter(all.clone())),
+        false => word.parse().map(|one| vec![one]).map_err(|error: String| error + ", all"),
+    })?;
+    Ok(List(lists.0.concat()))
 }
 
 /// `99`, `99Hz` or `1.5kHz`.

@@ -1,57 +1,94 @@
 //! `ktrail why`.
 
+use std::process::ExitCode;
+
 use anyhow::{Context, Result, ensure};
 use ktrail_analysis::why::{Options, explain};
+use ktrail_formats::aliases::Aliases;
 
 use super::{
     Usage,
-    report::{Common, print_result},
+    input::ClockArgs,
+    report::print_result,
+    source::{self, Source},
 };
 use crate::{
     input::{Rewindable, SpillFile},
     render,
+    session::diagnosing,
 };
 
-/// Explain where a thread's time went, and follow its wakers to the cause
+/// Say why a command, a running service or a trace is slow
 ///
-/// By default the thread is the traced command's main one. In a trace with no command, it is the
-/// one with the worst stall. A daemon's snapshot opens at the thread and the wait that fired it.
+/// Given a target, it records what it needs and then explains that: a command until it ends, and
+/// anything else for 5 s. Ctrl-C ends the recording early.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  ktrail why trace.ktr
+  sudo ktrail why -p postgres
+  sudo ktrail why -o make.ktr -- make
   ktrail why --tid 815 --from 1.5s --to 2s trace.ktr")]
+// Here `--all` is for the rows, so the whole system is only `-a`.
+#[command(mut_arg("all", |all| all.long(None)))]
 pub struct Args {
+    #[command(flatten)]
+    view: View,
+    #[command(flatten)]
+    pub source: source::Args,
+}
+
+#[derive(clap::Args)]
+struct View {
     /// Explain the worst stall, of any thread or of those that the filters choose
     #[arg(long)]
     worst: bool,
     /// Print every row, not only what fits a screen
-    #[arg(long)]
+    #[arg(id = "all_rows", long = "all")]
     all: bool,
+    /// Print JSON; a command's output then goes to standard error
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     aliases: super::aliases::AliasArgs,
     #[command(flatten)]
-    common: Common,
+    clock: ClockArgs,
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let filters = args.common.input.filters();
+pub fn run(Args { view, source }: Args) -> Result<ExitCode> {
+    let (source, filters) = source.resolve()?;
     ensure!(
-        args.worst || filters.tid.len() <= 1,
+        view.worst || filters.tid.len() <= 1,
         Usage("why explains one thread; give one --tid, or add --worst")
     );
     ensure!(
         filters.cpu.is_empty(),
         Usage("why follows a thread across CPUs, so it takes no --cpu")
     );
-    let aliases = args.aliases.read()?;
-    let mut input = Rewindable::open(&args.common.input.files, filters)?;
+    let aliases = view.aliases.read()?;
+    match source {
+        Source::Files(paths) => {
+            answer(Rewindable::open(&paths, filters)?, &view, &aliases).map(|()| ExitCode::SUCCESS)
+        }
+        Source::Live(live) => {
+            let mut session = diagnosing::prepare(&live.target, live.duration)?;
+            if view.json {
+                session.take_standard_output();
+            }
+            diagnosing::run(session, live.output, |trace| {
+                answer(Rewindable::of(vec![trace], filters)?, &view, &aliases)
+            })
+        }
+    }
+}
+
+/// Explains a trace, whether it was given or has just been recorded.
+fn answer(mut input: Rewindable, view: &View, aliases: &Aliases) -> Result<()> {
     input.trace.require_sched()?;
-    let clock = args.common.clock.clock(input.trace.meta())?;
-    let options = Options { worst: args.worst, name_lock: &|pid, lock| aliases.name(pid, lock) };
+    let clock = view.clock.clock(input.trace.meta())?;
+    let options = Options { worst: view.worst, name_lock: &|pid, lock| aliases.name(pid, lock) };
     let why = explain(&mut input, SpillFile::create, &options)?.with_context(|| {
         format!("{} has no traced thread that the filters choose", input.trace.name)
     })?;
-    print_result(&why, &why.integrity, args.common.json, || {
-        render::why::text(&why, args.all, &clock) + "\n"
+    print_result(&why, &why.integrity, view.json, || {
+        render::why::text(&why, view.all, &clock) + "\n"
     })
 }

@@ -15,8 +15,8 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ktrail_formats::legacy::kmon;
 use ktrail_trace::{
-    Cpu, Integrity, Meta, Name, Observer, Reach, Selected, Selection, Source, Tid, Time, Tracker,
-    replay_window,
+    Cpu, Integrity, Meta, Name, NamePattern, Observer, Reach, Selected, Selection, Source, Tid,
+    Time, Tracker, replay_window,
 };
 pub use replay::{Rewindable, SpillFile};
 
@@ -70,10 +70,7 @@ impl Filters {
         };
         let (from, to) = (time(self.from, Time(0))?, time(self.to, Time::MAX)?);
         ensure!(from <= to, Usage("--from is later than --to"));
-        let comms = self
-            .comm
-            .iter()
-            .map(|name| Name::new(&name.as_encoded_bytes()[..name.len().min(Name::COMM_LEN)]));
+        let comms = self.comm.iter().map(|name| NamePattern::new(name.as_encoded_bytes()));
         let (pids, tids, cpus) = (self.pid.clone(), self.tid.clone(), self.cpu.clone());
         Ok(Selection { pids, tids, comms: comms.collect(), cpus, from, to, syscalls: None })
     }
@@ -181,7 +178,14 @@ impl Trace {
     }
 
     pub fn require_syscalls(&self) -> Result<()> {
-        ensure!(self.meta().features.syscalls, "{} has no syscalls", self.name);
+        let features = &self.meta().features;
+        let waits = ", only the calls that slept, which report sched and report files show";
+        ensure!(
+            features.syscalls,
+            "{} has no syscalls{}; record with -e syscalls",
+            self.name,
+            if features.waits { waits } else { "" }
+        );
         Ok(())
     }
 

@@ -44,7 +44,11 @@ pub struct Rewindable {
 
 impl Rewindable {
     pub fn open(paths: &[PathBuf], filters: Filters) -> Result<Self> {
-        let mut files = open_files(paths)?;
+        Self::of(open_files(paths)?, filters)
+    }
+
+    /// Each file is read from its present position.
+    pub fn of(mut files: Vec<(File, Name)>, filters: Filters) -> Result<Self> {
         for (file, name) in &mut files {
             if !file.metadata()?.is_file() {
                 *file = spool(file).with_context(|| name.clone())?;

@@ -228,6 +228,12 @@ impl Output {
         Ok(Self::new(file, Name::new("standard output"), None))
     }
 
+    /// A file that has no name and never gets one, with a second descriptor to read it back.
+    pub fn temporary() -> Result<(Self, File)> {
+        let file = tempfile::tempfile().context("cannot create a temporary file")?;
+        Ok((Self::new(file.try_clone()?, Name::new("a temporary file"), None), file))
+    }
+
     /// Whether it is a device such as `/dev/null`, from which nothing can be read back.
     pub fn is_device(&self) -> bool {
         fs::fstat(&*lock(&self.file))

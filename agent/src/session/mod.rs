@@ -2,14 +2,17 @@
 //!
 //! The consumer gets a thread of its own, so that however it blocks, signals are still heard.
 
+pub mod diagnosing;
 mod ending;
 pub mod feed;
 pub mod inherited;
 pub mod launch;
+mod names;
 mod priority;
 pub mod profiling;
 pub mod recording;
 pub mod signals;
+pub mod streaming;
 mod target;
 
 use std::{
@@ -42,7 +45,7 @@ use ktrail_live::{
 };
 use ktrail_trace::Meta;
 
-pub use target::Wanted;
+pub use target::{Process, Wanted};
 
 use crate::{
     error::is_closed_pipe,
@@ -79,9 +82,10 @@ impl Session {
     /// Finds the target and attaches the probes. Nothing is recorded yet.
     pub fn prepare(target: &Wanted, adjust: impl FnOnce(&mut Options)) -> Result<Self> {
         let mut launch = Launch::find(&target.command)?;
-        let raw_args = target.raw_args;
+        let &Wanted { raw_args, no_children, .. } = target;
         let (target, processes) = target.resolve()?;
         let mut options = Options::new(target);
+        options.present_children = !no_children;
         adjust(&mut options);
         options.program = launch.as_ref().map(|launch| launch.program.clone()).unwrap_or_default();
         // An output must not take the place of the program that is traced.

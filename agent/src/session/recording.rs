@@ -49,6 +49,12 @@ pub struct Progress {
     lost: Arc<AtomicU64>,
 }
 
+impl Progress {
+    pub fn events(&self) -> u64 {
+        self.events.load(Relaxed)
+    }
+}
+
 impl Observer for Progress {
     fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         self.events.store(tracker.events, Relaxed);
@@ -153,7 +159,7 @@ pub fn heap_bytes() -> Option<u64> {
 pub fn status(progress: Progress, written: Arc<AtomicU64>) -> impl FnMut(Duration) -> String {
     let mut before = (Duration::ZERO, 0);
     move |elapsed| {
-        let events = progress.events.load(Relaxed);
+        let events = progress.events();
         let (then, earlier) = std::mem::replace(&mut before, (elapsed, events));
         format!(
             "ktrail: {:.1} s, {} events, {}/s, {}, {} lost",

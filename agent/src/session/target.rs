@@ -1,11 +1,11 @@
 //! Finds what is to be traced.
 
-use std::{ffi::OsString, fs, os::fd::OwnedFd, path::PathBuf};
+use std::{collections::HashSet, ffi::OsString, fs, os::fd::OwnedFd, path::PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use ktrail_live::{
     capture::Target,
-    enrich::{cgroups, secrets::mask_arguments},
+    enrich::{cgroups, is_gone, secrets::mask_arguments},
 };
 use ktrail_trace::{Name, Tid};
 use rustix::{
@@ -13,14 +13,28 @@ use rustix::{
     process::{Pid, PidfdFlags, pidfd_open},
 };
 
+use super::names::ProcessTable;
+use crate::{render::units::counted, say};
+
+/// How many of the processes that a name matches are listed.
+const MAX_LISTED: usize = 8;
 /// The most bytes of a command that a trace's description holds.
 const DESCRIPTION_LIMIT: usize = 4096;
+
+/// One of the words of `-p`.
+#[derive(Clone, PartialEq)]
+pub enum Process {
+    Id(Tid),
+    Name(String),
+}
 
 /// What the user asked to trace. With no command, process or cgroup it is the whole system.
 #[derive(Default)]
 pub struct Wanted {
     pub command: Vec<OsString>,
-    pub pids: Vec<Tid>,
+    pub processes: Vec<Process>,
+    /// The descendants that `processes` already have are left out.
+    pub no_children: bool,
     pub cgroup: Option<PathBuf>,
     /// Secrets stay in command lines.
     pub raw_args: bool,
@@ -50,12 +64,52 @@ impl Wanted {
             let (id, path) =
                 cgroups::find(path).with_context(|| format!("--cgroup {}", Name::from_os(path)))?;
             Target::Cgroup { id, path }
-        } else if self.pids.is_empty() {
+        } else if self.processes.is_empty() {
             Target::System
         } else {
-            Target::Processes(self.pids.clone())
+            let (pids, descriptors) = self.find_processes()?.into_iter().unzip();
+            return Ok((Target::Processes(pids), descriptors));
         };
-        Ok((target, self.pids.iter().copied().map(watch).collect::<Result<_>>()?))
+        Ok((target, Vec::new()))
+    }
+
+    fn find_processes(&self) -> Result<Vec<(Tid, OwnedFd)>> {
+        let (mut found, mut table) = (Vec::new(), None);
+        for process in &self.processes {
+            match process {
+                Process::Id(pid) => found.push((*pid, watch(*pid)?)),
+                Process::Name(name) => {
+                    let table = match &mut table {
+                        Some(table) => table,
+                        None => table.insert(ProcessTable::read()?),
+                    };
+                    found.extend(self.find_named(table, name)?);
+                }
+            }
+        }
+        let mut seen = HashSet::new();
+        found.retain(|(pid, _)| seen.insert(*pid));
+        Ok(found)
+    }
+
+    fn find_named(&self, table: &ProcessTable, name: &str) -> Result<Vec<(Tid, OwnedFd)>> {
+        let mut found = Vec::new();
+        for pid in table.find(name, !self.no_children)? {
+            match watch(pid) {
+                Ok(descriptor) => found.push((pid, descriptor)),
+                Err(_) if is_gone(pid) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let name = Name::new(name);
+        ensure!(!found.is_empty(), "{name} has just exited");
+        let ids = Vec::from_iter(found.iter().take(MAX_LISTED).map(|(pid, _)| pid.to_string()));
+        let (ids, more) = (ids.join(", "), if found.len() > MAX_LISTED { ", ..." } else { "" });
+        match found.len() {
+            1 => say!("ktrail: {name} is process {ids}"),
+            many => say!("ktrail: {name} is {}: {ids}{more}", counted(many as u64, "process")),
+        }
+        Ok(found)
     }
 }
 

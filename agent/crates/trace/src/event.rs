@@ -187,6 +187,9 @@ pub struct ThreadInfo {
     pub born: bool,
     /// `cgroup` and `traced` apply to every thread of the process.
     pub process_moved: bool,
+    /// How many CPUs its affinity and its cpuset allow; 0 if unknown. It is read when the thread is
+    /// described, and again at each exec.
+    pub allowed_cpus: u16,
 }
 
 /// What a thread was doing when the agent looked.

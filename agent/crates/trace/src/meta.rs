@@ -42,6 +42,10 @@ pub struct Meta {
     pub features: Features,
     /// The `--syscalls` list, if one was given.
     pub syscall_filter: Option<String>,
+    /// Syscalls are recorded only from a [`crate::Kind::SyscallProbes`] that attaches their probes
+    /// to one that detaches them. That may be never.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub partial_syscalls: bool,
     /// The events come from a plain kmon log. It does not tell loss, processes, kinds of sleep,
     /// quotas, or the migrations of sleeping threads.
     #[serde(skip_serializing_if = "std::ops::Not::not")]

@@ -6,6 +6,34 @@ use crate::{
     Unreported, WaitEnd, store::Defined,
 };
 
+/// A thread's name, or a glob for names with `*`, `?` and `[...]` as a shell has them.
+#[derive(Clone, Debug)]
+pub struct NamePattern {
+    /// A name may hold a glob's characters itself, so the text is always tried as it is.
+    exact: Name,
+    glob: Option<glob::Pattern>,
+}
+
+impl NamePattern {
+    /// A name that is too long for the kernel matches the part that the kernel keeps.
+    pub fn new(text: &[u8]) -> Self {
+        let glob = str::from_utf8(text).ok().filter(|text| text.contains(['*', '?', '[']));
+        let glob = glob.and_then(|text| {
+            // To the library, two stars stand for folders.
+            let mut characters = Vec::from_iter(text.chars());
+            characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+            glob::Pattern::new(&String::from_iter(characters)).ok()
+        });
+        Self { exact: Name::new(&text[..text.len().min(Name::COMM_LEN)]), glob }
+    }
+
+    /// Whether a thread of this name is meant.
+    pub fn matches(&self, name: &Name) -> bool {
+        let fits = |glob: &glob::Pattern| glob.matches(&String::from_utf8_lossy(name.bytes()));
+        *name == self.exact || self.glob.as_ref().is_some_and(fits)
+    }
+}
+
 /// An empty list selects everything.
 #[derive(Clone, Debug)]
 pub struct Selection {
@@ -14,7 +42,7 @@ pub struct Selection {
     /// Only these threads.
     pub tids: Vec<Tid>,
     /// Only threads with these names.
-    pub comms: Vec<Name>,
+    pub comms: Vec<NamePattern>,
     /// Only these CPUs.
     pub cpus: Vec<Cpu>,
     /// The first moment of the window.
@@ -54,14 +82,16 @@ impl Selection {
     pub fn thread(&self, thread: &Thread) -> bool {
         allows(&self.pids, &thread.info.pid)
             && allows(&self.tids, &thread.tid)
-            && allows(&self.comms, &thread.info.comm)
+            && self.comm(&thread.info.comm)
     }
 
     /// As [`Self::thread`], for a thread that may have gone.
     pub fn label(&self, label: &ThreadLabel) -> bool {
-        allows(&self.pids, &label.pid)
-            && allows(&self.tids, &label.tid)
-            && allows(&self.comms, &label.comm)
+        allows(&self.pids, &label.pid) && allows(&self.tids, &label.tid) && self.comm(&label.comm)
+    }
+
+    fn comm(&self, name: &Name) -> bool {
+        self.comms.is_empty() || self.comms.iter().any(|pattern| pattern.matches(name))
     }
 
     /// Whether the CPU is selected.
@@ -91,7 +121,7 @@ impl Selection {
     fn event(&self, event: &Event, tracker: &Tracker) -> bool {
         let in_window = (self.from..=self.to).contains(&event.ts);
         match &event.kind {
-            Kind::Tick => in_window,
+            Kind::Tick | Kind::SyscallProbes { .. } => in_window,
             // Any chosen stack may need these. Earlier ones are passed on when they are first used.
             Kind::Object { .. } | Kind::Location { .. } | Kind::Stack { .. } => in_window,
             // Any gap may have held events of the chosen threads.
@@ -175,7 +205,7 @@ impl<O: Observer> Selected<O> {
     fn pass_edges(&mut self, now: Time, tracker: &Tracker) -> Flow {
         let Selection { from, to, .. } = self.selection;
         let mut calls: Vec<_> =
-            tracker.threads().filter_map(|thread| Some((thread, thread.call()?))).collect();
+            tracker.threads().filter_map(|thread| Some((thread, thread.open_call()?))).collect();
         calls.sort_by_key(|call| call.0.serial);
         if self.edge.take().is_some_and(|(_, is_start)| is_start) {
             self.unreported[0] = Some(tracker.unreported);
@@ -313,5 +343,29 @@ impl<O: Observer> Observer for Selected<O> {
 
     fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         self.inner.batch_ended(tracker)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_is_a_glob_or_a_name_as_the_kernel_cuts_it() {
+        let cases = [
+            ("cc1*", "cc1plus", true),
+            ("cc1", "cc1plus", false),
+            ("k**:1", "kworker/0:1", true),
+            ("worker-[0-3]", "worker-4", false),
+            ("worker-?", "worker-4", true),
+            ("pool[1]", "pool[1]", true),
+            ("[open", "[open", true),
+            ("a-very-long-thread-name", "a-very-long-thr", true),
+            ("a-very-long-thread*", "a-very-long-thr", true),
+        ];
+        for (pattern, name, is_match) in cases {
+            let found = NamePattern::new(pattern.as_bytes()).matches(&Name::new(name));
+            assert_eq!(found, is_match, "{pattern} on {name}");
+        }
     }
 }

@@ -257,7 +257,7 @@ fn any_task() -> impl Strategy<Value = Kind> {
     prop_oneof![
         4 => thread.prop_map(|(pid, ppid, ns_tid, small, comm, [traced, kernel, born, process_moved])| {
             let (ns_tid, start, cgroup) = (ns_tid.map(Tid), Time(small), CgroupId(small));
-            Kind::Thread(Box::new(ThreadInfo { pid, ppid, ns_tid, start, cgroup, comm, traced, kernel, born, process_moved }))
+            Kind::Thread(Box::new(ThreadInfo { pid, ppid, ns_tid, start, cgroup, comm, traced, kernel, born, process_moved, allowed_cpus: small as u16 }))
         }),
         1 => (any_state(), any_cpu(), prop::option::of(any_call()))
             .prop_map(|(state, cpu, call)| Kind::Status(Box::new(Status { state, cpu, call }))),

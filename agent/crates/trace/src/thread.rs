@@ -206,6 +206,8 @@ pub(super) enum Calling {
     Unknown,
     /// It has yet to return from the call that created it, which is its parent's call.
     Newborn,
+    /// The syscall probes were detached, so it may return from a call that it entered unseen.
+    Unhooked,
     Outside,
     Inside(Call),
 }

@@ -1,12 +1,16 @@
 //! Every event of a trace, as text or as JSON lines.
 
 mod facts;
+mod failed;
 mod json;
+mod prompt;
 mod text;
 
 use std::io::{self, Write};
 
+pub use failed::Failed;
 pub use json::Json;
+pub use prompt::Prompt;
 pub use text::Text;
 
 /// Collects lines, to write many at once.

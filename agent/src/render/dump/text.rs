@@ -30,6 +30,8 @@ macro_rules! without_line {
             | Kind::Lock { .. }
             | Kind::ThreadPointer { .. }
             | Kind::Probed
+            | Kind::Affinity { .. }
+            | Kind::CpuIdle { .. }
             | Kind::Tick
     };
 }
@@ -42,6 +44,16 @@ pub struct Text<W> {
 impl<W: Write> Text<W> {
     pub fn new(output: W, clock: Clock) -> Self {
         Self { lines: Lines::new(output), clock }
+    }
+
+    /// A line for a call that is still in progress at `now`.
+    pub(super) fn unfinished(&mut self, thread: &Thread, call: &Call, now: Time) -> Flow {
+        let line = self.begin_line(now, thread.cpu, thread.tid, &thread.info.comm.text());
+        let start = line.len();
+        call::write(line, call, None);
+        line.truncate(line[start..].rfind(" = ?").map_or(line.len(), |at| start + at));
+        *line += " <unfinished ...>";
+        Ok(self.lines.end_line()?)
     }
 
     fn begin_line(&mut self, at: Time, cpu: Cpu, tid: Tid, name: &str) -> &mut String {

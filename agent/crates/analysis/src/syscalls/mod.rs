@@ -1,5 +1,6 @@
 //! Syscalls for each thread, by interval and overall: what `top`, its log and the report all show.
 
+pub mod demand;
 mod group;
 mod pairs;
 mod slowest;

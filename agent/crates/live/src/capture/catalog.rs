@@ -55,6 +55,12 @@ impl Probe {
     }
 }
 
+impl Probe {
+    pub fn records_syscalls(&self) -> bool {
+        matches!(self.writes, Some(RecordType::SysEnter | RecordType::SysExit))
+    }
+}
+
 /// When a probe is attached.
 #[derive(Clone, Copy)]
 enum When {

@@ -32,6 +32,9 @@ pub struct Decoder {
     on_cpu: Vec<Option<u32>>,
     /// The live stand-in ids that have been described.
     stand_ins: HashSet<u32>,
+    online_cpus: u64,
+    /// False while the syscall probes are detached, or only some are attached.
+    pub has_syscalls: bool,
     /// A process has been moved into the target cgroup.
     pub saw_arrival: bool,
     /// What comes before the events in the list that is being filled. Empty unless there are stacks.
@@ -62,7 +65,10 @@ impl Decoder {
     pub fn new(in_namespace: bool, cpus: usize, options: Options) -> Self {
         Self {
             local_ids: vec![0; if in_namespace { IDS } else { 0 }],
+            has_syscalls: !options.partial_syscalls,
             options,
+            // SAFETY: it takes no pointer.
+            online_cpus: unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as u64,
             on_cpu: vec![None; cpus],
             stand_ins: HashSet::default(),
             saw_arrival: false,
@@ -89,6 +95,9 @@ impl Decoder {
         let head: &Head = view(record);
         if !matches!(head.kind(), RecordType::SysEnter | RecordType::SysExit) {
             return self.decode_sched(cpu, ts, record, events);
+        }
+        if !self.has_syscalls {
+            return;
         }
         let (tid, (syscall, values)) = (self.tid(head.id), call(record));
         if head.kind() == RecordType::SysEnter {
@@ -202,6 +211,7 @@ impl Decoder {
                 let behind = (behind != u32::MAX).then(|| self.tid(behind));
                 push(Kind::Migrate { from: Cpu(from), to: Cpu(to), behind, throttled_ns });
             }
+            RecordType::Path if !self.has_syscalls => {}
             RecordType::Path => {
                 let record::Path { arg, len, bytes, .. } = view(record);
                 let len = (*len as usize).saturating_sub(1);
@@ -225,6 +235,7 @@ impl Decoder {
                 self.locks.execed(self.tid(exec.old_tid), tid);
                 push(Kind::Exec { old_tid: self.tid(exec.old_tid), filename });
                 push(Kind::Program(Arc::new(program(exec))));
+                push(Kind::Affinity { cpus: exec.allowed_cpus.min(self.online_cpus) as u16 });
             }
             RecordType::Rename => {
                 push(Kind::Rename { comm: Name::terminated(&view::<record::Rename>(record).comm) });
@@ -334,6 +345,7 @@ impl Decoder {
             kernel: has(flag::KERNEL),
             born: has(flag::NEW),
             process_moved: has(flag::PROCESS_MOVED),
+            allowed_cpus: task.allowed_cpus.min(self.online_cpus) as u16,
         })));
         let state = match () {
             _ if has(flag::ON_CPU) => Some(RunState::Running),
@@ -350,7 +362,7 @@ impl Decoder {
             && task.nr >= 0;
         let syscall = Syscall { abi: arch::abi(task.flags), nr: task.nr as i32 };
         // The end of any other call would never come.
-        let is_recorded = in_call && self.options.records(syscall);
+        let is_recorded = in_call && self.has_syscalls && self.options.records(syscall);
         let syscall = super::restart::original(syscall, task);
         let call = is_recorded.then(|| {
             (syscall, Args::new(task.args.into_iter().take(syscall.signature().args.len())))

@@ -27,6 +27,7 @@ struct State {
     closed_at: Option<Time>,
     deadline: Time,
     health: Health,
+    wants_syscalls: Option<bool>,
 }
 
 impl Gate {
@@ -36,6 +37,7 @@ impl Gate {
             closed_at: None,
             deadline: Time::MAX,
             health: Health::default(),
+            wants_syscalls: None,
         });
         Self { state, closed: Condvar::new(), clock_offset: clock_offset().unwrap_or(0) }
     }
@@ -75,6 +77,16 @@ impl Gate {
         let deadline = self.now().plus(patience.as_nanos() as u64);
         let mut state = self.state();
         state.deadline = state.deadline.min(deadline);
+    }
+
+    /// With [`super::Options::partial_syscalls`], has the syscall probes attached or detached before
+    /// the rings are next drained.
+    pub fn want_syscalls(&self, are_wanted: bool) {
+        self.state().wants_syscalls = Some(are_wanted);
+    }
+
+    pub(super) fn take_wish_for_syscalls(&self) -> Option<bool> {
+        self.state().wants_syscalls.take()
     }
 
     pub fn health(&self) -> Health {

@@ -17,6 +17,7 @@ use super::{
     Error, Gate, Item, Probes, SpaceChange, arch,
     decode::{self, Decoder},
     hotplug::Outage,
+    idle::IdleCpus,
     locks::Look,
     losses,
     merge::{Front, Merge, Stream},
@@ -37,6 +38,8 @@ const SNAPSHOT_INTERVAL: u64 = SECOND;
 enum Aside {
     Task(Box<record::Task>),
     Loss(Event),
+    /// An event of no thread.
+    Global(Kind),
     Change(SpaceChange),
     Look(Look),
     Sleeper(SleepingStack),
@@ -52,6 +55,7 @@ pub struct Live {
     /// When the latest round began.
     round: Time,
     health: Health,
+    idle_cpus: Option<IdleCpus>,
     in_round: bool,
     last_snapshot: Time,
     /// Loss, or their arrival in the target, has left some threads' states unknown.
@@ -77,6 +81,7 @@ impl Live {
             merge: Merge::new(std::mem::take(&mut probes.rings), meta.start),
             round: meta.start,
             last_snapshot: meta.start,
+            idle_cpus: meta.features.waits.then(|| IdleCpus::start(meta.start)).flatten(),
             probes,
             meta,
             decoder,
@@ -87,6 +92,10 @@ impl Live {
             end: None,
             finished: false,
         };
+        if live.probes.syscall_hooks.are_attached() {
+            let attached = Aside::Global(Kind::SyscallProbes { attached: true });
+            set_aside(&mut live.asides, live.meta.start, attached);
+        }
         live.snapshot()?;
         Ok(live)
     }
@@ -139,6 +148,25 @@ impl Live {
         }
     }
 
+    /// The event falls where all the probes are attached, and the decoder drops the calls outside.
+    fn switch_syscalls(&mut self, attached: bool) -> Result<(), Error> {
+        let Probes { syscall_hooks: hooks, ebpf, gate, .. } = &mut self.probes;
+        if hooks.names.is_empty() || hooks.are_attached() == attached {
+            return Ok(());
+        }
+        if attached {
+            hooks.attach(ebpf)?;
+        }
+        let now = gate.now();
+        if !gate.is_closed() {
+            set_aside(&mut self.asides, now, Aside::Global(Kind::SyscallProbes { attached }));
+        }
+        if !attached {
+            hooks.detach();
+        }
+        Ok(())
+    }
+
     fn begin_round(&mut self) -> io::Result<()> {
         let gate = self.gate();
         let wait = self.round.plus(self.period()).since(gate.now());
@@ -146,8 +174,13 @@ impl Live {
         if self.end.is_some() {
             // A probe that had passed the gate finishes.
             thread::sleep(Duration::from_nanos(2 * SLACK));
+        } else if let Some(attached) = gate.take_wish_for_syscalls() {
+            self.switch_syscalls(attached)?;
         }
         let (before, now) = (self.round, gate.now());
+        if let Some(idle) = self.idle_cpus.as_mut().and_then(|cpus| cpus.poll(now, self.end)) {
+            set_aside(&mut self.asides, self.end.unwrap_or(now), Aside::Global(idle));
+        }
         self.merge.streams.iter_mut().for_each(Ring::refresh);
         self.poll_overflows();
         if let Some(loss) = self.probes.skips.poll(before, now)? {
@@ -202,6 +235,12 @@ impl Live {
             Aside::Change(change) => self.decoder.items.push(batch, Item::Change(change)),
             Aside::Look(look) => self.decoder.look(ts, look, batch),
             Aside::Sleeper(stack) => self.decoder.sleeper(ts, stack, batch),
+            Aside::Global(kind) => {
+                if let Kind::SyscallProbes { attached } = kind {
+                    self.decoder.has_syscalls = attached;
+                }
+                batch.push(Event::global(ts, kind));
+            }
             Aside::Loss(loss) => {
                 if let Kind::Loss(loss) = &loss.kind {
                     self.decoder.sleepers.lost(loss.until);
@@ -300,6 +339,7 @@ impl Probes {
             target: options.target.scope(),
             features: options.features.clone(),
             syscall_filter: options.syscall_filter.as_ref().map(|set| set.list.clone()),
+            partial_syscalls: options.partial_syscalls,
             own_packets: options.features.sched,
             limits: self.lacks.iter().map(|lack| lack.limit).collect(),
             wall_start_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,

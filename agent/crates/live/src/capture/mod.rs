@@ -9,6 +9,7 @@ mod catalog;
 mod decode;
 mod gate;
 mod hotplug;
+mod idle;
 mod layout;
 mod live;
 mod locks;
@@ -25,13 +26,14 @@ mod restart;
 mod ring;
 mod sleepers;
 mod synthetic;
+mod syscall_hooks;
 
 use std::{io, path::PathBuf};
 
 pub use gate::Gate;
 pub use live::Live;
 pub use locks::{Pieces, PrivateFile, RawWait};
-pub use probes::{Diagnostics, Probes};
+pub use probes::{Diagnostics, Probes, max_frequency};
 pub use programs::bpf_functions;
 pub use raw::{Item, LockEvent, Mapping, Purpose, RawStack, SpaceChange, StackEvent};
 pub use ring::{LARGEST_RING, SMALLEST_RING};
@@ -60,6 +62,11 @@ pub struct Options {
     pub target: Target,
     pub features: Features,
     pub syscall_filter: Option<SyscallSet>,
+    /// The syscall probes are attached only while [`Gate::want_syscalls`] asks for them. A command
+    /// starts with them.
+    pub partial_syscalls: bool,
+    /// [`Target::Processes`] takes in the descendants that those already have.
+    pub present_children: bool,
     /// The file that a command will run.
     pub program: PathBuf,
     /// Record the agent's own syscalls too.
@@ -74,6 +81,8 @@ impl Options {
             target,
             features: Features::usual(),
             syscall_filter: None,
+            partial_syscalls: false,
+            present_children: false,
             program: PathBuf::new(),
             trace_self: false,
             ring_size: None,

@@ -30,16 +30,21 @@ use super::{
     losses::{Overflows, Skips},
     preflight,
     ring::{self, Ring},
+    syscall_hooks::SyscallHooks,
 };
 
 /// What the probes log. It is readable when it has something to flush.
 pub type Diagnostics = aya_log::EbpfLogger<&'static dyn log::Log>;
 
 const SMALLEST_RING_WITH_STACKS: u32 = 256 << 10;
+/// In a storm of forks, every run may come upon a child just before its birth has marked it.
+const MAX_MARKING_RUNS: usize = 32;
 
 /// Probes that are attached, and record nothing until their gate opens.
 pub struct Probes {
-    ebpf: Ebpf,
+    pub(super) ebpf: Ebpf,
+    /// Empty unless the recording has [`Options::partial_syscalls`].
+    pub(super) syscall_hooks: SyscallHooks,
     _uprobes: Vec<OwnedFd>,
     pub(super) options: Options,
     pub(super) gate: Arc<Gate>,
@@ -107,12 +112,15 @@ impl Probes {
         let diagnostics = diagnostics.map_err(Error::doing("read the probes' log"))?;
 
         let mut skips = Skips::default();
+        let mut syscall_hooks = SyscallHooks::default();
         for probe in catalog::selected(&options, &mut layout, &types) {
             if probe.limit.is_some_and(|limit| layout.is_limited(limit)) {
                 continue;
             }
             let program = ebpf.program_mut(probe.name).ok_or_else(|| lacking(probe.name))?;
-            match (attach(program, &probe, &btf), probe.limit) {
+            let is_deferred = options.partial_syscalls && probe.records_syscalls();
+            syscall_hooks.names.extend(is_deferred.then_some(probe.name));
+            match (attach(program, &probe, &btf, is_deferred), probe.limit) {
                 (Ok(()), _) => {}
                 // A function's entry needs ftrace, which BTF does not vouch for.
                 (Err(error), Some(limit)) if matches!(program, Program::FEntry(_)) => {
@@ -129,27 +137,27 @@ impl Probes {
         layout.lacks.retain(|lack| lack.limit.concerns(&options.features));
         let snapshot: &mut Iter = program(&mut ebpf, "snapshot")?;
         snapshot.load("task", &btf).map_err(|error| rejection("snapshot", error))?;
+        let marked = mark_targets(&mut ebpf, &wanted)?;
+        if matches!(options.target, Target::Command(_)) {
+            syscall_hooks.attach(&mut ebpf)?;
+        }
 
         let (mut private_files, mut links) = (Vec::new(), Vec::new());
         if !options.features.pthread.is_empty() {
             let probe: &mut UProbe = program(&mut ebpf, "pthread")?;
             probe.load().map_err(|error| rejection("pthread", error))?;
-            private_files = uprobes::attach(probe, batches, &mut links, &options)?;
+            private_files = uprobes::attach(probe, batches, &mut links, &options, &marked)?;
         }
         let sampler = (options.features.frequency > 0)
             .then(|| load_sampler(&mut ebpf, options.features.frequency));
         let sampler = sampler.transpose()?;
 
         let mut map = |name| ebpf.take_map(name).ok_or_else(|| lacking(name));
-        let mut targets: HashMap<_, u32, u8> = typed(map("WANTED")?)?;
-        for pid in wanted {
-            targets.insert(pid.0, 1, 0).map_err(Error::doing("list the targets"))?;
-        }
         let (Map::Array(rings), Map::Array(cpus)) = (map("RINGS")?, map("CPUS")?) else {
             return Err(lacking("CPUS"));
         };
         let perf_events = options.unwinds().then(|| PerfEvents::open(cpus.fd(), possible, sampler));
-        let mut probes = Self {
+        let probes = Self {
             present_cpus: present,
             gate: Arc::new(Gate::new(typed(map(".data.control")?)?)),
             rings: (0..ring_count)
@@ -166,41 +174,31 @@ impl Probes {
             diagnostics,
             options,
             ebpf,
+            syscall_hooks,
             _uprobes: links,
         };
-        // With the gate closed this finds the agent and marks the targets.
-        probes.snapshot()?;
         log::debug!("{ring_count} rings of {ring_size} bytes; {config:x?}");
         Ok(probes)
     }
 
     /// Lists the targets as they are now.
     pub(super) fn snapshot(&mut self) -> Result<Vec<record::Task>, Error> {
-        const ACTION: &str = "list the threads";
-        let iterator: &mut Iter = program(&mut self.ebpf, "snapshot")?;
-        let link = iterator.attach().and_then(|id| iterator.take_link(id));
-        let mut file =
-            link.map_err(Error::doing(ACTION))?.into_file().map_err(Error::doing(ACTION))?;
-        let mut bytes = Vec::new();
-        // The kernel answers EAGAIN after many tasks with no output.
-        while let Err(error) = file.read_to_end(&mut bytes) {
-            if error.kind() != std::io::ErrorKind::WouldBlock {
-                return Err(Error::doing(ACTION)(error));
-            }
-        }
-        Ok(bytes
-            .chunks_exact(size_of::<record::Task>())
-            .map(bytemuck::pod_read_unaligned)
-            .collect())
+        run_iterator(&mut self.ebpf)
     }
 }
 
-fn attach(program: &mut Program, probe: &Probe, btf: &aya::Btf) -> Result<(), Error> {
+/// A probe that `is_deferred` is only loaded.
+fn attach(
+    program: &mut Program,
+    probe: &Probe,
+    btf: &aya::Btf,
+    is_deferred: bool,
+) -> Result<(), Error> {
     let &Probe { name, hook, .. } = probe;
     let attached = match program {
         Program::BtfTracePoint(program) => {
             program.load(hook, btf).map_err(|error| rejection(name, error))?;
-            program.attach().map(drop)
+            if is_deferred { Ok(()) } else { program.attach().map(drop) }
         }
         Program::FEntry(program) => {
             program.load(hook, btf).map_err(|error| rejection(name, error))?;
@@ -211,10 +209,50 @@ fn attach(program: &mut Program, probe: &Probe, btf: &aya::Btf) -> Result<(), Er
     attached.map_err(Error::doing(format!("attach to {hook}")))
 }
 
+/// Runs the task iterator, and returns what it writes.
+fn run_iterator<T: bytemuck::Pod>(ebpf: &mut Ebpf) -> Result<Vec<T>, Error> {
+    const ACTION: &str = "list the threads";
+    let iterator: &mut Iter = program(ebpf, "snapshot")?;
+    let link = iterator.attach().and_then(|id| iterator.take_link(id));
+    let mut file = link.map_err(Error::doing(ACTION))?.into_file().map_err(Error::doing(ACTION))?;
+    let mut bytes = Vec::new();
+    // The kernel answers EAGAIN after many tasks with no output.
+    while let Err(error) = file.read_to_end(&mut bytes) {
+        if error.kind() != std::io::ErrorKind::WouldBlock {
+            return Err(Error::doing(ACTION)(error));
+        }
+    }
+    Ok(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
+}
+
+/// With the gate closed, the iterator finds the agent and marks the targets. Returns their ids.
+///
+/// A marked process passes its mark on when it forks. A child that was forked just before that, or
+/// has a lower id than its parent, is found by the next run. So a run that marks nothing shows
+/// that no descendant is missed.
+fn mark_targets(ebpf: &mut Ebpf, wanted: &[Tid]) -> Result<Vec<Tid>, Error> {
+    let map = ebpf.map_mut("WANTED").ok_or_else(|| lacking("WANTED"))?;
+    let mut ids = HashMap::<_, u32, u8>::try_from(map).map_err(Error::doing("list the targets"))?;
+    for pid in wanted {
+        ids.insert(pid.0, 1, 0).map_err(Error::doing("list the targets"))?;
+    }
+    let mut marked = Vec::new();
+    for _ in 0..MAX_MARKING_RUNS {
+        match &run_iterator::<u32>(ebpf)?[..] {
+            [] => break,
+            more => marked.extend(more.iter().copied().map(Tid)),
+        }
+    }
+    Ok(marked)
+}
+
+/// The most samples a second that the kernel allows.
+pub fn max_frequency() -> Option<u32> {
+    fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").ok()?.trim().parse().ok()
+}
+
 fn load_sampler(ebpf: &mut Ebpf, frequency: u32) -> Result<Sampler, Error> {
-    let limit =
-        fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap_or_default();
-    if let Ok(limit) = limit.trim().parse::<u32>()
+    if let Some(limit) = max_frequency()
         && frequency > limit
     {
         return Err(Error::Kernel(
@@ -240,6 +278,7 @@ fn config(options: &Options, layout: &Layout, cpus: usize) -> Config {
     // One thread unwinds them all.
     config.wait_stack_interval = MILLISECOND * cpus.div_ceil(4) as u64;
     config.switches = options.features.sched.into();
+    config.present_children = (options.present_children && config.scope == scope::PROCESSES).into();
     config.trace_self = options.trace_self.into();
     let mut sigreturns =
         Syscall::all_named().filter(|call| call.signature().has(Traits::ENDS_HANDLER));
@@ -299,7 +338,7 @@ fn typed<T: TryFrom<Map, Error = aya::maps::MapError>>(map: Map) -> Result<T, Er
     map.try_into().map_err(Error::doing("use the eBPF object"))
 }
 
-fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P, Error>
+pub(super) fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P, Error>
 where
     &'a mut P: TryFrom<&'a mut Program>,
 {

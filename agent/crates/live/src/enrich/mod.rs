@@ -10,7 +10,8 @@ use std::{fs, io};
 
 use foldhash::HashSet;
 use ktrail_trace::{Event, Kind, Meta, Name, Scope, Source, WakeContext};
-pub use processes::{LostExits, TracedProcesses, is_gone};
+pub use processes::{LostExits, TracedProcesses, is_gone, is_proc_ours};
+pub use programs::read_programs;
 use secrets::Masker;
 
 pub struct Enriched<S> {

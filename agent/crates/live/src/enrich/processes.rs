@@ -22,7 +22,7 @@ pub fn is_gone(id: Tid) -> bool {
 }
 
 /// The ids in a /proc of another pid namespace mean other processes.
-pub(super) fn is_proc_ours() -> bool {
+pub fn is_proc_ours() -> bool {
     let own_id = std::process::id().to_string();
     fs::read_link("/proc/self").is_ok_and(|id| id.as_os_str() == own_id.as_str())
 }

@@ -108,6 +108,11 @@ impl Programs {
     }
 }
 
+/// What these processes run. One that is hung, has gone or is the kernel's is left out.
+pub fn read_programs(pids: &[Tid]) -> HashMap<Tid, Program> {
+    Programs::new(TracedProcesses::default(), pids).early
+}
+
 fn read(tid: Tid) -> Option<Program> {
     let mut line = Vec::new();
     let file = File::open(format!("/proc/{tid}/cmdline")).ok()?;

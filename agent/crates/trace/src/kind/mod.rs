@@ -271,5 +271,15 @@ event_types! {
             /// The cgroup that has the quota.
             cgroup: Name,
         }
+        /// Updates [`ThreadInfo::allowed_cpus`] of `tid`.
+        48 "affinity" Affinity {
+            /// How many CPUs the thread may use.
+            cpus: u16,
+        }
+        /// The machine's CPUs have been idle since the last such event, or since the start.
+        49 "cpu_idle" CpuIdle {
+            /// For how long, added up over all CPUs. The kernel counts it in steps of 10 ms.
+            ns: u64,
+        }
     }
 }

@@ -77,7 +77,7 @@ impl Tracker {
                 self.begin_call(slot, syscall, Args::default(), None, Entry::Refused, observer);
             }
             Calling::Unknown => self.orphan_exits += 1,
-            Calling::Outside | Calling::Newborn => {}
+            Calling::Outside | Calling::Newborn | Calling::Unhooked => {}
         }
         let after = if self.in_call_gap() { Calling::Unknown } else { Calling::Outside };
         let thread = &mut self.threads[slot.0];
@@ -160,6 +160,7 @@ impl Tracker {
             && unsure
             && !stale
             && thread.info.traced
+            && !self.is_unhooked()
             && !self.in_call_gap()
         {
             self.abandon_call(slot, false, observer);

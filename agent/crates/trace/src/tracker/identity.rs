@@ -92,6 +92,7 @@ impl Tracker {
             self.threads[slot.0].info.traced = info.traced;
         }
         self.place(slot, info, observer);
+        let newborn = if self.is_unhooked() { Calling::Unhooked } else { Calling::Newborn };
         let thread = &mut self.threads[slot.0];
         let (pid, born) =
             if first { (info.pid, info.born) } else { (thread.info.pid, thread.info.born) };
@@ -99,7 +100,7 @@ impl Tracker {
         thread.described = true;
         if info.born {
             thread.since = self.now;
-            thread.calling = Calling::Newborn;
+            thread.calling = newborn;
             // It is on no run queue until its first wake-up, a moment from now.
             if self.meta.features.sched && !self.in_state_gap() {
                 self.threads[slot.0].state = Some(RunState::Blocked(Sleep::Interruptible));

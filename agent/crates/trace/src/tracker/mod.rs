@@ -7,6 +7,7 @@ mod calls;
 mod checkpoint;
 mod descriptors;
 mod exec;
+mod hooks;
 mod identity;
 mod locks;
 mod pruning;
@@ -70,6 +71,9 @@ pub struct Tracker {
     /// Calls cannot be paired up to this time.
     call_gap: Option<Time>,
     lock_gap: Option<Time>,
+    /// When the syscall probes were attached and detached, with [`Meta::partial_syscalls`].
+    hooked: Vec<(Time, Option<Time>)>,
+    idle_cpu_ns: Option<u64>,
     /// By process.
     words: HashMap<Serial, locks::Words>,
     lock_ids: u64,
@@ -253,6 +257,14 @@ impl Tracker {
             Kind::Irq { line, name } => _ = self.irqs.insert(*line, name.clone()),
             Kind::Stolen { ns } => self.stolen(event.tid, *ns, observer)?,
             Kind::Throttled { cgroup } => self.throttled(event.tid, cgroup)?,
+            Kind::SyscallProbes { attached } => self.switch_syscalls(*attached, observer),
+            Kind::Affinity { cpus } => {
+                let slot = self.find(event.tid)?;
+                self.threads[slot.0].info.allowed_cpus = *cpus;
+            }
+            Kind::CpuIdle { ns } => {
+                self.idle_cpu_ns = Some(ns.saturating_add(self.idle_cpu_ns.unwrap_or(0)));
+            }
             Kind::Ran { ns } => self.ran(event, *ns, observer),
             Kind::Loss(loss) => {
                 self.keep_gap(event);

@@ -12,17 +12,26 @@ pub(crate) struct Totals {
     lost: LossCounts,
     orphan_exits: u64,
     unreported: Unreported,
+    idle_cpu_ns: Option<u64>,
 }
 
 impl Tracker {
     pub(crate) fn totals(&self) -> Totals {
-        let Self { events, lost, orphan_exits, unreported, .. } = *self;
-        Totals { events, lost, orphan_exits, unreported }
+        let Self { events, lost, orphan_exits, unreported, idle_cpu_ns, .. } = *self;
+        Totals { events, lost, orphan_exits, unreported, idle_cpu_ns }
+    }
+
+    /// How long the machine's CPUs have been idle so far, all added up. A recording with waits notes
+    /// this four times a second and at its end, so the edges of a window are that coarse. None if
+    /// the trace does not tell.
+    pub fn idle_cpu_ns(&self) -> Option<u64> {
+        self.idle_cpu_ns
     }
 
     pub(crate) fn set_totals(&mut self, totals: Totals) {
         (self.events, self.lost) = (totals.events, totals.lost);
         (self.orphan_exits, self.unreported) = (totals.orphan_exits, totals.unreported);
+        self.idle_cpu_ns = totals.idle_cpu_ns;
     }
 
     /// Counts from here on. A gap that is still open counts too.

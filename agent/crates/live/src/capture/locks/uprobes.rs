@@ -39,21 +39,26 @@ struct Attacher<'a> {
     links: &'a mut Vec<OwnedFd>,
 }
 
-/// Returns the copies that a command must be started with.
+/// Returns the copies that a command must be started with. `marked` are the processes that `-p` has
+/// found, with their descendants.
 pub fn attach(
     program: &mut UProbe,
     batches: Option<Batches>,
     links: &mut Vec<OwnedFd>,
     options: &Options,
+    marked: &[Tid],
 ) -> Result<Vec<PrivateFile>, Error> {
     let mut attacher =
         Attacher { program, batches, links, functions: functions(&options.features.pthread) };
     match &options.target {
         Target::Command(_) => return attacher.command(&options.program),
         Target::Processes(pids) => {
-            for &pid in pids {
+            for &pid in marked.iter().filter(|pid| pid.0 != std::process::id()) {
                 let file = libc_of(pid).unwrap_or_else(|| format!("/proc/{pid}/exe").into());
-                attacher.shared(&file, NonZeroU32::new(pid.0))?;
+                match attacher.shared(&file, NonZeroU32::new(pid.0)) {
+                    Err(error) if !pids.contains(&pid) => log::warn!("{error}"),
+                    result => result?,
+                }
             }
         }
         Target::System | Target::Cgroup { .. } => {

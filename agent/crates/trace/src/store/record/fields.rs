@@ -188,10 +188,11 @@ impl Field for Args {
 
 impl Field for ThreadInfo {
     fn write(&self, body: &mut BodyWriter) {
-        let Self { pid, ppid, ns_tid, start, cgroup, traced, kernel, born, process_moved, comm } =
-            self;
+        let Self { pid, ppid, ns_tid, start, cgroup, comm, allowed_cpus, .. } = self;
+        let Self { traced, kernel, born, process_moved, .. } = self;
         body.field(pid).field(ppid).field(&ns_tid.unwrap_or_default()).field(start).field(cgroup);
         body.field(traced).field(kernel).field(born).field(process_moved).field(comm);
+        body.later::<1>().field(allowed_cpus);
     }
 
     fn read(body: &mut BodyReader) -> Result<Self, Malformed> {
@@ -206,6 +207,7 @@ impl Field for ThreadInfo {
             born: body.field()?,
             process_moved: body.field()?,
             comm: body.field()?,
+            allowed_cpus: body.later::<1>().field()?,
         })
     }
 }

@@ -120,11 +120,13 @@ stored_as! {
             Self::Newborn => (1, None),
             Self::Outside => (2, None),
             Self::Inside(call) => (3, Some(call.clone())),
+            Self::Unhooked => (4, None),
         },
         |found| Some(match found {
             (1, _) => Self::Newborn,
             (2, _) => Self::Outside,
             (3, Some(call)) => Self::Inside(call),
+            (4, _) => Self::Unhooked,
             _ => Self::Unknown,
         });
     Box<Call> as Call: |call| Call::clone(call), |call| Some(Self::new(call));

@@ -40,6 +40,7 @@ struct Common {
     queues: Vec<Queue>,
     departed: Vec<(Peer, Name)>,
     processes: Vec<SavedProcess>,
+    hooked: Vec<(Time, Option<Time>)>,
 }
 
 /// What the threads of a process share. A thread that nothing has described is a process alone.
@@ -56,7 +57,7 @@ struct SavedProcess {
 records! {
     Common {
         now, serials, lock_ids, lost, state_gap, unreaped_gap, exit_gap, call_gap, lock_gap,
-        open_gaps, definitions, queues, departed, processes,
+        open_gaps, definitions, queues, departed, processes, hooked,
     }
     SavedProcess { serial, leader_gone, deposed, program, descriptors, lock_space, words }
     Queue { current, crowded_until } - { waiters }
@@ -122,6 +123,7 @@ impl Tracker {
             queues: self.queues.iter().map(queue).collect(),
             departed: departed.cloned().collect(),
             processes: firsts.map(|thread| self.saved_process(thread)).collect(),
+            hooked: self.hooked.clone(),
         };
         common.save(output);
         threads.len().save(output);
@@ -159,7 +161,7 @@ impl Tracker {
         self.gaps = common.open_gaps.into_iter().map(gap).collect();
         self.redefine(common.definitions.iter().flat_map(|body| &body.0));
         self.departed = common.departed.into_iter().take(DEPARTED).collect();
-        self.queues = common.queues;
+        (self.queues, self.hooked) = (common.queues, common.hooked);
         let slots = self.restore_threads(threads);
         self.restore_processes(common.processes, &slots);
         let mut waiters = slots;

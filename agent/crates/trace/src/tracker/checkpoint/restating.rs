@@ -20,7 +20,7 @@ impl Tracker {
     pub(crate) fn introduce_all(&mut self, observer: &mut impl Observer) -> Flow {
         self.begin_totals();
         self.restatement().iter().try_for_each(|event| observer.event(event, self))?;
-        let mut calls = self.threads_in_order().filter_map(|it| Some((it, it.call()?)));
+        let mut calls = self.threads_in_order().filter_map(|it| Some((it, it.open_call()?)));
         calls.try_for_each(|(thread, call)| observer.call_began(thread, call))
     }
 
@@ -49,6 +49,9 @@ impl Tracker {
         let global = |kind| Event::global(self.now, kind);
         let definitions = self.live_definitions().into_iter().map(global);
         let mut events: Vec<_> = self.open_gaps().cloned().chain(definitions).collect();
+        if self.meta.partial_syscalls {
+            events.push(global(Kind::SyscallProbes { attached: !self.is_unhooked() }));
+        }
         let mut programs = HashSet::default();
         for slot in self.live_slots() {
             let thread = &self.threads[slot.0];
