@@ -22,8 +22,12 @@ pub struct Config {
     pub rq_to_preempt_count: i64,
     /// Distance from a CPU's run queue to its current-task pointer.
     pub rq_to_current: i64,
-    /// The mean time between two stacks of futex waits on one CPU, at least.
+    /// The mean time between two stacks of waits on one CPU, at least.
     pub wait_stack_interval: u64,
+    /// The least time between two stacks of one thread's waits at one place in its program.
+    pub wait_site_interval: u64,
+    /// Non-zero if futex waits are followed from the scheduler, with no probe on syscalls.
+    pub futexes_from_sched: u64,
     /// Bytes in each CPU's ring: a power of two.
     pub ring_size: u64,
     /// Non-zero if switches are recorded, so that a thread ends at its last one and not at its exit.
@@ -73,7 +77,7 @@ pub struct CpuState {
     pub hardirq: u32,
     /// Entries and exits of the agent's own calls, which are left out.
     pub own_events: u64,
-    /// The time at which the stacks of futex waits so far would have been due.
+    /// The time at which the stacks of waits so far would have been due.
     pub wait_stacks_due: u64,
     /// The position in the CPU's ring up to which probes have taken bytes.
     pub reserved: u64,
@@ -120,13 +124,20 @@ pub mod role {
     pub const EXEC: u8 = 1;
     /// The call may return a number of messages, whose lengths it has put in the caller's memory.
     pub const MESSAGES: u8 = 2;
+    pub const POLL: u8 = 3;
+    pub const EPOLL: u8 = 4;
+    pub const CLOSE: u8 = 5;
+    /// `io_submit`, whose descriptors are in the caller's memory.
+    pub const AIO_SUBMIT: u8 = 6;
+    /// `io_uring_enter`, whose first argument may be an index instead of a descriptor.
+    pub const RING_ENTER: u8 = 7;
     /// Every role from here up is that of a futex call.
-    pub const FUTEX: u8 = 3;
-    pub const FUTEX_WAIT: u8 = 4;
-    pub const FUTEX_WAITV: u8 = 5;
-    pub const FUTEX_WAKE: u8 = 6;
+    pub const FUTEX: u8 = 16;
+    pub const FUTEX_WAIT: u8 = 17;
+    pub const FUTEX_WAITV: u8 = 18;
+    pub const FUTEX_WAKE: u8 = 19;
     /// `restart_syscall`, which may carry on a futex wait.
-    pub const RESTART: u8 = 7;
+    pub const RESTART: u8 = 20;
 }
 
 /// The kernel's `PID_MAX_LIMIT`.
@@ -177,6 +188,7 @@ fields! {
     TaskIowaitBit Required "task_struct.in_iowait",
     TaskRuntime Required "task_struct.se.sum_exec_runtime",
     TaskEarlierRuntime Required "task_struct.se.prev_sum_exec_runtime",
+    TaskSleeps Required "task_struct.nvcsw",
     TaskOnCpu Optional "task_struct.on_cpu",
     TaskCpu Optional "task_struct.thread_info.cpu" | "task_struct.cpu",
     TaskCgroups Optional "task_struct.cgroups",
@@ -186,6 +198,28 @@ fields! {
     CfsRqThrottleCount Optional "cfs_rq.throttle_count",
     CfsRqThrottledTime Optional "cfs_rq.throttled_clock_self_time" | "cfs_rq.throttled_clock_task_time" | "cfs_rq.throttled_clock_pelt_time",
     RqCurrent Optional "rq.curr",
+    // What a thread in epoll, poll or select waits for.
+    EpollFile Optional "eventpoll.file",
+    EpollReady Optional "eventpoll.rdllist",
+    EpollOverflow Optional "eventpoll.ovflist",
+    EpollFirstNode Optional "eventpoll.rbr.rb_leftmost",
+    EpollItemNode Optional "epitem.rbn",
+    EpollItemLink Optional "epitem.rdllink",
+    EpollItemFile Optional "epitem.ffd.file",
+    PollTask Optional "poll_wqueues.polling_task",
+    PollTriggered Optional "poll_wqueues.triggered",
+    PollInlineCount Optional "poll_wqueues.inline_index",
+    PollInlineEntries Optional "poll_wqueues.inline_entries",
+    PollPages Optional "poll_wqueues.table",
+    PollPageNext Optional "poll_table_page.next",
+    PollPageEnd Optional "poll_table_page.entry",
+    PollPageEntries Optional "poll_table_page.entries",
+    PollEntryFile Optional "poll_table_entry.filp",
+    PollEntryTable Optional "poll_table_entry.wait.private",
+    PollEntryLink Optional "poll_table_entry.wait.entry",
+    PollEntryQueue Optional "poll_table_entry.wait_address",
+    QueueLock Optional "wait_queue_head.lock.rlock.raw_lock.val" | "wait_queue_head.lock.lock.owner",
+
     PidLevel Required "pid.level",
     PidNumbers Required "pid.numbers",
     CssSetCgroup Optional "css_set.dfl_cgrp",
@@ -255,4 +289,4 @@ fields! {
 }
 
 /// Offsets for the probes' architecture module, which gives them their meaning.
-pub const ARCH_FIELDS: usize = 19;
+pub const ARCH_FIELDS: usize = 20;

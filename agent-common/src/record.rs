@@ -61,6 +61,8 @@ record_types! {
     Pthread = 21,
     FileDefinition = 22,
     SocketDefinition = 23,
+    Wait = 28,
+    Polled = 29,
 }
 
 /// kmon's 11-byte header and the type, held in aligned words: byte stores would nearly triple the
@@ -153,6 +155,23 @@ pub mod context {
     pub const OWN_PACKET: u32 = 4;
 }
 
+/// [`Waking::source`] for a thread that is in a futex call, or whose exit releases its futexes.
+pub const FUTEX_RELEASE: u32 = 1;
+
+/// What a [`Polled`] record says.
+pub mod polled {
+    /// The descriptor ends the wait.
+    pub const READY: u32 = 0;
+    /// The descriptor is one of those that the wait is for.
+    pub const WATCHED: u32 = 1;
+    /// Those were all of them.
+    pub const END: u32 = 2;
+    /// There are more of them.
+    pub const END_CUT: u32 = 3;
+    /// Those are to be ignored.
+    pub const WITHDRAWN: u32 = 4;
+}
+
 /// Sources of a hard interrupt.
 pub mod irq {
     pub const OTHER: u32 = 0;
@@ -191,6 +210,34 @@ pub struct Registers {
     pub fp: u64,
 }
 
+/// The switch with which a traced thread goes to sleep, and where that thread is.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Wait {
+    /// Its flags include [`flag::COMPAT`].
+    pub switch: Switch,
+    pub pid: u32,
+    /// Negative outside a call.
+    pub nr: i32,
+    pub args: [u64; 6],
+    /// Stands for what the call's first descriptor refers to.
+    pub ticket: u64,
+    /// `ip` is 0 for a thread that runs only kernel code.
+    pub registers: Registers,
+}
+
+/// The longer form of a [`Wait`], for futex calls and `restart_syscall`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct LongWait {
+    pub wait: Wait,
+    pub restart: crate::restart::RestartBlock,
+    /// At the first argument.
+    pub memory: LockMemory,
+    /// The thread's `pthread_t`.
+    pub pointer: u64,
+}
+
 macro_rules! records {
     ($($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $field:ident: $type:ty,)* })+) => {$(
         $(#[$doc])*
@@ -223,7 +270,7 @@ records! {
         target: u32,
         /// One of [`context`].
         context: u32,
-        /// The softirq vector, or one of [`irq`].
+        /// The softirq vector, one of [`irq`], or for a thread [`FUTEX_RELEASE`] or 0.
         source: u32,
     }
     Wakeup {
@@ -270,6 +317,8 @@ records! {
         /// The call that the thread is blocked in, or a negative number.
         nr: i64,
         args: [u64; 6],
+        /// Stands for what the call's first descriptor refers to.
+        ticket: u64,
         /// Tells which call it is carrying on, if `nr` is `restart_syscall`.
         restart: crate::restart::RestartBlock,
         registers: Registers,
@@ -296,12 +345,23 @@ records! {
         pid: u32,
         /// Bytes of `kernel` that are used, or a negative error.
         kernel_len: i32,
+        /// The call that a sample interrupted, or a negative number.
+        nr: i32,
+        flags: u32,
         /// The user registers, or 0 if the thread has no user memory.
         registers: Registers,
         /// The address and length of the copy.
         base: u64,
         len: u64,
         kernel: [u64; KERNEL_FRAMES],
+    }
+    /// One descriptor of a thread in epoll, poll or select, or the end of a list of them.
+    Polled {
+        /// One of [`polled`].
+        what: u32,
+        /// How many of the list came before.
+        index: u32,
+        ticket: u64,
     }
     FutexWait {
         word: u64,

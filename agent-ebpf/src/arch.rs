@@ -20,6 +20,7 @@ const COMPAT_ARGS: usize = 8;
 const POINTERS: usize = 14;
 const THREAD_POINTER: usize = 17;
 const RESULT: usize = 18;
+const KERNEL_STACK_POINTER: usize = 19;
 
 /// Whether the call that `task` is in uses the i386 ABI. `int 0x80` does so from any program.
 #[inline(always)]
@@ -32,6 +33,25 @@ pub fn in_compat_call(task: Task) -> bool {
 #[inline(always)]
 pub fn syscall_number(regs: Typed) -> i32 {
     regs.at::<u64>(arch_offset(NUMBER)) as i32
+}
+
+/// The number of the call that the kernel is still working on, or -1.
+///
+/// An interrupt or a fault in user code saves -1 as the number. A call's entry puts `-ENOSYS` where
+/// its result will be, which tells the call from the signals and other work that follow it.
+#[inline(always)]
+pub fn call_in_progress(regs: Typed) -> i32 {
+    const ENOSYS: i64 = 38;
+    // `copy_thread` clears `ip` for a thread that starts in the kernel. The rest of its registers
+    // are its creator's, so they show no call of its own.
+    let is_own = regs.at::<u64>(arch_offset(POINTERS)) != 0;
+    if is_own && regs.at::<i64>(arch_offset(RESULT)) == -ENOSYS { syscall_number(regs) } else { -1 }
+}
+
+/// Where the task's kernel stack ended when it last left its CPU.
+#[inline(always)]
+pub fn kernel_stack_pointer(task: Task) -> Address {
+    Address(task.0.at(arch_offset(KERNEL_STACK_POINTER)))
 }
 
 #[inline(always)]

@@ -159,6 +159,12 @@ impl Task {
         self.0.get(Field::TaskState)
     }
 
+    /// How often it has gone to sleep, which tells one of its waits from the next.
+    #[inline(always)]
+    pub fn sleeps(self) -> u64 {
+        self.0.get(Field::TaskSleeps)
+    }
+
     /// Whether it is a zombie or has been reaped.
     #[inline(always)]
     pub fn has_exited(self) -> bool {

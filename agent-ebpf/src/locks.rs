@@ -10,7 +10,7 @@ use aya_ebpf::{
 use ktrail_common::{
     config::{Field, role},
     futex::Operation,
-    record::{FutexEnd, FutexWait, FutexWake, Pthread, RecordType, context, flag},
+    record::{FutexEnd, FutexWait, FutexWake, LockMemory, Pthread, RecordType, context, flag},
     restart::Resumed,
 };
 
@@ -23,7 +23,7 @@ use crate::{
     targets::{introduce, observe},
 };
 
-/// Stacks that a CPU may take in a row. Short waits get only the first half of them.
+/// Stacks that a CPU may take in a row. The less valuable get only the first half of them.
 const STACK_BURST: u64 = 1000;
 /// In the units of [`Waiting::since`].
 const LONG_WAIT: u32 = 1000;
@@ -90,6 +90,13 @@ fn read_user<const N: usize>(words: &mut [u32; N], address: u64) {
     unsafe { generated::bpf_probe_read_user(buffer, size, address as *const _) };
 }
 
+/// Reads the current process's memory around a futex word.
+#[inline(always)]
+pub fn read_lock(memory: &mut LockMemory, word: u64) {
+    read_user(&mut memory.before, (word & !7).wrapping_sub(8));
+    read_user(&mut memory.after, word & !7);
+}
+
 /// What a traced thread's call does to a futex, and the word's address.
 #[inline(always)]
 fn operation(task: Task, regs: Typed, nr: i32) -> Option<(Operation, u64)> {
@@ -115,8 +122,7 @@ fn futex_enter(ctx: BtfTracePointContext) {
                 (record.op, record.value, record.timed) = (wait.op, wait.value, wait.timed.into());
                 (record.registers, record.pointer) =
                     (arch::registers(regs), arch::thread_pointer(task));
-                read_user(&mut record.memory.before, (word & !7).wrapping_sub(8));
-                read_user(&mut record.memory.after, word & !7);
+                read_lock(&mut record.memory, word);
                 if let Some(waiting) = waiting(task) {
                     *waiting = Waiting { since: coarse(record.head.ns()), waker: 0 };
                 }
@@ -155,7 +161,8 @@ fn futex_exit(ctx: BtfTracePointContext) {
         return;
     };
     let Some(waiting) = waiting(task) else { return };
-    if may_take_stack(waiting.since) {
+    let now = now();
+    if may_take_stack(now, coarse(now).wrapping_sub(waiting.since) >= LONG_WAIT) {
         emit_stack(ctx.as_ptr(), RecordType::WaitSite, task);
     }
     emit(RecordType::FutexEnd, task.tid(), |record: &mut FutexEnd| {
@@ -166,12 +173,13 @@ fn futex_exit(ctx: BtfTracePointContext) {
 
 /// Stacks are rationed for each CPU. One that is left out is no loss, since every wait is counted.
 #[inline(always)]
-fn may_take_stack(since: u32) -> bool {
-    let (Some(cpu), now) = (cpu_state(this_cpu()), now()) else { return false };
-    let is_long = coarse(now).wrapping_sub(since) >= LONG_WAIT;
+pub fn may_take_stack(now: u64, is_valuable: bool) -> bool {
+    let Some(cpu) = cpu_state(this_cpu()) else { return false };
     let interval = config!(wait_stack_interval);
     let due = cpu.wait_stacks_due.max(now);
-    if due - now > interval * if is_long { STACK_BURST } else { STACK_BURST / 2 } || is_crowded() {
+    if due - now > interval * if is_valuable { STACK_BURST } else { STACK_BURST / 2 }
+        || is_crowded()
+    {
         return false;
     }
     cpu.wait_stacks_due = due + interval;

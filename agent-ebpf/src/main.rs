@@ -11,6 +11,7 @@ mod interrupts;
 mod kernel;
 mod locks;
 mod messages;
+mod polls;
 mod reaped;
 mod resources;
 mod ring;
@@ -21,6 +22,7 @@ mod stacks;
 mod syscalls;
 mod targets;
 mod tasks;
+mod waits;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

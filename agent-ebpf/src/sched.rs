@@ -17,6 +17,7 @@ use crate::{
     ring::emit,
     settings::{atomic_add, config, cpu_state, is_open},
     targets::{forget, slot},
+    waits::{emit_wait, futex_release},
 };
 
 pub const TASK_DEAD: u32 = 0x80;
@@ -57,6 +58,17 @@ fn argument(ctx: &BtfTracePointContext, index: usize) -> Scheduled {
 
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch(ctx: BtfTracePointContext) {
+    switch(ctx, false);
+}
+
+/// Takes the place of [`sched_switch`] in a recording that describes each wait.
+#[btf_tracepoint(function = "sched_switch")]
+fn sched_switch_waits(ctx: BtfTracePointContext) {
+    switch(ctx, true);
+}
+
+#[inline(always)]
+fn switch(ctx: BtfTracePointContext, describes_waits: bool) {
     if !is_open() {
         return;
     }
@@ -89,7 +101,7 @@ fn sched_switch(ctx: BtfTracePointContext) {
         | (u32::from(prev.task.in_iowait()) * flag::IOWAIT)
         | (u32::from(prev.task.is_throttled()) * flag::THROTTLED);
     let ids = kmon_ids(prev.id, next.id);
-    emit(RecordType::Switch, ids, |record: &mut Switch| {
+    let fill = |record: &mut Switch| {
         record.prev = prev.id_once_timed();
         record.next = next.id_once_timed();
         record.state = state as u16;
@@ -99,7 +111,11 @@ fn sched_switch(ctx: BtfTracePointContext) {
         record.prev_throttled_ns = prev.task.throttled_ns();
         record.next_throttled_ns = next.task.throttled_ns();
         record.ran_ns = prev.task.ran_ns();
-    });
+    };
+    if describes_waits && prev_traced && !runnable && state != TASK_DEAD {
+        return emit_wait(prev.task, ids, fill);
+    }
+    emit(RecordType::Switch, ids, fill);
     if state == TASK_DEAD {
         forget(prev.id);
     }
@@ -136,6 +152,7 @@ fn waking(target: Scheduled, context_of: impl FnOnce(Task) -> u32) {
             (context::OWN_PACKET, NET_RX)
         }
         (context::SOFTIRQ, Some(cpu)) => (context, cpu.softirq),
+        _ if config!(futexes_from_sched) != 0 => (context, futex_release(current.task)),
         _ => (context, 0),
     };
     let from = if context == context::TASK { current.id } else { 0 };

@@ -19,6 +19,7 @@ use crate::{
     settings::{config, control, is_open},
     targets::{MARKED, is_target, process_marks, slot, told},
     tasks::describe,
+    waits::sleeper_ticket,
 };
 
 /// The processes to trace, by their ids in the agent's namespace.
@@ -27,9 +28,9 @@ static WANTED: HashMap<u32, u8, 1> = HashMap::new();
 
 /// The kernel's `bpf_iter__task`.
 #[repr(C)]
-struct Context {
+pub struct Context {
     meta: Typed,
-    task: *const u8,
+    pub task: *const u8,
 }
 
 #[unsafe(no_mangle)]
@@ -70,7 +71,9 @@ fn prepare(task: Task, meta: Typed) {
 #[inline(always)]
 fn list(task: Task, meta: Typed) {
     let mut record: record::Task = bytemuck::Zeroable::zeroed();
-    // The time comes first, so that any event that outdates the state sorts after it.
+    // A resource's definition goes to the ring, so it needs an earlier time than this record.
+    let (sleeps, ticket) = (task.sleeps(), sleeper_ticket(task));
+    // The time precedes the rest, so that any event that outdates the state sorts after it.
     record.head = Head::new(this_cpu(), now(), size_of_val(&record), RecordType::Task, task.tid());
     record.state = task.state();
     // A thread that is awake may be running or waiting for a CPU. Unless the kernel tells which,
@@ -85,14 +88,13 @@ fn list(task: Task, meta: Typed) {
         | (u32::from(task.in_iowait()) * flag::IOWAIT);
     let regs = task.user_regs();
     record.registers = arch::registers(regs);
-    // `copy_thread` clears `ip` for a thread that starts in the kernel. The rest of its registers
-    // are its creator's, so they show no call of its own.
-    record.nr = if record.registers.ip == 0 { -1 } else { arch::syscall_number(regs).into() };
+    record.nr = arch::call_in_progress(regs).into();
     expect_waker(task, compat, record.nr as i32);
     for (index, arg) in record.args.iter_mut().enumerate() {
         *arg = arch::argument(regs, compat, index);
     }
     record.restart = task.0.address().get(Field::TaskRestart);
+    record.ticket = if task.sleeps() == sleeps { ticket } else { 0 };
     describe(task, flags, &mut record);
     if let Some(slot) = slot(task.tid()) {
         slot.told = told::TRACED;

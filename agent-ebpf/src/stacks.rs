@@ -79,6 +79,10 @@ pub fn emit_stack(ctx: *mut c_void, kind: RecordType, task: Task) {
     emit_part(kind, task.tid(), size, |record: &mut WithCopy| {
         let stack = &mut record.stack;
         (stack.pid, stack.registers) = (task.pid(), registers);
+        if kind == RecordType::Sample {
+            stack.nr = arch::call_in_progress(task.user_regs());
+            stack.flags = u32::from(arch::in_compat_call(task)) * flag::COMPAT;
+        }
         (stack.base, stack.len) = (base, chunks * CHUNK as u64);
         let (frames, size) = (stack.kernel.as_mut_ptr().cast(), size_of_val(&stack.kernel) as u32);
         // SAFETY: the helpers check the addresses, and the sizes are the buffers'. A page that was

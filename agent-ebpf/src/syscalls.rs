@@ -2,7 +2,7 @@
 
 use aya_ebpf::{helpers::generated, macros::btf_tracepoint, programs::BtfTracePointContext};
 use ktrail_common::{
-    config::{role, scope},
+    config::{SyscallRule, role, scope},
     record::{PATH_ROOM, Path, RecordType, Syscall, flag},
 };
 
@@ -59,8 +59,7 @@ fn sys_enter(ctx: BtfTracePointContext) {
     if rule.descriptors == 0 {
         enter(task, regs, compat, nr, rule.args.into(), []);
     } else {
-        let ticket =
-            resources::ticket(resources::at(task, first_of(regs, compat, rule.descriptors)));
+        let ticket = resources::ticket(resources::at(task, first_of(regs, compat, rule)));
         enter(task, regs, compat, nr, rule.args.into(), [ticket]);
     }
     if rule.paths != 0 {
@@ -72,11 +71,17 @@ fn sys_enter(ctx: BtfTracePointContext) {
 }
 
 #[inline(always)]
-fn first_of(regs: Typed, compat: bool, mask: u8) -> u32 {
+pub fn first_of(regs: Typed, compat: bool, rule: SyscallRule) -> u32 {
+    const IORING_ENTER_REGISTERED_RING: u64 = 1 << 4;
+    if rule.role == role::RING_ENTER
+        && arch::argument(regs, compat, 3) & IORING_ENTER_REGISTERED_RING != 0
+    {
+        return u32::MAX;
+    }
     let mut value = 0;
     // No call has its first descriptor after its fifth argument.
     for index in 0..5 {
-        if mask >> index & 1 != 0 {
+        if rule.descriptors >> index & 1 != 0 {
             value = arch::argument(regs, compat, index);
             break;
         }
@@ -157,7 +162,7 @@ fn leave<const N: usize>(task: Task, nr: i32, flags: u32, values: [u64; N]) {
 
 /// Emits the arguments in `mask` as paths. Returns the mask of those that could not be read.
 #[inline(never)]
-fn emit_paths(tid: u32, regs: Typed, compat: bool, mask: u8) -> u8 {
+pub fn emit_paths(tid: u32, regs: Typed, compat: bool, mask: u8) -> u8 {
     let path = |index: usize| {
         let wanted = mask >> index & 1 != 0;
         u8::from(wanted && !emit_path(tid, index as u32, arch::argument(regs, compat, index)))

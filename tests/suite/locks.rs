@@ -67,7 +67,7 @@ fn planted_waits_are_counted_and_blamed_on_the_holder_or_the_waker() {
 #[test]
 fn each_kind_of_object_is_told_with_and_without_uprobes() {
     let lab = tracing!();
-    for events in ["locks", "pthread"] {
+    for events in ["locks", "pthread", "waits"] {
         let ran = lab.run(&format!("ktrail record -e {events} -- workload lock-kinds"));
         let report = report(&lab);
         for (name, kind, waits) in [
@@ -106,6 +106,15 @@ fn every_wait_under_heavy_contention_is_counted() {
 
 #[test]
 fn a_deadlock_is_found_as_it_forms_and_in_a_process_that_hung_earlier() {
+    find_deadlocks("locks");
+}
+
+#[test]
+fn the_scheduler_alone_shows_a_deadlock() {
+    find_deadlocks("waits");
+}
+
+fn find_deadlocks(events: &str) {
     let lab = tracing!();
     let check = |locks: &[&str]| {
         let report = report(&lab);
@@ -135,7 +144,7 @@ fn a_deadlock_is_found_as_it_forms_and_in_a_process_that_hung_earlier() {
             lab.attempt("ktrail report locks trace.ktr").out.contains("DEADLOCK")
         })
     };
-    let mut command = lab.spawn("ktrail record -e locks -- workload deadlock 2");
+    let mut command = lab.spawn(&format!("ktrail record -e {events} -- workload deadlock 2"));
     command.expect("ready");
     until_found();
     command.finish().ok();
@@ -144,7 +153,7 @@ fn a_deadlock_is_found_as_it_forms_and_in_a_process_that_hung_earlier() {
     std::fs::remove_file(lab.path("trace.ktr")).unwrap();
     let mut hung = lab.spawn("workload deadlock 3");
     hung.expect("ready");
-    let agent = lab.start_recording(&format!("-e locks -p {}", hung.pid()));
+    let agent = lab.start_recording(&format!("-e {events} -p {}", hung.pid()));
     until_found();
     agent.interrupt().ok();
     check(&["FORKS", "FORKS+0x28", "FORKS+0x50"]);

@@ -23,6 +23,7 @@ mod secrets;
 mod syscalls;
 mod terminal;
 mod vm;
+mod waits;
 
 mod host {
     mod accuracy;

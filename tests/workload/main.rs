@@ -10,6 +10,7 @@ mod scheduling;
 mod stacks;
 mod stalls;
 mod support;
+mod waits;
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -51,6 +52,8 @@ fn main() {
         "planted-stall" => stalls::planted(),
         "planted-locks" => stalls::locks(),
         "compute" => calls::timed_work(number(1)),
+        "sleepers" => waits::sleepers(),
+        "busy" => waits::busy(number(1)),
         "garbage" => stacks::garbage(),
         "jit" => stacks::jit(),
         "planted" => locks::planted(number(1)),

@@ -153,7 +153,11 @@ fn processes(args: Common) -> Result<()> {
 
 fn locks(args: LocksArgs) -> Result<()> {
     let (aliases, mut trace) = (&args.aliases.read()?, args.common.input.open()?);
-    ensure!(trace.meta().features.locks, "{} has no lock events; record with -e locks", trace.name);
+    ensure!(
+        trace.meta().features.has_futex_waits(),
+        "{} has no lock events; record with -e locks or -e waits",
+        trace.name
+    );
     ensure!(
         trace.selection.cpus.is_empty(),
         super::Usage("a wait is on no CPU, so report locks takes no --cpu")

@@ -144,7 +144,12 @@ impl Features {
 
     /// Whether any of its events come with a stack.
     pub fn has_any_stacks(&self) -> bool {
-        self.frequency > 0 || self.stacks || self.locks
+        self.frequency > 0 || self.stacks || self.has_futex_waits()
+    }
+
+    /// Whether it has futex waits. Without `locks`, it has those in which a thread went to sleep.
+    pub fn has_futex_waits(&self) -> bool {
+        self.locks || self.waits
     }
 }
 

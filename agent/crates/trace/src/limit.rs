@@ -42,6 +42,7 @@ limits! {
     Cgroups "each thread's cgroup is unknown, and --cgroup is refused",
     ChildCgroups "which cgroup is in which is unknown, so --cgroup is refused",
     BriefCgroups "the path of a short-lived cgroup may be unknown",
+    Polls in Sched "the descriptors of a wait in epoll, poll or select are unknown",
 
     QuotaOwners in Sched "the cgroup that set a CPU quota is unknown",
     Steal in Waits "time that a hypervisor stole counts as running",

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use serde::Serialize;
 
-use crate::{Event, Flow, Kind, Observer, Time, Tracker};
+use crate::{Event, Flow, Kind, Meta, Observer, Time, Tracker};
 
 /// A gap. It starts at its event's time.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -163,6 +163,13 @@ impl LossCounts {
     /// Whether a syscall may have begun or ended unseen.
     pub fn breaks_calls(self) -> bool {
         self.sys_enter != 0 || self.sys_exit != 0 || self.unknown != 0
+    }
+}
+
+impl Meta {
+    /// As [`LossCounts::breaks_locks`], also where futex waits come from the scheduler's events.
+    pub fn breaks_locks(&self, lost: LossCounts) -> bool {
+        lost.breaks_locks() || self.features.waits && !self.features.locks && lost.breaks_states()
     }
 }
 

@@ -37,6 +37,10 @@ pub fn text(report: &Report, top: usize, details: usize, clock: &Clock) -> Strin
     text.extend([Section::Other, Section::Idle].iter().filter_map(|&it| table(report, it, top)));
     write_threads(&mut text, report, top);
     text += "\n";
+    if report.sleeps_only {
+        text += "Each wait runs from a sleep to its wake-up. The trace lacks the waits that never \
+                 slept, and most stacks of brief ones; -e locks records those.\n";
+    }
     if report.has_cut_waits {
         text +=
             "Gaps cut waits into pieces: times are lower bounds, and a deadlock may be missed.\n";

@@ -76,7 +76,7 @@ impl Board {
     }
 
     pub fn close(&mut self, to: Time, tracker: &Tracker) -> Vec<Line> {
-        for thread in tracker.threads().filter(|_| tracker.meta.features.locks) {
+        for thread in tracker.threads().filter(|_| tracker.meta.features.has_futex_waits()) {
             if let Some(wait) =
                 thread.lock_wait.as_ref().filter(|_| tracker.selection().thread(thread))
             {

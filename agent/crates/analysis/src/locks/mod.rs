@@ -140,7 +140,7 @@ impl Locks {
         }
         object.queue.iter_mut().for_each(|queue| queue.join(since));
         object.users += 1;
-        let is_recounted = wait.began_earlier && tracker.lost.breaks_locks();
+        let is_recounted = wait.began_earlier && tracker.meta.breaks_locks(tracker.lost);
         let open =
             Open { object: wait.on.id, since, is_queued: object.queue.is_some(), is_recounted };
         self.live.entry(thread).open = Some(open);
@@ -200,7 +200,7 @@ impl Observer for Locks {
                     self.call(thread, &event.kind, tracker);
                 }
             }
-            Kind::Loss(loss) if loss.counts.breaks_locks() => {
+            Kind::Loss(loss) if tracker.meta.breaks_locks(loss.counts) => {
                 tracker.threads().for_each(|thread| self.forget_holds(thread))
             }
             _ => {}

@@ -278,7 +278,7 @@ impl<W: Write> Observer for Writer<W> {
                 self.packets.begin(event.ts, track, "off CPU");
                 self.packets.end(event.ts, track, None, [("stack", &text)].into_iter());
             }
-            (&Kind::WaitSite { stack }, Some(thread)) => {
+            (&Kind::WaitSite { stack }, Some(thread)) if thread.lock_wait.is_some() => {
                 *self.sites.entry(thread) = stack_text(stack, tracker)
             }
             (Kind::Thread(info), Some(thread)) if info.traced && !info.born => {

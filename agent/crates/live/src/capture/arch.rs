@@ -32,6 +32,7 @@ pub const FIELDS: [&str; ARCH_FIELDS] = [
     "pt_regs.bp",
     "task_struct.thread.fsbase",
     "pt_regs.ax",
+    "task_struct.thread.sp",
 ];
 
 #[inline]

@@ -15,8 +15,8 @@ pub fn loss_class(record: RecordType) -> LossClass {
     match record {
         SysEnter => LossClass::SysEnter,
         SysExit => LossClass::SysExit,
-        Path | FileDefinition | SocketDefinition => LossClass::Path,
-        Switch | Waking | Wakeup | Migrate => LossClass::Sched,
+        Path | Polled | FileDefinition | SocketDefinition => LossClass::Path,
+        Switch | Wait | Waking | Wakeup | Migrate => LossClass::Sched,
         Task | Fork | Exec | Exit | Rename | Cgroup => LossClass::Task,
         Sample | OffCpu | WaitSite => LossClass::Stack,
         FutexWait | FutexEnd | FutexWake | Pthread => LossClass::Lock,
@@ -69,6 +69,10 @@ enum When {
     /// Any of the features that unwind stacks is recorded.
     Unwinding,
     KernelHas(Field),
+    /// The first feature is recorded, and the second is not.
+    Without(Feature, Feature),
+    /// The descriptors of waits in epoll, poll and select are named.
+    NamingPolls,
 }
 
 const fn probe(
@@ -95,8 +99,10 @@ const PROBES: &[Probe] = {
         probe("cgroup_mkdir",         "cgroup_mkdir",         KernelHas(Field::CgroupRoot),  Some(Cgroup)),
         probe("cpuhp_exit",           "cpuhp_exit",           Unwinding,           None),
         probe("off_cpu",              "sched_switch",         Recording(Stacks),   Some(OffCpu)),
-        probe("sched_switch",         "sched_switch",         Recording(Sched),    Some(Switch)),
+        probe("sched_switch",         "sched_switch",         Without(Sched, Waits), Some(Switch)),
+        probe("sched_switch_waits",   "sched_switch",         Recording(Waits),    Some(Wait)),
         probe("sched_waking",         "sched_waking",         Recording(Sched),    Some(Waking)),
+        probe("poll_waking",          "sched_waking",         NamingPolls,         Some(Polled)),
         probe("sched_wakeup",         "sched_wakeup",         Recording(Sched),    Some(Wakeup)),
         probe("sched_wakeup_new",     "sched_wakeup_new",     Recording(Sched),    Some(Wakeup)),
         probe("sched_migrate_task",   "sched_migrate_task",   Recording(Sched),    Some(Migrate)),
@@ -122,6 +128,8 @@ pub fn selected(options: &Options, layout: &mut Layout, btf: &Btf) -> Vec<Probe>
         When::Recording(feature) => options.features.has(feature),
         When::Unwinding => options.unwinds(),
         When::KernelHas(field) => layout.has(field),
+        When::Without(one, other) => options.features.has(one) && !options.features.has(other),
+        When::NamingPolls => names_polls(options, layout),
     });
     probes.retain(|probe| probe.stands_in_for.is_none_or(|hook| !btf.has_tracepoint(hook)));
     let replaced = Vec::from_iter(probes.iter().filter_map(|probe| probe.stands_in_for));
@@ -134,4 +142,10 @@ pub fn selected(options: &Options, layout: &mut Layout, btf: &Btf) -> Vec<Probe>
         }
     }
     probes
+}
+
+/// Whether a recording has both waits and their calls, on a kernel that shows what a poll is for.
+pub fn names_polls(options: &Options, layout: &Layout) -> bool {
+    let features = &options.features;
+    (features.waits || features.sched && features.syscalls) && layout.has(Field::EpollFile)
 }

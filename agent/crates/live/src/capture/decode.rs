@@ -11,23 +11,26 @@ use ktrail_common::{
 };
 use ktrail_trace::{
     Args, CgroupId, Cpu, Event, Kind, LossClass, Name, PathArg, Program, Quota, RunState, Sleep,
-    Status, Switch, Syscall, ThreadInfo, Tid, Time, WakeContext,
+    Status, Switch, Syscall, ThreadInfo, Tid, Time, WaitStart, WakeContext,
 };
 
 use super::{
     Item, Options, Purpose, RawStack, StackEvent, Target, arch,
     catalog::loss_class,
     locks::{Locks, Look, Output},
+    polls::Polls,
     probes::role_of,
     raw::Items,
     resources::{self, Resources},
-    sleepers::{Sleepers, SleepingStack},
+    sleepers::{Sleeper, Sleepers, SleepingStack},
+    waits::{call_with, may_be_in_call},
 };
 
 pub struct Decoder {
     /// The agent's id for each global id, or 0. Empty in the initial pid namespace.
     local_ids: Vec<u32>,
-    options: Options,
+    pub(super) options: Options,
+    pub(super) agent: Tid,
     /// Whom each CPU's last switch put on it.
     on_cpu: Vec<Option<u32>>,
     /// The live stand-in ids that have been described.
@@ -42,11 +45,12 @@ pub struct Decoder {
     pub locks: Locks,
     pub sleepers: Sleepers,
     pub resources: Resources,
+    pub polls: Polls,
 }
 
 /// The start of a record, which the ring has aligned.
 #[inline]
-fn view<T: Pod>(record: &[u8]) -> &T {
+pub fn view<T: Pod>(record: &[u8]) -> &T {
     bytemuck::from_bytes(&record[..size_of::<T>()])
 }
 
@@ -69,6 +73,7 @@ impl Decoder {
             options,
             // SAFETY: it takes no pointer.
             online_cpus: unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as u64,
+            agent: Tid(std::process::id()),
             on_cpu: vec![None; cpus],
             stand_ins: HashSet::default(),
             saw_arrival: false,
@@ -76,11 +81,12 @@ impl Decoder {
             locks: Locks::default(),
             sleepers: Sleepers::default(),
             resources: Resources::default(),
+            polls: Polls::default(),
         }
     }
 
     #[inline]
-    fn tid(&self, global: u32) -> Tid {
+    pub(super) fn tid(&self, global: u32) -> Tid {
         match self.local_ids.get(global as usize) {
             Some(0) if global != 0 => Tid(Tid::OUTSIDE + global),
             Some(&local) => Tid(local),
@@ -124,7 +130,7 @@ impl Decoder {
     #[inline(never)]
     fn decode_sched(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
         let (id, kind) = match view::<Head>(record).kind() {
-            RecordType::Switch => {
+            kind @ (RecordType::Switch | RecordType::Wait) => {
                 let switch: &record::Switch = view(record);
                 if is_stand_in(switch.prev | switch.next) {
                     self.describe_stand_ins(cpu, ts, switch, events);
@@ -140,7 +146,17 @@ impl Decoder {
                         kind: Kind::Ran { ns: switch.ran_ns },
                     });
                 }
-                self.sleepers.ran(self.tid(switch.next));
+                self.sleepers.remove(self.tid(switch.next));
+                // A kernel may have hidden the wake-up, and the switch to the thread too.
+                self.futex_awake(cpu, ts, switch.next, events);
+                if expected != Some(switch.prev) {
+                    self.sleepers.remove(self.tid(switch.prev));
+                    self.futex_awake(cpu, ts, switch.prev, events);
+                }
+                if kind == RecordType::Wait {
+                    let state = off_cpu(switch.state.into(), switch.flags.into());
+                    self.wait(cpu, ts, record, state, events);
+                }
                 self.switch(switch)
             }
             RecordType::Waking => {
@@ -150,13 +166,19 @@ impl Decoder {
                     let (tid, kind) = (self.tid(waking.current), Kind::OwnPacket { target });
                     events.push(Event { ts, cpu, tid, kind });
                 }
+                if self.options.derives_futexes() {
+                    self.futex_waking(cpu, ts, waking, events);
+                }
                 (waking.current, Kind::Waking { target, context })
             }
             RecordType::Wakeup => {
                 let wakeup: &record::Wakeup = view(record);
                 let new = u32::from(wakeup.flags) & flag::NEW != 0;
                 let quota = quota(wakeup.flags, wakeup.throttled_ns);
-                (wakeup.tid, Kind::Wakeup { queue: Cpu(wakeup.cpu), new, quota })
+                let kind = Kind::Wakeup { queue: Cpu(wakeup.cpu), new, quota };
+                push(events, || Event { ts, cpu, tid: self.tid(wakeup.tid), kind });
+                // This comes second, so that the futex wait is still open when its span ends.
+                return self.futex_awake(cpu, ts, wakeup.tid, events);
             }
             _ => return self.decode_rare(cpu, ts, record, events),
         };
@@ -248,6 +270,11 @@ impl Decoder {
             RecordType::Sample | RecordType::OffCpu | RecordType::WaitSite => {
                 self.stack(cpu, ts, record, events)
             }
+            RecordType::Polled => {
+                let polled: &record::Polled = view(record);
+                let resource = self.resources.get(polled.ticket);
+                self.polls.decode(tid, polled, resource).into_iter().for_each(push);
+            }
             RecordType::FutexWait => {
                 let wait: &record::FutexWait = view(record);
                 self.locks.wait(
@@ -284,6 +311,7 @@ impl Decoder {
             RecordType::SysEnter
             | RecordType::SysExit
             | RecordType::Switch
+            | RecordType::Wait
             | RecordType::Waking
             | RecordType::Wakeup
             | RecordType::Nothing => {}
@@ -296,21 +324,27 @@ impl Decoder {
     }
 
     pub fn sleeper(&mut self, ts: Time, stack: SleepingStack, events: &mut Vec<Event>) {
-        if let Some((cpu, stack)) = self.sleepers.confirm(stack) {
-            self.items
-                .push(events, Item::Stack(StackEvent { ts, cpu, purpose: Purpose::OffCpu, stack }));
-        }
+        let Some((cpu, mut stack, paths)) = self.sleepers.confirm(stack) else { return };
+        let tid = stack.tid;
+        events.extend(paths.into_iter().map(|path| Event { ts, cpu, tid, kind: Kind::Path(path) }));
+        let purpose =
+            if self.options.features.stacks { Purpose::OffCpu } else { Purpose::WaitSite };
+        stack.wait = self.locks.open_wait(tid).filter(|_| purpose == Purpose::WaitSite);
+        self.items.push(events, Item::Stack(StackEvent { ts, cpu, purpose, stack }));
     }
 
     fn stack(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
         let header: &record::Stack = view(record);
-        let &record::Stack { head, pid, kernel_len, registers, base, len, ref kernel } = header;
+        let &record::Stack { head, pid, kernel_len, registers, base, len, ref kernel, .. } = header;
         let (pid, tid, kernel) =
             (self.tid(pid), self.tid(head.id), kernel[..kernel_len.max(0) as usize / 8].to_vec());
         let memory = record[size_of_val(header)..][..len as usize].to_vec();
-        self.sleepers.ran(tid);
+        self.sleepers.remove(tid);
         let purpose = match head.kind() {
-            RecordType::Sample => Purpose::Sample,
+            RecordType::Sample => {
+                let call = Syscall { abi: arch::abi(header.flags), nr: header.nr };
+                Purpose::Sample((call.nr >= 0 && registers.ip != 0).then_some(call))
+            }
             RecordType::OffCpu => Purpose::OffCpu,
             _ => Purpose::WaitSite,
         };
@@ -353,31 +387,31 @@ impl Decoder {
             _ if task.state == 0 => Some(RunState::Runnable),
             _ => Some(off_cpu(task.state, task.flags)),
         };
-        // In any other state the registers may be those of a call that has ended.
-        let in_call = !has(flag::KERNEL)
-            && matches!(
-                state,
-                Some(RunState::Blocked(Sleep::Interruptible | Sleep::Uninterruptible | Sleep::Io))
-            )
-            && task.nr >= 0;
+        let in_call = !has(flag::KERNEL) && state.is_some_and(may_be_in_call) && task.nr >= 0;
         let syscall = Syscall { abi: arch::abi(task.flags), nr: task.nr as i32 };
         // The end of any other call would never come.
         let is_recorded = in_call && self.has_syscalls && self.options.records(syscall);
-        let syscall = super::restart::original(syscall, task);
-        let call = is_recorded.then(|| {
-            (syscall, Args::new(task.args.into_iter().take(syscall.signature().args.len())))
-        });
+        let syscall = super::restart::original(syscall, task.restart, task.args);
+        let call = in_call.then(|| call_with(syscall, task.args));
         if let Some(state) = state {
+            let call = call.filter(|_| is_recorded);
             push(Kind::Status(Box::new(Status { state, cpu: Cpu(task.cpu as u16), call })));
         }
         let (pid, tid) = (self.tid(task.pid), self.tid(task.head.id));
-        if self.options.features.stacks
-            && !has(flag::KERNEL)
-            && matches!(state, Some(RunState::Blocked(_)))
-        {
-            self.sleepers.found(pid, tid, cpu, task.registers, ts);
+        let (features, is_blocked) =
+            (&self.options.features, matches!(state, Some(RunState::Blocked(_))));
+        let resource = call.and_then(|_| self.resources.get(task.ticket));
+        if is_blocked && features.waits || is_recorded && resource.is_some() {
+            push(Kind::Wait(Box::new(WaitStart { call, resource, found: true })));
         }
-        if self.options.features.locks && has(flag::TRACED) && !has(flag::KERNEL) {
+        if !has(flag::TRACED) || has(flag::KERNEL) {
+            return;
+        }
+        if is_blocked && (features.stacks || features.waits && self.follows(pid)) {
+            let (registers, call) = (task.registers, call.filter(|_| features.waits));
+            self.sleepers.insert(tid, Sleeper { pid, cpu, registers, since: ts, due: ts, call });
+        }
+        if features.locks || features.waits && self.follows(pid) {
             let futex =
                 Operation::of(role_of(syscall), |index| task.args[index]).filter(|_| in_call);
             self.locks.describe(

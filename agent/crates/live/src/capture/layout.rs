@@ -40,7 +40,7 @@ pub enum Cause {
 
 /// The optional fields without any of which there is a limit. The first of a row is withdrawn if
 /// another is missing, so a probe checks only that one, and no other row may need it.
-const NEEDS: &[(Limit, &[Field])] = &[];
+const NEEDS: &[(Limit, &[Field])] = &[(Limit::Polls, super::polls::FIELDS)];
 
 impl Layout {
     pub fn read(btf: &Btf) -> Result<Self, Error> {

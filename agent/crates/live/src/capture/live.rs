@@ -33,6 +33,10 @@ const BATCH_WITH_STACKS: usize = 256;
 const SLACK: u64 = MILLISECOND;
 /// The least time between two listings of the threads.
 const SNAPSHOT_INTERVAL: u64 = SECOND;
+/// The least time between two searches for threads that are still in epoll, poll or select.
+const POLL_SEARCH_INTERVAL: u64 = 250 * MILLISECOND;
+/// A search visits every thread of the machine, and may take one part in this many of the time.
+const POLL_SEARCH_SHARE: u64 = 200;
 
 /// What comes from outside the rings, and is merged with them by time.
 enum Aside {
@@ -58,6 +62,7 @@ pub struct Live {
     idle_cpus: Option<IdleCpus>,
     in_round: bool,
     last_snapshot: Time,
+    next_poll_search: Time,
     /// Loss, or their arrival in the target, has left some threads' states unknown.
     wants_snapshot: bool,
     /// When the gate closed, once the last round has begun.
@@ -82,6 +87,7 @@ impl Live {
             round: meta.start,
             last_snapshot: meta.start,
             idle_cpus: meta.features.waits.then(|| IdleCpus::start(meta.start)).flatten(),
+            next_poll_search: meta.start,
             probes,
             meta,
             decoder,
@@ -120,6 +126,15 @@ impl Live {
             set_aside(&mut self.asides, Time(task.head.ns()), Aside::Task(Box::new(task)));
         }
         (self.last_snapshot, self.wants_snapshot) = (self.probes.gate.now(), false);
+        self.search_polls()
+    }
+
+    /// Has the probes list what the open waits in epoll, poll and select are for.
+    fn search_polls(&mut self) -> Result<(), Error> {
+        let began = self.probes.gate.now();
+        self.probes.list_open_polls()?;
+        let pause = self.probes.gate.now().since(began) * POLL_SEARCH_SHARE;
+        self.next_poll_search = began.plus(pause.max(POLL_SEARCH_INTERVAL));
         Ok(())
     }
 
@@ -193,8 +208,14 @@ impl Live {
         {
             self.snapshot()?;
         }
-        let waits = self.decoder.locks.look(self.merge.now).into_iter().map(Aside::Look);
-        let sleepers = self.decoder.sleepers.look().into_iter().map(Aside::Sleeper);
+        if now >= self.next_poll_search && self.end.is_none() {
+            self.search_polls()?;
+        }
+        // Otherwise `sleepers` reads the stacks of all long waits, for their locks too.
+        let reads_stacks = self.meta.features.locks || self.meta.features.stacks;
+        let waits = self.decoder.locks.look(self.merge.now, reads_stacks);
+        let waits = waits.into_iter().map(Aside::Look);
+        let sleepers = self.decoder.sleepers.look(self.merge.now).into_iter().map(Aside::Sleeper);
         let (looks, taken) = (Vec::from_iter(waits.chain(sleepers)), gate.now());
         // Once the gate has closed, nothing would show that a wait had ended before its look.
         if !looks.is_empty() && gate.wait(Duration::ZERO).is_none() {
@@ -244,9 +265,10 @@ impl Live {
             Aside::Loss(loss) => {
                 if let Kind::Loss(loss) = &loss.kind {
                     self.decoder.sleepers.lost(loss.until);
+                    self.decoder.polls.lost();
                 }
                 if let Kind::Loss(loss) = &loss.kind
-                    && loss.counts.breaks_locks()
+                    && self.meta.breaks_locks(loss.counts)
                 {
                     self.decoder.locks.lost(loss.until);
                 }

@@ -17,6 +17,7 @@ mod losses;
 mod mapping;
 mod merge;
 mod perf;
+mod polls;
 pub mod preflight;
 mod probes;
 mod programs;
@@ -27,6 +28,7 @@ mod ring;
 mod sleepers;
 mod synthetic;
 mod syscall_hooks;
+mod waits;
 
 use std::{io, path::PathBuf};
 

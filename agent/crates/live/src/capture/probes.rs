@@ -46,6 +46,7 @@ pub struct Probes {
     /// Empty unless the recording has [`Options::partial_syscalls`].
     pub(super) syscall_hooks: SyscallHooks,
     _uprobes: Vec<OwnedFd>,
+    names_polls: bool,
     pub(super) options: Options,
     pub(super) gate: Arc<Gate>,
     pub(super) present_cpus: usize,
@@ -141,6 +142,11 @@ impl Probes {
         if matches!(options.target, Target::Command(_)) {
             syscall_hooks.attach(&mut ebpf)?;
         }
+        let names_polls = catalog::names_polls(&options, &layout);
+        if names_polls {
+            let search: &mut Iter = program(&mut ebpf, "open_polls")?;
+            search.load("task", &btf).map_err(|error| rejection("open_polls", error))?;
+        }
 
         let (mut private_files, mut links) = (Vec::new(), Vec::new());
         if !options.features.pthread.is_empty() {
@@ -176,6 +182,7 @@ impl Probes {
             ebpf,
             syscall_hooks,
             _uprobes: links,
+            names_polls,
         };
         log::debug!("{ring_count} rings of {ring_size} bytes; {config:x?}");
         Ok(probes)
@@ -183,7 +190,15 @@ impl Probes {
 
     /// Lists the targets as they are now.
     pub(super) fn snapshot(&mut self) -> Result<Vec<record::Task>, Error> {
-        run_iterator(&mut self.ebpf)
+        run_iterator(&mut self.ebpf, "snapshot")
+    }
+
+    /// Writes to the rings what the targets in epoll, poll and select wait for, once for each wait.
+    pub(super) fn list_open_polls(&mut self) -> Result<(), Error> {
+        if self.names_polls {
+            run_iterator::<u8>(&mut self.ebpf, "open_polls")?;
+        }
+        Ok(())
     }
 }
 
@@ -209,10 +224,10 @@ fn attach(
     attached.map_err(Error::doing(format!("attach to {hook}")))
 }
 
-/// Runs the task iterator, and returns what it writes.
-fn run_iterator<T: bytemuck::Pod>(ebpf: &mut Ebpf) -> Result<Vec<T>, Error> {
+/// Runs a task iterator, and returns what it writes.
+fn run_iterator<T: bytemuck::Pod>(ebpf: &mut Ebpf, name: &str) -> Result<Vec<T>, Error> {
     const ACTION: &str = "list the threads";
-    let iterator: &mut Iter = program(ebpf, "snapshot")?;
+    let iterator: &mut Iter = program(ebpf, name)?;
     let link = iterator.attach().and_then(|id| iterator.take_link(id));
     let mut file = link.map_err(Error::doing(ACTION))?.into_file().map_err(Error::doing(ACTION))?;
     let mut bytes = Vec::new();
@@ -238,7 +253,7 @@ fn mark_targets(ebpf: &mut Ebpf, wanted: &[Tid]) -> Result<Vec<Tid>, Error> {
     }
     let mut marked = Vec::new();
     for _ in 0..MAX_MARKING_RUNS {
-        match &run_iterator::<u32>(ebpf)?[..] {
+        match &run_iterator::<u32>(ebpf, "snapshot")?[..] {
             [] => break,
             more => marked.extend(more.iter().copied().map(Tid)),
         }
@@ -277,6 +292,7 @@ fn config(options: &Options, layout: &Layout, cpus: usize) -> Config {
     };
     // One thread unwinds them all.
     config.wait_stack_interval = MILLISECOND * cpus.div_ceil(4) as u64;
+    options.configure_waits(&mut config);
     config.switches = options.features.sched.into();
     config.present_children = (options.present_children && config.scope == scope::PROCESSES).into();
     config.trace_self = options.trace_self.into();
@@ -318,6 +334,11 @@ pub(super) fn role_of(call: Syscall) -> u8 {
         (Traits::RESTARTS, role::RESTART),
         (Traits::SOCKETCALL | Traits::COUNTS_MESSAGES, role::MESSAGES),
         (Traits::EXECS, role::EXEC),
+        (Traits::POLLS, role::POLL),
+        (Traits::EPOLLS, role::EPOLL),
+        (Traits::CLOSES | Traits::CLOSES_RANGE, role::CLOSE),
+        (Traits::SUBMITS_AIO, role::AIO_SUBMIT),
+        (Traits::ENTERS_RING, role::RING_ENTER),
     ];
     roles.into_iter().find(|&(traits, _)| call.has(traits)).map_or(0, |(_, role)| role)
 }

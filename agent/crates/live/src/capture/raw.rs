@@ -1,7 +1,7 @@
 //! What is needed to unwind a stack. None of it is stored.
 
 use ktrail_common::record::Registers;
-use ktrail_trace::{Cpu, Event, Kind, Lock, Name, StackId, Tid, Time, hex};
+use ktrail_trace::{Cpu, Event, Kind, Lock, Name, StackId, Syscall, Tid, Time, hex};
 
 use super::RawWait;
 
@@ -62,7 +62,8 @@ pub struct StackEvent {
 /// Why a stack was taken.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    Sample,
+    /// With the call that it interrupted.
+    Sample(Option<Syscall>),
     OffCpu,
     WaitSite,
 }
@@ -70,7 +71,7 @@ pub enum Purpose {
 impl Purpose {
     pub fn kind(self, stack: StackId) -> Kind {
         match self {
-            Self::Sample => Kind::Sample { stack, call: None },
+            Self::Sample(call) => Kind::Sample { stack, call },
             Self::OffCpu => Kind::OffCpu { stack },
             Self::WaitSite => Kind::WaitSite { stack },
         }

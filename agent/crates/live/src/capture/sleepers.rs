@@ -1,9 +1,10 @@
-//! Reads the stacks of sleeping threads from outside, where no probe saw them leave their CPUs.
+//! Reads the stacks of sleeping threads from outside, where no probe took them.
 
-use std::{collections::BTreeMap, fs};
+use std::fs;
 
-use ktrail_common::record::{Registers, STACK_LIMIT};
-use ktrail_trace::{Cpu, Tid, Time};
+use foldhash::HashMap;
+use ktrail_common::record::{PATH_LIMIT, Registers, STACK_LIMIT};
+use ktrail_trace::{ArgKind, Args, Cpu, Name, PathArg, Syscall, Tid, Time, Traits};
 
 use super::RawStack;
 
@@ -32,38 +33,68 @@ fn is_blocked_at(tid: Tid, Registers { sp, ip, .. }: Registers) -> bool {
         .is_ok_and(|line| line.ends_with(&format!(" {sp:#x} {ip:#x}\n")))
 }
 
-struct Sleeper {
-    pid: Tid,
-    cpu: Cpu,
-    registers: Registers,
-    /// Tells it from a later snapshot's.
-    found: Time,
-    looked_at: bool,
+/// A path argument of a sleeping thread's call.
+fn read_path(tid: Tid, arg: usize, address: u64) -> Option<PathArg> {
+    let mut bytes = [0; PATH_LIMIT + 1];
+    let read = read_memory(tid, address, &mut bytes)?;
+    let len = bytes[..read].iter().position(|&byte| byte == 0).unwrap_or(read);
+    let path = Name::new(&bytes[..len.min(PATH_LIMIT)]);
+    Some(PathArg { arg: arg as u8, cut: len == read, path })
+}
+
+/// A blocked thread whose stack the trace lacks.
+pub struct Sleeper {
+    pub pid: Tid,
+    pub cpu: Cpu,
+    pub registers: Registers,
+    /// When it blocked or was found, which tells this wait from a later one.
+    pub since: Time,
+    /// When it is to be read. [`Time::MAX`] once that is done.
+    pub due: Time,
+    /// Its call, if the trace lacks that call's paths too.
+    pub call: Option<(Syscall, Args)>,
+}
+
+impl Sleeper {
+    fn read(&self, tid: Tid) -> Option<SleepingStack> {
+        let memory = read_stack(tid, self.registers.sp)?;
+        let mut paths = Vec::new();
+        // An exec may have replaced the memory that its arguments point to.
+        if let Some((syscall, args)) = self.call.filter(|call| !call.0.has(Traits::EXECS)) {
+            let is_path = |&arg: &usize| syscall.signature().kind(arg) == Some(ArgKind::Path);
+            let read = |arg| read_path(tid, arg, args[arg]);
+            paths.extend((0..args.len()).filter(is_path).filter_map(read));
+        }
+        let stack = SleepingStack { tid, since: self.since, memory, paths };
+        is_blocked_at(tid, self.registers).then_some(stack)
+    }
 }
 
 pub struct SleepingStack {
     tid: Tid,
-    found: Time,
+    since: Time,
     memory: Vec<u8>,
+    paths: Vec<PathArg>,
 }
 
-/// The threads that a snapshot found blocked, and that have not been seen to run since.
+/// The threads that are blocked with no stack in the trace, and have not been seen to run since.
 #[derive(Default)]
 pub struct Sleepers {
-    threads: BTreeMap<Tid, Sleeper>,
+    threads: HashMap<Tid, Sleeper>,
     /// The end of the latest gap, in which a thread may run unseen.
     gap: Time,
 }
 
 impl Sleepers {
-    pub fn found(&mut self, pid: Tid, tid: Tid, cpu: Cpu, registers: Registers, found: Time) {
-        if found > self.gap {
-            self.threads.insert(tid, Sleeper { pid, cpu, registers, found, looked_at: false });
+    pub fn insert(&mut self, tid: Tid, sleeper: Sleeper) {
+        if sleeper.since > self.gap {
+            self.threads.insert(tid, sleeper);
         }
     }
 
+    /// The thread has run, or a probe has taken its stack.
     #[inline]
-    pub fn ran(&mut self, tid: Tid) {
+    pub fn remove(&mut self, tid: Tid) {
         if !self.threads.is_empty() {
             self.threads.remove(&tid);
         }
@@ -76,29 +107,26 @@ impl Sleepers {
 
     /// A thread that ran before or during the reading has either not blocked again, which is
     /// checked here, or has left a record in doing so, which comes before the confirmation.
-    pub fn look(&mut self) -> Vec<SleepingStack> {
+    pub fn look(&mut self, now: Time) -> Vec<SleepingStack> {
         let (mut stacks, mut gone) = (Vec::new(), Vec::new());
-        let due = self.threads.iter_mut().filter(|(_, sleeper)| !sleeper.looked_at);
+        let due = self.threads.iter_mut().filter(|(_, sleeper)| sleeper.due <= now);
         for (&tid, sleeper) in due.take(STACKS_IN_A_ROUND) {
-            sleeper.looked_at = true;
-            let memory = read_stack(tid, sleeper.registers.sp);
-            match memory.filter(|_| is_blocked_at(tid, sleeper.registers)) {
-                Some(memory) => stacks.push(SleepingStack { tid, found: sleeper.found, memory }),
+            sleeper.due = Time::MAX;
+            match sleeper.read(tid) {
+                Some(stack) => stacks.push(stack),
                 None => gone.push(tid),
             }
         }
-        gone.into_iter().for_each(|tid| self.ran(tid));
+        gone.into_iter().for_each(|tid| self.remove(tid));
         stacks
     }
 
     /// A stack counts only if its thread still sleeps now that all earlier events have been seen.
-    pub fn confirm(
-        &mut self,
-        SleepingStack { tid, found, memory }: SleepingStack,
-    ) -> Option<(Cpu, RawStack)> {
-        self.threads.get(&tid).filter(|sleeper| sleeper.found == found)?;
+    pub fn confirm(&mut self, stack: SleepingStack) -> Option<(Cpu, RawStack, Vec<PathArg>)> {
+        let SleepingStack { tid, since, memory, paths } = stack;
+        self.threads.get(&tid).filter(|sleeper| sleeper.since == since)?;
         let Sleeper { pid, cpu, registers, .. } = self.threads.remove(&tid)?;
-        Some((cpu, RawStack::from_outside(pid, tid, registers, memory)))
+        Some((cpu, RawStack::from_outside(pid, tid, registers, memory), paths))
     }
 }
 
@@ -110,18 +138,19 @@ mod tests {
     fn a_stack_counts_only_if_nothing_happened_since_the_snapshot() {
         const TID: Tid = Tid(7);
         fn find(sleepers: &mut Sleepers, at: u64) {
-            sleepers.found(TID, TID, Cpu(0), bytemuck::Zeroable::zeroed(), Time(at));
+            let (cpu, registers, since) = (Cpu(0), bytemuck::Zeroable::zeroed(), Time(at));
+            sleepers
+                .insert(TID, Sleeper { pid: TID, cpu, registers, since, due: since, call: None });
         }
         let counts = |meanwhile: fn(&mut Sleepers)| {
             let mut sleepers = Sleepers::default();
             find(&mut sleepers, 10);
             meanwhile(&mut sleepers);
-            sleepers
-                .confirm(SleepingStack { tid: TID, found: Time(10), memory: Vec::new() })
-                .is_some()
+            let (memory, paths) = Default::default();
+            sleepers.confirm(SleepingStack { tid: TID, since: Time(10), memory, paths }).is_some()
         };
-        assert!(counts(|sleepers| sleepers.ran(Tid(8))));
-        assert!(!counts(|sleepers| sleepers.ran(TID)));
+        assert!(counts(|sleepers| sleepers.remove(Tid(8))));
+        assert!(!counts(|sleepers| sleepers.remove(TID)));
         assert!(!counts(|sleepers| find(sleepers, 20)));
         assert!(!counts(|sleepers| {
             sleepers.lost(Time(15));

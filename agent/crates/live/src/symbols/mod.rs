@@ -103,7 +103,7 @@ impl Unwound {
 
     fn define(&mut self, ts: Time, batch: &mut Vec<Event>) {
         for kind in self.defined.drain(..) {
-            if self.meta.features.locks {
+            if self.meta.features.has_futex_waits() {
                 self.locks.symbols.define(&kind);
             }
             batch.push(Event::global(ts, kind));

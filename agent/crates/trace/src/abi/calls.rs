@@ -175,12 +175,12 @@ pub(super) static CALLS: &[Signature] = signatures! {
     userfaultfd(flags: Hex) DESCRIPTOR;
     io_setup(nr_events: Unsigned, ctxp: Pointer(InOut)) MEMORY;
     io_destroy(ctx: Hex) MEMORY;
-    io_submit(ctx_id: Hex, nr: Long, iocbpp: Pointer(In));
+    io_submit(ctx_id: Hex, nr: Long, iocbpp: Pointer(In)) SUBMITS_AIO;
     io_cancel(ctx_id: Hex, iocb: Pointer(In), result: Pointer(Out));
     io_getevents(ctx_id: Hex, min_nr: Long, nr: Long, events: Pointer(Out), timeout: Pointer(In)) AWAITS_WORK;
     io_pgetevents(ctx_id: Hex, min_nr: Long, nr: Long, events: Pointer(Out), timeout: Pointer(In), usig: Pointer(In)) AWAITS_WORK;
     io_uring_setup(entries: Unsigned, params: Pointer(InOut)) DESCRIPTOR;
-    io_uring_enter(fd: Fd, to_submit: Unsigned, min_complete: Unsigned, flags: Hex, argp: Pointer(In), argsz: Unsigned) AWAITS_WORK;
+    io_uring_enter(fd: Fd, to_submit: Unsigned, min_complete: Unsigned, flags: Hex, argp: Pointer(In), argsz: Unsigned) AWAITS_WORK | ENTERS_RING;
     io_uring_register(fd: Fd, opcode: Unsigned, arg: Pointer(InOut), nr_args: Unsigned);
 
     // Sockets

@@ -72,6 +72,10 @@ traits! {
     POLLS,
     /// It waits for the events of an epoll instance.
     EPOLLS,
+    /// It submits an array of `struct iocb`.
+    SUBMITS_AIO,
+    /// It submits to an io_uring, or waits for one.
+    ENTERS_RING,
     /// It is the futex call whose second argument chooses the operation.
     FUTEX,
     /// It waits on one futex, with futex2's arguments.

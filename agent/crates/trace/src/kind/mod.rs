@@ -170,7 +170,7 @@ event_types! {
             /// The thread that ended the wait, or 0.
             waker: Tid,
         }
-        /// Where `tid` is in its open futex wait. Only some waits have this.
+        /// Where `tid` is in its present wait. Only some waits have this.
         27 "wait_site" WaitSite {
             /// Where it is.
             stack: StackId,

@@ -67,7 +67,7 @@ impl<O: Observer> Aftermath<O> {
         for serial in std::mem::take(&mut self.touched) {
             let thread = self.pending.get(&serial).map(|pending| tracker.thread_in(pending.slot));
             let Some(thread) = thread.filter(|thread| self.is_settled(thread)) else { continue };
-            if let Some(call) = thread.call() {
+            if let Some(call) = thread.open_call() {
                 self.call_ended(thread, call, &Outcome::unfinished(now, call.elapsed(now, false)))?;
             }
             if let Some(wait) = thread.lock_wait.as_ref().filter(|it| it.since <= self.window_end) {

@@ -33,7 +33,12 @@ impl Tracker {
                 self.end_lock_wait(slot, Some(result), waker, observer);
             }
             Kind::WaitSite { stack } => {
-                self.threads[slot.0].lock_wait.as_mut()?.stack = Some(stack)
+                let thread = &mut self.threads[slot.0];
+                if thread.waiting.is_some() {
+                    // One from the switch itself has the kernel's frames too.
+                    thread.stack.get_or_insert(stack);
+                }
+                thread.lock_wait.as_mut()?.stack = Some(stack)
             }
             Kind::Lock { word, ref lock } => {
                 let on = self.learn(slot, word, Some(lock));

@@ -213,7 +213,10 @@ impl Tracker {
     /// Returns the thread that the event ends, if any.
     fn apply_rare(&mut self, event: &Event, observer: &mut impl Observer) -> Option<Slot> {
         match &event.kind {
-            Kind::Path(path) => self.add_path(event.tid, path),
+            Kind::Path(path) => {
+                self.add_path(event.tid, path);
+                self.describe_wait(event)?
+            }
             Kind::MessageBytes { bytes } => {
                 let slot = self.resolve(event.tid)?;
                 self.threads[slot.0].message_bytes = Some(*bytes);
@@ -325,7 +328,7 @@ impl Tracker {
             self.state_gap = self.state_gap.max(until);
             self.unreaped_gap = true;
         }
-        if loss.counts.breaks_locks() {
+        if self.meta.breaks_locks(loss.counts) {
             if !self.in_lock_gap() {
                 self.live_slots()
                     .into_iter()

@@ -37,7 +37,8 @@ pub fn run<T: Replay>(trace: &mut T, name_lock: LockNamer) -> Result<Report, T::
         deadlocks: locks.deadlocks.iter().map(|cycle| builder.deadlock(cycle)).collect(),
         unprobed: unprobed.names,
         total_ns,
-        has_cut_waits: integrity.declared.is_some_and(|lost| lost.breaks_locks()),
+        has_cut_waits: integrity.declared.is_some_and(|lost| tracker.meta.breaks_locks(lost)),
+        sleeps_only: !tracker.meta.features.locks,
     })
 }
 

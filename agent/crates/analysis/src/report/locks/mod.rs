@@ -21,6 +21,9 @@ pub struct Report {
     pub deadlocks: Vec<Deadlock>,
     /// The programs whose pthread calls the trace lacks, though it was meant to have them.
     pub unprobed: BTreeSet<Name>,
+    /// The waits come from the scheduler. Each runs from a sleep to its wake-up, and a futex call
+    /// that never slept is missing.
+    pub sleeps_only: bool,
     /// The waiting that shares are taken of: all but that on condition variables.
     #[serde(skip)]
     pub total_ns: u64,

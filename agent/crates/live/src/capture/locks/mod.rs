@@ -7,6 +7,7 @@ mod joins;
 mod pieces;
 mod private;
 pub mod sites;
+mod sleeps;
 pub mod uprobes;
 
 use foldhash::{HashMap, HashSet};
@@ -19,6 +20,7 @@ pub use batch::Batches;
 pub use futex::{Look, RawWait};
 pub use pieces::Pieces;
 pub use private::PrivateFile;
+pub use sleeps::WakeCause;
 
 use ktrail_trace::{Cpu, Event, Kind, Lock, LockKind, MILLISECOND, SECOND, Tid, Time};
 
@@ -39,6 +41,8 @@ struct Thread {
     /// The latest wait with its error, unless it succeeded.
     failed: Option<(OpenWait, i32)>,
     calls: calls::Open,
+    /// Of the wake-up that has begun and has yet to put it on a run queue.
+    wake_cause: Option<WakeCause>,
 }
 
 #[derive(Clone, Copy)]
@@ -135,7 +139,7 @@ impl Locks {
         self.begin(pid, raw, (record.registers, record.pointer), false, output);
     }
 
-    fn begin(
+    pub fn begin(
         &mut self,
         pid: Tid,
         mut raw: RawWait,
@@ -252,7 +256,7 @@ impl Locks {
     /// Reads the locks and stacks of waits that have newly become long. A lock changes hands
     /// without a word to those who sleep on it, so each new wait that may close a cycle has all the
     /// others read again.
-    pub fn look(&mut self, now: Time) -> Vec<Look> {
+    pub fn look(&mut self, now: Time, reads_stacks: bool) -> Vec<Look> {
         if now.since(self.last_look) < LONG_WAIT {
             return Vec::new();
         }
@@ -263,12 +267,12 @@ impl Locks {
         let has_news = due.iter().any(|(_, wait)| !wait.looked_at && wait.raw.may_name_owner());
         let mut stacks = 0;
         let look = |(tid, wait): &mut (Tid, &mut OpenWait)| {
-            let with_stack = !wait.looked_at && stacks < STACKS_IN_A_LOOK;
+            let with_stack = reads_stacks && !wait.looked_at && stacks < STACKS_IN_A_LOOK;
             if !(with_stack || has_news && wait.raw.may_name_owner()) {
                 return None;
             }
             stacks += usize::from(with_stack);
-            wait.looked_at |= with_stack;
+            wait.looked_at |= with_stack || !reads_stacks;
             Look::take(*tid, wait, with_stack)
         };
         due.iter_mut().filter_map(look).collect()

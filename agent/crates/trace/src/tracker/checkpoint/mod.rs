@@ -107,7 +107,7 @@ impl Tracker {
         };
         let queue = |queue: &Queue| Queue { waiters: Vec::new(), ..*queue };
         // Only the end of a futex wait can name a thread that has gone.
-        let departed = self.departed.iter().filter(|_| self.meta.features.locks);
+        let departed = self.departed.iter().filter(|_| self.meta.features.has_futex_waits());
         let common = Common {
             now: self.now,
             serials: self.serials,

@@ -3,7 +3,7 @@
 
 use foldhash::HashSet;
 
-use crate::{Calling, Event, Flow, Kind, Observer, Status, Thread, ThreadInfo, Tracker};
+use crate::{Calling, Event, Flow, Kind, Observer, Status, Thread, ThreadInfo, Tracker, Waiting};
 
 impl Tracker {
     /// Events that tell a new tracker who `thread` is.
@@ -66,9 +66,11 @@ impl Tracker {
                 add(Kind::Program(program.clone()));
             }
             if let Some(state) = thread.state {
-                let call = thread.original_call().filter(|call| !call.broken);
+                let call = thread.open_call().map(|call| thread.origin_of(call));
+                let call = call.filter(|call| !call.broken);
                 let call = call.map(|call| (call.syscall, call.args));
                 add(Kind::Status(Box::new(Status { state, cpu: thread.cpu, call })));
+                thread.waiting.iter().flat_map(Waiting::restated).for_each(&mut add);
             }
             if thread.pointer != 0 {
                 add(Kind::ThreadPointer { address: thread.pointer });
