@@ -38,6 +38,7 @@ mod processes;
 pub mod profile;
 mod replay;
 pub mod report;
+pub mod requests;
 mod sched;
 pub mod syscalls;
 pub mod tally;

@@ -55,6 +55,10 @@ limits! {
     MemoryLimits in Waits "reclaim under a cgroup's memory limit, and that cgroup, are unknown",
     Freezer in Waits "a wait in a frozen cgroup looks like any other sleep",
 
+    Transfers in Sockets "requests are found only with -e syscalls, without their time in a queue",
+    Arrivals in Sockets "a request begins when it is read, and not when it arrives",
+    Holdups in Waits "retransmits, full accept queues, Nagle's delays and unread requests are unknown",
+
     // A later release wrote the trace.
     #[serde(other)]
     Other "something that this release cannot name is unknown",

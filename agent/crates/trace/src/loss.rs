@@ -116,6 +116,8 @@ loss_classes! {
     Stack stack,
     /// Futex and pthread events.
     Lock lock,
+    /// Sends, receives, closes and hold-ups on sockets.
+    Socket socket,
 }
 
 /// Adds up the counts of each class.
@@ -158,6 +160,11 @@ impl LossCounts {
     /// Whether a futex wait or a pthread call may have begun or ended unseen.
     pub fn breaks_locks(self) -> bool {
         self.lock != 0 || self.unknown != 0
+    }
+
+    /// Whether a socket may have sent, received or closed unseen.
+    pub fn breaks_traffic(self) -> bool {
+        self.socket != 0 || self.unknown != 0
     }
 
     /// Whether a syscall may have begun or ended unseen.

@@ -15,6 +15,20 @@ pub struct Receipt {
     pub bytes: u64,
     /// How long ago the first of those bytes arrived, in nanoseconds, if that is known.
     pub queued_ns: Option<u64>,
+    /// The same for the latest bytes that had arrived by then. 0 without `queued_ns`.
+    pub last_queued_ns: u64,
+    /// The other end sent them before it had got all that this end had sent. Only TCP tells.
+    pub is_crossed: bool,
+}
+
+/// A socket that the agent, which looks every so often, has found waiting for something.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pending {
+    /// The connection, or the listener.
+    pub socket: Arc<Resource>,
+    /// For at least how long bytes have lain unread in it or, in a listener, in the oldest
+    /// connection that is still to be accepted. None if the socket only awaits an answer.
+    pub unread_ns: Option<u64>,
 }
 
 /// What holds a connection up.

@@ -16,6 +16,8 @@ macro_rules! fact {
             | Kind::Received(_)
             | Kind::Sent { .. }
             | Kind::Congestion(_)
+            | Kind::Closed { .. }
+            | Kind::Pending(_)
             | Kind::Signal { .. }
     };
 }
@@ -66,7 +68,12 @@ pub fn text(kind: &Kind) -> String {
             receipt.socket.label(),
             with(", queued for ", receipt.queued_ns.map(duration))
         ),
-        Kind::Sent { socket, bytes } => format!("sent {bytes} bytes on {}", socket.label()),
+        Kind::Sent { socket, bytes, .. } => format!("sent {bytes} bytes on {}", socket.label()),
+        Kind::Closed { socket } => format!("closed {}", socket.label()),
+        Kind::Pending(it) => match it.unread_ns {
+            Some(ns) => format!("unread for {} on {}", duration(ns), it.socket.label()),
+            None => format!("no answer yet on {}", it.socket.label()),
+        },
         Kind::Congestion(it) => format!("{:?} x{} on {}", it.holdup, it.count, it.socket.label()),
         Kind::Signal { signal, sender } => {
             format!("signal {signal}{}", with(" from ", sender.as_ref()))
@@ -101,7 +108,11 @@ pub fn members(kind: &Kind) -> impl Iterator<Item = (String, Value)> {
         Kind::Received(it) => {
             json!({"file": it.socket.label(), "bytes": it.bytes, "queued_ns": it.queued_ns})
         }
-        Kind::Sent { socket, bytes } => json!({"file": socket.label(), "bytes": bytes}),
+        Kind::Sent { socket, bytes, left_ns } => {
+            json!({"file": socket.label(), "bytes": bytes, "left_ns": left_ns})
+        }
+        Kind::Closed { socket } => json!({"file": socket.label()}),
+        Kind::Pending(it) => json!({"file": it.socket.label(), "unread_ns": it.unread_ns}),
         Kind::Congestion(it) => {
             json!({"file": it.socket.label(), "holdup": it.holdup, "count": it.count, "ns": it.ns})
         }

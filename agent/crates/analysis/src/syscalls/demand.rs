@@ -204,9 +204,15 @@ mod tests {
     fn serve(script: &mut Script, meanwhile: Kind) {
         let (kind, role) = (ResourceKind::Tcp, SocketRole::Server);
         let socket = Arc::new(Resource { kind, role, ..Resource::default() });
-        let receipt = Receipt { socket: socket.clone(), bytes: 9, queued_ns: None };
+        let receipt = Receipt {
+            socket: socket.clone(),
+            bytes: 9,
+            queued_ns: None,
+            last_queued_ns: 0,
+            is_crossed: false,
+        };
         script.add(1, wait("epoll_wait")).add(1, Kind::Received(receipt)).add(1, meanwhile);
-        script.add(1, Kind::Sent { socket, bytes: 9 });
+        script.add(1, Kind::Sent { socket, bytes: 9, left_ns: None });
     }
 
     #[test]

@@ -11,8 +11,9 @@ use std::sync::Arc;
 
 use crate::{
     Args, CgroupId, Congestion, Cpu, DiskQueue, FutexWait, Location, LocationId, Lock, Loss, Name,
-    Object, ObjectId, PathArg, ProcessLabel, Program, PthreadCall, Quota, Receipt, Resource, Stack,
-    StackId, Status, Switch, Syscall, ThreadInfo, Tid, WaitReason, WaitStart, WakeContext, Watched,
+    Object, ObjectId, PathArg, Pending, ProcessLabel, Program, PthreadCall, Quota, Receipt,
+    Resource, Stack, StackId, Status, Switch, Syscall, ThreadInfo, Tid, WaitReason, WaitStart,
+    WakeContext, Watched,
     store::{
         Malformed,
         record::{BodyReader, BodyWriter},
@@ -227,9 +228,19 @@ event_types! {
             socket: Arc<Resource>,
             /// How much it sent.
             bytes: u64,
+            /// How long ago the last of those bytes left, in nanoseconds, if that is known. The
+            /// thread may have been preempted since, by the very thread that they woke.
+            left_ns: Option<u64>,
         }
         /// Something has held up a socket of a traced process.
         42 "congestion" Congestion(congestion: Box<Congestion>)
+        /// `tid` has closed a TCP connection.
+        50 "closed" Closed {
+            /// The socket.
+            socket: Arc<Resource>,
+        }
+        /// A socket of the process of `tid` is found waiting.
+        51 "pending" Pending(pending: Pending)
         /// `tid` is sent a signal.
         43 "signal" Signal {
             /// The signal's number.

@@ -302,6 +302,8 @@ impl Tracker {
             | Kind::Received(_)
             | Kind::Sent { .. }
             | Kind::Congestion(_)
+            | Kind::Closed { .. }
+            | Kind::Pending(_)
             | Kind::Signal { .. }
             | plain_kind!() => {}
         }

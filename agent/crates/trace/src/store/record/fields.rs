@@ -5,9 +5,9 @@ use std::{ops::Range, sync::Arc};
 use super::{BodyReader, BodyWriter};
 use crate::{
     Abi, Args, CgroupId, Congestion, Cpu, DiskQueue, Frame, FutexWait, Location, LocationId, Lock,
-    LockKind, Loss, LossClass, LossCounts, Name, Object, ObjectId, PathArg, ProcessLabel, Program,
-    PthreadCall, Quota, Receipt, Resource, Stack, StackId, Status, Switch, Syscall, ThreadInfo,
-    Tid, Time, WaitReason, WaitStart, Watched, store::Malformed,
+    LockKind, Loss, LossClass, LossCounts, Name, Object, ObjectId, PathArg, Pending, ProcessLabel,
+    Program, PthreadCall, Quota, Receipt, Resource, Stack, StackId, Status, Switch, Syscall,
+    ThreadInfo, Tid, Time, WaitReason, WaitStart, Watched, store::Malformed,
 };
 
 pub(crate) trait Field: Sized {
@@ -72,7 +72,8 @@ structs! {
     WaitReason { reason, subject, resource, holder, holder_tid }
     DiskQueue { device, others }
     Watched { resources, cut }
-    Receipt { socket, bytes, queued_ns }
+    Receipt { socket, bytes, queued_ns, last_queued_ns, is_crossed }
+    Pending { socket, unread_ns }
     Congestion { socket, holdup, count, ns }
 }
 
