@@ -116,7 +116,23 @@ pub struct SyscallRule {
     pub role: u8,
     /// Bit `n` is set if argument `n` is a descriptor, that of a directory included.
     pub descriptors: u8,
-    pub padding: [u8; 3],
+    /// Bit `n` is set if argument `n` is a directory's descriptor, or `AT_FDCWD`.
+    pub directories: u8,
+    /// Bit `n` is set if argument `n` points to a socket address, and the next is its length.
+    pub address: u8,
+    /// One of [`creates`], or 0.
+    pub creates: u8,
+}
+
+/// How a call hands over the descriptors that it makes.
+pub mod creates {
+    pub const RESULT: u8 = 1;
+    /// It is `fcntl`, whose result is a descriptor after some commands.
+    pub const BY_COMMAND: u8 = 2;
+    /// It stores two where its first argument points, as `pipe` does.
+    pub const PAIR_AT_FIRST: u8 = 3;
+    /// The same for its fourth argument, as `socketpair` does.
+    pub const PAIR_AT_FOURTH: u8 = 4;
 }
 
 /// The calls that the probes treat specially.
@@ -286,6 +302,7 @@ fields! {
     UnixAddressUsers IfConfigured "unix_address.refcnt",
     UnixAddressLen IfConfigured "unix_address.len",
     UnixAddressName IfConfigured "unix_address.name",
+    SignalCode Required "kernel_siginfo.si_code",
 }
 
 /// Offsets for the probes' architecture module, which gives them their meaning.

@@ -61,6 +61,9 @@ record_types! {
     Pthread = 21,
     FileDefinition = 22,
     SocketDefinition = 23,
+    Operand = 24,
+    SocketAddress = 25,
+    Signal = 26,
     Wait = 28,
     Polled = 29,
 }

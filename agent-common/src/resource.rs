@@ -98,3 +98,53 @@ pub mod family {
     pub const INET: u16 = 2;
     pub const INET6: u16 = 10;
 }
+
+/// The part that a resource has in a call.
+pub mod place {
+    /// The detail is the index of the argument.
+    pub const DESCRIPTOR: u32 = 0;
+    /// The detail is the new descriptor.
+    pub const CREATED: u32 = 1;
+    pub const WORKING_DIRECTORY: u32 = 2;
+}
+
+/// A resource that the thread's open call uses or makes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Operand {
+    pub head: Head,
+    pub ticket: u64,
+    /// One of [`place`].
+    pub place: u32,
+    pub detail: u32,
+}
+
+/// The `struct sockaddr` that an argument of the thread's open call points to.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct SocketAddress {
+    pub head: Head,
+    pub arg: u32,
+    pub len: u32,
+    pub bytes: [u8; 112],
+}
+
+/// A process that need not be traced.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Process {
+    /// 0 for none.
+    pub pid: u32,
+    /// Its id as the agent's namespace sees it; 0 if it is outside that.
+    pub local_pid: u32,
+    pub comm: [u8; 16],
+}
+
+/// The thread is sent a signal.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Signal {
+    pub head: Head,
+    pub signal: u64,
+    pub sender: Process,
+}

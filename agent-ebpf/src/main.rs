@@ -17,6 +17,7 @@ mod resources;
 mod ring;
 mod sched;
 mod settings;
+mod signals;
 mod snapshot;
 mod stacks;
 mod syscalls;

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{helpers::generated, macros::btf_tracepoint, programs::BtfTracePointContext};
 use ktrail_common::{
-    config::{SyscallRule, role, scope},
+    config::{role, scope},
     record::{PATH_ROOM, Path, RecordType, Syscall, flag},
 };
 
@@ -10,7 +10,7 @@ use crate::{
     arch,
     kernel::{Task, Typed, this_cpu},
     messages::message_bytes,
-    resources,
+    resources::operands,
     ring::{emit, emit_if, emit_part},
     settings::{atomic_add, config, control, cpu_state, is_open, rule},
     targets::{ARMED, MARKED, UNREAD_SHIFT, fire_if_armed, observe, process_marks, slot},
@@ -59,34 +59,20 @@ fn sys_enter(ctx: BtfTracePointContext) {
     if rule.descriptors == 0 {
         enter(task, regs, compat, nr, rule.args.into(), []);
     } else {
-        let ticket = resources::ticket(resources::at(task, first_of(regs, compat, rule)));
+        let ticket = operands::first_ticket(regs, compat, rule);
         enter(task, regs, compat, nr, rule.args.into(), [ticket]);
+        operands::emit_arguments(regs, compat, rule);
     }
     if rule.paths != 0 {
-        let unread = emit_paths(task.tid(), regs, compat, rule.paths);
+        let found = emit_paths(task.tid(), regs, compat, rule.paths);
         if let Some(slot) = slot(task.tid()) {
-            slot.marks = slot.marks & MARKED | unread << UNREAD_SHIFT;
+            slot.marks = slot.marks & MARKED | (found & !RELATIVE) << UNREAD_SHIFT;
+        }
+        // A path that could not be read may be relative, and `chdir` changes where that starts.
+        if found != 0 {
+            operands::emit_working_directory(task, regs, compat, rule);
         }
     }
-}
-
-#[inline(always)]
-pub fn first_of(regs: Typed, compat: bool, rule: SyscallRule) -> u32 {
-    const IORING_ENTER_REGISTERED_RING: u64 = 1 << 4;
-    if rule.role == role::RING_ENTER
-        && arch::argument(regs, compat, 3) & IORING_ENTER_REGISTERED_RING != 0
-    {
-        return u32::MAX;
-    }
-    let mut value = 0;
-    // No call has its first descriptor after its fifth argument.
-    for index in 0..5 {
-        if rule.descriptors >> index & 1 != 0 {
-            value = arch::argument(regs, compat, index);
-            break;
-        }
-    }
-    value as u32
 }
 
 #[repr(C)]
@@ -143,6 +129,9 @@ fn sys_exit(ctx: BtfTracePointContext) {
         emit_paths(task.tid(), regs, compat, slot.marks >> UNREAD_SHIFT);
         slot.marks &= MARKED;
     }
+    if rule.creates != 0 && result >= 0 {
+        operands::emit_created(regs, compat, rule, result as u32);
+    }
     let flags = u32::from(compat) * flag::COMPAT;
     if rule.role == role::MESSAGES
         && result > 0
@@ -160,22 +149,25 @@ fn leave<const N: usize>(task: Task, nr: i32, flags: u32, values: [u64; N]) {
     });
 }
 
-/// Emits the arguments in `mask` as paths. Returns the mask of those that could not be read.
+/// Among the bits for paths that could not be read, this says that another path is relative.
+const RELATIVE: u8 = 0x80;
+
+/// Emits the arguments in `mask` as paths. Returns the mask of those that could not be read, and [`RELATIVE`].
 #[inline(never)]
 pub fn emit_paths(tid: u32, regs: Typed, compat: bool, mask: u8) -> u8 {
-    let path = |index: usize| {
-        let wanted = mask >> index & 1 != 0;
-        u8::from(wanted && !emit_path(tid, index as u32, arch::argument(regs, compat, index)))
-            << index
+    let path = |index: usize| match mask >> index & 1 {
+        0 => 0,
+        _ => emit_path(tid, index as u32, arch::argument(regs, compat, index)) as u8,
     };
     // No call has a path after its fourth argument.
     path(0) | path(1) | path(2) | path(3)
 }
 
-/// Returns false if the string could not be read.
+/// Returns this argument's part of what [`emit_paths`] does. Exported, it is verified only once.
 #[inline(never)]
-fn emit_path(tid: u32, arg: u32, address: u64) -> bool {
-    let mut readable = true;
+#[unsafe(no_mangle)]
+extern "C" fn emit_path(tid: u32, arg: u32, address: u64) -> u32 {
+    let mut found = 0;
     if address != 0 {
         emit_if(RecordType::Path, true, tid, |record: &mut Path| {
             let (buffer, source) = (record.bytes.as_mut_ptr().cast(), address as *const _);
@@ -184,9 +176,13 @@ fn emit_path(tid: u32, arg: u32, address: u64) -> bool {
                 unsafe { generated::bpf_probe_read_user_str(buffer, PATH_ROOM as u32, source) };
             record.arg = arg;
             record.len = len as u32;
-            readable = len > 0;
-            readable
+            found = if len <= 0 {
+                1 << arg
+            } else {
+                u32::from(record.bytes[0] != b'/') * u32::from(RELATIVE)
+            };
+            len > 0
         });
     }
-    readable
+    found
 }

@@ -11,11 +11,11 @@ use crate::{
     arch,
     kernel::{Address, Task, Typed},
     locks::{may_take_stack, read_lock},
-    resources,
+    resources::{self, operands},
     ring::{emit_part, is_crowded, now},
     settings::{config, control, rule},
     stacks::emit_stack,
-    syscalls::{emit_paths, first_of},
+    syscalls::emit_paths,
 };
 
 /// The syscall that a thread is in.
@@ -46,7 +46,7 @@ impl Call {
         if self.rule.descriptors == 0 || self.rule.role == role::CLOSE {
             return Address(0);
         }
-        resources::at(task, first_of(self.regs, self.compat, self.rule))
+        resources::at(task, operands::first_descriptor(self.regs, self.compat, self.rule))
     }
 }
 
@@ -137,8 +137,9 @@ extern "C" fn add_to_wait(began: u64) -> u32 {
     if let Some(call) = Call::of(task)
         && call.rule.paths != 0
         && call.rule.role != role::EXEC
+        && emit_paths(task.tid(), call.regs, call.compat, call.rule.paths) != 0
     {
-        emit_paths(task.tid(), call.regs, call.compat, call.rule.paths);
+        operands::emit_working_directory(task, call.regs, call.compat, call.rule);
     }
     if is_stack_due(task, began) {
         emit_wait_stack();

@@ -3,20 +3,21 @@
 //! Take a ticket before reserving the record that carries it, or reading the clock for it. Its
 //! definition then has the earlier time, so the agent sees that first.
 
+pub mod operands;
 mod paths;
 mod sockets;
 
 use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use ktrail_common::{
     config::Field,
-    resource::{TICKET_SLOTS, slot_of},
+    resource::{Process, TICKET_SLOTS, slot_of},
 };
 pub use paths::copy_path;
 #[allow(unused_imports)]
 pub use sockets::{socket_ticket, typed_socket_ticket};
 
 use crate::{
-    kernel::{Address, Task, Typed},
+    kernel::{Address, Task, Typed, local_id},
     settings::patched,
 };
 
@@ -63,6 +64,14 @@ extern "C" fn file_ticket(file: u64) -> u64 {
         access = file.get::<u32>(Field::FileMode) & READ_OR_WRITE;
     }
     paths::path_ticket(file.get(Field::FileMount), file.get(Field::FileDentry), access)
+}
+
+/// Fills in the process of a `task_struct`.
+#[inline(always)]
+pub fn label_process(task: Address, process: &mut Process) {
+    let leader: Address = task.get(Field::TaskLeader);
+    (process.pid, process.local_pid) = (leader.get(Field::TaskPid), local_id(leader));
+    leader.member(Field::TaskComm).copy_string(&mut process.comm);
 }
 
 #[inline(always)]

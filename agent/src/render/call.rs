@@ -1,9 +1,10 @@
 //! A syscall as strace shows it.
 
-use std::fmt::Write;
+use std::{fmt::Write, sync::Arc};
 
 use ktrail_trace::{
-    Abi, ArgKind, Call, Ending, Entry, Errno, Traits, constants::AT_FDCWD, signal_name,
+    Abi, ArgDirection, ArgKind, Call, Ending, Entry, Errno, Place, Resource, Traits,
+    constants::AT_FDCWD, signal_name,
 };
 
 fn number(line: &mut String, value: impl itoa::Integer) {
@@ -36,11 +37,59 @@ pub fn write(line: &mut String, call: &Call, result: Option<i64>) {
                 &path.path.text_without('"'),
                 if path.cut { "\"..." } else { "\"" },
             ]),
-            None => argument(line, call.syscall.abi, arg.kind, value),
+            None => operand(line, call, index, arg.kind, value),
         }
     }
     *line += ") = ";
     write_result(line, call, result);
+}
+
+/// Appends `<name>`, as `strace -y` does after a descriptor.
+fn label(line: &mut String, resource: Option<&Arc<Resource>>) {
+    if let Some(resource) = resource {
+        line.extend(["<", &resource.label().text(), ">"]);
+    }
+}
+
+/// Appends an argument, with what it refers to if the trace has that.
+fn operand(line: &mut String, call: &Call, index: usize, kind: ArgKind, value: u64) {
+    if matches!(kind, ArgKind::Pointer(_)) && value != 0 && pointee(line, call, index).is_some() {
+        return;
+    }
+    argument(line, call.syscall.abi, kind, value);
+    match kind {
+        ArgKind::DirFd if value as u32 == AT_FDCWD => {
+            label(line, call.operand(Place::WorkingDirectory))
+        }
+        ArgKind::Fd | ArgKind::DirFd => {
+            label(line, call.operand(Place::Descriptor { arg: index as u8 }))
+        }
+        _ => {}
+    }
+}
+
+/// Appends the socket address or the descriptors that a pointer leads to, if the trace has them.
+fn pointee(line: &mut String, call: &Call, index: usize) -> Option<()> {
+    let signature = call.syscall.signature();
+    if call.operands.is_empty() {
+        return None;
+    } else if signature.has(Traits::MAKES_PAIR) {
+        let [first, second] = Vec::from_iter(call.created()).try_into().ok()?;
+        for (before, (fd, resource)) in [("[", first), (", ", second)] {
+            _ = write!(line, "{before}{fd}");
+            label(line, Some(resource));
+        }
+        line.push(']');
+        return Some(());
+    }
+    // What `accept` stores is the other end of the socket that it makes.
+    let address = match signature.kind(index) {
+        Some(ArgKind::Pointer(ArgDirection::Out)) if signature.has(Traits::MAKES_SOCKET) => {
+            &call.created().next()?.1.remote
+        }
+        _ => &call.operand(Place::Address { arg: index as u8 })?.name,
+    };
+    (!address.is_empty()).then(|| line.extend(["{", &address.text(), "}"]))
 }
 
 fn argument(line: &mut String, abi: Abi, kind: ArgKind, value: u64) {
@@ -76,7 +125,11 @@ fn write_result(line: &mut String, call: &Call, result: Option<i64>) {
         None if signature.args.len() == 1 && signature.kind(0) == Some(ArgKind::Mode) => {
             _ = write!(line, "0{result:02o}")
         }
-        None => number(line, result),
+        None if signature.has(Traits::MAKES_PAIR) => number(line, result),
+        None => {
+            number(line, result);
+            label(line, call.created().next().map(|(_, resource)| resource));
+        }
     }
 }
 
@@ -101,7 +154,16 @@ mod tests {
         let (syscall, args) = (Syscall { abi, nr }, Args::new(args.iter().copied()));
         let (paths, since, entry) = (Vec::new(), Time(0), Entry::Recorded);
         text(
-            &Call { syscall, args, paths, resource: None, since, entry, broken: false },
+            &Call {
+                syscall,
+                args,
+                paths,
+                resource: None,
+                operands: Vec::new(),
+                since,
+                entry,
+                broken: false,
+            },
             Some(result),
         )
     }

@@ -86,6 +86,7 @@ impl Session {
         let (target, processes) = target.resolve()?;
         let mut options = Options::new(target);
         options.present_children = !no_children;
+        options.raw_names = raw_args;
         adjust(&mut options);
         options.program = launch.as_ref().map(|launch| launch.program.clone()).unwrap_or_default();
         // An output must not take the place of the program that is traced.

@@ -53,6 +53,9 @@ pub struct Meta {
     /// Every wake-up by a thread's own packet has its [`crate::Kind::OwnPacket`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub own_packets: bool,
+    /// Calls come with what their descriptors refer to, so the tracker need not follow descriptors.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub resources: bool,
     /// What the kernel did not let the probes see.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<Limit>,

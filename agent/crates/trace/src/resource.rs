@@ -107,7 +107,7 @@ pub struct Resource {
     /// Its inode's number. That of a socket or a pipe tells it from every other.
     pub inode: u64,
     /// A file's absolute path, a socket's local address (`IP:PORT` or a path), or the kind of an
-    /// anonymous inode. Empty if it has none.
+    /// anonymous inode. Empty if it has none. See also [`Self::DELETED`] and [`Self::CUT`].
     pub name: Name,
     /// The address of a socket's other end. Empty if it has none.
     pub remote: Name,
@@ -118,6 +118,11 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// Follows the path of a file that is no longer in its directory, as it does in /proc.
+    pub const DELETED: &[u8] = b" (deleted)";
+    /// Takes the place of the first components of a path that is too long or too deep.
+    pub const CUT: &[u8] = b"...";
+
     /// The address that a connection was made to: the listener's.
     pub fn service(&self) -> &Name {
         if self.role == SocketRole::Client { &self.remote } else { &self.name }
@@ -129,7 +134,8 @@ impl Resource {
             (ResourceKind::Pipe, true, _) => format!("pipe:[{}]", self.inode).into_bytes(),
             (_, true, true) => format!("socket:[{}]", self.inode).into_bytes(),
             (_, false, true) => self.name.bytes().to_vec(),
-            (_, _, false) => [self.name.bytes(), b"->", self.remote.bytes()].concat(),
+            (_, true, false) => self.remote.bytes().to_vec(),
+            (_, false, false) => [self.name.bytes(), b"->", self.remote.bytes()].concat(),
         };
         match &self.peer {
             Some(ProcessLabel { pid, comm }) => {

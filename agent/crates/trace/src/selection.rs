@@ -131,7 +131,7 @@ impl Selection {
             {
                 false
             }
-            Kind::Path(_) | Kind::MessageBytes { .. }
+            Kind::Path(_) | Kind::Operand(_) | Kind::MessageBytes { .. }
                 if !tracker
                     .thread(event.tid)
                     .and_then(Thread::call)
@@ -296,7 +296,7 @@ impl<O: Observer> Observer for Selected<O> {
         match if self.everything { Some(None) } else { self.open.take(thread) } {
             Some(None) => self.inner.call_ended(thread, call, outcome)?,
             Some(Some(early)) => {
-                let early = Call { broken: call.broken, paths: call.paths.clone(), ..*early };
+                let early = Call { since: early.since, entry: early.entry, ..call.clone() };
                 let known = outcome.elapsed != Elapsed::Unknown;
                 let elapsed =
                     if known { early.elapsed(outcome.at, false) } else { Elapsed::Unknown };

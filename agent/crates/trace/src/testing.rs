@@ -189,11 +189,30 @@ pub fn any_kind_of(wanted: impl Fn(&str) -> bool) -> impl Strategy<Value = Kind>
     let types = Kind::TYPES.iter().filter(|&&(number, name)| number != 0 && wanted(name));
     let types = prop::sample::select(Vec::from_iter(types.map(|&(number, _)| number)));
     let number = prop_oneof![12 => 0..4u64, 2 => 0..200u64, 1 => any::<u64>()];
-    (types, prop::collection::vec(number, 24)).prop_filter_map("no body", |(number, numbers)| {
-        let mut bytes = Vec::new();
-        numbers.into_iter().for_each(|number| _ = store::record::Output(&mut bytes).uint(number));
-        store::record::Input(&bytes).body(number, Time(0)).ok()
+    let number =
+        number.prop_map(|number| store::record::Output(&mut Vec::new()).uint(number).0.clone());
+    // Random numbers would hardly ever make a resource.
+    let resource = any_resource().prop_map(|resource| {
+        let event = Event::global(Time(0), Kind::Ready { resource });
+        store::record::Output(&mut Vec::new()).body(&event).0.clone()
+    });
+    let pieces = prop::collection::vec(prop_oneof![5 => number, 1 => resource], 24);
+    (types, pieces).prop_filter_map("no body", |(number, pieces)| {
+        store::record::Input(&pieces.concat()).body(number, Time(0)).ok()
     })
+}
+
+/// Mostly a few resources, so that events meet the same ones.
+fn any_resource() -> impl Strategy<Value = Arc<Resource>> {
+    let name = || prop::sample::select(&["", "/", "/a/b", "127.0.0.1:80"][..]).prop_map(Name::new);
+    let peer = (any_tid(), any_name()).prop_map(|(pid, comm)| ProcessLabel { pid, comm });
+    let (kinds, roles) = (ResourceKind::ALL.to_vec(), SocketRole::ALL.to_vec());
+    let (kind, role) = (prop::sample::select(kinds), prop::sample::select(roles));
+    (kind, 0..2u64, name(), name(), role, prop::option::weighted(0.2, peer)).prop_map(
+        |(kind, inode, name, remote, role, peer)| {
+            Arc::new(Resource { kind, device: 8, inode, name, remote, role, peer })
+        },
+    )
 }
 
 /// Mostly a few ids, so that events meet the same threads.
@@ -299,7 +318,7 @@ fn any_lock_event() -> impl Strategy<Value = Kind> {
 /// Any events at all, in time order, with gaps between them of up to `step`.
 pub fn any_events(most: usize, step: u64) -> impl Strategy<Value = Vec<Event>> {
     let kind = prop_oneof![
-        6 => any_call().prop_map(|(syscall, args)| Kind::SysEnter { syscall, args, resource: None }),
+        6 => (any_call(), prop::option::of(any_resource())).prop_map(|((syscall, args), resource)| Kind::SysEnter { syscall, args, resource }),
         6 => (any_call(), prop_oneof![-520..9i64, any::<i64>()]).prop_map(|((syscall, _), result)| Kind::SysExit { syscall, result }),
         1 => (0..6u8, any::<bool>(), any_name()).prop_map(|(arg, cut, path)| Kind::Path(PathArg { arg, cut, path })),
         20 => any_sched(),

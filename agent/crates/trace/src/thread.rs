@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
-    Args, Cpu, Descriptors, Errno, LockWait, Name, PathArg, Program, PthreadCall, Quota, Resource,
-    RunState, Serial, Sleep, StackId, Syscall, ThreadInfo, Tid, Time, Traits, Waiting, WakeContext,
+    Args, Cpu, Descriptors, Errno, LockWait, Name, Operand, PathArg, Program, PthreadCall, Quota,
+    Resource, RunState, Serial, Sleep, StackId, Syscall, ThreadInfo, Tid, Time, Traits, Waiting,
+    WakeContext,
 };
 
 /// A live thread's place in the tracker. Slots are small numbers, and are reused.
@@ -223,6 +224,8 @@ pub struct Call {
     pub paths: Vec<PathArg>,
     /// What its first descriptor refers to.
     pub resource: Option<Arc<Resource>>,
+    /// The other resources that it uses or has made. [`Self::operand`] looks one up.
+    pub operands: Vec<Operand>,
     /// When it was entered, or else first seen.
     pub since: Time,
     /// How the trace knows of it.

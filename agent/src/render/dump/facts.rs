@@ -1,6 +1,11 @@
 //! The events that describe waits and connections, as text and as JSON.
 
-use ktrail_trace::{Kind, ProcessLabel, Resource};
+use std::sync::Arc;
+
+use ktrail_trace::{
+    Holdup, Kind, Name, ProcessLabel, Resource, ResourceKind, SocketRole, signal_name,
+};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::render::units::duration;
@@ -28,8 +33,33 @@ fn with(word: &str, value: Option<impl std::fmt::Display>) -> String {
     value.map(|value| format!("{word}{value}")).unwrap_or_default()
 }
 
-fn label(resource: &Option<std::sync::Arc<Resource>>) -> Option<ktrail_trace::Name> {
+fn label(resource: &Option<Arc<Resource>>) -> Option<Name> {
     resource.as_deref().map(Resource::label)
+}
+
+/// A resource in JSON. Members that it does not have are left out.
+#[derive(Serialize)]
+pub struct Described<'a> {
+    kind: ResourceKind,
+    label: Name,
+    #[serde(skip_serializing_if = "Name::is_empty")]
+    name: &'a Name,
+    #[serde(skip_serializing_if = "Name::is_empty")]
+    remote: &'a Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    role: Option<SocketRole>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peer: &'a Option<ProcessLabel>,
+    device: u32,
+    inode: u64,
+}
+
+impl<'a> Described<'a> {
+    pub fn new(resource: &'a Resource) -> Self {
+        let &Resource { kind, device, inode, ref name, ref remote, role, ref peer } = resource;
+        let role = Some(role).filter(|&role| role != SocketRole::Unknown);
+        Self { kind, label: resource.label(), name, remote, role, peer, device, inode }
+    }
 }
 
 pub fn text(kind: &Kind) -> String {
@@ -74,10 +104,23 @@ pub fn text(kind: &Kind) -> String {
             Some(ns) => format!("unread for {} on {}", duration(ns), it.socket.label()),
             None => format!("no answer yet on {}", it.socket.label()),
         },
-        Kind::Congestion(it) => format!("{:?} x{} on {}", it.holdup, it.count, it.socket.label()),
-        Kind::Signal { signal, sender } => {
-            format!("signal {signal}{}", with(" from ", sender.as_ref()))
-        }
+        Kind::Congestion(it) => format!(
+            "{} on {}: {}{}",
+            match it.holdup {
+                Holdup::Retransmit => "segments sent again",
+                Holdup::AcceptQueueFull => "connections dropped by a full accept queue",
+                Holdup::Nagle => "bytes held back by Nagle's algorithm",
+                Holdup::Unknown => "unknown hold-ups",
+            },
+            it.socket.label(),
+            it.count,
+            with(", for ", (it.ns > 0).then(|| duration(it.ns)))
+        ),
+        Kind::Signal { signal, sender } => format!(
+            "signal {} from {}",
+            signal_name((*signal).into()).map_or_else(|| signal.to_string(), String::from),
+            sender.as_ref().map_or_else(|| "the kernel".into(), ProcessLabel::to_string)
+        ),
         _ => String::new(),
     }
 }
@@ -116,7 +159,9 @@ pub fn members(kind: &Kind) -> impl Iterator<Item = (String, Value)> {
         Kind::Congestion(it) => {
             json!({"file": it.socket.label(), "holdup": it.holdup, "count": it.count, "ns": it.ns})
         }
-        Kind::Signal { signal, sender } => json!({"signal": signal, "sender": sender}),
+        Kind::Signal { signal, sender } => {
+            json!({"signal": signal, "name": signal_name((*signal).into()), "sender": sender})
+        }
         _ => Value::Null,
     };
     object.as_object().cloned().unwrap_or_default().into_iter()

@@ -3,10 +3,12 @@
 use std::io::{self, Write};
 
 use ktrail_trace::{
-    Call, Elapsed, Errno, Event, Flow, Kind, Name, Observer, Outcome, Syscall, Thread, Tid,
+    Call, Elapsed, Errno, Event, Flow, Kind, Name, Observer, Outcome, Place, Syscall, Thread, Tid,
     Tracker, plain_kind,
 };
 use serde::Serialize;
+
+use super::facts::Described;
 
 pub struct Json<W: Write> {
     output: io::BufWriter<W>,
@@ -60,8 +62,7 @@ impl<W: Write> Json<W> {
             Kind::SysEnter { syscall, args, resource } => object
                 .syscall(*syscall)?
                 .put("args", &**args)?
-                .put_some("file", resource.as_ref().map(|resource| resource.label()))?
-                .put_some("role", resource.as_ref().map(|resource| resource.role))?,
+                .put_some("resource", resource.as_deref().map(Described::new))?,
             Kind::SysExit { syscall, result } => match self.ended.take() {
                 Some((call, elapsed, error)) => {
                     let paths: Vec<&Name> = call.paths.iter().map(|path| &path.path).collect();
@@ -75,6 +76,14 @@ impl<W: Write> Json<W> {
             Kind::Path(path) => {
                 object.put("arg", path.arg)?.put("path", &path.path)?.put("cut", path.cut)?
             }
+            Kind::Operand(operand) => match operand.place {
+                Place::Descriptor { arg } => object.put("place", "descriptor")?.put("arg", arg)?,
+                Place::Address { arg } => object.put("place", "address")?.put("arg", arg)?,
+                Place::Created { fd } => object.put("place", "created")?.put("fd", fd)?,
+                Place::WorkingDirectory => object.put("place", "working_directory")?,
+                Place::Unknown => object.put("place", "unknown")?,
+            }
+            .put("resource", Described::new(&operand.resource))?,
             Kind::Switch(switch) => object
                 .put("next_tid", switch.next)?
                 .put_some("next_comm", comm(switch.next))?

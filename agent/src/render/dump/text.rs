@@ -21,6 +21,7 @@ macro_rules! without_line {
         Kind::SysEnter { .. }
             | Kind::SysExit { .. }
             | Kind::Path(_)
+            | Kind::Operand(_)
             | Kind::MessageBytes { .. }
             | Kind::Cgroup { .. }
             | Kind::Irq { .. }

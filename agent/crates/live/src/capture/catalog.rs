@@ -15,7 +15,8 @@ pub fn loss_class(record: RecordType) -> LossClass {
     match record {
         SysEnter => LossClass::SysEnter,
         SysExit => LossClass::SysExit,
-        Path | Polled | FileDefinition | SocketDefinition => LossClass::Path,
+        Path | Polled | Operand | SocketAddress | Signal => LossClass::Path,
+        FileDefinition | SocketDefinition => LossClass::Path,
         Switch | Wait | Waking | Wakeup | Migrate => LossClass::Sched,
         Task | Fork | Exec | Exit | Rename | Cgroup => LossClass::Task,
         Sample | OffCpu | WaitSite => LossClass::Stack,
@@ -66,6 +67,7 @@ impl Probe {
 enum When {
     Always,
     Recording(Feature),
+    RecordingAny(&'static [Feature]),
     /// Any of the features that unwind stacks is recorded.
     Unwinding,
     KernelHas(Field),
@@ -112,6 +114,7 @@ const PROBES: &[Probe] = {
         probe("hrtimer_expire_exit",  "hrtimer_expire_exit",  Recording(Sched),    None),
         probe("softirq_entry",        "softirq_entry",        Recording(Sched),    None),
         probe("softirq_raise",        "softirq_raise",        Recording(Sched),    None),
+        probe("signal_generate",      "signal_generate",      RecordingAny(&[Sched, Syscalls]), Some(Signal)),
         probe("sys_enter",            "sys_enter",            Recording(Syscalls), Some(SysEnter)),
         probe("futex_enter",          "sys_enter",            Recording(Locks),    Some(FutexWait)),
         probe("futex_exit",           "sys_exit",             Recording(Locks),    Some(FutexEnd)),
@@ -126,6 +129,7 @@ pub fn selected(options: &Options, layout: &mut Layout, btf: &Btf) -> Vec<Probe>
     probes.retain(|probe| match probe.when {
         When::Always => true,
         When::Recording(feature) => options.features.has(feature),
+        When::RecordingAny(features) => features.iter().any(|&it| options.features.has(it)),
         When::Unwinding => options.unwinds(),
         When::KernelHas(field) => layout.has(field),
         When::Without(one, other) => options.features.has(one) && !options.features.has(other),

@@ -70,6 +70,7 @@ impl Decoder {
         Self {
             local_ids: vec![0; if in_namespace { IDS } else { 0 }],
             has_syscalls: !options.partial_syscalls,
+            resources: Resources::new(options.raw_names),
             options,
             // SAFETY: it takes no pointer.
             online_cpus: unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as u64,
@@ -80,7 +81,6 @@ impl Decoder {
             items: Items::default(),
             locks: Locks::default(),
             sleepers: Sleepers::default(),
-            resources: Resources::default(),
             polls: Polls::default(),
         }
     }
@@ -242,6 +242,11 @@ impl Decoder {
             }
             RecordType::FileDefinition => self.resources.define_file(record),
             RecordType::SocketDefinition => self.resources.define_socket(view(record)),
+            RecordType::Operand => self.resources.operand(view(record)).into_iter().for_each(push),
+            RecordType::SocketAddress => {
+                resources::address(view(record)).into_iter().for_each(push)
+            }
+            RecordType::Signal => push(resources::signal(view(record))),
             RecordType::Fork => {
                 let child = self.tid(view::<record::Value>(record).value);
                 self.locks.forked(tid, child);

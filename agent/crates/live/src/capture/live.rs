@@ -363,6 +363,7 @@ impl Probes {
             syscall_filter: options.syscall_filter.as_ref().map(|set| set.list.clone()),
             partial_syscalls: options.partial_syscalls,
             own_packets: options.features.sched,
+            resources: true,
             limits: self.lacks.iter().map(|lack| lack.limit).collect(),
             wall_start_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
             start: self.gate.now(),

@@ -73,6 +73,8 @@ pub struct Options {
     pub program: PathBuf,
     /// Record the agent's own syscalls too.
     pub trace_self: bool,
+    /// Leave secrets in the names of files.
+    pub raw_names: bool,
     /// Bytes in each CPU's ring, at least.
     pub ring_size: Option<u32>,
 }
@@ -87,6 +89,7 @@ impl Options {
             present_children: false,
             program: PathBuf::new(),
             trace_self: false,
+            raw_names: false,
             ring_size: None,
         }
     }

@@ -14,11 +14,11 @@ use aya::{
 };
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use ktrail_common::{
-    config::{Config, IDS, RULES_PER_ABI, SyscallRule, role, scope},
+    config::{Config, IDS, RULES_PER_ABI, SyscallRule, creates, role, scope},
     record,
     ring::SEGMENT,
 };
-use ktrail_trace::{ArgKind, MILLISECOND, Syscall, Tid, Traits};
+use ktrail_trace::{ArgKind, FlagSet, MILLISECOND, Syscall, Tid, Traits};
 
 use super::{
     Error, Gate, Options, Target, arch,
@@ -319,10 +319,26 @@ fn rules(options: &Options) -> Vec<SyscallRule> {
             paths: mask(&[ArgKind::Path]),
             role: role_of(call),
             descriptors: mask(&[ArgKind::Fd, ArgKind::DirFd]),
-            padding: [0; _],
+            directories: mask(&[ArgKind::DirFd]),
+            address: signature
+                .last_pointer()
+                .filter(|_| call.has(Traits::TAKES_ADDRESS))
+                .map_or(0, |arg| 1 << arg),
+            creates: creation_of(call),
         }
     };
     arch::ABIS.into_iter().flat_map(calls).map(rule).collect()
+}
+
+fn creation_of(call: Syscall) -> u8 {
+    let signature = call.signature();
+    match signature.last_pointer().filter(|_| call.has(Traits::MAKES_PAIR)) {
+        Some(0) => creates::PAIR_AT_FIRST,
+        Some(3) => creates::PAIR_AT_FOURTH,
+        _ if call.has(Traits::RETURNS_DESCRIPTOR) => creates::RESULT,
+        _ if signature.kind(1) == Some(ArgKind::Named(FlagSet::Fcntl)) => creates::BY_COMMAND,
+        _ => 0,
+    }
 }
 
 pub(super) fn role_of(call: Syscall) -> u8 {

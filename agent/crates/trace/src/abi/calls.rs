@@ -63,8 +63,8 @@ pub(super) static CALLS: &[Signature] = signatures! {
     linkat(olddfd: DirFd, oldname: Path, newdfd: DirFd, newname: Path, flags: Named(AtFlags));
     unlink(pathname: Path);
     unlinkat(dfd: DirFd, pathname: Path, flag: Named(UnlinkFlags));
-    symlink(oldname: Path, newname: Path);
-    symlinkat(oldname: Path, newdfd: DirFd, newname: Path);
+    symlink(oldname: Path, newname: Path) STORES_PATH;
+    symlinkat(oldname: Path, newdfd: DirFd, newname: Path) STORES_PATH;
     mknod(filename: Path, mode: Mode, dev: Hex);
     mknodat(dfd: DirFd, filename: Path, mode: Mode, dev: Hex);
     chmod(filename: Path, mode: Mode);
@@ -101,8 +101,8 @@ pub(super) static CALLS: &[Signature] = signatures! {
     dup(fildes: Fd) DUPLICATES;
     dup2(oldfd: Fd, newfd: Fd) DUPLICATES;
     dup3(oldfd: Fd, newfd: Fd, flags: Named(FdFlags)) DUPLICATES;
-    pipe(fildes: Pointer(Out)) DESCRIPTOR;
-    pipe2(fildes: Pointer(Out), flags: Named(FdFlags)) DESCRIPTOR;
+    pipe(fildes: Pointer(Out)) DESCRIPTOR | MAKES_PAIR;
+    pipe2(fildes: Pointer(Out), flags: Named(FdFlags)) DESCRIPTOR | MAKES_PAIR;
 
     // Extended attributes and handles
     setxattr(pathname: Path, name: Pointer(In), value: Pointer(In), size: Unsigned, flags: Hex);
@@ -124,18 +124,18 @@ pub(super) static CALLS: &[Signature] = signatures! {
     file_getattr(dfd: DirFd, filename: Path, ufattr: Pointer(Out), usize: Unsigned, at_flags: Named(AtFlags));
     file_setattr(dfd: DirFd, filename: Path, ufattr: Pointer(In), usize: Unsigned, at_flags: Named(AtFlags));
     name_to_handle_at(dfd: DirFd, name: Path, handle: Pointer(InOut), mnt_id: Pointer(Out), flag: Named(AtFlags));
-    open_by_handle_at(mountdirfd: Fd, handle: Pointer(In), flags: Named(OpenFlags));
+    open_by_handle_at(mountdirfd: Fd, handle: Pointer(In), flags: Named(OpenFlags)) RETURNS_DESCRIPTOR;
 
     // Mounts
-    mount(dev_name: Path, dir_name: Path, type: Pointer(In), flags: Hex, data: Pointer(In));
+    mount(dev_name: Path, dir_name: Path, type: Pointer(In), flags: Hex, data: Pointer(In)) STORES_PATH;
     umount2(name: Path, flags: Hex);
-    open_tree(dfd: DirFd, filename: Path, flags: Hex);
-    open_tree_attr(dfd: DirFd, filename: Path, flags: Hex, uattr: Pointer(In), usize: Unsigned);
+    open_tree(dfd: DirFd, filename: Path, flags: Hex) RETURNS_DESCRIPTOR;
+    open_tree_attr(dfd: DirFd, filename: Path, flags: Hex, uattr: Pointer(In), usize: Unsigned) RETURNS_DESCRIPTOR;
     move_mount(from_dfd: DirFd, from_pathname: Path, to_dfd: DirFd, to_pathname: Path, flags: Hex);
-    fsopen(_fs_name: Pointer(In), flags: Hex) DESCRIPTOR;
+    fsopen(_fs_name: Pointer(In), flags: Hex) DESCRIPTOR | RETURNS_DESCRIPTOR;
     fsconfig(fd: Fd, cmd: Int, _key: Pointer(In), _value: Pointer(In), aux: Int);
-    fsmount(fs_fd: Fd, flags: Hex, attr_flags: Hex);
-    fspick(dfd: DirFd, path: Path, flags: Hex);
+    fsmount(fs_fd: Fd, flags: Hex, attr_flags: Hex) RETURNS_DESCRIPTOR;
+    fspick(dfd: DirFd, path: Path, flags: Hex) RETURNS_DESCRIPTOR;
     mount_setattr(dfd: DirFd, path: Path, flags: Named(AtFlags), uattr: Pointer(In), usize: Unsigned);
     statmount(req: Pointer(In), buf: Pointer(Out), bufsize: Unsigned, flags: Hex);
     listmount(req: Pointer(In), mnt_ids: Pointer(Out), nr_mnt_ids: Unsigned, flags: Hex);
@@ -147,11 +147,11 @@ pub(super) static CALLS: &[Signature] = signatures! {
     uselib(library: Path);
 
     // File notifications
-    inotify_init() DESCRIPTOR;
-    inotify_init1(flags: Named(FdFlags)) DESCRIPTOR;
+    inotify_init() DESCRIPTOR | RETURNS_DESCRIPTOR;
+    inotify_init1(flags: Named(FdFlags)) DESCRIPTOR | RETURNS_DESCRIPTOR;
     inotify_add_watch(fd: Fd, pathname: Path, mask: Hex);
     inotify_rm_watch(fd: Fd, wd: Int);
-    fanotify_init(flags: Hex, event_f_flags: Hex) DESCRIPTOR;
+    fanotify_init(flags: Hex, event_f_flags: Hex) DESCRIPTOR | RETURNS_DESCRIPTOR;
     fanotify_mark(fanotify_fd: Fd, flags: Hex, mask: Hex, dfd: DirFd, pathname: Pointer(In));
 
     // Waiting for events, and asynchronous I/O
@@ -159,39 +159,39 @@ pub(super) static CALLS: &[Signature] = signatures! {
     ppoll(ufds: Pointer(InOut), nfds: Unsigned, tsp: Pointer(InOut), sigmask: Pointer(In), sigsetsize: Unsigned) DESCRIPTOR | AWAITS_WORK | POLLS;
     select(n: Int, inp: Pointer(InOut), outp: Pointer(InOut), exp: Pointer(InOut), tvp: Pointer(InOut)) DESCRIPTOR | AWAITS_WORK | POLLS;
     pselect6(n: Int, inp: Pointer(InOut), outp: Pointer(InOut), exp: Pointer(InOut), tsp: Pointer(InOut), sig: Pointer(In)) DESCRIPTOR | AWAITS_WORK | POLLS;
-    epoll_create(size: Int) DESCRIPTOR;
-    epoll_create1(flags: Named(FdFlags)) DESCRIPTOR;
+    epoll_create(size: Int) DESCRIPTOR | RETURNS_DESCRIPTOR;
+    epoll_create1(flags: Named(FdFlags)) DESCRIPTOR | RETURNS_DESCRIPTOR;
     epoll_ctl(epfd: Fd, op: Named(EpollOp), fd: Fd, event: Pointer(In));
     epoll_wait(epfd: Fd, events: Pointer(Out), maxevents: Int, timeout: Int) AWAITS_WORK | EPOLLS;
     epoll_pwait(epfd: Fd, events: Pointer(Out), maxevents: Int, timeout: Int, sigmask: Pointer(In), sigsetsize: Unsigned) AWAITS_WORK | EPOLLS;
     epoll_pwait2(epfd: Fd, events: Pointer(Out), maxevents: Int, timeout: Pointer(In), sigmask: Pointer(In), sigsetsize: Unsigned) AWAITS_WORK | EPOLLS;
-    eventfd(count: Unsigned) DESCRIPTOR;
-    eventfd2(count: Unsigned, flags: Named(FdFlags)) DESCRIPTOR;
-    timerfd_create(clockid: Named(Clock), flags: Named(FdFlags)) DESCRIPTOR;
+    eventfd(count: Unsigned) DESCRIPTOR | RETURNS_DESCRIPTOR;
+    eventfd2(count: Unsigned, flags: Named(FdFlags)) DESCRIPTOR | RETURNS_DESCRIPTOR;
+    timerfd_create(clockid: Named(Clock), flags: Named(FdFlags)) DESCRIPTOR | RETURNS_DESCRIPTOR;
     timerfd_settime(ufd: Fd, flags: Hex, utmr: Pointer(In), otmr: Pointer(Out));
     timerfd_gettime(ufd: Fd, otmr: Pointer(Out));
-    memfd_create(uname: Pointer(In), flags: Hex) DESCRIPTOR;
-    memfd_secret(flags: Hex) DESCRIPTOR;
-    userfaultfd(flags: Hex) DESCRIPTOR;
+    memfd_create(uname: Pointer(In), flags: Hex) DESCRIPTOR | RETURNS_DESCRIPTOR;
+    memfd_secret(flags: Hex) DESCRIPTOR | RETURNS_DESCRIPTOR;
+    userfaultfd(flags: Hex) DESCRIPTOR | RETURNS_DESCRIPTOR;
     io_setup(nr_events: Unsigned, ctxp: Pointer(InOut)) MEMORY;
     io_destroy(ctx: Hex) MEMORY;
     io_submit(ctx_id: Hex, nr: Long, iocbpp: Pointer(In)) SUBMITS_AIO;
     io_cancel(ctx_id: Hex, iocb: Pointer(In), result: Pointer(Out));
     io_getevents(ctx_id: Hex, min_nr: Long, nr: Long, events: Pointer(Out), timeout: Pointer(In)) AWAITS_WORK;
     io_pgetevents(ctx_id: Hex, min_nr: Long, nr: Long, events: Pointer(Out), timeout: Pointer(In), usig: Pointer(In)) AWAITS_WORK;
-    io_uring_setup(entries: Unsigned, params: Pointer(InOut)) DESCRIPTOR;
+    io_uring_setup(entries: Unsigned, params: Pointer(InOut)) DESCRIPTOR | RETURNS_DESCRIPTOR;
     io_uring_enter(fd: Fd, to_submit: Unsigned, min_complete: Unsigned, flags: Hex, argp: Pointer(In), argsz: Unsigned) AWAITS_WORK | ENTERS_RING;
     io_uring_register(fd: Fd, opcode: Unsigned, arg: Pointer(InOut), nr_args: Unsigned);
 
     // Sockets
     socket(family: Named(Domain), type: Named(SocketType), protocol: Int) NETWORK | MAKES_SOCKET;
-    socketpair(family: Named(Domain), type: Named(SocketType), protocol: Int, usockvec: Pointer(Out)) NETWORK;
-    bind(fd: Fd, umyaddr: Pointer(In), addrlen: Int) NETWORK;
+    socketpair(family: Named(Domain), type: Named(SocketType), protocol: Int, usockvec: Pointer(Out)) NETWORK | MAKES_PAIR;
+    bind(fd: Fd, umyaddr: Pointer(In), addrlen: Int) NETWORK | TAKES_ADDRESS;
     listen(fd: Fd, backlog: Int) NETWORK;
-    connect(fd: Fd, uservaddr: Pointer(In), addrlen: Int) NETWORK | SENDS_PACKETS;
+    connect(fd: Fd, uservaddr: Pointer(In), addrlen: Int) NETWORK | SENDS_PACKETS | TAKES_ADDRESS;
     accept(fd: Fd, upeer_sockaddr: Pointer(Out), upeer_addrlen: Pointer(InOut)) NETWORK | AWAITS_WORK | MAKES_SOCKET;
     accept4(fd: Fd, upeer_sockaddr: Pointer(Out), upeer_addrlen: Pointer(InOut), flags: Named(SocketFlags)) NETWORK | AWAITS_WORK | MAKES_SOCKET;
-    sendto(fd: Fd, buff: Pointer(In), len: Unsigned, flags: Named(MessageFlags), addr: Pointer(In), addr_len: Int) WRITES | NETWORK | SENDS_PACKETS;
+    sendto(fd: Fd, buff: Pointer(In), len: Unsigned, flags: Named(MessageFlags), addr: Pointer(In), addr_len: Int) WRITES | NETWORK | SENDS_PACKETS | TAKES_ADDRESS;
     recvfrom(fd: Fd, ubuf: Pointer(Out), size: Unsigned, flags: Named(MessageFlags), addr: Pointer(Out), addr_len: Pointer(InOut)) READS | NETWORK;
     sendmsg(fd: Fd, msg: Pointer(In), flags: Named(MessageFlags)) WRITES | NETWORK | SENDS_PACKETS;
     recvmsg(fd: Fd, msg: Pointer(InOut), flags: Named(MessageFlags)) READS | NETWORK;
@@ -249,9 +249,9 @@ pub(super) static CALLS: &[Signature] = signatures! {
     kill(pid: Int, sig: Named(Signal)) PROCESS | SIGNAL;
     tkill(pid: Int, sig: Named(Signal)) PROCESS | SIGNAL;
     tgkill(tgid: Int, pid: Int, sig: Named(Signal)) PROCESS | SIGNAL;
-    pidfd_open(pid: Int, flags: Hex) DESCRIPTOR;
+    pidfd_open(pid: Int, flags: Hex) DESCRIPTOR | RETURNS_DESCRIPTOR;
     pidfd_send_signal(pidfd: Fd, sig: Named(Signal), info: Pointer(In), flags: Hex) PROCESS | SIGNAL;
-    pidfd_getfd(pidfd: Fd, fd: Int, flags: Hex);
+    pidfd_getfd(pidfd: Fd, fd: Int, flags: Hex) RETURNS_DESCRIPTOR;
     unshare(unshare_flags: Named(CloneFlags));
     setns(fd: Fd, flags: Named(CloneFlags));
     kcmp(pid1: Int, pid2: Int, type: Int, idx1: Hex, idx2: Hex);
@@ -268,8 +268,8 @@ pub(super) static CALLS: &[Signature] = signatures! {
     rt_tgsigqueueinfo(tgid: Int, pid: Int, sig: Named(Signal), uinfo: Pointer(In)) PROCESS | SIGNAL;
     sigaltstack(uss: Pointer(In), uoss: Pointer(Out)) SIGNAL;
     pause() SIGNAL | AWAITS_WORK;
-    signalfd(ufd: Fd, user_mask: Pointer(In), sizemask: Unsigned) SIGNAL;
-    signalfd4(ufd: Fd, user_mask: Pointer(In), sizemask: Unsigned, flags: Named(FdFlags)) SIGNAL;
+    signalfd(ufd: Fd, user_mask: Pointer(In), sizemask: Unsigned) SIGNAL | RETURNS_DESCRIPTOR;
+    signalfd4(ufd: Fd, user_mask: Pointer(In), sizemask: Unsigned, flags: Named(FdFlags)) SIGNAL | RETURNS_DESCRIPTOR;
     restart_syscall() AWAITS_WORK | RESTARTS;
 
     // Futexes and threads
@@ -296,7 +296,7 @@ pub(super) static CALLS: &[Signature] = signatures! {
     msgsnd(msqid: Int, msgp: Pointer(In), msgsz: Unsigned, msgflg: Hex) IPC;
     msgrcv(msqid: Int, msgp: Pointer(Out), msgsz: Unsigned, msgtyp: Long, msgflg: Hex) IPC | AWAITS_WORK;
     msgctl(msqid: Int, cmd: Int, buf: Pointer(InOut)) IPC;
-    mq_open(u_name: Pointer(In), oflag: Named(OpenFlags), mode: Mode, u_attr: Pointer(In)) DESCRIPTOR;
+    mq_open(u_name: Pointer(In), oflag: Named(OpenFlags), mode: Mode, u_attr: Pointer(In)) DESCRIPTOR | RETURNS_DESCRIPTOR;
     mq_unlink(u_name: Pointer(In));
     mq_timedsend(mqdes: Fd, u_msg_ptr: Pointer(In), msg_len: Unsigned, msg_prio: Unsigned, u_abs_timeout: Pointer(In));
     mq_timedreceive(mqdes: Fd, u_msg_ptr: Pointer(Out), msg_len: Unsigned, u_msg_prio: Pointer(Out), u_abs_timeout: Pointer(In)) AWAITS_WORK;
@@ -400,7 +400,7 @@ pub(super) static CALLS: &[Signature] = signatures! {
     add_key(_type: Pointer(In), _description: Pointer(In), _payload: Pointer(In), plen: Unsigned, ringid: Int);
     request_key(_type: Pointer(In), _description: Pointer(In), _callout_info: Pointer(In), destringid: Int);
     keyctl(option: Int, arg2: Hex, arg3: Hex, arg4: Hex, arg5: Hex);
-    perf_event_open(attr_uptr: Pointer(In), pid: Int, cpu: Int, group_fd: Int, flags: Hex) DESCRIPTOR;
+    perf_event_open(attr_uptr: Pointer(In), pid: Int, cpu: Int, group_fd: Int, flags: Hex) DESCRIPTOR | RETURNS_DESCRIPTOR;
     seccomp(op: Int, flags: Hex, uargs: Pointer(InOut));
     bpf(cmd: Int, uattr: Pointer(InOut), size: Unsigned) DESCRIPTOR;
     landlock_create_ruleset(attr: Pointer(In), size: Unsigned, flags: Hex) DESCRIPTOR;

@@ -99,6 +99,9 @@ impl Signature {
         if traits.intersects(Traits::OPENS) {
             traits = traits.with(Traits::DESCRIPTOR);
         }
+        if traits.intersects(Traits::OPENS.with(Traits::MAKES_SOCKET).with(Traits::DUPLICATES)) {
+            traits = traits.with(Traits::RETURNS_DESCRIPTOR);
+        }
         Self { name, args, traits }
     }
 
@@ -117,6 +120,16 @@ impl Signature {
     /// The type of the argument at `index`, if it has that many.
     pub fn kind(&self, index: usize) -> Option<ArgKind> {
         self.args.get(index).map(|arg| arg.kind)
+    }
+
+    /// The index of its first argument that is a descriptor, that of a directory included.
+    pub fn first_descriptor(&self) -> Option<usize> {
+        self.args.iter().position(|arg| matches!(arg.kind, ArgKind::Fd | ArgKind::DirFd))
+    }
+
+    /// The index of its last argument that is a pointer to data.
+    pub fn last_pointer(&self) -> Option<usize> {
+        self.args.iter().rposition(|arg| matches!(arg.kind, ArgKind::Pointer(_)))
     }
 
     /// The index of its first argument of this type.

@@ -50,6 +50,14 @@ traits! {
     OPENS,
     /// The result is a descriptor for a new socket.
     MAKES_SOCKET,
+    /// The result is a new descriptor.
+    RETURNS_DESCRIPTOR,
+    /// It stores two new descriptors where its last pointer leads.
+    MAKES_PAIR,
+    /// Its last pointer leads to a socket address, whose length is the next argument.
+    TAKES_ADDRESS,
+    /// Its first path is text that it stores or passes on, and need not be that of a file.
+    STORES_PATH,
     /// The result is a copy of the descriptor in the first argument.
     DUPLICATES,
     /// It applies the command in its second argument to a descriptor.

@@ -11,9 +11,9 @@ use std::sync::Arc;
 
 use crate::{
     Args, CgroupId, Congestion, Cpu, DiskQueue, FutexWait, Location, LocationId, Lock, Loss, Name,
-    Object, ObjectId, PathArg, Pending, ProcessLabel, Program, PthreadCall, Quota, Receipt,
-    Resource, Stack, StackId, Status, Switch, Syscall, ThreadInfo, Tid, WaitReason, WaitStart,
-    WakeContext, Watched,
+    Object, ObjectId, Operand, PathArg, Pending, ProcessLabel, Program, PthreadCall, Quota,
+    Receipt, Resource, Stack, StackId, Status, Switch, Syscall, ThreadInfo, Tid, WaitReason,
+    WaitStart, WakeContext, Watched,
     store::{
         Malformed,
         record::{BodyReader, BodyWriter},
@@ -248,6 +248,8 @@ event_types! {
             /// Who sent it. None for the kernel.
             sender: Option<ProcessLabel>,
         }
+        /// A resource that the open call of `tid` uses or makes. [`Kind::SysEnter`] has the first.
+        52 "operand" Operand(operand: Operand)
     }
     // These need no code elsewhere: the tracker passes them on, and `dump` lists their fields.
     plain {

@@ -4,7 +4,7 @@
 
 use super::{
     Malformed, VERSION,
-    record::{BodyReader, BodyWriter, Input, Output, Parts},
+    record::{BodyReader, BodyWriter, Input, Numbered, Numbers, Output, Parts},
 };
 use crate::{Cpu, Event, Kind, Tid, Time};
 
@@ -23,6 +23,7 @@ pub struct Encoder {
     /// What every event has.
     columns: [Vec<u8>; 4],
     bodies: [Parts<Vec<u8>>; Kind::COUNT],
+    resources: [Parts<Numbers>; Kind::COUNT],
     last_tid: [u32; CPU_SLOTS],
     last_ts: Time,
     pub events: u32,
@@ -31,7 +32,8 @@ pub struct Encoder {
 impl Encoder {
     pub fn new(start: Time) -> Self {
         let (columns, bodies) = (Default::default(), std::array::from_fn(|_| Parts::default()));
-        Self { columns, bodies, last_tid: [0; CPU_SLOTS], last_ts: start, events: 0 }
+        let resources = std::array::from_fn(|_| Parts::default());
+        Self { columns, bodies, resources, last_tid: [0; CPU_SLOTS], last_ts: start, events: 0 }
     }
 
     /// Adds an event that is no tick. Returns the size of its type's columns.
@@ -47,7 +49,7 @@ impl Encoder {
         self.last_ts = self.last_ts.max(event.ts);
         self.events += 1;
         let [first, later @ ..] = &mut self.bodies[usize::from(tag)];
-        BodyWriter::write(event, first, later);
+        BodyWriter::write(event, first, later, &mut self.resources[usize::from(tag)]);
         first.len() + later.iter().map(Vec::len).sum::<usize>()
     }
 
@@ -62,6 +64,7 @@ impl Encoder {
                 Output(payload).uint(id as u64).uint(column.len() as u64).0.append(column);
             }
         }
+        self.resources.iter_mut().flatten().for_each(Numbers::clear);
         self.last_tid = [0; CPU_SLOTS];
         self.last_ts = next_start;
         self.events = 0;
@@ -103,6 +106,7 @@ pub fn decode(
         return Err(Malformed);
     }
     events.reserve(types.0.len() + 1);
+    let mut resources: [Parts<Numbered>; Kind::COUNT] = std::array::from_fn(|_| Parts::default());
     let (mut ts, mut last_tid) = (from, [0u32; CPU_SLOTS]);
     for &tag in types.0 {
         ts = ts.plus(times.uint()?);
@@ -110,7 +114,7 @@ pub fn decode(
         let tid = &mut last_tid[usize::from(cpu.0) % CPU_SLOTS];
         *tid = tid.wrapping_add(threads.int::<i32>()? as u32);
         if let Some([first, later @ ..]) = bodies.get_mut(usize::from(tag)) {
-            let kind = BodyReader::read(tag, ts, first, later)?;
+            let kind = BodyReader::read(tag, ts, first, later, &mut resources[usize::from(tag)])?;
             events.push(Event { ts, cpu, tid: Tid(*tid), kind });
         }
     }

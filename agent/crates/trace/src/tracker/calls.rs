@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Tracker;
 use crate::{
-    ArgKind, Args, Call, Calling, Elapsed, Entry, Errno, Event, Name, Observer, Outcome, PathArg,
-    Resource, RunState, Slot, Status, Syscall, Tid, Traits,
+    ArgKind, Args, Call, Calling, Elapsed, Entry, Errno, Event, Name, Observer, Operand, Outcome,
+    PathArg, Resource, RunState, Slot, Status, Syscall, Tid, Traits,
 };
 
 /// A recording keeps this many bytes of a path.
@@ -40,8 +40,9 @@ impl Tracker {
         observer: &mut impl Observer,
     ) {
         let broken = self.in_call_gap();
+        let (paths, operands) = (Vec::new(), Vec::new());
         let call =
-            Call { syscall, args, paths: Vec::new(), resource, since: self.now, entry, broken };
+            Call { syscall, args, paths, resource, operands, since: self.now, entry, broken };
         let thread = &mut self.threads[slot.0];
         self.halt.note(observer.call_began(thread, &call));
         thread.calling = Calling::Inside(call);
@@ -90,7 +91,8 @@ impl Tracker {
                 &Outcome { at: self.now, result: Some(result), elapsed, message_bytes },
             ));
             // A syscall filter may hide a close.
-            if call.syscall.has(Traits::CHANGES_DESCRIPTORS)
+            if !self.meta.resources
+                && call.syscall.has(Traits::CHANGES_DESCRIPTORS)
                 && !call.broken
                 && self.meta.syscall_filter.is_none()
             {
@@ -192,6 +194,12 @@ impl Tracker {
         if let Some(call) = self.open_call(tid) {
             call.paths.retain(|known| known.arg != path.arg);
             call.paths.push(path.clone());
+        }
+    }
+
+    pub(super) fn add_operand(&mut self, tid: Tid, operand: &Operand) {
+        if let Some(call) = self.open_call(tid) {
+            call.add_operand(operand);
         }
     }
 

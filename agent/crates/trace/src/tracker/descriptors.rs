@@ -1,4 +1,5 @@
-//! What each process's file descriptors refer to, as far as the trace shows.
+//! What each process's file descriptors refer to, as far as its calls show. This serves the traces
+//! that lack [`crate::Meta::resources`].
 //!
 //! A wrong name is worse than none, so a descriptor is forgotten whenever it may have changed unseen.
 
@@ -150,13 +151,14 @@ impl Thread {
 
     /// The path or descriptor that the thread's call works on, in words.
     pub fn call_object(&self) -> Option<Name> {
-        if let Some(resource) = self.resource() {
-            return Some(resource.label());
+        let call = self.call();
+        // The first descriptor of a call that takes a path is only where the look-up starts.
+        let is_the_calls = self.resource() == call.and_then(|call| call.resource.as_ref());
+        let path = call.filter(|_| is_the_calls).and_then(Call::named_path);
+        if let Some(name) = path.or_else(|| self.resource().map(|resource| resource.label())) {
+            return Some(name);
         }
-        let call = self.call()?;
-        if let Some(path) = call.paths.iter().find(|path| !path.path.is_empty()) {
-            return Some(path.path.clone());
-        }
+        let call = call?;
         let takes_fd = call.syscall.signature().kind(0) == Some(ArgKind::Fd);
         let fd = *call.args.first().filter(|_| takes_fd)? as i32;
         Some(match self.descriptors.get(fd) {

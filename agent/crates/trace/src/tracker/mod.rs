@@ -217,6 +217,10 @@ impl Tracker {
                 self.add_path(event.tid, path);
                 self.describe_wait(event)?
             }
+            Kind::Operand(operand) => {
+                self.add_operand(event.tid, operand);
+                self.describe_wait(event)?
+            }
             Kind::MessageBytes { bytes } => {
                 let slot = self.resolve(event.tid)?;
                 self.threads[slot.0].message_bytes = Some(*bytes);

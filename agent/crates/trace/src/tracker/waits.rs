@@ -11,6 +11,7 @@ impl Tracker {
             syscall,
             args,
             paths: Vec::new(),
+            operands: Vec::new(),
             resource: start.resource.clone(),
             since: self.now,
             entry: Entry::Blocked,
@@ -55,6 +56,7 @@ impl Tracker {
                 paths.retain(|known| known.arg != path.arg);
                 paths.push(path.clone());
             }
+            Kind::Operand(operand) => waiting.call.as_mut()?.add_operand(operand),
             _ => {}
         }
         Some(())

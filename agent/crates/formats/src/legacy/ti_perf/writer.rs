@@ -205,7 +205,7 @@ impl<S: Store> Writer<S> {
             }
             Kind::SysEnter { .. } | Kind::SysExit { .. } => return Ok(()),
             Kind::Rename { .. } | Kind::Waking { .. } => return Ok(()),
-            Kind::OwnPacket { .. } | Kind::MessageBytes { .. } => return Ok(()),
+            Kind::OwnPacket { .. } | Kind::MessageBytes { .. } | Kind::Operand(_) => return Ok(()),
             Kind::Path(_) => {
                 self.omit("paths");
                 &[]
@@ -285,7 +285,8 @@ impl<S: Store> Observer for Writer<S> {
         }
         if let Some(Bytes::Exactly(bytes @ 1..)) = outcome.bytes(call) {
             let descriptor = call.args.first().and_then(|&fd| thread.descriptors().get(fd as i32));
-            let on_socket = descriptor.is_some_and(|it| it.kind == DescriptorKind::Socket);
+            let on_socket = descriptor.is_some_and(|it| it.kind == DescriptorKind::Socket)
+                || call.resource.as_ref().is_some_and(|it| it.kind.is_socket());
             let record = mapping::transfer(call, bytes, on_socket);
             self.write(thread, at, &[record])?;
             if bytes > Buffer::LARGEST.into() {

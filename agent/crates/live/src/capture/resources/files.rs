@@ -4,37 +4,40 @@ use bytemuck::Zeroable;
 use ktrail_common::resource::{Chain, FileDefinition, chain_end};
 use ktrail_trace::{Name, Resource, ResourceKind};
 
+use crate::enrich::secrets::mask_path;
+
 const PIPEFS_MAGIC: u32 = 0x5049_5045;
 const ANON_INODE_FS_MAGIC: u32 = 0x0904_1934;
 const PID_FS_MAGIC: u32 = 0x5049_4446;
 const NSFS_MAGIC: u32 = 0x6e73_6673;
 
-/// Takes the place of the components that a path has lost.
-const CUT: &[u8] = b"...";
-const DELETED: &[u8] = b" (deleted)";
-
 /// The ticket that the record defines, and its resource.
-pub fn decode(record: &[u8]) -> (u64, Resource) {
+pub fn decode(record: &[u8], raw_names: bool) -> (u64, Resource) {
     let mut file = FileDefinition::zeroed();
     bytemuck::bytes_of_mut(&mut file)[..record.len()].copy_from_slice(record);
-    let (kind, name) = describe(&file);
+    let (kind, name) = describe(&file, raw_names);
     let (device, inode, name) = (file.device, file.inode, Name::new(name));
     (file.ticket, Resource { kind, device, inode, name, ..Resource::default() })
 }
 
-fn describe(file: &FileDefinition) -> (ResourceKind, Vec<u8>) {
+fn describe(file: &FileDefinition, raw_names: bool) -> (ResourceKind, Vec<u8>) {
     let kind = match u32::from(file.mode) & libc::S_IFMT {
         libc::S_IFDIR => ResourceKind::Directory,
         libc::S_IFCHR | libc::S_IFBLK => ResourceKind::Device,
         libc::S_IFIFO => ResourceKind::Pipe,
         _ => ResourceKind::File,
     };
-    let path = joined(&file.path);
-    let deleted = if file.deleted != 0 { DELETED } else { b"" };
+    let mut path = Name::new(joined(&file.path));
+    // A secret that is masked in the path of a call must not come back as the name of its file.
+    if !raw_names {
+        mask_path(&mut path, false);
+    }
+    let path = path.bytes();
+    let deleted = if file.deleted != 0 { Resource::DELETED } else { b"" };
     let anonymous = |name: &[u8]| (ResourceKind::Anonymous, [b"anon_inode:", name].concat());
     match (file.path.end, file.magic) {
         (chain_end::ROOT, _) if path.is_empty() => (kind, b"/".into()),
-        (chain_end::ROOT, _) => (kind, [&path, deleted].concat()),
+        (chain_end::ROOT, _) => (kind, [path, deleted].concat()),
         (chain_end::DETACHED, PIPEFS_MAGIC) => (kind, Vec::new()),
         (chain_end::DETACHED, ANON_INODE_FS_MAGIC) => anonymous(path.get(1..).unwrap_or_default()),
         (chain_end::DETACHED, PID_FS_MAGIC) => anonymous(b"[pidfd]"),
@@ -42,8 +45,10 @@ fn describe(file: &FileDefinition) -> (ResourceKind, Vec<u8>) {
             (ResourceKind::Anonymous, format!("namespace:[{}]", file.inode).into())
         }
         // A memfd, or shared memory.
-        (chain_end::DETACHED, _) if is_unlisted(&file.path) => (kind, [&path, DELETED].concat()),
-        _ => (kind, [CUT, &path, deleted].concat()),
+        (chain_end::DETACHED, _) if is_unlisted(&file.path) => {
+            (kind, [path, Resource::DELETED].concat())
+        }
+        _ => (kind, [Resource::CUT, path, deleted].concat()),
     }
 }
 

@@ -1,13 +1,15 @@
 //! The files, sockets and pipes that the probes have defined, by their tickets.
 
+mod calls;
 mod files;
 mod sockets;
 
 use std::sync::Arc;
 
+pub use calls::{address, signal};
 pub use files::executable;
-use ktrail_common::resource::{SocketDefinition, TICKET_SLOTS, slot_of};
-use ktrail_trace::Resource;
+use ktrail_common::resource::{Process, SocketDefinition, TICKET_SLOTS, slot_of};
+use ktrail_trace::{Name, ProcessLabel, Resource, Tid};
 
 /// How many definitions are kept after others have taken their slots.
 const REPLACED_SLOTS: usize = 1 << 10;
@@ -23,15 +25,14 @@ pub struct Resources {
     defined: Vec<Option<Entry>>,
     /// One CPU may replace a definition between another's taking the ticket and using it.
     replaced: Vec<Option<Entry>>,
-}
-
-impl Default for Resources {
-    fn default() -> Self {
-        Self { defined: vec![None; TICKET_SLOTS], replaced: vec![None; REPLACED_SLOTS] }
-    }
+    raw_names: bool,
 }
 
 impl Resources {
+    pub fn new(raw_names: bool) -> Self {
+        Self { defined: vec![None; TICKET_SLOTS], replaced: vec![None; REPLACED_SLOTS], raw_names }
+    }
+
     /// None for ticket 0, and if the definition has been lost or replaced.
     #[inline]
     pub fn get(&self, ticket: u64) -> Option<Arc<Resource>> {
@@ -42,7 +43,7 @@ impl Resources {
     }
 
     pub fn define_file(&mut self, record: &[u8]) {
-        let (ticket, resource) = files::decode(record);
+        let (ticket, resource) = files::decode(record, self.raw_names);
         self.define(ticket, resource);
     }
 
@@ -60,4 +61,10 @@ impl Resources {
             self.replaced[slot % REPLACED_SLOTS] = earlier;
         }
     }
+}
+
+fn process_label(process: &Process) -> Option<ProcessLabel> {
+    let pid = if process.local_pid != 0 { process.local_pid } else { Tid::OUTSIDE + process.pid };
+    (process.pid != 0)
+        .then(|| ProcessLabel { pid: Tid(pid), comm: Name::terminated(&process.comm) })
 }

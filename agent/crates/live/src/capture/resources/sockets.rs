@@ -9,6 +9,7 @@ pub fn decode(socket: &SocketDefinition) -> Resource {
     let kind = kind(socket);
     let [name, remote] = [&socket.local, &socket.remote].map(|end| match socket.family {
         family::UNIX => unix_name(address(end)),
+        _ if end.port == 0 => Name::default(),
         _ => inet_name(address(end), end.port),
     });
     let role = match kind {
@@ -50,12 +51,12 @@ fn address(end: &Endpoint) -> &[u8] {
     &end.address[..end.len.into()]
 }
 
-/// `IP:PORT`, or empty for an end that has no port yet.
+/// `IP:PORT`. An IPv4 address that is mapped into IPv6 is shown as itself.
 pub fn inet_name(address: &[u8], port: u16) -> Name {
     let ip = <[u8; 4]>::try_from(address).map(IpAddr::from);
     match ip.or_else(|_| <[u8; 16]>::try_from(address).map(IpAddr::from)) {
-        Ok(ip) if port != 0 => Name::new(SocketAddr::new(ip.to_canonical(), port).to_string()),
-        _ => Name::default(),
+        Ok(ip) => Name::new(SocketAddr::new(ip.to_canonical(), port).to_string()),
+        Err(_) => Name::default(),
     }
 }
 

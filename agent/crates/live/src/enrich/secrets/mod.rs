@@ -66,7 +66,7 @@ pub fn may_be_in(path: &Name) -> bool {
 
 /// Programs try their arguments as paths, so a path gets the rules of an argument. Returns how
 /// many secrets it had.
-fn mask_path(path: &mut Name, is_cut: bool) -> u64 {
+pub fn mask_path(path: &mut Name, is_cut: bool) -> u64 {
     if may_be_in(path) { mask_arguments(std::slice::from_mut(path), is_cut) } else { 0 }
 }
 

@@ -3,7 +3,7 @@
 //! A body has a first part, with the fields that its type began with, and a part for each later
 //! field. Its flags share one uint, which stands in the place of the first of them.
 
-use super::{Field, Input, Output};
+use super::{Field, Input, Numbered, Numbers, Output};
 use crate::{Event, Kind, Time, kind::LATER_FIELDS, store::Malformed};
 
 /// The first part of a body, then each later field.
@@ -17,6 +17,8 @@ const ZEROS: &[u8] = &[0; 64];
 pub(crate) struct BodyWriter<'a> {
     pub output: Output<'a>,
     later: &'a mut [Vec<u8>],
+    /// For the column of this part, and then of each later one. Empty for a body that stands alone.
+    pub resources: &'a mut [Numbers],
     /// The event's time.
     pub ts: Time,
     /// Where the flags are in `output`, and how many more they have room for.
@@ -26,24 +28,44 @@ pub(crate) struct BodyWriter<'a> {
 
 impl<'a> BodyWriter<'a> {
     #[inline(always)]
-    fn new(first: &'a mut Vec<u8>, later: &'a mut [Vec<u8>], ts: Time) -> Self {
-        Self { output: Output(first), later, ts, flags_at: 0, flags_left: 0 }
+    fn new(
+        first: &'a mut Vec<u8>,
+        later: &'a mut [Vec<u8>],
+        resources: &'a mut [Numbers],
+        ts: Time,
+    ) -> Self {
+        Self { output: Output(first), later, resources, ts, flags_at: 0, flags_left: 0 }
+    }
+
+    /// For a record within a body.
+    pub fn alone(output: &'a mut Vec<u8>, ts: Time) -> Self {
+        Self::new(output, &mut [], &mut [], ts)
     }
 
     /// Appends the body of `event`. Syscalls have an inlined path, since they are most of a trace.
     #[inline(always)]
-    pub fn write(event: &Event, first: &mut Vec<u8>, later: &mut [Vec<u8>]) {
+    pub fn write(
+        event: &Event,
+        first: &mut Vec<u8>,
+        later: &mut [Vec<u8>],
+        resources: &mut [Numbers],
+    ) {
         match event.kind {
             Kind::SysEnter { .. } | Kind::SysExit { .. } => {
-                event.kind.write_fields(&mut BodyWriter::new(first, later, event.ts));
+                event.kind.write_fields(&mut BodyWriter::new(first, later, resources, event.ts));
             }
-            _ => Self::write_other(event, first, later),
+            _ => Self::write_other(event, first, later, resources),
         }
     }
 
     #[inline(never)]
-    fn write_other(event: &Event, first: &mut Vec<u8>, later: &mut [Vec<u8>]) {
-        event.kind.write_fields(&mut BodyWriter::new(first, later, event.ts));
+    fn write_other(
+        event: &Event,
+        first: &mut Vec<u8>,
+        later: &mut [Vec<u8>],
+        resources: &mut [Numbers],
+    ) {
+        event.kind.write_fields(&mut BodyWriter::new(first, later, resources, event.ts));
     }
 
     #[inline(always)]
@@ -66,7 +88,8 @@ impl<'a> BodyWriter<'a> {
     #[inline(always)]
     pub fn later<const N: usize>(&mut self) -> BodyWriter<'_> {
         const { assert!(N >= 1 && N <= LATER_FIELDS, "raise LATER_FIELDS") };
-        BodyWriter::new(&mut self.later[N - 1], &mut [], self.ts)
+        let resources = self.resources.get_mut(N..).unwrap_or_default();
+        BodyWriter::new(&mut self.later[N - 1], &mut [], resources, self.ts)
     }
 }
 
@@ -74,6 +97,8 @@ pub(crate) struct BodyReader<'a, 'bytes> {
     pub input: &'a mut Input<'bytes>,
     /// Empty if the later fields follow the first part in `input`.
     later: &'a mut [Input<'bytes>],
+    /// For the column of this part, and then of each later one. Empty for a body that stands alone.
+    pub resources: &'a mut [Numbered],
     /// The event's time.
     pub ts: Time,
     /// The flags that are yet to be read, and how many they are.
@@ -83,8 +108,18 @@ pub(crate) struct BodyReader<'a, 'bytes> {
 
 impl<'a, 'bytes> BodyReader<'a, 'bytes> {
     #[inline(always)]
-    fn new(input: &'a mut Input<'bytes>, later: &'a mut [Input<'bytes>], ts: Time) -> Self {
-        Self { input, later, ts, flags: 0, flags_left: 0 }
+    fn new(
+        input: &'a mut Input<'bytes>,
+        later: &'a mut [Input<'bytes>],
+        resources: &'a mut [Numbered],
+        ts: Time,
+    ) -> Self {
+        Self { input, later, resources, ts, flags: 0, flags_left: 0 }
+    }
+
+    /// For a record within a body.
+    pub fn alone(input: &'a mut Input<'bytes>, ts: Time) -> Self {
+        Self::new(input, &mut [], &mut [], ts)
     }
 
     /// Reads a body of type `number`.
@@ -97,15 +132,16 @@ impl<'a, 'bytes> BodyReader<'a, 'bytes> {
         ts: Time,
         first: &'a mut Input<'bytes>,
         later: &'a mut [Input<'bytes>],
+        resources: &'a mut [Numbered],
     ) -> Result<Kind, Malformed> {
         match number {
             0 => Err(Malformed),
-            1 => Kind::read_fields(1, &mut Self::new(first, later, ts)),
-            2 => Kind::read_fields(2, &mut Self::new(first, later, ts)),
-            4 => Kind::read_fields(4, &mut Self::new(first, later, ts)),
-            5 => Kind::read_fields(5, &mut Self::new(first, later, ts)),
-            6 => Kind::read_fields(6, &mut Self::new(first, later, ts)),
-            _ => Self::new(first, later, ts).read_other(number),
+            1 => Kind::read_fields(1, &mut Self::new(first, later, resources, ts)),
+            2 => Kind::read_fields(2, &mut Self::new(first, later, resources, ts)),
+            4 => Kind::read_fields(4, &mut Self::new(first, later, resources, ts)),
+            5 => Kind::read_fields(5, &mut Self::new(first, later, resources, ts)),
+            6 => Kind::read_fields(6, &mut Self::new(first, later, resources, ts)),
+            _ => Self::new(first, later, resources, ts).read_other(number),
         }
     }
 
@@ -132,13 +168,19 @@ impl<'a, 'bytes> BodyReader<'a, 'bytes> {
     /// The reader of later field `N`, counted from 1.
     #[inline(always)]
     pub fn later<const N: usize>(&mut self) -> LaterField<'_, 'bytes> {
-        LaterField { input: self.later.get_mut(N - 1).unwrap_or(self.input), ts: self.ts }
+        let resources = self.resources.get_mut(N..).unwrap_or_default();
+        LaterField {
+            input: self.later.get_mut(N - 1).unwrap_or(self.input),
+            resources,
+            ts: self.ts,
+        }
     }
 }
 
 /// A later field, which a trace from an earlier release lacks.
 pub(crate) struct LaterField<'a, 'bytes> {
     input: &'a mut Input<'bytes>,
+    resources: &'a mut [Numbered],
     ts: Time,
 }
 
@@ -147,6 +189,6 @@ impl LaterField<'_, '_> {
     pub fn field<T: Field>(self) -> Result<T, Malformed> {
         let mut zeros = Input(ZEROS);
         let input = if self.input.0.is_empty() { &mut zeros } else { self.input };
-        BodyReader::new(input, &mut [], self.ts).field()
+        BodyReader::new(input, &mut [], self.resources, self.ts).field()
     }
 }

@@ -2,8 +2,8 @@
 
 use super::{BodyReader, BodyWriter, Field};
 use crate::{
-    Function, Holdup, LockKind, LossCause, Reason, ResourceKind, RunState, Sleep, SocketRole,
-    WakeContext, store::Malformed,
+    Function, Holdup, LockKind, LossCause, Place, Reason, ResourceKind, RunState, Sleep,
+    SocketRole, WakeContext, store::Malformed,
 };
 
 /// No release gives this code a meaning, so an unknown value stays unknown in a copy of its trace.
@@ -69,6 +69,30 @@ impl Field for WakeContext {
             (2, _) => Self::TimerIrq,
             (3, line) => line.try_into().map_or(Self::OtherIrq, Self::DeviceIrq),
             (4, _) => Self::OtherIrq,
+            _ => Self::Unknown,
+        })
+    }
+}
+
+/// A code, then a detail.
+impl Field for Place {
+    fn write(&self, body: &mut BodyWriter) {
+        let (code, detail): (u8, u32) = match *self {
+            Self::Descriptor { arg } => (0, arg.into()),
+            Self::Address { arg } => (1, arg.into()),
+            Self::Created { fd } => (2, fd),
+            Self::WorkingDirectory => (3, 0),
+            Self::Unknown => (UNKNOWN, 0),
+        };
+        body.field(&code).field(&detail);
+    }
+
+    fn read(body: &mut BodyReader) -> Result<Self, Malformed> {
+        Ok(match (body.field::<u64>()?, body.field::<u64>()?) {
+            (0, arg @ ..6) => Self::Descriptor { arg: arg as u8 },
+            (1, arg @ ..6) => Self::Address { arg: arg as u8 },
+            (2, fd) => fd.try_into().map_or(Self::Unknown, |fd| Self::Created { fd }),
+            (3, _) => Self::WorkingDirectory,
             _ => Self::Unknown,
         })
     }

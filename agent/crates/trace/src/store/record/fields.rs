@@ -5,9 +5,9 @@ use std::{ops::Range, sync::Arc};
 use super::{BodyReader, BodyWriter};
 use crate::{
     Abi, Args, CgroupId, Congestion, Cpu, DiskQueue, Frame, FutexWait, Location, LocationId, Lock,
-    LockKind, Loss, LossClass, LossCounts, Name, Object, ObjectId, PathArg, Pending, ProcessLabel,
-    Program, PthreadCall, Quota, Receipt, Resource, Stack, StackId, Status, Switch, Syscall,
-    ThreadInfo, Tid, Time, WaitReason, WaitStart, Watched, store::Malformed,
+    LockKind, Loss, LossClass, LossCounts, Name, Object, ObjectId, Operand, PathArg, Pending,
+    ProcessLabel, Program, PthreadCall, Quota, Receipt, Resource, Stack, StackId, Status, Switch,
+    Syscall, ThreadInfo, Tid, Time, WaitReason, WaitStart, Watched, store::Malformed,
 };
 
 pub(crate) trait Field: Sized {
@@ -67,7 +67,7 @@ structs! {
     Lock { address, kind, internal, symbol }
     PthreadCall { function, object, other }
     ProcessLabel { pid, comm }
-    Resource { kind, device, inode, name, remote, role, peer }
+    Operand { place, resource }
     WaitStart { call, resource, found }
     WaitReason { reason, subject, resource, holder, holder_tid }
     DiskQueue { device, others }
@@ -97,6 +97,7 @@ impl<T: Field> Field for Box<T> {
     }
 }
 
+/// A shared value that is stored in full at each use, as all but a [`Resource`] are.
 impl<T: Field> Field for Arc<T> {
     fn write(&self, body: &mut BodyWriter) {
         body.field(&**self);

@@ -3,11 +3,13 @@
 mod body;
 mod enums;
 mod fields;
+mod resources;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use body::{BodyReader, BodyWriter, Parts};
 use fields::Field;
+pub(crate) use resources::{Numbered, Numbers};
 
 use super::Malformed;
 use crate::{Event, Kind, Time};
@@ -64,7 +66,7 @@ impl Output<'_> {
     /// follow the others. Those at the end that are all zeros are left out, as they read the same.
     pub fn body(&mut self, event: &Event) -> &mut Self {
         let [_, mut later @ ..] = Parts::<Vec<u8>>::default();
-        BodyWriter::write(event, self.0, &mut later);
+        BodyWriter::write(event, self.0, &mut later, &mut []);
         let last = later.iter().rposition(|field| field.iter().any(|&byte| byte != 0));
         self.0.extend(later[..last.map_or(0, |last| last + 1)].iter().flatten());
         self
@@ -124,6 +126,6 @@ impl<'a> Input<'a> {
     /// What [`Output::body`] wrote for an event at time `ts`, whose type is from 1 to below
     /// [`Kind::COUNT`]. The input must end where the record does.
     pub fn body(&mut self, number: u8, ts: Time) -> Result<Kind, Malformed> {
-        BodyReader::read(number, ts, self, &mut [])
+        BodyReader::read(number, ts, self, &mut [], &mut [])
     }
 }

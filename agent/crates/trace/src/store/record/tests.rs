@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use proptest::prelude::*;
 
 use super::{Input, Output};
@@ -6,7 +8,7 @@ use crate::{
         Malformed, VERSION,
         columns::{Encoder, decode},
     },
-    testing::{any_kind_of, seeded},
+    testing::{any_kind_of, seeded, syscall},
     *,
 };
 
@@ -83,4 +85,55 @@ fn the_numbers_of_the_types_have_no_holes() {
     let mut numbers = Vec::from_iter(Kind::TYPES.iter().map(|&(number, _)| usize::from(number)));
     numbers.sort_unstable();
     assert_eq!(numbers, Vec::from_iter(0..Kind::COUNT));
+}
+
+fn uses_of(inodes: impl Iterator<Item = u64>) -> Vec<Event> {
+    let uses = |inode| {
+        let name = Name::new(format!("/a/rather/long/path/to/file/{inode}"));
+        let resource = Arc::new(Resource { inode, name, ..Resource::default() });
+        let (syscall, args) = (syscall("close"), Args::new([3]));
+        [
+            Kind::SysEnter { syscall, args, resource: Some(resource.clone()) },
+            Kind::Ready { resource },
+        ]
+    };
+    inodes.flat_map(uses).map(|kind| Event::global(Time(0), kind)).collect()
+}
+
+fn through_a_block(encoder: &mut Encoder, events: &[Event]) -> Vec<u8> {
+    let (mut payload, mut decoded) = (Vec::new(), Vec::new());
+    events.iter().for_each(|event| _ = encoder.push(event));
+    encoder.take(&mut payload, Time(0));
+    decode(&payload, VERSION, events.len() as u32, (Time(0), Time(0)), &mut decoded).unwrap();
+    assert!(decoded == events);
+    payload
+}
+
+#[test]
+fn a_resource_is_spelt_out_once_in_each_column_of_each_block() {
+    let (mut encoder, events) = (Encoder::new(Time(0)), uses_of([7, 8, 7, 7, 8].into_iter()));
+    for _ in 0..2 {
+        let payload = through_a_block(&mut encoder, &events);
+        assert_eq!(payload.windows(6).filter(|bytes| bytes == b"file/7").count(), 2);
+    }
+}
+
+#[test]
+fn resources_past_the_size_of_the_table_come_back() {
+    through_a_block(&mut Encoder::new(Time(0)), &uses_of((0..17_000).chain(16_000..17_000)));
+}
+
+#[test]
+fn a_resource_may_grow_and_must_be_defined() {
+    const READY: u16 = 16 + 38;
+    let expected = Resource {
+        inode: 5,
+        name: Name::new("/"),
+        role: SocketRole::Unknown,
+        ..Resource::default()
+    };
+    let grown = [0, 11, 0, 0, 5, 1, b'/', 0, 127, 0, 9, 9, 9];
+    assert_eq!(block_of(38, 2, &[(READY, &grown)]), Ok(Kind::Ready { resource: expected.into() }));
+    assert_eq!(block_of(38, 2, &[(READY, &[1])]), Err(Malformed));
+    assert_eq!(Input(&[1]).body(38, Time(0)), Err(Malformed));
 }

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use crate::{
     Args, Behind, Call, Calling, CgroupId, Cpu, Descriptor, DescriptorKind, DiskQueue, Entry,
     Event, FutexWait, Kind, Lock, LockId, LockRef, LockWait, Loss, LossCause, LossCounts, Name,
-    PathArg, Peer, Program, PthreadCall, Quota, Resource, RunState, Serial, StackId, Status,
-    Syscall, Thread, ThreadInfo, Tid, Time, Wait, WaitReason, Waiting, WakeContext, Waker, Watched,
+    Operand, PathArg, Peer, Program, PthreadCall, Quota, Resource, RunState, Serial, StackId,
+    Status, Syscall, Thread, ThreadInfo, Tid, Time, Wait, WaitReason, Waiting, WakeContext, Waker,
+    Watched,
     store::{
         Malformed,
         record::{Input, Output},
@@ -147,6 +148,9 @@ stored_as! {
     PathArg as Body:
         |path| Kind::Path(path.clone()).into(),
         |Body(kind)| within!(kind, Kind::Path(path) => path);
+    Operand as Body:
+        |operand| Kind::Operand(operand.clone()).into(),
+        |Body(kind)| within!(kind, Kind::Operand(operand) => operand);
     WakeContext as Body:
         |&context| Kind::Waking { target: Tid::IDLE, context }.into(),
         |Body(kind)| within!(kind, Kind::Waking { context, .. } => context);
@@ -276,7 +280,7 @@ records! {
     Quota { throttled, throttled_ns }
     Waker { at, context, thread }
     Wait { began, place, quota, stretches }
-    Call { syscall, args, paths, since, entry, broken, resource }
+    Call { syscall, args, paths, since, entry, broken, resource, operands }
     Waiting { call, reason, disk, ready, watched }
     Descriptor { kind, name, survives_exec }
     LockRef { id, space, lock }

@@ -40,6 +40,8 @@ impl Tracker {
                 && call.syscall == known.syscall
             {
                 call.paths.clone_from(&known.paths);
+                call.resource.clone_from(&known.resource);
+                call.operands.clone_from(&known.operands);
             }
         }
     }
