@@ -26,6 +26,9 @@ pub struct Job {
     /// Other files, by their absolute paths in the VM.
     pub files: Vec<(PathBuf, Vec<u8>)>,
     pub folders: Vec<PathBuf>,
+    /// Folders that are copied whole to the same paths. Their files keep their times, by which
+    /// Python knows that its compiled modules are valid.
+    pub trees: Vec<PathBuf>,
 }
 
 pub fn build(job: &Job, archive: &Path) -> Result<()> {
@@ -55,6 +58,9 @@ pub fn build(job: &Job, archive: &Path) -> Result<()> {
     fs::copy("/bin/busybox", root.join("busybox"))?;
     for folder in &job.folders {
         fs::create_dir_all(place(folder)?)?;
+    }
+    for tree in &job.trees {
+        Command::new("cp").arg("-aT").arg(tree).arg(place(tree)?).run()?;
     }
     for (path, bytes) in &job.files {
         fs::write(place(path)?, bytes)?;

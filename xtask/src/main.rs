@@ -10,6 +10,7 @@ mod initramfs;
 #[cfg(test)]
 mod layers;
 mod lint;
+mod score;
 mod setup;
 mod shell;
 mod test;
@@ -35,6 +36,8 @@ enum Task {
     Vm(vm::Args),
     /// Measure ktrail beside its peers
     Bench(bench::Args),
+    /// Plant faults in real programs, and grade what `ktrail why` says of each
+    Score(score::Args),
     /// Build the static binary and the .deb in target/dist, and check them
     Dist(dist::Args),
     /// Check that the daemon's memory stays flat while processes come and go
@@ -55,6 +58,9 @@ enum Task {
     /// Run the tests that a file lists; this is what a VM does
     #[command(hide = true)]
     RunListed { list: PathBuf },
+    /// Boot a VM for the score's cases
+    #[command(hide = true)]
+    ScoreVm(score::VmArgs),
 }
 
 fn main() -> Result<ExitCode> {
@@ -63,6 +69,8 @@ fn main() -> Result<ExitCode> {
         Task::Test(args) => test::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Score(args) => return score::run(&args),
+        Task::ScoreVm(args) => score::boot(args),
         Task::Dist(args) => dist::run(&args),
         Task::Soak(args) => bench::soak::run(&args),
         Task::Ebpf { check: true } => ebpf::check(),

@@ -128,6 +128,7 @@ impl Machine {
                 .collect(),
             files: vec![("/tests.json".into(), serde_json::to_vec(&tests)?)],
             folders: tests.iter().map(|test| test.folder.clone()).collect(),
+            ..Job::default()
         };
         Self::new(kernel, &job)
     }
@@ -203,12 +204,16 @@ fn namespace(number: u32, file: &NamedTempFile, limits: &str) -> [String; 4] {
     ["-drive".into(), drive, "-device".into(), device]
 }
 
-/// /dev/kvm can exist where no guest boots, so the CPU's flags decide. Without KVM, QEMU's
-/// multi-threaded mode can lock up when the guest attaches probes.
-fn acceleration() -> [&'static str; 4] {
+/// /dev/kvm can exist where no guest boots, so the CPU's flags decide.
+pub fn has_kvm() -> bool {
     let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let capable = cpus.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
-    if capable && fs::File::options().read(true).write(true).open("/dev/kvm").is_ok() {
+    capable && fs::File::options().read(true).write(true).open("/dev/kvm").is_ok()
+}
+
+/// Without KVM, QEMU's multi-threaded mode can lock up when the guest attaches probes.
+fn acceleration() -> [&'static str; 4] {
+    if has_kvm() {
         ["-accel", "kvm", "-cpu", "host"]
     } else {
         ["-accel", "tcg,thread=single", "-cpu", "qemu64"]
