@@ -13,5 +13,6 @@ pub mod report;
 pub mod status;
 pub mod table;
 pub mod trigger;
-pub mod units;
 pub mod why;
+
+pub use ktrail_analysis::units;

@@ -112,6 +112,16 @@ impl Directory {
         })
     }
 
+    /// The name of the thread's process. A bystander's main thread may not be in the trace.
+    pub fn process_name(&self, thread: &Who) -> Name {
+        let main = self.threads.get(&thread.process).filter(|it| it.label.tid == thread.label.pid);
+        let file =
+            || Some(Name::new(thread.exe.as_ref()?.bytes().rsplit(|&it| it == b'/').next()?));
+        main.map(|it| it.label.comm.clone())
+            .or_else(file)
+            .unwrap_or_else(|| thread.label.comm.clone())
+    }
+
     /// The name that a thread shares with all others of its program: that of its process.
     pub fn program_name(&self, thread: &Who) -> String {
         let name = self.threads.get(&thread.process).map(|process| &process.label.comm);

@@ -43,6 +43,7 @@ mod sched;
 pub mod syscalls;
 pub mod tally;
 pub mod triggers;
+pub mod units;
 pub mod unprobed;
 pub mod why;
 

@@ -52,6 +52,17 @@ impl<K: Clone + Hash + Ord, const MOST: usize> Tally<K, MOST> {
         self.rest.add(other.rest);
     }
 
+    /// The same keys, with `scale` applied to each time.
+    pub fn scaled(&self, scale: impl Fn(u64) -> u64) -> Self {
+        let scaled = |sum: &Sum| Sum { ns: scale(sum.ns), ..*sum };
+        let sums = self.sums.iter().map(|(key, sum)| (key.clone(), scaled(sum)));
+        Self { sums: sums.collect(), rest: scaled(&self.rest) }
+    }
+
+    pub fn get(&self, key: &K) -> Sum {
+        self.sums.get(key).copied().unwrap_or_default()
+    }
+
     /// The most time first.
     pub fn ranked(&self) -> Vec<(K, Sum)> {
         let mut sums: Vec<_> = self.sums.iter().map(|(key, sum)| (key.clone(), *sum)).collect();

@@ -1,5 +1,6 @@
-//! `why` as text. With few enough rows it fits one screen.
+//! `why` as text: the answer and its evidence, and then one thread's time in detail.
 
+mod diagnosis;
 mod words;
 
 use std::fmt::Write;
@@ -11,9 +12,13 @@ use ktrail_analysis::{
     },
 };
 pub use words::party;
-use words::whole_percent;
 
-use super::{clock::Clock, grid::cut, trigger, units::duration};
+use super::{
+    clock::Clock,
+    grid::cut,
+    trigger,
+    units::{duration, whole_percent},
+};
 
 /// Room for a row's phrase, in 80 columns.
 const PHRASE_WIDTH: usize = 61;
@@ -60,6 +65,8 @@ pub fn text(why: &Explanation, all: bool, clock: &Clock) -> String {
     if let Some(trigger) = &why.trigger {
         _ = writeln!(text, "Trigger: {}.", trigger::describe(trigger, clock));
     }
+    diagnosis::write(&mut text, &why.diagnosis, all, clock);
+    text.push('\n');
     let Some(window) = why.window else {
         return text
             + "No thread stalled: each was on a CPU, or waiting for work. Choose one with --tid.\n";

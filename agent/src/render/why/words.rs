@@ -6,13 +6,9 @@ use ktrail_analysis::why::{
 };
 use ktrail_trace::{LockKind, Sleep};
 
-use crate::render::{grid::cut, report::sched};
+use crate::render::{grid::cut, report::sched, units::whole_percent};
 
 const MAX_NAME_WIDTH: usize = 36;
-
-pub fn whole_percent(part: u64, whole: u64) -> String {
-    format!("{:.0}%", part as f64 * 100.0 / whole.max(1) as f64)
-}
 
 fn place(place: Place) -> String {
     match place {

@@ -9,7 +9,10 @@ use ktrail_trace::{MILLISECOND, Meta, Reach, Scope, Selection, Time, Tracker};
 
 use super::{
     Causes, Doing, End, Explanation, Journal, Segments, Sites, Stalls, Step, Subject, Window,
-    critical_path, groups, naming::Namer,
+    critical_path,
+    diagnosis::{Facts, Focus, Observers},
+    groups,
+    naming::Namer,
 };
 use crate::{
     Replay, Replayed, Rewind,
@@ -57,12 +60,13 @@ pub fn explain<T: Rewind, S: Spill>(
     let reach = if stalls.is_some() { Reach::Whole } else { Reach::Waits };
     let window = (selection.from, selection.to);
     let (mut journal, mut directory) = (Journal::new(new_spill()?, window), Directory::default());
+    let mut gathering = Observers::new(&meta, &selection);
     let Replayed { tracker, integrity } = trace.first_pass().feed(
         reach,
         &mut (),
-        &mut (&mut stalls, (&mut journal, &mut directory)),
+        &mut ((&mut stalls, gathering.all()), (&mut journal, &mut directory)),
     )?;
-    let segments = journal.finish(Spill::into_bytes)?;
+    let mut segments = journal.finish(Spill::into_bytes)?;
 
     let Some(chosen) = choose(&segments, &directory, &selection) else { return Ok(None) };
     let stalls = stalls.map(|stalls| stalls.worst);
@@ -72,8 +76,20 @@ pub fn explain<T: Rewind, S: Spill>(
     if let Some(subject) = subject.filter(|_| steps.iter().any(|step| is_cut_off(step, &tracker))) {
         let mut journal = Journal::new(new_spill()?, window);
         trace.feed_again(window, Reach::Rest, &mut (&mut journal, &mut directory))?;
-        steps = critical_path(&journal.finish(Spill::into_bytes)?, subject);
+        segments = journal.finish(Spill::into_bytes)?;
+        steps = critical_path(&segments, subject);
     }
+    let has_window = window != (Time(0), Time::MAX);
+    let focus = match subject {
+        Some(subject) if options.worst || has_window && !selection.tids.is_empty() => {
+            Focus::Stretch(subject)
+        }
+        Some(subject) if stalls.is_none() => Focus::Life(subject),
+        _ => Focus::All,
+    };
+    let diagnosis =
+        Facts::new(gathering, &segments, &directory, &tracker, &selection, options.name_lock)
+            .diagnose(focus, &integrity);
     let thread = subject.map_or_else(Who::default, |subject| directory.thread(subject.thread));
     let has_loss = integrity.lost() > Some(0);
     let namer =
@@ -94,6 +110,7 @@ pub fn explain<T: Rewind, S: Spill>(
     }
     let is_default = stalls.is_none() && !selection.names_threads();
     Ok(Some(Explanation {
+        diagnosis,
         integrity,
         window: subject.map(|Subject { from, to, .. }| Window { from, to }),
         wall_ns: causes.iter().map(|cause| cause.ns).sum(),

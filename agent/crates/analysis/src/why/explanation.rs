@@ -4,12 +4,14 @@
 use ktrail_trace::{Integrity, Name, Sleep, Time, Trigger};
 use serde::{Serialize, Serializer};
 
-use super::{Party, PathEnd, Place, State};
+use super::{Diagnosis, Party, PathEnd, Place, State};
 use crate::directory::Who;
 
-/// Why one thread took as long as it did.
+/// What was slow and why, and how one thread spent its time.
 #[derive(Debug, Serialize)]
 pub struct Explanation {
+    #[serde(flatten)]
+    pub diagnosis: Diagnosis,
     /// The thread that is explained. It has no id if there is no `window`.
     #[serde(flatten)]
     pub thread: Who,

@@ -1,19 +1,32 @@
 //! Every thread's spans, written out so that they can be walked backwards without being in memory.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::Arc,
+};
 
 use bytemuck::{Pod, Zeroable};
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Behind, Event, Flow, Kind, Observer, PerThread, Serial, Span, Thread, Time, Tracker,
-    WakeSource,
+    Activity, Behind, Event, Flow, Kind, Observer, PerThread, ProcessLabel, Serial, Sleep, Span,
+    StackId, Thread, Tid, Time, Tracker, WakeSource, Waker,
 };
 
-use super::{Awaited, Cause, Place};
+use super::{
+    Awaited, Cause, Place,
+    situation::{Connection, Details, Situation, in_general},
+};
 
-/// Past this many kinds of sleep, new ones lose their file.
-const MAX_CAUSES: usize = 1 << 16;
+/// Past this many situations, new ones lose their objects. Past half of it, sockets lose their ports.
+const MAX_SITUATIONS: usize = 1 << 16;
+/// One in this many of a thread's records is in its index.
+const INDEX_STRIDE: u64 = 64;
+/// A thread remembers the stack of this many kinds of wait.
+const MAX_REMEMBERED: usize = 8;
+/// `SIGSTOP`, `SIGTSTP`, `SIGTTIN` and `SIGTTOU`.
+const STOP_SIGNALS: std::ops::RangeInclusive<u8> = 19..=22;
 const NONE: u64 = u64::MAX;
+const NO_STACK: u32 = u32::MAX;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -25,16 +38,45 @@ struct Record {
     /// The serial of the thread that woke it or had its CPU, or 0; and when it was woken.
     waker: u64,
     woken_at: u64,
-    cause: u64,
+    situation: u32,
+    stack: u32,
+    connection: u32,
+    /// The part of a disk wait that was spent behind [`Details::culprit`].
+    behind: f32,
 }
 
 /// A traced thread's life.
-#[derive(Clone, Copy)]
+#[derive(Clone, Default)]
 pub struct Life {
     pub from: Time,
     pub to: Time,
     pub creator: Option<Serial>,
-    last: u64,
+    last: Option<u64>,
+    records: u64,
+    /// Where some of its records start, and their indexes.
+    index: Vec<(Time, u64)>,
+}
+
+#[derive(Default)]
+struct Live {
+    life: Life,
+    /// Stacks are rationed. A wait that has none gets that of the thread's latest like it.
+    stacks: Vec<((Place, Option<Awaited>), StackId)>,
+}
+
+impl Live {
+    fn stack(&mut self, thread: &Thread, cause: &Cause) -> Option<StackId> {
+        let Cause::Blocked { place, object, .. } = cause else { return None };
+        let known = self.stacks.iter().position(|(wait, _)| wait.0 == *place && wait.1 == *object);
+        let Some(stack) = thread.stack.or_else(|| thread.lock_wait.as_ref()?.stack) else {
+            return Some(self.stacks[known?].1);
+        };
+        if let Some(stale) = known.or((self.stacks.len() >= MAX_REMEMBERED).then_some(0)) {
+            self.stacks.remove(stale);
+        }
+        self.stacks.push(((*place, object.clone()), stack));
+        Some(stack)
+    }
 }
 
 pub struct Journal<W> {
@@ -42,95 +84,140 @@ pub struct Journal<W> {
     /// Only the spans that touch this time are written.
     window: (Time, Time),
     records: u64,
-    /// Interned causes. A cause holds no thread id, so the table stays small.
-    causes: HashMap<Cause, u64>,
-    live: PerThread<Life>,
+    /// Interned situations. One holds no thread id, so the table stays small.
+    situations: HashMap<Situation, u32>,
+    live: PerThread<Live>,
     creators: PerThread<Serial>,
     lives: HashMap<Serial, Life>,
+    /// Who last sent each process a stop signal.
+    stoppers: HashMap<Tid, Option<ProcessLabel>>,
 }
 
 impl<W: Write> Journal<W> {
     pub fn new(output: W, window: (Time, Time)) -> Self {
-        Self {
-            output,
-            window,
-            records: 0,
-            causes: HashMap::default(),
-            live: PerThread::default(),
-            creators: PerThread::default(),
-            lives: HashMap::default(),
-        }
+        let (situations, live, creators, lives, stoppers) = Default::default();
+        Self { output, window, records: 0, situations, live, creators, lives, stoppers }
     }
 
     /// `load` gives back the bytes that were written.
     pub fn finish<B>(self, load: impl FnOnce(W) -> io::Result<B>) -> io::Result<Segments<B>> {
-        let mut causes = vec![Cause::Unknown; self.causes.len()];
-        self.causes.into_iter().for_each(|(cause, index)| causes[index as usize] = cause);
-        Ok(Segments { bytes: load(self.output)?, causes, lives: self.lives })
+        let mut numbered = Vec::from_iter(self.situations);
+        numbered.sort_unstable_by_key(|entry| entry.1);
+        let labelled = numbered.into_iter().map(|(mut situation, _)| {
+            if let Cause::Blocked { object: object @ None, .. } = &mut situation.cause {
+                *object = situation.details.resource.as_ref().map(|it| Awaited::File(it.label()));
+            }
+            situation
+        });
+        Ok(Segments {
+            bytes: load(self.output)?,
+            situations: labelled.collect(),
+            lives: self.lives,
+        })
+    }
+
+    fn wait(
+        &self,
+        thread: &Thread,
+        sleep: Sleep,
+        woken: Option<Waker>,
+        record: &mut Record,
+    ) -> Situation {
+        let mut by = woken.map(|woken| woken.source());
+        if let (Some(WakeSource::Thread(peer)), Some(woken)) = (by, woken) {
+            (record.waker, record.woken_at, by) = (peer.serial.0, woken.at.0, None);
+        }
+        let mut details = Details { is_woken: woken.is_some(), ..Details::of_wait(thread) };
+        // `finish` labels each resource, which is cheaper than doing so for each wait.
+        let mut object = details.resource.is_none().then(|| Awaited::of(thread)).flatten();
+        // Where no thread ended the wait, the path goes on through the lock's holder.
+        if let Some(Awaited::Lock(_, holder)) = &mut object
+            && let Some(holder) = holder.take()
+            && record.waker == 0
+        {
+            (record.waker, by) = (holder.serial.0, None);
+        }
+        if sleep == Sleep::Stopped {
+            details.culprit = self.stoppers.get(&thread.info.pid).cloned().flatten();
+        }
+        if let Some(queue) = thread.waiting.as_ref().and_then(|waiting| waiting.disk.as_ref()) {
+            let most = queue.others.iter().map(|other| other.1).max().unwrap_or(0);
+            record.behind = (most as f32 / (record.to - record.from) as f32).min(1.0);
+        }
+        if let Some(resource) = details.resource.as_mut().filter(|it| it.kind.is_socket()) {
+            record.connection = Connection::of(resource).0;
+            if self.situations.len() >= MAX_SITUATIONS / 2 {
+                *resource = Arc::new(in_general(resource));
+            }
+        }
+        Situation { cause: Cause::Blocked { sleep, place: Place::of(thread), object, by }, details }
+    }
+
+    fn intern(&mut self, mut situation: Situation) -> u32 {
+        if self.situations.len() >= MAX_SITUATIONS
+            && !self.situations.contains_key(&situation)
+            && let Cause::Blocked { object, .. } = &mut situation.cause
+        {
+            let Details { is_timed, is_woken, .. } = situation.details;
+            (*object, situation.details) =
+                (None, Details { is_timed, is_woken, ..Details::default() });
+        }
+        let known = self.situations.len() as u32;
+        *self.situations.entry(situation).or_insert(known)
     }
 }
 
 impl<W: Write> Observer for Journal<W> {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
-        if let Kind::Fork { child } = event.kind
-            && let Some((parent, child)) = tracker.thread(event.tid).zip(tracker.thread(child))
-        {
-            *self.creators.entry(child) = parent.serial;
+        match &event.kind {
+            Kind::Fork { child } => {
+                if let Some((parent, child)) = tracker.thread(event.tid).zip(tracker.thread(*child))
+                {
+                    *self.creators.entry(child) = parent.serial;
+                }
+            }
+            Kind::Signal { signal, sender, .. } if STOP_SIGNALS.contains(signal) => {
+                self.stoppers
+                    .extend(tracker.thread(event.tid).map(|it| (it.info.pid, sender.clone())));
+            }
+            _ => {}
         }
         Ok(())
     }
 
     #[inline]
     fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
-        let life = self.live.slot(thread.slot).get_or_insert(Life {
-            from: span.from,
-            to: span.to,
-            creator: None,
-            last: NONE,
-        });
-        life.to = span.to;
+        let new = || Live { life: Life { from: span.from, ..Life::default() }, stacks: Vec::new() };
+        self.live.slot(thread.slot).get_or_insert_with(new).life.to = span.to;
         if span.to <= self.window.0 || span.from >= self.window.1 {
             return Ok(());
         }
-        let (mut waker, mut woken_at) = (0, span.to);
-        let cause = match span.activity {
-            Activity::Running => Cause::Running(Place::Unknown),
-            Activity::Runnable(Behind::Quota) => Cause::Runnable(Behind::Quota),
-            Activity::Runnable(behind) => {
-                if let Behind::Thread(peer) = behind {
-                    waker = peer.serial.0;
-                }
-                Cause::Runnable(Behind::Unknown)
+        let (from, to) = (span.from.0, span.to.0);
+        let mut record = Record { from, to, woken_at: to, ..Record::zeroed() };
+        let plain = |cause| Situation { cause, details: Details::default() };
+        let situation = match span.activity {
+            Activity::Running => plain(Cause::Running(Place::Unknown)),
+            Activity::Runnable(Behind::Thread(peer)) => {
+                record.waker = peer.serial.0;
+                plain(Cause::Runnable(Behind::Unknown))
             }
-            Activity::Blocked(sleep, woken) => {
-                let mut by = woken.map(|woken| woken.source());
-                if let (Some(WakeSource::Thread(peer)), Some(woken)) = (by, woken) {
-                    (waker, woken_at, by) = (peer.serial.0, woken.at, None);
-                }
-                let mut object = Awaited::of(thread).filter(|_| self.causes.len() < MAX_CAUSES);
-                // Where no thread ended the wait, the path goes on through the lock's holder.
-                if let Some(Awaited::Lock(_, holder)) = &mut object
-                    && let Some(holder) = holder.take()
-                    && waker == 0
-                {
-                    (waker, by) = (holder.serial.0, None);
-                }
-                Cause::Blocked { sleep, place: Place::of(thread), object, by }
-            }
-            Activity::Unknown => Cause::Unknown,
+            Activity::Runnable(Behind::Quota) => Situation {
+                cause: Cause::Runnable(Behind::Quota),
+                details: Details { subject: thread.quota_cgroup.clone(), ..Details::default() },
+            },
+            Activity::Runnable(behind) => plain(Cause::Runnable(behind)),
+            Activity::Blocked(sleep, woken) => self.wait(thread, sleep, woken, &mut record),
+            Activity::Unknown => plain(Cause::Unknown),
         };
-        let known = self.causes.len() as u64;
-        let cause = *self.causes.entry(cause).or_insert(known);
-        let record = Record {
-            from: span.from.0,
-            to: span.to.0,
-            previous: life.last,
-            waker,
-            woken_at: woken_at.0,
-            cause,
-        };
-        life.last = self.records;
+        let live = self.live.entry(thread);
+        record.stack = live.stack(thread, &situation.cause).map_or(NO_STACK, |stack| stack.0);
+        record.previous = live.life.last.replace(self.records).unwrap_or(NONE);
+        live.life.records += 1;
+        if live.life.records.is_multiple_of(INDEX_STRIDE) {
+            live.life.index.push((span.from, self.records));
+        }
+        record.situation = self.intern(situation);
         self.records += 1;
         self.output.write_all(bytemuck::bytes_of(&record)).map_err(|error| {
             io::Error::other(format!("cannot write a temporary file (see TMPDIR): {error}"))
@@ -140,8 +227,8 @@ impl<W: Write> Observer for Journal<W> {
 
     fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         let creator = self.creators.take(thread);
-        self.lives
-            .extend(self.live.take(thread).map(|life| (thread.serial, Life { creator, ..life })));
+        let life = self.live.take(thread).map(|live| Life { creator, ..live.life });
+        self.lives.extend(life.map(|life| (thread.serial, life)));
         Ok(())
     }
 }
@@ -149,24 +236,37 @@ impl<W: Write> Observer for Journal<W> {
 /// A finished journal.
 pub struct Segments<B> {
     bytes: B,
-    causes: Vec<Cause>,
+    situations: Vec<Situation>,
     pub lives: HashMap<Serial, Life>,
 }
 
+#[derive(Clone, Copy)]
 pub struct Segment<'a> {
     pub from: Time,
     pub to: Time,
     pub cause: &'a Cause,
+    pub details: &'a Details,
+    /// The thread that woke it, holds its lock or had its CPU; and when it was woken.
     pub waker: Option<(Serial, Time)>,
+    pub stack: Option<StackId>,
+    /// That of [`Details::resource`], if it is a socket.
+    pub connection: Connection,
+    /// The part of a disk wait that was spent behind [`Details::culprit`].
+    pub behind: f32,
 }
 
 /// A place in one thread's segments, which only ever moves back.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cursor(u64);
 
 impl<B: AsRef<[u8]>> Segments<B> {
-    pub fn end_of(&self, thread: Serial) -> Cursor {
-        Cursor(self.lives.get(&thread).map_or(NONE, |life| life.last))
+    /// A place that is at most a few segments after `time`.
+    pub fn near(&self, thread: Serial, time: Time) -> Cursor {
+        let place = self.lives.get(&thread).and_then(|life| {
+            let next = life.index.get(life.index.partition_point(|entry| entry.0 < time));
+            next.map(|entry| entry.1).or(life.last)
+        });
+        Cursor(place.unwrap_or(NONE))
     }
 
     /// The last segment that starts before `time`.
@@ -176,17 +276,36 @@ impl<B: AsRef<[u8]>> Segments<B> {
                 self.bytes.as_ref().chunks_exact(size_of::<Record>()).nth(*cursor as usize)?;
             let record: Record = bytemuck::pod_read_unaligned(bytes);
             if record.from < time.0 {
-                let waker =
-                    (record.waker != 0).then_some((Serial(record.waker), Time(record.woken_at)));
-                let cause = self.causes.get(record.cause as usize)?;
+                let Situation { cause, details } =
+                    self.situations.get(record.situation as usize)?;
                 return Some(Segment {
                     from: Time(record.from),
                     to: Time(record.to),
                     cause,
-                    waker,
+                    details,
+                    waker: (record.waker != 0)
+                        .then_some((Serial(record.waker), Time(record.woken_at))),
+                    stack: (record.stack != NO_STACK).then_some(StackId(record.stack)),
+                    connection: Connection(record.connection),
+                    behind: record.behind,
                 });
             }
             *cursor = record.previous;
         }
+    }
+
+    /// The thread's segments that touch the time from `from` to `to`, the last one first.
+    pub fn between(
+        &self,
+        thread: Serial,
+        from: Time,
+        to: Time,
+    ) -> impl Iterator<Item = Segment<'_>> {
+        let (mut cursor, mut at) = (self.near(thread, to), to);
+        std::iter::from_fn(move || {
+            let segment = self.before(at, &mut cursor).filter(|segment| segment.to > from)?;
+            at = segment.from;
+            Some(segment)
+        })
     }
 }

@@ -1,11 +1,12 @@
-//! Why one thread took as long as it did.
+//! Why something was slow: the answer, and one thread's time in detail.
 //!
-//! [`explain`] makes two passes over a trace. The first writes every thread's states to a journal
-//! and looks for stalls. The critical path is then found by walking the journal backwards, from
-//! waker to waker. The second pass finds what the chosen thread itself was doing, and in which
-//! functions. The result is an [`Explanation`].
+//! [`explain`] makes two passes over a trace. The first writes every thread's states to a journal,
+//! and finds requests and stalls. Critical paths are then found by walking the journal backwards,
+//! from waker to waker, and `diagnosis` adds them up to the answer. The second pass finds what the
+//! chosen thread itself was doing, and in which functions. The result is an [`Explanation`].
 
 mod causes;
+mod diagnosis;
 mod explain;
 mod explanation;
 mod futexes;
@@ -14,13 +15,19 @@ mod journal;
 mod naming;
 mod path;
 mod sites;
+mod situation;
 mod stalls;
 mod state;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 pub use causes::Place;
 use causes::{Awaited, Cause, Causes};
+pub use diagnosis::{
+    Comparison, ComparisonRow, Diagnosis, Example, Finding, FindingKind, Recorded, Row, ServiceRow,
+    Verdict, WorkKind,
+};
 pub use explain::{Options, Spill, explain};
 pub use explanation::*;
 use journal::{Journal, Segments};

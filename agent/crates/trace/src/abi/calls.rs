@@ -86,13 +86,13 @@ pub(super) static CALLS: &[Signature] = signatures! {
     getdents(fd: Fd, dirent: Pointer(Out), count: Unsigned);
     getdents64(fd: Fd, dirent: Pointer(Out), count: Unsigned);
     fcntl(fd: Fd, cmd: Named(Fcntl), arg: Hex) CONTROLS;
-    flock(fd: Fd, cmd: Named(Flock));
+    flock(fd: Fd, cmd: Named(Flock)) LOCKS_FILE;
     ioctl(fd: Fd, cmd: Named(Ioctl), arg: Hex) CONTROLS;
-    fsync(fd: Fd);
-    fdatasync(fd: Fd);
-    sync();
-    syncfs(fd: Fd);
-    sync_file_range(fd: Fd, offset: Long, nbytes: Long, flags: Hex);
+    fsync(fd: Fd) SYNCS;
+    fdatasync(fd: Fd) SYNCS;
+    sync() SYNCS;
+    syncfs(fd: Fd) SYNCS;
+    sync_file_range(fd: Fd, offset: Long, nbytes: Long, flags: Hex) SYNCS;
     readahead(fd: Fd, offset: Long, count: Unsigned);
     fadvise64(fd: Fd, offset: Long, len: Long, advice: Int);
     cachestat(fd: Fd, cstat_range: Pointer(In), cstat: Pointer(Out), flags: Hex);
@@ -209,7 +209,7 @@ pub(super) static CALLS: &[Signature] = signatures! {
     mprotect(start: Address, len: Unsigned, prot: Named(Protection)) MEMORY;
     mremap(addr: Address, old_len: Unsigned, new_len: Unsigned, flags: Hex, new_addr: Address) MEMORY | MAPS;
     brk(brk: Address) MEMORY | MAPS;
-    msync(start: Address, len: Unsigned, flags: Hex) MEMORY;
+    msync(start: Address, len: Unsigned, flags: Hex) MEMORY | SYNCS;
     mincore(start: Address, len: Unsigned, vec: Pointer(Out)) MEMORY;
     madvise(start: Address, len_in: Unsigned, behavior: Named(Advice)) MEMORY;
     mlock(start: Address, len: Unsigned) MEMORY;

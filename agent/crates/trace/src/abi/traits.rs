@@ -74,6 +74,10 @@ traits! {
     ENDS_HANDLER,
     /// Threads that have nothing to do wait in it.
     AWAITS_WORK,
+    /// It makes data durable, as `fsync` does.
+    SYNCS,
+    /// It does nothing but take or release a file's lock.
+    LOCKS_FILE,
     /// It waits for time to pass.
     SLEEPS,
     /// It waits for any of the descriptors that it lists, as `poll` and `select` do.

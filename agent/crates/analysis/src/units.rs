@@ -38,6 +38,11 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
 }
 
+/// To the nearest percent.
+pub fn whole_percent(part: u64, whole: u64) -> String {
+    format!("{:.0}%", part as f64 * 100.0 / whole.max(1) as f64)
+}
+
 /// How many of `value` there are each second, if they took `ns`.
 pub fn rate(value: u64, ns: u64) -> u64 {
     (value as f64 * 1e9 / ns.max(1) as f64).round() as u64

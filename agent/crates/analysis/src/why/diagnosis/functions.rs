@@ -1,0 +1,95 @@
+//! Chooses the few functions that say where some time went, from the stacks that it has.
+
+use foldhash::{HashMap, HashSet};
+use ktrail_trace::{Level, Name, StackId, Symbols, is_c_library};
+
+use crate::tally::Tally;
+
+pub type Stacks = Tally<StackId, 4096>;
+
+/// A function stands for some time if it is on the stack for this share of it.
+const MOST: f64 = 0.5;
+/// How many of the program's own functions are named.
+const MAX_OWN: usize = 3;
+
+/// Where some time went.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    /// Innermost first, with holes where a library's inner functions are left out.
+    pub functions: Vec<Name>,
+    /// The share of the time that has the first of them on its stack.
+    pub share: f64,
+    /// Some of the code has no names, as that of a JIT compiler may not.
+    pub has_unnamed_code: bool,
+}
+
+fn is_library(level: &Level) -> bool {
+    let name = level.object.file_name();
+    let name = name.text();
+    name.starts_with("lib") && name.contains(".so") || name == "[vdso]"
+}
+
+/// Of the user part, the functions that are named and not the C library's.
+fn telling(symbols: &Symbols, stack: StackId) -> Vec<Level<'_>> {
+    let tells = |level: &Level| {
+        level.is_named
+            && !level.object.is_kernel()
+            && !is_c_library(&level.object.path)
+            && level.frame.function.bytes() != b"_start"
+    };
+    symbols.levels(stack).filter(tells).collect()
+}
+
+/// The innermost function that has most of the time, and its callers. If it is a library's, the
+/// callers are the program's own.
+pub fn site(symbols: &Symbols, stacks: &Stacks) -> Site {
+    let ranked = stacks.ranked();
+    let whole = ranked.iter().map(|it| it.1.ns as f64).sum::<f64>().max(1.0);
+    let stacks = Vec::from_iter(ranked.iter().map(|it| (telling(symbols, it.0), it.1.ns as f64)));
+    // For each function: its time, and that time weighted by its distance from the innermost frame.
+    let mut totals: HashMap<&Name, (f64, f64)> = HashMap::default();
+    for (levels, ns) in &stacks {
+        let mut seen = HashSet::default();
+        for (depth, level) in
+            levels.iter().enumerate().filter(|it| seen.insert(&it.1.frame.function))
+        {
+            let total = totals.entry(&level.frame.function).or_default();
+            *total = (total.0 + ns, total.1 + ns * depth as f64);
+        }
+    }
+    let largest = totals.values().map(|total| total.0).fold(0.0, f64::max);
+    // Where no function has most of the time, the largest is the best there is.
+    let enough = (whole * MOST).min(largest * 0.9);
+    let candidates = totals.iter().filter(|(_, total)| total.0 >= enough);
+    let innermost =
+        candidates.min_by(|a, b| (a.1.1 / a.1.0).total_cmp(&(b.1.1 / b.1.0)).then(a.0.cmp(b.0)));
+    let unnamed = ranked.iter().filter(|it| {
+        symbols
+            .levels(it.0)
+            .find(|it| !it.object.is_kernel() && !is_c_library(&it.object.path))
+            .is_some_and(|it| !it.is_named)
+    });
+    let has_unnamed_code = unnamed.map(|it| it.1.ns as f64).sum::<f64>() >= whole * MOST;
+    let Some((&function, &(ns, _))) = innermost else {
+        return Site { has_unnamed_code, ..Site::default() };
+    };
+    let mut chains = Tally::<Vec<Name>, 256>::default();
+    for (levels, ns) in &stacks {
+        if let Some(at) = levels.iter().position(|level| level.frame.function == *function) {
+            chains.add(chain(&levels[at..]), *ns as u64);
+        }
+    }
+    let functions = chains.ranked().into_iter().next().map(|it| it.0).unwrap_or_default();
+    Site { functions, share: ns / whole, has_unnamed_code }
+}
+
+fn chain(levels: &[Level]) -> Vec<Name> {
+    let own = levels.iter().position(|level| !is_library(level)).unwrap_or(0);
+    let called = levels[..own].last().into_iter();
+    let mut names =
+        Vec::from_iter(called.chain(&levels[own..]).map(|it| it.frame.function.clone()));
+    names.dedup();
+    let main = names.iter().position(|name| name.bytes() == b"main");
+    names.truncate(main.map_or(usize::MAX, |at| at + 1).min(MAX_OWN + usize::from(own > 0)));
+    names
+}

@@ -1,0 +1,456 @@
+//! Walks the critical path of some work, and enters each stretch in a ledger.
+
+use ktrail_trace::{
+    Behind, Holdup, MILLISECOND, Reason, Serial, SocketRole, StackId, Time, Traits,
+};
+
+use super::{
+    blame::{
+        Amount, Awaiting, Blame, Charge, DeadlockLink, Guard, Hold, Holder, Ledger, Rest, Side,
+    },
+    facts::Facts,
+    traffic::Outcall,
+    waits::{Ending, Wait, peer},
+};
+use crate::{
+    requests::Request,
+    why::{
+        Cause, Subject,
+        journal::Segment,
+        situation::Connection,
+        walk::{Link, Stretch, Walk},
+    },
+};
+
+/// A cycle of waits is a deadlock if none of them ends, and it has lasted this long.
+const DEADLOCK_NS: u64 = 200 * MILLISECOND;
+/// Waking a thread on an idle CPU takes up to this long, and is a cost of running.
+const WAKING_NS: u64 = MILLISECOND;
+/// A path is followed through this many traced services.
+const MAX_TIERS: u8 = 8;
+/// This many of the replies that a thread read last are candidates for the one that it awaited.
+const MAX_CANDIDATES: usize = 8;
+
+/// What a walk explains.
+#[derive(Clone, Copy)]
+pub enum Work {
+    /// All of a thread's time.
+    Life,
+    /// The time in which a thread is trying to go on.
+    Busy,
+    Request(Serving),
+}
+
+#[derive(Clone, Copy)]
+pub struct Serving {
+    connection: Connection,
+    /// When the request was first read.
+    received: Time,
+    /// From then on one thread had it, so that thread's waits are the request's own.
+    has_own_thread: bool,
+}
+
+/// One walk, or a part of one.
+#[derive(Clone)]
+struct Errand {
+    work: Work,
+    /// How many like it the walk stands for.
+    weight: f64,
+    /// The lock that the path went through before this part.
+    lock: Option<Passed>,
+    tier: u8,
+}
+
+/// A lock that a path goes through, and the wait for it.
+#[derive(Clone)]
+struct Passed {
+    hold: Hold,
+    waiter: Serial,
+    since: Time,
+    length: u64,
+    stack: Option<StackId>,
+}
+
+/// A stretch that is about to be entered.
+struct Entry {
+    thread: Serial,
+    from: Time,
+    to: Time,
+    /// The whole wait, or stretch of running, that it is part of.
+    whole: (Time, Time),
+    lock: Option<Passed>,
+}
+
+/// What let an event loop go on with a request. Its earlier waits, which other clients happened to
+/// end, were for the same thing.
+#[derive(Clone)]
+enum Resumer {
+    Thread(Serial),
+    Ending(Ending),
+}
+
+pub struct Paths<'f, 'a, B> {
+    pub facts: &'f Facts<'a, B>,
+    pub ledger: Ledger,
+}
+
+impl Passed {
+    fn new(guard: Guard, holder: Holder, wait: &Wait) -> Self {
+        let Segment { from, to, stack, .. } = wait.segment;
+        Self {
+            hold: Hold { guard, holder },
+            waiter: wait.thread,
+            since: from,
+            length: to.since(from),
+            stack,
+        }
+    }
+}
+
+impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
+    pub fn new(facts: &'f Facts<'a, B>) -> Self {
+        Self { facts, ledger: Ledger::default() }
+    }
+
+    pub fn add(&mut self, subject: Subject, work: Work) {
+        self.ledger.walks += 1;
+        self.walk(subject, &Errand { work, weight: 1.0, lock: None, tier: 0 });
+    }
+
+    /// `has_own_thread` says that the service gives each request to one thread.
+    pub fn add_request(&mut self, request: &Request, weight: f64, has_own_thread: bool) {
+        self.ledger.walks += 1;
+        let serving = Serving {
+            connection: Connection::of(&request.socket),
+            received: request.first.1,
+            has_own_thread: has_own_thread && request.first.0 == request.last.0,
+        };
+        let errand = Errand { work: Work::Request(serving), weight, lock: None, tier: 0 };
+        let (thread, to) = (request.last.0, request.to);
+        let sent = Time(to.0.saturating_sub(request.nagle_ns)).max(request.from);
+        if sent < to {
+            let blame =
+                Blame::Network { holdup: Holdup::Nagle, address: request.socket.service().clone() };
+            let entry = Entry { thread, from: sent, to, whole: (sent, to), lock: None };
+            self.charge(&errand, &entry, blame.into(), None);
+        }
+        self.walk(Subject { thread, from: request.from, to: sent }, &errand);
+    }
+
+    fn walk(&mut self, subject: Subject, errand: &Errand) {
+        let (mut walk, mut resumer) = (Walk::new(self.facts.segments, subject), None);
+        while let Some(Stretch { thread, from, segment }) = walk.stretch() {
+            let whole = segment.map_or((from, walk.now), |segment| (segment.from, segment.to));
+            let lock = self.last_lock(&walk.chain, errand);
+            let mut entry = Entry { thread, from, to: walk.now, whole, lock };
+            if let Some(call) = self.awaited_call(&walk, &entry, errand) {
+                self.pass_call(&mut walk, call, &Errand { lock: entry.lock, ..errand.clone() });
+                continue;
+            }
+            match segment.map(|segment| (segment, segment.cause)) {
+                None | Some((_, Cause::Unknown)) => {
+                    self.charge(errand, &entry, Blame::Unknown.into(), None)
+                }
+                Some((_, Cause::Running(_))) => self.charge_running(errand, &entry),
+                Some((segment, &Cause::Runnable(behind))) => {
+                    self.charge_runnable(errand, &entry, segment, behind);
+                }
+                Some((segment, Cause::Blocked { .. })) => {
+                    let Some(wait) = Wait::of(thread, segment) else { break };
+                    if !self.charge_wait(&mut walk, &mut entry, &wait, errand, &mut resumer) {
+                        continue;
+                    }
+                }
+            }
+            walk.now = entry.from;
+        }
+    }
+
+    /// The lock nearest to the end of the chain. Its holder is the one who is really in the way.
+    fn last_lock(&self, chain: &[Link], errand: &Errand) -> Option<Passed> {
+        let wait_at = |at: usize| Wait::of(chain.get(at)?.thread, chain.get(at + 1)?.ended?);
+        let is_inferred = |at: usize| {
+            wait_at(at)
+                .is_some_and(|wait| self.facts.is_between_servers(&wait, chain[at + 1].thread))
+        };
+        let begins_with_lock = matches!(errand.work, Work::Request(serving)
+            if serving.has_own_thread && wait_at(0).is_some_and(|it| it.segment.from >= serving.received))
+            && is_inferred(0);
+        let last = (0..chain.len().saturating_sub(1)).rev().find_map(|at| {
+            let wait = wait_at(at)?;
+            let inferred = || (begins_with_lock && is_inferred(at)).then_some(Guard::Inferred);
+            let guard = self.facts.guard(&wait).or_else(inferred)?;
+            // In a queue for one lock, the wait that counts is the first thread's.
+            let first = wait_at(0).filter(|first| {
+                self.facts.guard(first).or(begins_with_lock.then_some(Guard::Inferred)).as_ref()
+                    == Some(&guard)
+            });
+            Some(Passed::new(guard, Holder::Traced(chain[at + 1].thread), &first.unwrap_or(wait)))
+        });
+        last.or_else(|| errand.lock.clone())
+    }
+
+    /// The call to a dependency whose reply let the request go on. An event loop does other work
+    /// meanwhile, so its own states do not show that wait.
+    fn awaited_call(&self, walk: &Walk<B>, entry: &Entry, errand: &Errand) -> Option<&'f Outcall> {
+        let Work::Request(serving) = errand.work else { return None };
+        let floor = walk.chain.last()?.floor.max(serving.received);
+        let calls = self.facts.traffic.outcalls(entry.thread, entry.from, entry.to);
+        // A thread that never paused was not held up by the call, but by its own work.
+        let paused = |call: &&Outcall| {
+            let mut segments = self.facts.segments.between(entry.thread, call.from, call.to);
+            segments.any(|segment| matches!(segment.cause, Cause::Blocked { .. }))
+        };
+        let inside = |call: &&Outcall| call.from >= floor && call.from < call.to;
+        calls.take(MAX_CANDIDATES).filter(inside).find(paused).filter(|_| errand.tier < MAX_TIERS)
+    }
+
+    /// Explains the time since `call` was sent, and moves the walk there.
+    fn pass_call(&mut self, walk: &mut Walk<'a, B>, call: &Outcall, errand: &Errand) {
+        let Some(&Link { thread, floor, .. }) = walk.chain.last() else { return };
+        let (from, to, connection) = (call.from, call.to, Connection::of(&call.socket));
+        let after = Errand { tier: MAX_TIERS, ..errand.clone() };
+        self.walk(Subject { thread, from: to, to: walk.now }, &after);
+
+        let holdup = self.facts.traffic.holdup(connection, from, to);
+        let mut waits = self.facts.segments.between(thread, from, to).take(MAX_CANDIDATES);
+        let waker = waits.find_map(|it| it.waker.filter(|_| it.connection == connection));
+        match waker.filter(|&(waker, _)| holdup.is_none() && self.facts.is_traced(waker)) {
+            Some((thread, _)) => {
+                let serving = Serving { connection, received: from, has_own_thread: true };
+                let inner = Errand {
+                    work: Work::Request(serving),
+                    tier: errand.tier + 1,
+                    ..errand.clone()
+                };
+                self.walk(Subject { thread, from, to }, &inner);
+            }
+            None => {
+                let address = call.socket.service().clone();
+                let mut ending = holdup.map_or_else(
+                    || peer(&call.socket, Side::Reply),
+                    |holdup| Blame::Network { holdup, address }.into(),
+                );
+                let waker =
+                    waker.filter(|it| self.facts.thread(it.0).is_some_and(|it| !it.is_kernel));
+                ending.other = waker.map(|it| self.facts.process_label(it.0)).or(ending.other);
+                let entry =
+                    Entry { thread, from, to, whole: (from, to), lock: errand.lock.clone() };
+                let mut waits = self.facts.segments.between(thread, from, to).take(MAX_CANDIDATES);
+                let own_wait = waits.find(|it| {
+                    it.connection == connection
+                        && Wait::of(thread, *it).is_some_and(|it| !it.is_in(Traits::EPOLLS))
+                });
+                self.charge(errand, &entry, ending, own_wait.and_then(|it| it.stack));
+            }
+        }
+        walk.now = from;
+        if call.sender != thread && self.facts.is_traced(call.sender) {
+            walk.go_to(Link { thread: call.sender, floor, ended: None });
+        }
+    }
+
+    /// False if the walk has gone on to another thread instead. `entry` may be shortened.
+    fn charge_wait(
+        &mut self,
+        walk: &mut Walk<'a, B>,
+        entry: &mut Entry,
+        wait: &Wait<'a>,
+        errand: &Errand,
+        resumer: &mut Option<(Serial, Resumer)>,
+    ) -> bool {
+        let (facts, stack) = (self.facts, wait.segment.stack);
+        if matches!(errand.work, Work::Busy) && walk.chain.len() == 1 && !facts.is_work(wait) {
+            let rest = Rest { thread: wait.thread, place: wait.place, object: wait.file() };
+            self.ledger.rests.add(rest, entry.to.since(entry.from));
+            return true;
+        }
+        if let Some(ending) = facts.kernel_ending(wait, wait.segment.from, wait.segment.to) {
+            self.charge(errand, entry, ending, stack);
+            return true;
+        }
+        let mut next = match facts.successor(wait, entry.to) {
+            Some(thread) => Resumer::Thread(thread),
+            None => Resumer::Ending(facts.ending(wait)),
+        };
+        if entry.lock.is_none() && is_for_another_client(wait, errand) {
+            let known = resumer.as_ref().filter(|known| known.0 == wait.thread);
+            let parked = Blame::Parked { place: wait.place, runtime: facts.runtime(wait.thread) };
+            next = known.map_or(Resumer::Ending(parked.into()), |known| known.1.clone());
+        } else if wait.is_in(Traits::EPOLLS | Traits::POLLS) {
+            *resumer = Some((wait.thread, next.clone()));
+        }
+        let guard = facts.guard(wait);
+        let ending = match next {
+            Resumer::Thread(_)
+                if let Some((_, at)) = wait.segment.waker
+                    && at < entry.to =>
+            {
+                entry.from = entry.from.max(at);
+                self.charge_running(errand, entry);
+                return true;
+            }
+            Resumer::Thread(thread) if walk.follow(wait.segment, thread) => return false,
+            Resumer::Thread(thread) => match self.deadlock(&walk.chain, wait, thread) {
+                Some(links) => {
+                    entry.lock = None;
+                    self.charge(errand, entry, Blame::Deadlock(links).into(), stack);
+                    return true;
+                }
+                None => facts.ending(wait),
+            },
+            Resumer::Ending(ending) => ending,
+        };
+        let is_nameless_lock = matches!(ending.blame, Blame::Parked { runtime: None, .. })
+            && facts.signs(stack).mentions_lock;
+        match guard.or(is_nameless_lock.then_some(Guard::Inferred)) {
+            Some(guard) => {
+                entry.lock = Some(Passed::new(guard.clone(), facts.holder(wait), wait));
+                self.charge(errand, entry, Blame::Lock(guard).into(), None);
+            }
+            None => self.charge(errand, entry, ending, stack),
+        }
+        true
+    }
+
+    /// The cycle from `first` to the thread of `last`, which waits for `first`, if it never ends.
+    fn deadlock(&self, chain: &[Link], last: &Wait, first: Serial) -> Option<Vec<DeadlockLink>> {
+        let cycle = &chain[chain.iter().position(|link| link.thread == first)?..];
+        let earlier = cycle.windows(2).map(|pair| Wait::of(pair[0].thread, pair[1].ended?));
+        let link = |wait: Option<Wait>| {
+            let (wait, Segment { from, to, details, .. }) = (wait?, wait?.segment);
+            let awaited = self.facts.guard(&wait).map(Awaiting::Lock);
+            let awaited = awaited.unwrap_or_else(|| Awaiting::Call(wait.place, wait.file()));
+            let is_for_ever =
+                !details.is_woken && !details.is_timed && to.since(from) >= DEADLOCK_NS;
+            is_for_ever.then_some(DeadlockLink { thread: wait.thread, awaited })
+        };
+        let mut links: Vec<_> = earlier.chain([Some(*last)]).map(link).collect::<Option<_>>()?;
+        let eldest = (0..links.len()).min_by_key(|&at| links[at].thread)?;
+        links.rotate_left(eldest);
+        Some(links)
+    }
+
+    /// Each sample has an equal part of the stretch, and tells what that part was for.
+    fn charge_running(&mut self, errand: &Errand, entry: &Entry) {
+        let (facts, mut ns) = (self.facts, entry.to.since(entry.from));
+        let Some(vitals) = facts.thread(entry.thread) else {
+            return self.charge(errand, entry, Blame::Running.into(), None);
+        };
+        if let Some((reclaim_ns, cgroup)) = vitals.reclaim_in(entry.from, entry.to) {
+            let cgroup = Some(cgroup.clone()).filter(|cgroup| !cgroup.is_empty());
+            self.enter(
+                errand,
+                entry,
+                Blame::Memory { reason: Reason::Reclaim, cgroup },
+                reclaim_ns,
+            );
+            ns -= reclaim_ns;
+        }
+        let samples = vitals.samples_for(entry.from, entry.to);
+        if samples.is_empty() {
+            self.enter(errand, entry, Blame::Running, ns);
+        }
+        for (done, sample) in samples.iter().enumerate() {
+            let part = ns / (samples.len() - done) as u64;
+            ns -= part;
+            let blame =
+                facts.signs(Some(sample.stack)).collector.map_or(Blame::Running, Blame::Collect);
+            let (amount, part) = self.enter(errand, entry, blame, part);
+            amount.stacks.add(sample.stack, part);
+            sample.call.into_iter().for_each(|call| amount.calls.add(call, part));
+        }
+    }
+
+    fn charge_runnable(
+        &mut self,
+        errand: &Errand,
+        entry: &Entry,
+        segment: Segment,
+        behind: Behind,
+    ) {
+        let (facts, mut stack) = (self.facts, None);
+        let is_brief = segment.to.since(segment.from) <= WAKING_NS;
+        let ending = match (behind, segment.waker) {
+            (Behind::Quota, _) => {
+                let own = || facts.directory.thread(entry.thread).label.cgroup.clone();
+                Blame::Quota { cgroup: segment.details.subject.clone().or_else(own) }.into()
+            }
+            (Behind::Hypervisor, _) => Blame::Steal.into(),
+            (_, Some((rival, _))) if facts.is_tracer(rival) => Blame::Tracer.into(),
+            (_, Some((rival, _))) => {
+                let samples = facts.thread(rival).map(|it| it.samples_for(entry.from, entry.to));
+                stack = samples.and_then(|samples| Some(samples.get(samples.len() / 2)?.stack));
+                match facts.signs(stack).collector {
+                    Some(runtime) if facts.process_of(rival) == facts.process_of(entry.thread) => {
+                        Blame::Collect(runtime).into()
+                    }
+                    _ => {
+                        let other = facts.process_label(rival);
+                        Ending {
+                            blame: Blame::CpuWait { rival: Some(other.comm.clone()) },
+                            other: Some(other),
+                        }
+                    }
+                }
+            }
+            _ if is_brief => return self.charge_running(errand, entry),
+            _ => Blame::CpuWait { rival: None }.into(),
+        };
+        self.charge(errand, entry, ending, stack);
+    }
+
+    fn charge(&mut self, errand: &Errand, entry: &Entry, ending: Ending, stack: Option<StackId>) {
+        let (amount, ns) = self.enter(errand, entry, ending.blame, entry.to.since(entry.from));
+        stack.into_iter().for_each(|stack| amount.stacks.add(stack, ns));
+        ending.other.into_iter().for_each(|other| amount.others.add(other, ns));
+    }
+
+    /// Enters `ns` of the stretch. Returns its sum, and `ns` as it was scaled.
+    fn enter(
+        &mut self,
+        errand: &Errand,
+        entry: &Entry,
+        blame: Blame,
+        ns: u64,
+    ) -> (&mut Amount, u64) {
+        let (walk, scaled) = (self.ledger.walks, (ns as f64 * errand.weight).round() as u64);
+        let queued = match errand.work {
+            Work::Request(serving) if errand.tier == 0 => {
+                serving.received.min(entry.to).since(entry.from)
+            }
+            _ => 0,
+        };
+        let add = |amount: &mut Amount, thread, since, length: u64| {
+            amount.ns += scaled;
+            amount.weighted_length += scaled as f64 * length as f64;
+            amount.queued_ns +=
+                (scaled as f64 * queued as f64 / entry.to.since(entry.from).max(1) as f64) as u64;
+            amount.threads.add(thread, scaled);
+            if amount.counted.replace((walk, since)) != Some((walk, since)) {
+                amount.count += errand.weight;
+            }
+        };
+        if let Some(lock) = &entry.lock {
+            let amount = self.ledger.waiters.entry(lock.hold.guard.clone()).or_default();
+            add(amount, lock.waiter, lock.since, lock.length);
+            lock.stack.into_iter().for_each(|stack| amount.stacks.add(stack, scaled));
+        }
+        let hold = entry.lock.as_ref().map(|lock| lock.hold.clone());
+        let amount =
+            self.ledger.charges.entry(Charge { thread: entry.thread, blame, hold }).or_default();
+        add(amount, entry.thread, entry.whole.0, entry.whole.1.since(entry.whole.0));
+        (amount, scaled)
+    }
+}
+
+/// Whether a wait on a request's path was ended by a client that has nothing to do with it.
+fn is_for_another_client(wait: &Wait, errand: &Errand) -> bool {
+    let (Work::Request(serving), Some(socket)) = (errand.work, wait.resource()) else {
+        return false;
+    };
+    matches!(socket.role, SocketRole::Server | SocketRole::Listener)
+        && wait.segment.connection != serving.connection
+        && wait.is_in(Traits::EPOLLS | Traits::POLLS)
+        && wait.segment.to > serving.received
+}

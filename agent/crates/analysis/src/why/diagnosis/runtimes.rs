@@ -1,0 +1,180 @@
+//! What the functions on a stack tell of a language's runtime: that it is there, that it collects
+//! garbage, or that a wait is for one of its locks.
+
+use ktrail_trace::{Level, Name, StackId, Symbols};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Runtime {
+    Go,
+    Jvm,
+    Node,
+    Python,
+}
+
+/// A lock that a runtime builds on a condition variable, so that the kernel sees no lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum RuntimeLock {
+    Gil,
+    JavaMonitor,
+}
+
+/// What one stack shows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Signs {
+    pub runtime: Option<Runtime>,
+    /// The collector runs here, or is waited for.
+    pub collector: Option<Runtime>,
+    pub lock: Option<RuntimeLock>,
+    /// One of the innermost functions has the word "lock" or "mutex" in its name.
+    pub mentions_lock: bool,
+}
+
+enum Sign {
+    Runs(Runtime),
+    Collects(Runtime),
+    Locks(RuntimeLock),
+}
+
+/// How the names of functions begin.
+const SIGNS: &[(Sign, &[&str])] = {
+    use {Runtime::*, Sign::*};
+    &[
+        (
+            Runs(Go),
+            &[
+                "runtime.futex",
+                "runtime.goexit",
+                "runtime.mstart",
+                "runtime.mcall",
+                "runtime.netpoll",
+            ],
+        ),
+        (Runs(Jvm), &["JavaThread::", "Thread::call_run", "JavaCalls::", "os::Platform"]),
+        (Runs(Node), &["node::", "v8::"]),
+        (Runs(Python), &["_PyEval_", "PyEval_", "Py_RunMain"]),
+        (
+            Collects(Go),
+            &[
+                "runtime.gcBgMarkWorker",
+                "runtime.gcDrain",
+                "runtime.gcAssistAlloc",
+                "runtime.gcStart",
+                "runtime.gcMark",
+                "runtime.markroot",
+                "runtime.scanobject",
+                "runtime.bgsweep",
+                "runtime.sweepone",
+                "runtime.wbBufFlush",
+            ],
+        ),
+        (
+            Collects(Jvm),
+            &[
+                "VM_GenCollect",
+                "VM_SerialCollect",
+                "VM_SerialGC",
+                "VM_Parallel",
+                "VM_G1",
+                "VM_CollectFor",
+                "VM_Shenandoah",
+                "VM_Z",
+                "GangWorker::",
+                "WorkerThread::run",
+                "ConcurrentGCThread::run",
+            ],
+        ),
+        (
+            Collects(Node),
+            &[
+                "v8::internal::Heap::CollectGarbage",
+                "v8::internal::Scavenger",
+                "v8::internal::MarkCompactCollector",
+                "v8::internal::IncrementalMarking",
+                "v8::internal::ConcurrentMarking",
+            ],
+        ),
+        (Collects(Python), &["gc_collect_main", "_PyGC_Collect", "_Py_RunGC", "PyGC_Collect"]),
+        (
+            Locks(RuntimeLock::Gil),
+            &["take_gil", "PyEval_RestoreThread", "PyEval_AcquireThread", "_PyThreadState_Attach"],
+        ),
+        (Locks(RuntimeLock::JavaMonitor), &["ObjectMonitor::enter", "ObjectMonitor::EnterI"]),
+    ]
+};
+
+/// How far from the innermost frame a function's name still says what a wait is for.
+const TELLING_DEPTH: usize = 8;
+
+impl Signs {
+    pub fn of(symbols: &Symbols, stack: StackId) -> Self {
+        let mut signs = Self::default();
+        let user = symbols.levels(stack).filter(|level| !level.object.is_kernel());
+        for (depth, Level { frame, .. }) in user.enumerate() {
+            let name = frame.function.bytes();
+            signs.mentions_lock |= depth < TELLING_DEPTH && mentions_lock(&frame.function);
+            let shown =
+                SIGNS.iter().filter(|it| it.1.iter().any(|it| name.starts_with(it.as_bytes())));
+            for (sign, _) in shown {
+                match *sign {
+                    Sign::Runs(runtime) => signs.runtime = Some(runtime),
+                    Sign::Collects(runtime) => signs.collector = Some(runtime),
+                    Sign::Locks(lock) => signs.lock = Some(lock),
+                }
+            }
+        }
+        signs
+    }
+}
+
+/// "Block", "clock" and "unlock" are other words.
+fn mentions_lock(function: &Name) -> bool {
+    let name = function.text();
+    name.contains("Lock")
+        || name.contains("Mutex")
+        || name
+            .split(|c: char| !c.is_ascii_alphabetic())
+            .any(|word| matches!(word, "lock" | "mutex"))
+}
+
+impl Runtime {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Go => "Go",
+            Self::Jvm => "the JVM",
+            Self::Node => "Node",
+            Self::Python => "Python",
+        }
+    }
+
+    /// The runtime's own means of showing what the kernel cannot.
+    pub fn tool_for_waits(self) -> &'static str {
+        match self {
+            Self::Go => "Go's block and mutex profiles (/debug/pprof), or `go tool trace`",
+            Self::Jvm => "`jcmd PID Thread.print`, or a flight recording",
+            Self::Node => "`node --inspect`, or async_hooks",
+            Self::Python => "`python -m asyncio pstree PID`, or faulthandler",
+        }
+    }
+
+    pub fn advice_on_collector(self) -> &'static str {
+        match self {
+            Self::Go => "allocate less, or raise GOGC; GODEBUG=gctrace=1 shows each collection",
+            Self::Jvm => {
+                "run with -Xlog:gc to see what starts each one; then a larger heap, or another collector"
+            }
+            Self::Node => {
+                "allocate less, or raise --max-semi-space-size; --trace-gc shows each collection"
+            }
+            Self::Python => "keep fewer objects, or use gc.freeze or gc.set_threshold",
+        }
+    }
+
+    /// What must be done to have its functions named.
+    pub fn flags_for_names(self) -> Option<&'static str> {
+        match self {
+            Self::Jvm => Some("-XX:+PreserveFramePointer and `jcmd PID Compiler.perfmap`"),
+            Self::Node => Some("node --perf-basic-prof"),
+            Self::Go | Self::Python => None,
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Each kind of finding and each verdict, on made-up traces.

@@ -1,0 +1,218 @@
+//! What a diagnosis needs to know of each thread and process, beyond its spans.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ktrail_trace::{
+    Activity, Event, Flow, Kind, Name, Observer, PerThread, Resource, Serial, SocketRole, Span,
+    StackId, Syscall, Thread, Time, Tracker, Traits,
+};
+
+/// With more samples than this, every second one is dropped.
+const MAX_SAMPLES: usize = 1 << 20;
+/// With more stretches of reclaim than this in one thread, neighbours are joined.
+const MAX_RECLAIMS: usize = 1 << 14;
+/// This many of a thread's stacks are enough to tell its runtime.
+const MAX_TELLING_STACKS: usize = 4;
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub at: Time,
+    pub stack: StackId,
+    pub call: Option<Syscall>,
+}
+
+/// A stretch that a thread spent freeing memory.
+pub struct Reclaim {
+    pub from: Time,
+    pub to: Time,
+    pub cgroup: Name,
+}
+
+#[derive(Default)]
+pub struct ThreadVitals {
+    pub cpu_ns: u64,
+    pub runnable_ns: u64,
+    /// 0 if unknown.
+    pub allowed_cpus: u16,
+    pub is_kernel: bool,
+    /// It was created during the trace.
+    pub is_born: bool,
+    pub has_exited: bool,
+    /// In order of time, as are the reclaims.
+    pub samples: Vec<Sample>,
+    pub reclaims: Vec<Reclaim>,
+    stacks: Vec<StackId>,
+    forks: u64,
+    has_execed: bool,
+    listens: bool,
+    was_asked: bool,
+}
+
+#[derive(Default)]
+pub struct ProcessVitals {
+    pub cpu_ns: u64,
+    /// How many processes it started.
+    pub forks: u64,
+    pub has_execed: bool,
+    /// It has waited for connections.
+    pub listens: bool,
+    /// A client has woken it.
+    pub was_asked: bool,
+    /// A few of its stacks.
+    pub stacks: Vec<StackId>,
+}
+
+#[derive(Default)]
+pub struct Vitals {
+    pub threads: HashMap<Serial, ThreadVitals>,
+    /// Only those that are traced.
+    pub processes: HashMap<Serial, ProcessVitals>,
+    /// How long the gaps are in all. Lost stacks make none.
+    pub gaps_ns: u64,
+    gap_end: Time,
+    live: PerThread<ThreadVitals>,
+    kept_samples: usize,
+    seen_samples: u64,
+    /// One sample in two to this power is kept.
+    thinning: u32,
+}
+
+impl ThreadVitals {
+    fn note_stack(&mut self, stack: StackId) {
+        if self.stacks.len() < MAX_TELLING_STACKS && !self.stacks.contains(&stack) {
+            self.stacks.push(stack);
+        }
+    }
+
+    /// The samples that stand for the time from `from` to `to`: those in it, or else the nearest.
+    pub fn samples_for(&self, from: Time, to: Time) -> &[Sample] {
+        let first = self.samples.partition_point(|sample| sample.at < from);
+        let end = self.samples.partition_point(|sample| sample.at < to);
+        if first < end {
+            return &self.samples[first..end];
+        }
+        let around = &self.samples[first.saturating_sub(1)..self.samples.len().min(first + 1)];
+        let distance = |sample: &&Sample| from.since(sample.at).max(sample.at.since(to));
+        around.iter().min_by_key(distance).map_or(&[], std::slice::from_ref)
+    }
+
+    /// How much of that time went to reclaim, and for which cgroup.
+    pub fn reclaim_in(&self, from: Time, to: Time) -> Option<(u64, &Name)> {
+        let later = &self.reclaims[self.reclaims.partition_point(|it| it.to <= from)..];
+        let inside = later.iter().take_while(|it| it.from < to);
+        let ns: u64 = inside.map(|it| it.to.min(to).since(it.from.max(from))).sum();
+        Some((ns.min(to.since(from)), &later.first().filter(|_| ns > 0)?.cgroup))
+    }
+
+    fn add_reclaim(&mut self, reclaim: Reclaim) {
+        if self.reclaims.len() >= MAX_RECLAIMS {
+            // A joined stretch has the length of both, and the end of the later.
+            let mut pairs = std::mem::take(&mut self.reclaims).into_iter();
+            while let Some((first, mut second)) = pairs.next().zip(pairs.next()) {
+                second.from = Time(second.from.0.saturating_sub(first.to.since(first.from)));
+                self.reclaims.push(second);
+            }
+        }
+        self.reclaims.push(reclaim);
+    }
+}
+
+impl Vitals {
+    fn add_sample(&mut self, thread: &Thread, sample: Sample) {
+        self.seen_samples += 1;
+        // A hash keeps the thinning out of step with the order in which CPUs are sampled.
+        if (self.seen_samples.wrapping_mul(0x9e37_79b9_7f4a_7c15)).leading_zeros() < self.thinning {
+            return;
+        }
+        let vitals = self.live.entry(thread);
+        vitals.note_stack(sample.stack);
+        vitals.samples.push(sample);
+        self.kept_samples += 1;
+        if self.kept_samples >= MAX_SAMPLES {
+            (self.kept_samples, self.thinning) = (self.kept_samples / 2, self.thinning + 1);
+            for vitals in self.live.values_mut().chain(self.threads.values_mut()) {
+                vitals.samples = vitals.samples.iter().copied().step_by(2).collect();
+            }
+        }
+    }
+}
+
+fn waits_for_connections(thread: &Thread) -> bool {
+    let watched = thread.waiting.as_ref().and_then(|waiting| waiting.watched.as_ref());
+    let mut resources = watched.into_iter().flat_map(|it| &it.resources).chain(thread.resource());
+    resources.any(|resource| resource.role == SocketRole::Listener)
+        || thread.call().is_some_and(|call| {
+            call.syscall.has(Traits::MAKES_SOCKET) && call.syscall.has(Traits::AWAITS_WORK)
+        })
+}
+
+impl Observer for Vitals {
+    #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        let thread = || tracker.thread(event.tid);
+        match &event.kind {
+            &Kind::Sample { stack, call } if let Some(thread) = thread() => {
+                let call = call.or_else(|| Some(thread.call()?.syscall));
+                self.add_sample(thread, Sample { at: tracker.now, stack, call });
+            }
+            Kind::Reclaimed { ns, cgroup } if let Some(thread) = thread() => {
+                let (from, to) = (Time(tracker.now.0.saturating_sub(*ns)), tracker.now);
+                self.live.entry(thread).add_reclaim(Reclaim { from, to, cgroup: cgroup.clone() });
+            }
+            Kind::Fork { child } if let Some(thread) = thread() => {
+                let Some(child) = tracker.thread(*child) else { return Ok(()) };
+                self.live.entry(thread).forks += u64::from(child.process != thread.process);
+                self.live.entry(child).is_born = true;
+            }
+            Kind::Exec { .. } if let Some(thread) = thread() => {
+                self.live.entry(thread).has_execed = true;
+            }
+            Kind::Loss(loss) if loss.counts.total() > loss.counts.stack => {
+                self.gaps_ns += loss.until.since(self.gap_end.max(tracker.now));
+                self.gap_end = self.gap_end.max(loss.until);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
+        let vitals = self.live.entry(thread);
+        match span.activity {
+            _ if span.is_cpu_time() => vitals.cpu_ns += span.ns(),
+            Activity::Runnable(_) => vitals.runnable_ns += span.ns(),
+            Activity::Blocked(_, waker) => {
+                let is_from_client = |it: &Arc<Resource>| {
+                    matches!(it.role, SocketRole::Server | SocketRole::Listener)
+                };
+                vitals.was_asked |=
+                    waker.is_some() && thread.resource().is_some_and(is_from_client);
+                vitals.listens = vitals.listens || waits_for_connections(thread);
+                thread.stack.into_iter().for_each(|stack| vitals.note_stack(stack));
+            }
+            Activity::Running | Activity::Unknown => {}
+        }
+        Ok(())
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
+        let mut vitals = self.live.take(thread).unwrap_or_default();
+        (vitals.is_kernel, vitals.has_exited) = (thread.info.kernel, thread.exit.is_some());
+        vitals.allowed_cpus = thread.info.allowed_cpus;
+        if thread.info.traced {
+            let process = self.processes.entry(thread.process).or_default();
+            process.cpu_ns += vitals.cpu_ns;
+            process.forks += vitals.forks;
+            process.has_execed |= vitals.has_execed;
+            process.listens |= vitals.listens;
+            process.was_asked |= vitals.was_asked;
+            if process.stacks.len() < MAX_TELLING_STACKS * 8 {
+                process.stacks.append(&mut vitals.stacks);
+            }
+        }
+        self.threads.insert(thread.serial, vitals);
+        Ok(())
+    }
+}
