@@ -115,7 +115,7 @@ fn poll_waking(ctx: BtfTracePointContext) {
         Set::Poll(table) => table.outcome(),
     };
     match outcome {
-        Outcome::Ready(file) => _ = emit_file(task.tid(), polled::READY, 0, innermost(file.0)),
+        Outcome::Ready(file) => emit_file(task.tid(), polled::READY, 0, innermost(file.0)),
         Outcome::NothingReady => {
             let now = now();
             let is_long = now.wrapping_sub(notes.last_long_list) >= LONG_LIST_INTERVAL;
@@ -183,10 +183,14 @@ extern "C" fn innermost(mut file: u64) -> u64 {
 }
 
 /// `what` is one of [`polled`].
+#[inline(always)]
+fn emit_file(tid: u32, what: u32, index: u32, file: u64) {
+    emit_ticket(tid, what, index, resources::ticket(Address(file)));
+}
+
 #[inline(never)]
 #[unsafe(no_mangle)]
-extern "C" fn emit_file(tid: u32, what: u32, index: u32, file: u64) -> u32 {
-    let ticket = resources::ticket(Address(file));
+extern "C" fn emit_ticket(tid: u32, what: u32, index: u32, ticket: u64) -> u32 {
     emit(RecordType::Polled, tid, |record: &mut Polled| {
         (record.what, record.index, record.ticket) = (what, index, ticket);
     });

@@ -16,8 +16,8 @@ use crate::{
     reaped::Scheduled,
     ring::emit,
     settings::{atomic_add, config, cpu_state, is_open},
-    targets::{forget, slot},
-    waits::{emit_wait, futex_release},
+    targets::{forget, is_target, slot},
+    waits::{add_to_wait, emit_wait, futex_release, own_ticket},
 };
 
 pub const TASK_DEAD: u32 = 0x80;
@@ -58,21 +58,35 @@ fn argument(ctx: &BtfTracePointContext, index: usize) -> Scheduled {
 
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch(ctx: BtfTracePointContext) {
-    switch(ctx, false);
+    switch(&ctx, None);
 }
 
 /// Takes the place of [`sched_switch`] in a recording that describes each wait.
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch_waits(ctx: BtfTracePointContext) {
-    switch(ctx, true);
+    let is_blocking = ctx.arg::<u8>(0) == 0 && !matches!(ctx.arg::<u32>(3), 0 | TASK_DEAD);
+    // The resource's definition must precede the record.
+    let has_ticket = is_open() && is_blocking && is_target(Task::current());
+    let began = switch_to_wait(ctx, if has_ticket { own_ticket() } else { 0 });
+    if began != 0 {
+        add_to_wait(began);
+    }
 }
 
+/// The frames of a chain of calls share 512 bytes. This one is large, and taking a ticket or a stack
+/// goes deep, so the caller does those.
+#[inline(never)]
+fn switch_to_wait(ctx: BtfTracePointContext, ticket: u64) -> u64 {
+    switch(&ctx, Some(ticket))
+}
+
+/// With a `ticket`, a traced thread that blocks gets a wait's record. Returns the time of that, or 0.
 #[inline(always)]
-fn switch(ctx: BtfTracePointContext, describes_waits: bool) {
+fn switch(ctx: &BtfTracePointContext, ticket: Option<u64>) -> u64 {
     if !is_open() {
-        return;
+        return 0;
     }
-    let (prev, next) = (argument(&ctx, 1), argument(&ctx, 2));
+    let (prev, next) = (argument(ctx, 1), argument(ctx, 2));
     let (preempt, state) = (ctx.arg::<u8>(0) != 0, ctx.arg::<u32>(3));
     let (prev_traced, next_traced) = (prev.observe(0), next.observe(0));
     if !(prev_traced
@@ -80,7 +94,7 @@ fn switch(ctx: BtfTracePointContext, describes_waits: bool) {
         || cpu_state(this_cpu()).is_some_and(|cpu| cpu.waiters != 0)
         || state == TASK_DEAD && prev.may_be_known())
     {
-        return;
+        return 0;
     }
     if !prev_traced {
         prev.introduce();
@@ -112,13 +126,18 @@ fn switch(ctx: BtfTracePointContext, describes_waits: bool) {
         record.next_throttled_ns = next.task.throttled_ns();
         record.ran_ns = prev.task.ran_ns();
     };
-    if describes_waits && prev_traced && !runnable && state != TASK_DEAD {
-        return emit_wait(prev.task, ids, fill);
+    if let Some(ticket) = ticket
+        && prev_traced
+        && !runnable
+        && state != TASK_DEAD
+    {
+        return emit_wait(prev.task, ids, ticket, fill);
     }
     emit(RecordType::Switch, ids, fill);
     if state == TASK_DEAD {
         forget(prev.id);
     }
+    0
 }
 
 #[btf_tracepoint(function = "sched_waking")]

@@ -41,7 +41,9 @@ extern "C" fn snapshot(ctx: &Context) -> i32 {
         if !is_open() {
             prepare(task, ctx.meta);
         } else if is_target(task) && !task.has_exited() {
-            list(task, ctx.meta);
+            // A resource's definition goes to the ring, so it needs an earlier time than the record.
+            let sleeps = task.sleeps();
+            list(task, ctx.meta, sleeper_ticket(task), sleeps);
         }
     }
     0
@@ -68,11 +70,12 @@ fn prepare(task: Task, meta: Typed) {
     }
 }
 
-#[inline(always)]
-fn list(task: Task, meta: Typed) {
+/// `ticket` is for the wait that the task was in when it had slept `sleeps` times.
+///
+/// The frames of a chain of calls share 512 bytes, so the record stays out of the caller's.
+#[inline(never)]
+fn list(task: Task, meta: Typed, ticket: u64, sleeps: u64) {
     let mut record: record::Task = bytemuck::Zeroable::zeroed();
-    // A resource's definition goes to the ring, so it needs an earlier time than this record.
-    let (sleeps, ticket) = (task.sleeps(), sleeper_ticket(task));
     // The time precedes the rest, so that any event that outdates the state sorts after it.
     record.head = Head::new(this_cpu(), now(), size_of_val(&record), RecordType::Task, task.tid());
     record.state = task.state();

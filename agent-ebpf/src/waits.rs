@@ -83,7 +83,7 @@ fn submitted_descriptor(call: Call) -> Option<u32> {
 /// This and the other exported functions are verified once, and not for each way to their call.
 #[inline(never)]
 #[unsafe(no_mangle)]
-extern "C" fn own_ticket() -> u64 {
+pub extern "C" fn own_ticket() -> u64 {
     let task = Task::current();
     let Some(call) = Call::of(task) else { return 0 };
     let file = match call.rule.role {
@@ -95,16 +95,16 @@ extern "C" fn own_ticket() -> u64 {
     if file.0 == 0 { 0 } else { resources::ticket(file) }
 }
 
-/// Records the switch with which the current thread, `task`, goes to sleep.
+/// Records the switch with which the current thread, `task`, goes to sleep. Returns the record's
+/// time, or 0 if there was no room.
 #[inline(always)]
-pub fn emit_wait(task: Task, ids: u32, fill_switch: impl FnOnce(&mut Switch)) {
-    // The resource's definition must precede the record.
-    let (ticket, regs) = (own_ticket(), task.user_regs());
+pub fn emit_wait(task: Task, ids: u32, ticket: u64, fill_switch: impl FnOnce(&mut Switch)) -> u64 {
+    let regs = task.user_regs();
     let (nr, compat) = (arch::call_in_progress(regs), arch::in_compat_call(task));
     let is_long = rule(compat, nr).role >= role::FUTEX;
     let size = if is_long { size_of::<LongWait>() } else { size_of::<Wait>() };
     let mut began = 0;
-    let is_recorded = emit_part(RecordType::Wait, ids, size, |record: &mut LongWait| {
+    emit_part(RecordType::Wait, ids, size, |record: &mut LongWait| {
         let wait = &mut record.wait;
         fill_switch(&mut wait.switch);
         wait.switch.flags |= u16::from(compat) * flag::COMPAT as u16;
@@ -119,16 +119,14 @@ pub fn emit_wait(task: Task, ids: u32, fill_switch: impl FnOnce(&mut Switch)) {
             read_lock(&mut record.memory, wait.args[0]);
         }
     });
-    if is_recorded {
-        add_to_wait(began);
-    }
+    began
 }
 
 /// Records the paths and the stack of the wait that the current thread `began` at this time. No
 /// wake-up can end the wait before the switch is complete.
 #[inline(never)]
 #[unsafe(no_mangle)]
-extern "C" fn add_to_wait(began: u64) -> u32 {
+pub extern "C" fn add_to_wait(began: u64) -> u32 {
     let task = Task::current();
     if task.is_kernel() || config!(trace_self) == 0 && task.pid() == control!(agent_pid) {
         return 0;

@@ -21,6 +21,7 @@ const MAX_STEPS: usize = 64;
 const GO_ON: u32 = u32::MAX;
 
 #[repr(C)]
+#[derive(Default)]
 struct Walk {
     dentry: Address,
     /// A `struct mount`, and its root.
@@ -37,18 +38,29 @@ struct Walk {
 }
 
 impl Walk {
-    #[inline(always)]
-    fn new(vfsmount: u64, dentry: u64, room: usize) -> Self {
+    /// Each read of kernel memory takes a slot on the stack, of which a chain of calls has 512 bytes.
+    /// So this and [`describe_inode`] have frames of their own, which the walk's do not pile on.
+    #[inline(never)]
+    fn start(&mut self, vfsmount: u64, dentry: u64, room: usize) {
         let mount = Address(vfsmount.wrapping_sub(offset(Field::MountVfs).into()));
         let (dentry, root, room) = (Address(dentry), mount.get(Field::MountRoot), room as u16);
-        Self { dentry, mount, root, hash: 0, inode: Address(0), len: 0, room, deleted: 0 }
+        *self = Self { dentry, mount, root, room, ..Self::default() };
     }
+}
+
+#[inline(never)]
+fn describe_inode(inode: Address, record: &mut FileDefinition) {
+    let file_system: Address = inode.get(Field::InodeSuper);
+    record.mode = inode.get(Field::InodeMode);
+    record.device = file_system.get(Field::SuperDevice);
+    record.magic = file_system.get::<u64>(Field::SuperMagic) as u32;
 }
 
 /// Copies the path of a `struct file`.
 #[inline(always)]
 pub fn copy_path(file: Address, chain: &mut Chain) {
-    let mut walk = Walk::new(file.get(Field::FileMount), file.get(Field::FileDentry), CHAIN_LIMIT);
+    let mut walk = Walk::default();
+    walk.start(file.get(Field::FileMount), file.get(Field::FileDentry), CHAIN_LIMIT);
     chain.end = walk_path(&raw mut walk, chain);
     chain.len = walk.len.into();
 }
@@ -57,7 +69,8 @@ pub fn copy_path(file: Address, chain: &mut Chain) {
 #[inline(never)]
 #[unsafe(no_mangle)]
 pub(super) extern "C" fn path_ticket(vfsmount: u64, dentry: u64, access: u32) -> u64 {
-    let mut walk = Walk::new(vfsmount, dentry, CHAIN_LIMIT);
+    let mut walk = Walk::default();
+    walk.start(vfsmount, dentry, CHAIN_LIMIT);
     let end = walk_path(&raw mut walk, null_mut());
     let Walk { hash, inode, len, deleted, .. } = walk;
     let number: u64 = inode.get(Field::InodeNumber);
@@ -67,12 +80,9 @@ pub(super) extern "C" fn path_ticket(vfsmount: u64, dentry: u64, access: u32) ->
         let size = offset_of!(FileDefinition, path.names) + len.next_multiple_of(8);
         let mut is_same = false;
         emit_part(RecordType::FileDefinition, 0, size, |record: &mut FileDefinition| {
-            let file_system: Address = inode.get(Field::InodeSuper);
             (record.inode, record.access, record.deleted) = (number, access as u16, deleted);
-            record.mode = inode.get(Field::InodeMode);
-            record.device = file_system.get(Field::SuperDevice);
-            record.magic = file_system.get::<u64>(Field::SuperMagic) as u32;
-            walk = Walk::new(vfsmount, dentry, len);
+            describe_inode(inode, record);
+            walk.start(vfsmount, dentry, len);
             record.path.end = walk_path(&raw mut walk, &raw mut record.path);
             record.path.len = walk.len.into();
             // A rename may have come between the two walks.
