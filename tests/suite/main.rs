@@ -21,6 +21,7 @@ mod rotation;
 mod sched;
 mod secrets;
 mod syscalls;
+mod targets;
 mod terminal;
 mod vm;
 mod waits;
@@ -28,6 +29,7 @@ mod waits;
 mod host {
     mod accuracy;
     mod daemon;
+    mod files;
     mod fleet;
     mod legacy;
     mod libcs;
@@ -39,4 +41,5 @@ mod host {
     mod recording;
     mod top;
     mod waits;
+    mod why_live;
 }

@@ -10,6 +10,7 @@ mod scheduling;
 mod stacks;
 mod stalls;
 mod support;
+mod targets;
 mod waits;
 
 fn main() {
@@ -62,6 +63,10 @@ fn main() {
         "long-wait" => locks::long_wait(),
         "uncontended" => locks::uncontended(number(1)),
         "contended" => locks::contended(number(1)),
+        "known-io" => targets::known_io(),
+        "tiny-writes" => targets::tiny_writes(),
+        "family" => targets::family(),
+        "shop" => targets::shop(),
         "spin" => support::spin(number(1)),
         other => panic!("no workload is called {other}"),
     }

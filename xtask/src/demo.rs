@@ -27,10 +27,16 @@ fn traces(arguments: &[OsString]) -> bool {
     let own: Vec<_> =
         arguments.iter().map_while(|word| word.to_str().filter(|&word| word != "--")).collect();
     let words: Vec<_> = own.iter().copied().filter(|word| !word.starts_with('-')).collect();
-    matches!(
-        words[..],
-        ["record" | "top" | "profile" | "daemon" | "doctor", ..] | ["legacy", "kmonlog", ..]
-    ) && !own.iter().any(|word| ["-h", "--help", "-i", "--input"].contains(word))
+    let has_target = own.len() < arguments.len()
+        || own.iter().any(|word| ["-a", "-p", "--pid", "--cgroup"].contains(word));
+    let is_live = match words[..] {
+        ["record" | "top" | "profile" | "daemon" | "doctor", ..] | ["legacy", "kmonlog", ..] => {
+            true
+        }
+        ["why" | "dump", ..] => has_target,
+        _ => false,
+    };
+    is_live && !own.iter().any(|word| ["-h", "--help", "-i", "--input"].contains(word))
 }
 
 fn privileged(ktrail: &Path) -> Result<Command> {
@@ -48,11 +54,9 @@ fn show(ktrail: &Path, workload: &Path) -> Result<()> {
             .map(|word| if word == "workload" { workload } else { Path::new(word) });
         command.args(words).current_dir(&folder).run()
     };
-    run(privileged(ktrail)?, "record -- workload pipeline")?;
-    for words in ["export trace.ktr --format kmon -o trace.kmon", "info trace.ktr", "why trace.ktr"]
-    {
-        run(Command::new(ktrail), words)?;
-    }
+    println!("\nThe workload is a small service whose requests are slow. ktrail is not told why.");
+    run(privileged(ktrail)?, "why -o trace.ktr -- workload shop")?;
+    run(Command::new(ktrail), "export trace.ktr --format kmon -o trace.kmon")?;
     println!("\nThe trace, the kmon log and its pids.dat are in {}.", folder.display());
     Ok(())
 }

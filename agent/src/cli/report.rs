@@ -12,6 +12,7 @@ use crate::render::{self, integrity};
 #[derive(Subcommand)]
 pub enum Report {
     Syscalls(SyscallsArgs),
+    Files(FilesArgs),
     Sched(SchedArgs),
     /// Show the process tree, with command lines, times and exit statuses
     #[command(after_help = "Example:
@@ -51,6 +52,21 @@ pub struct SyscallsArgs {
     histograms: u16,
     #[command(flatten)]
     common: Common,
+}
+
+/// Count the calls, errors, bytes and time of each file, socket and pipe
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  ktrail report files --comm 'cc1*' trace.ktr")]
+pub struct FilesArgs {
+    /// How many rows with the most time to print; JSON has all
+    #[arg(long, value_name = "N", default_value_t = 30)]
+    top: usize,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    input: input::Args,
 }
 
 /// Split each thread's time into running, runnable and blocked, with whom it waited for
@@ -111,6 +127,7 @@ pub struct ProfileView {
 pub fn run(report: Report) -> Result<()> {
     match report {
         Report::Syscalls(args) => syscalls(args),
+        Report::Files(args) => files(args),
         Report::Sched(args) => sched(args),
         Report::Processes(args) => processes(args),
         Report::Profile(args) => profile(args),
@@ -126,6 +143,20 @@ fn syscalls(args: SyscallsArgs) -> Result<()> {
     let report = report::syscalls::run(&mut trace, args.by, args.slowest.into())?;
     print_result(&report, &report.integrity, args.common.json, || {
         render::report::syscalls::text(&report, args.histograms.into(), &clock)
+    })
+}
+
+fn files(args: FilesArgs) -> Result<()> {
+    let mut trace = args.input.open()?;
+    let features = &trace.meta().features;
+    ensure!(
+        features.syscalls || features.waits,
+        "{} names no files; record with -e syscalls or -e waits",
+        trace.name
+    );
+    let report = report::files::run(&mut trace)?;
+    print_result(&report, &report.integrity, args.json, || {
+        render::report::files::text(&report, args.top)
     })
 }
 

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use ktrail_analysis::overview::{BusyThread, Overview};
+use ktrail_analysis::{
+    overview::{BusyThread, Overview},
+    report::syscalls::Coverage,
+};
 use ktrail_trace::{LossClass, LossCounts, Meta, Name, Scope};
 
 use super::{
@@ -19,6 +22,12 @@ pub fn loss(lost: LossCounts) -> String {
     let parts: Vec<_> =
         parts.map(|(class, lost)| format!("{} {}", count(lost), name(class))).collect();
     format!("{} ({})", counted(lost.total(), "event"), parts.join(", "))
+}
+
+/// `for 120 ms of the 5.00 s`. None if syscalls were recorded all the time.
+pub fn coverage(coverage: Coverage) -> Option<String> {
+    let part = if coverage.syscall_ns == 0 { "none".into() } else { duration(coverage.syscall_ns) };
+    coverage.is_partial().then(|| format!("for {part} of the {}", duration(coverage.duration_ns)))
 }
 
 /// Empty if there are none.

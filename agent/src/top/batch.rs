@@ -47,13 +47,16 @@ pub fn interval(frame: &Frame, meta: &Meta, view: &View, clock: &Clock) -> Strin
     locks.sort("waited", false);
     locks.rows.truncate(CLOSING_ROWS);
     let heading = if meta.features.locks { heading + &locks.plain() } else { heading };
+    let mut files = tables::files(frame, meta, view);
+    files.rows.truncate(CLOSING_ROWS);
+    let files = if files.rows.is_empty() { String::new() } else { files.plain() };
     if !meta.features.syscalls && !meta.features.sched {
         return heading + "\n";
     }
     if !meta.features.syscalls {
         let mut threads = tables::scheduler(frame, meta, view);
         threads.sort("CPU %", false);
-        return heading + &threads.plain() + "\n";
+        return heading + &threads.plain() + &files + "\n";
     }
     let mut pairs = tables::pairs(frame, view);
     pairs.sort("calls", false);
@@ -67,7 +70,7 @@ pub fn interval(frame: &Frame, meta: &Meta, view: &View, clock: &Clock) -> Strin
         0 => String::new(),
         more => format!("and {more} more with only a call in progress\n"),
     };
-    heading + &pairs.plain() + &more + "\n"
+    heading + &pairs.plain() + &more + &files + "\n"
 }
 
 /// What stays on the terminal when the screens have gone.

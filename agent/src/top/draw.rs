@@ -50,12 +50,15 @@ pub fn draw(top: &Top, frame: &mut Frame) {
             " There are no lock events. Start top, or the recording, with -e locks.".into(),
         ]),
         Screen::Scheduler | Screen::Profile | Screen::Locks => table(top, frame, body),
+        Screen::Files if top.meta.features.waits => table(top, frame, body),
         _ if !top.meta.features.syscalls => {
             page(vec![" This trace has no syscalls; t shows the scheduler.".into()])
         }
         Screen::Plot => plot(top, frame, body),
         Screen::Kernel if body.height >= PANEL_HEIGHT + 6 => kernel(top, frame, body),
-        Screen::Kernel | Screen::FileSystem | Screen::Summary => table(top, frame, body),
+        Screen::Kernel | Screen::FileSystem | Screen::Summary | Screen::Files => {
+            table(top, frame, body)
+        }
     }
 }
 
@@ -93,6 +96,7 @@ fn legend(top: &Top, width: usize) -> String {
         "t sched",
         "h hot",
         "l locks",
+        "o open files",
         "i internal",
         "p pause",
         "c clear",
@@ -143,6 +147,7 @@ fn table(top: &Top, frame: &mut Frame, area: Rect) {
         Screen::Scheduler => "CPU use and run-queue waits in this interval".into(),
         Screen::Profile => "Hottest functions in this interval".into(),
         Screen::Locks => "Locks that were waited for in this interval".into(),
+        Screen::Files => "Files, sockets and pipes in this interval".into(),
         _ => "File system calls since the start or c".into(),
     };
     let area = titled(frame, area, format!("{title} ({})", count(keys.len() as u64)));

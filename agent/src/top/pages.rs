@@ -40,6 +40,10 @@ pub fn help(screen: Screen) -> Vec<String> {
             "Each lock that was waited for in this interval: the time of all its waiters, the\n\
              waits that ended, the longest, and how many threads are waiting now."
         }
+        Screen::Files => {
+            "Each file, socket and pipe whose calls or waits ended in this interval. A sleep\n\
+             in epoll or poll counts for the descriptor that ended it."
+        }
         Screen::Profile => {
             "The functions that samples found on a CPU in this interval: their share of the\n\
              samples, by themselves and with all that they call, and of one CPU."
@@ -52,7 +56,7 @@ pub fn help(screen: Screen) -> Vec<String> {
     let keys = "\
         k  kernel          f  file system     t  scheduler\n\
         g  plot            s  summary         i  internal counters\n\
-        h  hottest functions                  l  locks\n\
+        h  hot functions   o  open files      l  locks\n\
         \n\
         Left, Right  sort by another column     R      reverse the order\n\
         Up, Down     select a row               Enter  its latency and errors\n\

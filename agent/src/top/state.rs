@@ -3,6 +3,7 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use ktrail_analysis::{
+    files,
     histogram::Histogram,
     ledger::Ledger,
     load::ThreadLoad,
@@ -26,6 +27,7 @@ pub enum Screen {
     Scheduler,
     Profile,
     Locks,
+    Files,
     Plot,
     Internal,
 }
@@ -38,6 +40,7 @@ pub enum RowKey {
     Thread(Serial),
     Function(Name, Name),
     Lock(Tid, u64),
+    File(Name),
 }
 
 /// What Enter shows of a row.
@@ -82,6 +85,12 @@ impl Keyed for Line {
     }
 }
 
+impl Keyed for files::Row {
+    fn key(&self) -> RowKey {
+        RowKey::File(self.file.clone())
+    }
+}
+
 impl Keyed for ThreadLoad {
     fn key(&self) -> RowKey {
         RowKey::Thread(self.who.serial)
@@ -118,7 +127,7 @@ pub struct Top {
     pub(super) screen: Screen,
     pub(super) view: View,
     /// For each screen that has a table: its sorted column, and whether that is reversed.
-    sorts: [(&'static str, bool); 6],
+    sorts: [(&'static str, bool); 7],
     pub(super) selected: Option<RowKey>,
     pub(super) shows_detail: bool,
     pub(super) shows_help: bool,
@@ -126,13 +135,14 @@ pub struct Top {
 }
 
 impl Top {
-    const SORTS: [(&str, bool); 6] = [
+    const SORTS: [(&str, bool); 7] = [
         ("calls", false),
         ("", false),
         ("avg/int", false),
         ("CPU %", false),
         ("self %", false),
         ("waited", false),
+        ("time", false),
     ];
 
     pub fn new(controls: Arc<Controls>, meta: Meta, view: View) -> Self {
@@ -185,6 +195,7 @@ impl Top {
             Screen::Scheduler => Box::new(tables::scheduler(frame, &self.meta, &self.view)),
             Screen::Profile => Box::new(tables::functions(frame, &self.view)),
             Screen::Locks => Box::new(tables::locks(frame, &self.view)),
+            Screen::Files => Box::new(tables::files(frame, &self.meta, &self.view)),
             Screen::Plot | Screen::Internal => return None,
         };
         // Another grouping may lack the chosen column.
@@ -223,7 +234,7 @@ impl Top {
                     .find(|row| row.name == *name)?;
                 Some(calls(format!("{name} operations"), row.interval, row.overall))
             }
-            RowKey::Function(..) | RowKey::Lock(..) => None,
+            RowKey::Function(..) | RowKey::Lock(..) | RowKey::File(_) => None,
             RowKey::Thread(serial) => {
                 let row = tables::scheduler(frame, &self.meta, &self.view)
                     .rows
@@ -257,6 +268,7 @@ impl Top {
             KeyCode::Char('t') => self.show(Screen::Scheduler),
             KeyCode::Char('h') => self.show(Screen::Profile),
             KeyCode::Char('l') => self.show(Screen::Locks),
+            KeyCode::Char('o') => self.show(Screen::Files),
             KeyCode::Char('i') => self.show(Screen::Internal),
             KeyCode::Char('p') => self.pause(!self.is_paused()),
             KeyCode::Char('c') => self.clear(),
@@ -288,7 +300,7 @@ impl Top {
             KeyCode::Enter => {
                 self.select(0);
                 self.shows_detail = self.selected.is_some()
-                    && !matches!(self.screen, Screen::Profile | Screen::Locks);
+                    && !matches!(self.screen, Screen::Profile | Screen::Locks | Screen::Files);
             }
             KeyCode::Esc if self.selected.is_some() || !self.view.filter.is_empty() => {
                 (self.selected, self.view.filter) = (None, String::new());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ktrail_analysis::{
+    files,
     intervals::Frame,
     ledger::{Ledger, Record},
     load::ThreadLoad,
@@ -240,6 +241,28 @@ pub fn operations(frame: &Frame, ledger: &Ledger, view: &View) -> Grid<Operation
         Column::text("syscalls", 4, 26, |row: &Operation| Cell::Text(Name::new(row.members))),
     ];
     Grid { columns, rows: shown.map(operation).collect() }
+}
+
+/// The files, sockets and pipes whose calls or waits ended in the interval.
+pub fn files(frame: &Frame, meta: &Meta, view: &View) -> Grid<files::Row> {
+    let figure = |title, rank, cell: fn(&files::Figures) -> Cell| {
+        Column::figure(title, rank, move |row: &files::Row| cell(&row.figures))
+    };
+    let mut columns = vec![figure("time", 0, |it| Cell::ns(Some(it.total_ns), it.is_cut))];
+    if meta.features.sched {
+        columns.push(figure("blocked", 3, |it| Cell::unless_zero(it.blocked_ns, Cell::Ns)));
+    }
+    if meta.features.syscalls {
+        columns.push(figure("calls", 1, |it| Cell::Count(it.calls)));
+        columns.push(figure("errors", 2, |it| Cell::unless_zero(it.errors, Cell::Count)));
+    }
+    if meta.features.syscalls || meta.features.sockets {
+        columns.push(figure("read", 2, |it| Cell::bytes(it.read_bytes, it.lacks_bytes)));
+        columns.push(figure("written", 2, |it| Cell::bytes(it.written_bytes, it.lacks_bytes)));
+    }
+    columns.push(Column::text("file", 0, 36, |row: &files::Row| Cell::Text(row.file.clone())));
+    let rows = frame.files.iter().filter(|row| view.shows(&row.file.text()));
+    Grid { columns, rows: rows.cloned().collect() }
 }
 
 /// The threads, processes or cgroups that used or waited for a CPU in the interval.

@@ -74,7 +74,12 @@ fn script() -> Script {
             script.at(now).wake(0, tid).at(now + 20_000).switch(0, RunState::Runnable, tid);
             now += 20_000;
             for call in 0..calls {
-                script.at(now).enter(tid, name, &[]);
+                let resource = Some(Arc::new(Resource {
+                    name: Name::new(format!("/srv/\x1b[2J/{tid}")),
+                    ..Resource::default()
+                }));
+                let (syscall, args) = (syscall(name), Args::default());
+                script.at(now).add(tid, Kind::SysEnter { syscall, args, resource });
                 now += 2000 << (call % 7);
                 script.at(now).leave(tid, name, if call % 4 == 0 { result } else { result.max(0) });
             }
@@ -123,7 +128,7 @@ fn screen(top: &Top, width: u16, height: u16) -> String {
     terminal.backend().to_string()
 }
 
-const SCREENS: [(&str, &str); 14] = [
+const SCREENS: [(&str, &str); 15] = [
     ("kernel", "k"),
     ("plot", "g"),
     ("file_system", "f"),
@@ -131,6 +136,7 @@ const SCREENS: [(&str, &str); 14] = [
     ("scheduler", "t"),
     ("profile", "h"),
     ("locks", "l"),
+    ("files", "o"),
     ("internal", "i"),
     ("help", "?"),
     ("detail", "↓↓↓\n"),

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::{VERSION_1, VERSION_1_ALL, ktrail};
 
-const RESULTS: [&str; 6] = [
+const RESULTS: [&str; 7] = [
+    "report files",
     "why",
     "report syscalls",
     "report sched",

@@ -4,6 +4,7 @@ mod agreement;
 mod integrity;
 mod legacy;
 mod outputs;
+mod sources;
 mod unknown_values;
 mod values;
 mod version_2;

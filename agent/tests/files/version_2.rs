@@ -12,7 +12,8 @@ use super::*;
 const VERSION_2_ALL: &[u8] = include_bytes!("../fixtures/version-2-all.ktr");
 const PATH: &str = "tests/fixtures/version-2-all.ktr";
 
-const COMMANDS: [&str; 11] = [
+const COMMANDS: [&str; 12] = [
+    "report files --json",
     "dump --json",
     "report syscalls --json",
     "report sched --json",

@@ -38,7 +38,7 @@ fn sum<'a>(rows: impl IntoIterator<Item = &'a Value>, field: &str) -> u64 {
 #[test]
 fn the_queries_of_the_docs_answer_for_two_hosts() {
     let lab = tracing!();
-    let script = "workload counted 2 500; workload one-cpu 200; cat /no/such/file; \
+    let script = "workload counted 2 500; workload one-cpu 200; cat /no/such/file; sleep 0.2 | cat; \
         workload crossed >ready & until [ -s ready ]; do sleep 0.1; done; sleep 0.5; kill $!; wait";
     let minute = || lab.run("date -u '+%Y-%m-%d %H:%M'").out.trim().to_owned();
     let earliest = minute();
@@ -51,7 +51,8 @@ fn the_queries_of_the_docs_answer_for_two_hosts() {
 
     let blocks = include_str!("../../../docs/fleet.md").split("```sql").skip(1);
     let answers = blocks.map(|block| query(&lab, block.split("```").next().unwrap()));
-    let [traces, calls, waits, behind, functions, mutexes] = &answers.collect::<Vec<_>>()[..]
+    let [traces, calls, waits, files, behind, functions, mutexes] =
+        &answers.collect::<Vec<_>>()[..]
     else {
         panic!("the docs have a query that is not checked")
     };
@@ -92,15 +93,19 @@ fn the_queries_of_the_docs_answer_for_two_hosts() {
     // The shell makes one too.
     assert!((1500..=1501).contains(&number(&call("getppid")["calls"])));
     assert!(number(&call("openat")["errors"]) > 0);
+    assert!(files.iter().filter(here).any(|row| row["file"].to_string().contains("pipe:[")));
     assert!(behind.iter().any(|row| row["comm"] == "spinner" && row["behind"] == "spinner"));
     assert_eq!(sum(functions, "samples"), lab.info()["events_by_kind"]["sample"]);
     assert!(functions.iter().any(|row| row["function"].to_string().contains("spin")));
     let crossed = mutexes.iter().filter(|row| row["name"].to_string().contains("MUTEXES"));
     assert_eq!(crossed.map(|row| number(&row["waits"])).collect::<Vec<_>>(), [1, 1]);
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
-    let sql = "SELECT boot_id, errno FROM 'fleet/*/syscalls.parquet' \
+    let sql = "SELECT boot_id, errno, file FROM 'fleet/*/syscalls.parquet' \
                WHERE list_contains(paths, '/no/such/file')";
-    assert_eq!(query(&lab, sql), [json!({"boot_id": boot.trim(), "errno": "ENOENT"})]);
+    assert_eq!(
+        query(&lab, sql),
+        [json!({"boot_id": boot.trim(), "errno": "ENOENT", "file": "/no/such/file"})]
+    );
 }
 
 #[test]

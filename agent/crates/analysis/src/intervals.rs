@@ -8,6 +8,7 @@ use ktrail_trace::{
 };
 
 use crate::{
+    files::{self, Files},
     load::{Load, ThreadLoad},
     locks::board::{Board, Line},
     profile::{self, By, Profile},
@@ -16,6 +17,7 @@ use crate::{
 
 /// Keeps `top` within some 20 MB.
 const MAX_PAIRS: usize = 1 << 14;
+const MAX_FILES: usize = 1 << 12;
 /// A stretch with no event at all that is longer than this many intervals gets no frames.
 const MAX_EMPTY_FRAMES: u64 = 1000;
 
@@ -30,6 +32,7 @@ pub struct Frame {
     /// The functions that were on a CPU, and the time of all samples.
     pub functions: (Vec<profile::Row>, u64),
     pub locks: Vec<Line>,
+    pub files: Vec<files::Row>,
     /// In this interval.
     pub lost: LossCounts,
     pub counters: Counters,
@@ -67,7 +70,7 @@ pub trait Sink {
 
 pub struct Intervals<S> {
     pub sink: S,
-    parts: (Pairs, Load),
+    parts: ((Pairs, Files), Load),
     profile: Option<Profile>,
     locks: Board,
     /// The open interval.
@@ -85,14 +88,14 @@ impl<S: Sink> Intervals<S> {
         Self {
             sink,
             locks: Board::new(start),
-            parts: (Pairs::new(MAX_PAIRS), Load::new(start)),
+            parts: ((Pairs::new(MAX_PAIRS), Files::new(MAX_FILES)), Load::new(start)),
             profile: None,
             frame,
         }
     }
 
     fn close(&mut self, tracker: &Tracker) -> io::Result<()> {
-        let (pairs, load) = &mut self.parts;
+        let ((pairs, files), load) = &mut self.parts;
         let Frame { number, to, mut counters, .. } = self.frame;
         (counters.orphan_exits, counters.hand, counters.evicted) =
             (tracker.orphan_exits, pairs.hand, pairs.evicted);
@@ -115,6 +118,7 @@ impl<S: Sink> Intervals<S> {
             rows,
             threads,
             functions,
+            files: files.take_rows(),
             locks: self.locks.close(to, tracker),
             counters,
             ..std::mem::replace(&mut self.frame, next)
@@ -169,7 +173,7 @@ impl<S: Sink> Observer for Intervals<S> {
                 .profile
                 .get_or_insert_with(|| Profile::new(&tracker.meta, false))
                 .event(event, tracker)?,
-            _ => self.parts.1.event(event, tracker)?,
+            _ => self.parts.event(event, tracker)?,
         }
         counters.events += 1;
         Ok(())

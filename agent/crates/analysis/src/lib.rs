@@ -26,6 +26,7 @@
 
 pub mod cpus;
 pub mod directory;
+pub mod files;
 pub mod histogram;
 pub mod intervals;
 mod json;

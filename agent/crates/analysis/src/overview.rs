@@ -77,7 +77,7 @@ impl Overview {
         let row = |Busy { thread, work }: &Busy| BusyThread {
             thread: thread.clone(),
             running_ns: meta.features.sched.then_some(work.running_ns),
-            syscalls: meta.features.syscalls.then_some(work.syscalls),
+            syscalls: (meta.features.syscalls && !meta.partial_syscalls).then_some(work.syscalls),
             switches: meta.features.sched.then_some(work.switches),
         };
         self.busiest.iter().map(row).collect()

@@ -1,14 +1,38 @@
 //! Where each thread's time went.
 
 use ktrail_trace::{
-    Activity, Behind, Event, Flow, Identity, Observer, PerThread, Sleep, Span, Thread, Time,
-    Tracker, WakeSource,
+    Activity, Behind, Event, Flow, Identity, Name, Observer, PerThread, Reason, Sleep, Span,
+    Syscall, Thread, Time, Tracker, WakeSource,
 };
 
 use crate::{load::Figures, tally::Tally};
 
 /// How many others are told apart for each thread.
 const MAX_PEERS: usize = 256;
+/// How many sorts of wait are told apart for each thread.
+const MAX_BLOCKERS: usize = 128;
+
+/// What a thread slept in. Each member is None if there was none, or the trace does not tell.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Blocker {
+    pub syscall: Option<Syscall>,
+    pub object: Option<Name>,
+    pub reason: Option<Reason>,
+}
+
+impl Blocker {
+    fn of(thread: &Thread) -> Self {
+        let call = thread.original_call();
+        if call.is_some_and(|call| call.broken) {
+            return Self::default();
+        }
+        Self {
+            syscall: call.map(|call| call.syscall),
+            object: thread.call_object(),
+            reason: thread.waiting.as_ref().and_then(|it| Some(it.reason.as_ref()?.reason)),
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Account {
@@ -30,6 +54,7 @@ pub struct Account {
     pub behind: Tally<Behind, MAX_PEERS>,
     /// With the time asleep that each ended.
     pub woken_by: Tally<WakeSource, MAX_PEERS>,
+    pub blocked_in: Tally<Blocker, MAX_BLOCKERS>,
 }
 
 impl Account {
@@ -78,6 +103,7 @@ impl Observer for Accounts {
                     _ => account.sleeping_ns += ns,
                 }
                 account.iowait_ns += if sleep == Sleep::Io { ns } else { 0 };
+                account.blocked_in.add(Blocker::of(thread), ns);
                 if let Some(waker) = waker {
                     account.woken_by.add(waker.source(), ns);
                 }

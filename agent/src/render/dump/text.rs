@@ -208,7 +208,7 @@ impl<W: Write> Observer for Text<W> {
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         let name = match event.kind {
             without_line!() => return Ok(()),
-            Kind::Loss(_) => "".into(),
+            Kind::Loss(_) | Kind::SyscallProbes { .. } => "".into(),
             _ => name(tracker, event.tid),
         };
         _ = describe(self.begin_line(event.ts, event.cpu, event.tid, &name), event, tracker);

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use ktrail_analysis::report::info::Report;
-use ktrail_trace::Name;
+use ktrail_trace::{Feature, Name};
 
 use crate::render::{
     clock::{self, Clock},
@@ -29,10 +29,13 @@ pub fn text(report: &Report) -> String {
     }
     line("Target", overview::target(meta));
     let only = meta.syscall_filter.as_ref().map(|list| format!("only {list}"));
-    line("Syscalls", only.unwrap_or_default());
+    let part = overview::coverage(report.coverage).filter(|_| meta.partial_syscalls);
+    let recorded = Vec::from_iter(meta.features.iter().map(Feature::name));
+    line("Recorded", recorded.join(", "));
+    line("Syscalls", only.or(part.map(|part| format!("recorded {part}"))).unwrap_or_default());
     line("Started", clock::started(meta).unwrap_or_default());
     line("Trigger", trigger::text(meta, &Clock::offsets(meta)).unwrap_or_default());
-    line("Duration", duration(report.duration_ns));
+    line("Duration", duration(report.coverage.duration_ns));
     let processes = report.processes.map(|count| format!(" in {}", counted(count, "process")));
     line("Traced", counted(report.threads, "thread") + &processes.unwrap_or_default());
     line("Events", count(report.events));

@@ -1,5 +1,6 @@
 //! The reports as text. Each displays a value of `ktrail_analysis::report`.
 
+pub mod files;
 pub mod info;
 pub mod locks;
 pub mod processes;

@@ -16,6 +16,9 @@ use crate::render::{
 
 /// How many others a line names.
 const MAX_NAMED: usize = 4;
+/// How many sorts of wait a thread has rows for, if each has one part in this many of its sleep.
+const MAX_BLOCKERS: usize = 4;
+const LEAST_SHARE: u64 = 100;
 
 /// Where the trace does not name the `owner`, it is the thread's `cgroup` or an ancestor.
 pub fn quota_owner(owner: Option<&Name>, cgroup: Option<&Name>) -> String {
@@ -43,6 +46,9 @@ fn list(parts: Vec<String>) -> String {
 /// The `details` threads that waited longest for a CPU get a paragraph each.
 pub fn text(report: &Report, details: usize, clock: &Clock) -> String {
     let mut text = table(report).to_string();
+    if let Some(table) = blocked(report) {
+        _ = write!(text, "\nBlocked time\n{table}");
+    }
     if !report.cpus.is_empty() {
         let mut table = Table::new(["CPU", "busy", "", "idle", "unknown", "switches"]);
         for cpu in &report.cpus {
@@ -98,6 +104,30 @@ fn table(report: &Report) -> Table {
         );
     }
     table
+}
+
+/// None if no thread is known to have slept in anything.
+fn blocked(report: &Report) -> Option<Table> {
+    let mut table = Table::new(["tid", "<thread", "blocked", "waits", "<in"]);
+    let mut has_rows = false;
+    for row in &report.rows {
+        let blockers = row.blocked_in.iter().flatten().take(MAX_BLOCKERS);
+        for blocked in blockers.filter(|it| it.ns >= row.blocked_ns / LEAST_SHARE) {
+            let parts = [
+                blocked.syscall.as_deref().map(str::to_owned),
+                blocked.file.as_ref().map(|file| format!("on {file}")),
+                blocked.reason.map(|reason| format!("for {}", reason.words())),
+                blocked.other.then(|| "(other)".into()),
+            ];
+            let words = Vec::from_iter(parts.into_iter().flatten()).join(" ");
+            if !words.is_empty() {
+                let (tid, comm) = (row.thread.tid.to_string(), row.thread.comm.to_string());
+                table.row([tid, comm, duration(blocked.ns), blocked.waits.to_string(), words]);
+                has_rows = true;
+            }
+        }
+    }
+    has_rows.then_some(table)
 }
 
 fn write_details(text: &mut String, row: &ThreadRow, clock: &Clock) {

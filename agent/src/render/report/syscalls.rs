@@ -12,7 +12,7 @@ use crate::render::{
     call,
     clock::Clock,
     grid::Cell,
-    histogram,
+    histogram, overview,
     table::Table,
     units::{counted, duration},
 };
@@ -42,6 +42,9 @@ pub fn text(report: &Report, histograms: usize, clock: &Clock) -> String {
         lines.iter().for_each(|line| _ = writeln!(text, "{line}"));
     }
     text.push('\n');
+    if let Some(part) = overview::coverage(report.coverage) {
+        _ = writeln!(text, "Syscalls were recorded {part}; record -e syscalls has them all.");
+    }
     if let Some(list) = &report.syscall_filter {
         _ = writeln!(text, "The recording has only these syscalls: {list}.");
     }

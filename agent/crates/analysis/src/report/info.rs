@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ktrail_trace::{Integrity, Meta, Name, Reach, Trigger};
 use serde::{Serialize, Serializer};
 
+use super::syscalls::Coverage;
 use crate::{
     Replay, Replayed,
     overview::{BusyThread, Overview},
@@ -22,7 +23,8 @@ pub struct FileFormat {
 pub struct Report {
     #[serde(flatten)]
     pub format: FileFormat,
-    pub duration_ns: u64,
+    #[serde(flatten)]
+    pub coverage: Coverage,
     pub events: u64,
     /// The name and count of each kind that occurs.
     #[serde(serialize_with = "as_map")]
@@ -49,7 +51,7 @@ pub fn run<T: Replay>(trace: &mut T, format: FileFormat) -> Result<Report, T::Er
     let Replayed { tracker, integrity } = trace.feed(Reach::Whole, &mut overview, &mut ())?;
     Ok(Report {
         format,
-        duration_ns: trace.selection().length(&tracker),
+        coverage: Coverage::of(&tracker),
         events: overview.events(),
         events_by_kind: overview.kinds().collect(),
         threads: overview.threads,

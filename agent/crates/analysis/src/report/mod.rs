@@ -1,6 +1,7 @@
 //! The results of `report` and `info`. Each module has a `run` that replays a trace and returns
 //! one value. Its JSON leaves out the fields that only rearrange or add up its rows.
 
+pub mod files;
 pub mod info;
 pub mod locks;
 pub mod processes;

@@ -1,9 +1,10 @@
 //! Each thread's time as running, runnable and blocked, with whom it waited for.
 
-use std::cmp::Reverse;
+use std::{borrow::Cow, cmp::Reverse};
 
 use ktrail_trace::{
-    Behind, Integrity, Meta, Name, Reach, Scope, ThreadLabel, Tid, Time, WakeSource,
+    Behind, Integrity, Meta, Name, Reach, Reason, Scope, Syscall, ThreadLabel, Tid, Time,
+    WakeSource,
 };
 use serde::{Serialize, Serializer};
 
@@ -12,7 +13,8 @@ use crate::{
     cpus::{CpuTime, Cpus},
     directory::Directory,
     histogram::{Histogram, Octave},
-    sched::{Account, Accounts},
+    sched::{Account, Accounts, Blocker},
+    tally::Sum,
     why::Party,
 };
 
@@ -67,6 +69,20 @@ pub struct ThreadRow {
     pub waited_behind: Vec<Rival>,
     /// The most wake-ups first. Interrupts of one kind are added up.
     pub woken_by: Vec<Waker>,
+    /// The most time first. These add up to the blocked time. None without waits or syscalls.
+    pub blocked_in: Option<Vec<Blocked>>,
+}
+
+/// A thread's sleeps in one call, on one object and for one reason.
+#[derive(Debug, Serialize)]
+pub struct Blocked {
+    pub syscall: Option<Cow<'static, str>>,
+    pub file: Option<Name>,
+    pub reason: Option<Reason>,
+    pub waits: u64,
+    pub ns: u64,
+    /// It holds the thread's smaller sorts of wait, which were added up to bound memory.
+    pub other: bool,
 }
 
 /// The waits for a CPU that the trace has in full.
@@ -152,6 +168,7 @@ impl ThreadRow {
             latency: Latency::new(&figures.waits, account.worst_wait_at),
             waited_behind: rivals(&account, directory),
             woken_by: wakers(&account, directory),
+            blocked_in: (meta.features.waits || meta.features.syscalls).then(|| blocked(&account)),
             thread: account.who.label,
         }
     }
@@ -162,6 +179,22 @@ impl Latency {
         let [p50_ns, p99_ns, max_ns] = [50, 99, 100].map(|percent| waits.percentile(percent));
         Self { waits: waits.len, p50_ns, p99_ns, max_ns, max_at_ns, histogram: waits.octaves() }
     }
+}
+
+fn blocked(account: &Account) -> Vec<Blocked> {
+    let row = |Blocker { syscall, object, reason }, Sum { ns, count }, other| Blocked {
+        syscall: syscall.map(Syscall::name),
+        file: object,
+        reason,
+        waits: count,
+        ns,
+        other,
+    };
+    let rest = Some(account.blocked_in.rest).filter(|rest| rest.count > 0);
+    let rows = account.blocked_in.ranked().into_iter().map(|(key, sum)| row(key, sum, false));
+    let mut rows = Vec::from_iter(rows.chain(rest.map(|rest| row(Blocker::default(), rest, true))));
+    rows.sort_by_key(|row| Reverse(row.ns));
+    rows
 }
 
 fn rivals(account: &Account, directory: &Directory) -> Vec<Rival> {

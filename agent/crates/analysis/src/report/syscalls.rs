@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap};
 
-use ktrail_trace::{Call, Errno, Integrity, Name, Reach, Syscall, ThreadLabel, Time};
+use ktrail_trace::{Call, Errno, Integrity, Name, Reach, Syscall, ThreadLabel, Time, Tracker};
 use serde::{Serialize, Serializer};
 
 use crate::{
@@ -23,6 +23,8 @@ pub struct Report {
     #[serde(rename = "rows")]
     pub by_thread: Vec<CallRow>,
     pub slowest: Vec<SlowRow>,
+    #[serde(flatten)]
+    pub coverage: Coverage,
     /// The recording has only these syscalls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub syscall_filter: Option<Name>,
@@ -39,6 +41,23 @@ pub struct Report {
     /// The commonest first.
     #[serde(skip)]
     pub errors: Vec<ErrorRow>,
+}
+
+/// For how much of the chosen time a trace has syscalls.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Coverage {
+    pub syscall_ns: u64,
+    pub duration_ns: u64,
+}
+
+impl Coverage {
+    pub fn of(tracker: &Tracker) -> Self {
+        Self { syscall_ns: tracker.syscall_ns(), duration_ns: tracker.selection().length(tracker) }
+    }
+
+    pub fn is_partial(self) -> bool {
+        self.syscall_ns < self.duration_ns
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -139,6 +158,7 @@ pub fn run<T: Replay>(trace: &mut T, by: Grouping, slowest: usize) -> Result<Rep
         integrity,
         by_thread: ranked(&rows, Grouping::Thread),
         slowest: slowest.calls.into_iter().map(SlowRow::new).collect(),
+        coverage: Coverage::of(&tracker),
         syscall_filter: tracker.meta.syscall_filter.map(Name::new),
         by,
         by_owner: if has_owners { ranked(&rows, by) } else { Vec::new() },

@@ -181,6 +181,7 @@ mod tests {
     /// The wishes, each with its time in ms, over a second in which `step` acts every millisecond.
     fn wishes(is_attached: bool, step: impl Fn(&mut Script, u64)) -> Vec<(u64, bool)> {
         let (mut wishes, mut script) = (Vec::new(), Script::new());
+        script.thread(1, 1, "app");
         let (mut tracker, time) = (Tracker::new(script.meta.clone()), std::cell::Cell::new(0));
         let mut demand = Demand::new(is_attached, |wish| wishes.push((time.get(), wish)));
         for ms in 0..1000 {

@@ -1,7 +1,7 @@
 use ktrail_trace::{testing::*, *};
 use proptest::prelude::*;
 
-use super::*;
+use super::{Place, *};
 use crate::directory::Directory;
 
 const RUNNABLE: RunState = RunState::Runnable;

@@ -105,6 +105,7 @@ impl<W: Write + Send> Writer<W> {
             unreported_switches: integrity.unreported.switches,
             unreported_wakeups: integrity.unreported.wakeups,
             complete: integrity.complete,
+            syscall_ns: tracker.syscall_ns(),
         })?;
         self.syscalls.finish()?;
         self.sched.finish()?;
@@ -146,7 +147,7 @@ impl<W: Write + Send> Observer for Writer<W> {
                 let levels = tracker.symbols.levels(id);
                 self.functions.insert(id, levels.map(|level| level.frame.function).collect());
             }
-            (&Kind::Sample { stack, .. }, Some(thread)) => {
+            (&Kind::Sample { stack, call, .. }, Some(thread)) => {
                 let functions = self.functions(Some(stack));
                 self.samples.add(&SampleRow {
                     origin: self.clock.at(event.ts),
@@ -156,6 +157,7 @@ impl<W: Write + Send> Observer for Writer<W> {
                     function: functions.first().cloned(),
                     functions,
                     cut: tracker.symbols.is_cut(stack),
+                    syscall: call.map(|call| call.name()),
                 })?;
             }
             (Kind::Loss(loss), _) => self.add_loss(event, loss)?,
@@ -185,6 +187,9 @@ impl<W: Write + Send> Observer for Writer<W> {
         };
         let is_blocked = matches!(span.activity, Activity::Blocked(..));
         let call = thread.call().filter(|call| is_blocked && !call.broken);
+        let is_named = is_blocked && !thread.call().is_some_and(|call| call.broken);
+        let cause =
+            thread.waiting.as_ref().and_then(|it| it.reason.as_deref()).filter(|_| is_blocked);
         self.sched.add(&SchedRow {
             origin: self.clock.at(span.from),
             who: thread.into(),
@@ -196,6 +201,9 @@ impl<W: Write + Send> Observer for Writer<W> {
             by_thread: by.map(|peer| peer.serial.0),
             by_tid: by.map(|peer| peer.tid.0.into()),
             functions: self.functions(thread.stack.filter(|_| is_blocked)),
+            file: is_named.then(|| thread.call_object()).flatten(),
+            wait_reason: cause.and_then(|it| serde_json::json!(it.reason).as_str().map(Name::new)),
+            holder_pid: cause.and_then(|cause| Some(cause.holder.as_ref()?.pid.0.into())),
         })?;
         Ok(())
     }
@@ -237,6 +245,7 @@ impl<W: Write + Send> Observer for Writer<W> {
                 Entry::BeforeTrace => "before_trace",
                 Entry::AfterGap | Entry::Blocked => "after_gap",
             },
+            file: call.named_path().or_else(|| Some(call.resource.as_ref()?.label())),
         })?;
         Ok(())
     }

@@ -41,6 +41,7 @@ rows! {
         paths: Vec<Name>,
         paths_cut: bool,
         entry: &'static str,
+        file: Option<Name>,
     }
 
     struct SchedRow {
@@ -54,6 +55,9 @@ rows! {
         by_thread: Option<u64>,
         by_tid: Option<u64>,
         functions: Vec<Name>,
+        file: Option<Name>,
+        wait_reason: Option<Name>,
+        holder_pid: Option<u64>,
     }
 
     struct RunqRow {
@@ -71,6 +75,7 @@ rows! {
         function: Option<Name>,
         functions: Vec<Name>,
         cut: bool,
+        syscall: Option<Text>,
     }
 
     struct LockRow {
@@ -120,6 +125,7 @@ rows! {
         unreported_switches: u64,
         unreported_wakeups: u64,
         complete: bool,
+        syscall_ns: u64,
     }
 }
 

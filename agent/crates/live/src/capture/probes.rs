@@ -18,7 +18,7 @@ use ktrail_common::{
     record,
     ring::SEGMENT,
 };
-use ktrail_trace::{ArgKind, FlagSet, MILLISECOND, Syscall, Tid, Traits};
+use ktrail_trace::{ArgKind, FlagSet, Limit, MILLISECOND, Syscall, Tid, Traits};
 
 use super::{
     Error, Gate, Options, Target, arch,
@@ -65,7 +65,7 @@ pub struct Probes {
 }
 
 impl Probes {
-    pub fn load(options: Options) -> Result<Self, Error> {
+    pub fn load(mut options: Options) -> Result<Self, Error> {
         preflight::require().map_err(Error::Unfit)?;
         let bytes =
             fs::read(preflight::KERNEL_BTF).map_err(Error::doing("read the kernel's BTF"))?;
@@ -114,7 +114,10 @@ impl Probes {
 
         let mut skips = Skips::default();
         let mut syscall_hooks = SyscallHooks::default();
-        for probe in catalog::selected(&options, &mut layout, &types) {
+        let selected = catalog::selected(&options, &mut layout, &types);
+        // Without hooks on sockets, only the syscalls show requests.
+        options.partial_syscalls &= !layout.is_limited(Limit::Transfers);
+        for probe in selected {
             if probe.limit.is_some_and(|limit| layout.is_limited(limit)) {
                 continue;
             }

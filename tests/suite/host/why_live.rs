@@ -1,0 +1,112 @@
+//! The recording that `why` makes of a target.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::{harness::*, terminal::Terminal};
+
+/// Whether the kernel has a link from this process to a syscall tracepoint.
+fn hooks_syscalls(pid: u32) -> bool {
+    let mut descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten();
+    descriptors.any(|descriptor| {
+        fs::read_to_string(descriptor.path()).unwrap_or_default().contains("tp_name:\tsys_e")
+    })
+}
+
+/// The times at which the syscall probes were switched.
+fn switches(events: &[Value]) -> Vec<u64> {
+    of_kind(events, "syscall_probes").map(|event| number(&event["ts_ns"])).collect()
+}
+
+#[test]
+fn a_commands_calls_are_exact_and_its_file_gives_the_same_answer() {
+    let lab = tracing!();
+    let command = "sh -c 'taskset -c 0 workload known-io; exit 3'";
+    let ran = lab.attempt(&format!("ktrail why --json -o trace.ktr -- {command}"));
+    assert!(ran.code == Some(3) && ran.err.starts_with("ports "), "{}", ran.err);
+    assert_eq!(ran.out, lab.run("ktrail why --json").out);
+
+    let (events, info) = (lab.events(), lab.info());
+    assert_eq!(entries(&events, "write").filter(|call| call["args"][2] == 7).count(), 1000);
+    assert!(info["lost"] == 0 && info["syscall_ns"] == info["duration_ns"], "{info}");
+    let allowed = Vec::from_iter(of_kind(&events, "affinity").map(|it| number(&it["cpus"])));
+    let own = u64::from(rustix::thread::sched_getaffinity(None).unwrap().count());
+    assert_eq!(allowed, [own, own, 1]);
+}
+
+#[test]
+fn without_a_file_nothing_is_left_and_idle_time_is_the_kernels() {
+    let lab = tracing!();
+    let ran =
+        Ran::from(lab.command("ktrail why -- true").env("TMPDIR", lab.path("")).output().unwrap());
+    assert!(ran.ok().out.contains("true"));
+    assert_eq!(fs::read_dir(lab.path("")).unwrap().count(), 0);
+
+    // The command's two readings lie within the recording, and this test's lie around it.
+    let idle_ns = |stat: &str| {
+        let ticks = stat.split_whitespace().skip(4).take(2).map(|it| it.parse::<u64>().unwrap());
+        ticks.sum::<u64>() * 10_000_000
+    };
+    let now = || idle_ns(&fs::read_to_string("/proc/stat").unwrap());
+    let before = now();
+    lab.run("ktrail why -o trace.ktr -- sh -c 'cat /proc/stat >a; sleep .6; cat /proc/stat >b'");
+    let (most, least) = (now() - before, idle_ns(&lab.read("b")) - idle_ns(&lab.read("a")));
+    let idle: u64 = of_kind(&lab.events(), "cpu_idle").map(|it| number(&it["ns"])).sum();
+    // The last reading may be late, and is then scaled.
+    assert!((least / 2..=most).contains(&idle), "{idle} is not from {least} to {most}");
+}
+
+#[test]
+fn a_running_target_has_its_syscalls_hooked_only_for_a_look() {
+    let lab = tracing!();
+    let mut writer = lab.spawn("workload tiny-writes");
+    writer.expect("ready");
+    let agent = lab.spawn(&format!("ktrail why -d 10m -o trace.ktr -p {}", writer.pid()));
+    wait_until("the probes have come and gone", || {
+        let info = lab.attempt("ktrail info --json trace.ktr").out;
+        serde_json::from_str(&info)
+            .is_ok_and(|it: Value| it["events_by_kind"]["syscall_probes"] == 2)
+    });
+    assert!(!hooks_syscalls(agent.pid()));
+    let answer = agent.interrupt().ok().out;
+    writer.finish();
+    assert_eq!(answer, lab.run("ktrail why").out);
+
+    let info = lab.info();
+    assert!((1..number(&info["duration_ns"])).contains(&number(&info["syscall_ns"])), "{info}");
+    for command in ["info", "report syscalls", "report files"] {
+        let text = lab.run(&format!("ktrail {command} trace.ktr")).out;
+        assert!(text.contains("recorded for ") && text.contains(" of the "), "{text}");
+    }
+}
+
+#[test]
+fn a_target_that_naps_is_hooked_and_one_that_waits_is_not() {
+    let lab = tracing!();
+    let server = lab.start_server();
+    let mut terminal = Terminal::start(
+        lab.command(&format!("ktrail why -d 10m -o trace.ktr -p {}", server.pid())),
+        50,
+        100,
+    );
+    terminal.wait_for("recording, 1.");
+    assert!(!hooks_syscalls(terminal.child.id()));
+    terminal.press("\x03");
+    assert_eq!(terminal.finish(), Some(0));
+    assert!(!terminal.screen().contents().contains("Ctrl-C"));
+    assert!(switches(&lab.events()).is_empty() && lab.info()["syscall_ns"] == 0);
+
+    let script = "i=0; until [ -e flag -o $i = 1200 ]; do sleep .1; i=$((i + 1)); done";
+    let napper = lab.spawn(&format!("sh -c '{script}'"));
+    let agent = lab.spawn(&format!("ktrail why -d 10m -o trace.ktr -p {}", napper.pid()));
+    wait_until("the probes are attached", || hooks_syscalls(agent.pid()));
+    wait_until("a failed try is recorded", || {
+        lab.attempt("ktrail dump --failed").out.contains("\"flag\"")
+    });
+    fs::write(lab.path("flag"), "").unwrap();
+    agent.finish().ok();
+    let events = lab.events();
+    let attached = switches(&events)[0];
+    assert!(of_kind(&events, "sys_enter").all(|call| number(&call["ts_ns"]) >= attached));
+}
