@@ -10,3 +10,4 @@ pub mod record;
 pub mod resource;
 pub mod restart;
 pub mod ring;
+pub mod socket;

@@ -66,6 +66,9 @@ record_types! {
     Signal = 26,
     Wait = 28,
     Polled = 29,
+    Received = 44,
+    Sent = 45,
+    SocketNews = 46,
 }
 
 /// kmon's 11-byte header and the type, held in aligned words: byte stores would nearly triple the

@@ -19,6 +19,7 @@ mod sched;
 mod settings;
 mod signals;
 mod snapshot;
+mod sockets;
 mod stacks;
 mod syscalls;
 mod targets;

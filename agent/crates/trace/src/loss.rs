@@ -162,9 +162,10 @@ impl LossCounts {
         self.lock != 0 || self.unknown != 0
     }
 
-    /// Whether a socket may have sent, received or closed unseen.
+    /// Whether a socket may have sent, received or closed unseen. A socket's name counts as a
+    /// path, and its traffic is left out until it has one.
     pub fn breaks_traffic(self) -> bool {
-        self.socket != 0 || self.unknown != 0
+        self.socket != 0 || self.path != 0 || self.unknown != 0
     }
 
     /// Whether a syscall may have begun or ended unseen.

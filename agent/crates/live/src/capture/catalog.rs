@@ -21,6 +21,7 @@ pub fn loss_class(record: RecordType) -> LossClass {
         Task | Fork | Exec | Exit | Rename | Cgroup => LossClass::Task,
         Sample | OffCpu | WaitSite => LossClass::Stack,
         FutexWait | FutexEnd | FutexWake | Pthread => LossClass::Lock,
+        Received | Sent | SocketNews => LossClass::Socket,
         Nothing => LossClass::Unknown,
     }
 }
@@ -123,9 +124,30 @@ const PROBES: &[Probe] = {
     ]
 };
 
+/// Before Linux 6.3, probes on functions stand in for the tracepoints on sockets.
+#[rustfmt::skip]
+const SOCKET_PROBES: &[Probe] = {
+    use {Feature::*, Limit::*, RecordType::*, When::*};
+    const SOCKETS: When = Recording(Sockets);
+    &[
+        probe("socket_arrival",  "sk_data_ready",        SOCKETS, None).optional(Arrivals),
+        probe("socket_readable", "sock_def_readable",    SOCKETS, None).optional(Arrivals).instead_of("sk_data_ready"),
+        probe("socket_state",    "inet_sock_set_state",  SOCKETS, Some(SocketNews)).optional(Arrivals),
+        probe("socket_received", "sock_recv_length",     SOCKETS, Some(Received)).optional(Transfers),
+        probe("tcp_received",    "tcp_recvmsg",          SOCKETS, Some(Received)).optional(Transfers).instead_of("sock_recv_length"),
+        probe("unix_received",   "unix_stream_recvmsg",  SOCKETS, Some(Received)).optional(Transfers).instead_of("sock_recv_length"),
+        probe("socket_sent",     "sock_send_length",     SOCKETS, Some(Sent)).optional(Transfers),
+        probe("tcp_sent",        "tcp_sendmsg",          SOCKETS, Some(Sent)).optional(Transfers).instead_of("sock_send_length"),
+        probe("tcp_sent_page",   "tcp_sendpage",         SOCKETS, Some(Sent)).optional(Transfers).instead_of("sock_send_length"),
+        probe("unix_sent",       "unix_stream_sendmsg",  SOCKETS, Some(Sent)).optional(Transfers).instead_of("sock_send_length"),
+        probe("unix_sent_page",  "unix_stream_sendpage", SOCKETS, Some(Sent)).optional(Transfers).instead_of("sock_send_length"),
+        probe("tcp_retransmit",  "tcp_retransmit_skb",   Recording(Waits), Some(SocketNews)).optional(Holdups),
+    ]
+};
+
 /// The probes that a recording needs, in the order of attachment. Missing hooks become limits.
 pub fn selected(options: &Options, layout: &mut Layout, btf: &Btf) -> Vec<Probe> {
-    let mut probes = PROBES.to_vec();
+    let mut probes = [PROBES, SOCKET_PROBES].concat();
     probes.retain(|probe| match probe.when {
         When::Always => true,
         When::Recording(feature) => options.features.has(feature),

@@ -23,6 +23,7 @@ use super::{
     raw::Items,
     resources::{self, Resources},
     sleepers::{Sleeper, Sleepers, SleepingStack},
+    sockets,
     waits::{call_with, may_be_in_call},
 };
 
@@ -180,6 +181,15 @@ impl Decoder {
                 // This comes second, so that the futex wait is still open when its span ends.
                 return self.futex_awake(cpu, ts, wakeup.tid, events);
             }
+            RecordType::Received => {
+                let received = sockets::received(ts, view(record), &self.resources);
+                let Some(kind) = received else { return };
+                (view::<Head>(record).id, kind)
+            }
+            RecordType::Sent => {
+                let Some(kind) = sockets::sent(ts, view(record), &self.resources) else { return };
+                (view::<Head>(record).id, kind)
+            }
             _ => return self.decode_rare(cpu, ts, record, events),
         };
         push(events, || Event { ts, cpu, tid: self.tid(id), kind });
@@ -247,6 +257,9 @@ impl Decoder {
                 resources::address(view(record)).into_iter().for_each(push)
             }
             RecordType::Signal => push(resources::signal(view(record))),
+            RecordType::SocketNews => {
+                sockets::news(ts, view(record), &self.resources).into_iter().for_each(push)
+            }
             RecordType::Fork => {
                 let child = self.tid(view::<record::Value>(record).value);
                 self.locks.forked(tid, child);
@@ -319,6 +332,8 @@ impl Decoder {
             | RecordType::Wait
             | RecordType::Waking
             | RecordType::Wakeup
+            | RecordType::Received
+            | RecordType::Sent
             | RecordType::Nothing => {}
         }
     }

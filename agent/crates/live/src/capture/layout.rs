@@ -40,7 +40,11 @@ pub enum Cause {
 
 /// The optional fields without any of which there is a limit. The first of a row is withdrawn if
 /// another is missing, so a probe checks only that one, and no other row may need it.
-const NEEDS: &[(Limit, &[Field])] = &[(Limit::Polls, super::polls::FIELDS)];
+const NEEDS: &[(Limit, &[Field])] = &[
+    (Limit::Polls, super::polls::FIELDS),
+    (Limit::Arrivals, super::sockets::FOR_ARRIVALS),
+    (Limit::Holdups, super::sockets::FOR_HOLDUPS),
+];
 
 impl Layout {
     pub fn read(btf: &Btf) -> Result<Self, Error> {
@@ -144,7 +148,7 @@ impl Layout {
 
 fn offset(btf: &Btf, field: Field, need: Need, names: &[&str]) -> Result<u32, Error> {
     match names.iter().find_map(|name| btf.bit_offset(name)) {
-        Some(bits) if field == Field::TaskIowaitBit => Ok(bits),
+        Some(bits) if matches!(field, Field::TaskIowaitBit | Field::TcpNonagleBit) => Ok(bits),
         Some(bits) => Ok(bits / 8),
         None if need != Need::Required => Ok(MISSING),
         None => Err(Error::MissingField(names.join(" or "))),

@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     fs, io,
-    sync::Arc,
+    sync::{Arc, mpsc::Sender},
     thread,
     time::{Duration, SystemTime},
 };
@@ -23,6 +23,7 @@ use super::{
     merge::{Front, Merge, Stream},
     ring::Ring,
     sleepers::SleepingStack,
+    sockets::CensusTaker,
 };
 
 /// Few enough events to stay in the cache until their consumer has seen them.
@@ -68,6 +69,8 @@ pub struct Live {
     /// When the gate closed, once the last round has begun.
     end: Option<Time>,
     finished: bool,
+    /// Keeps the census of sockets going.
+    _census: Option<Sender<()>>,
 }
 
 impl Live {
@@ -97,12 +100,15 @@ impl Live {
             wants_snapshot: false,
             end: None,
             finished: false,
+            _census: None,
         };
         if live.probes.syscall_hooks.are_attached() {
             let attached = Aside::Global(Kind::SyscallProbes { attached: true });
             set_aside(&mut live.asides, live.meta.start, attached);
         }
         live.snapshot()?;
+        let census = live.probes.census.take().map(CensusTaker::start).transpose();
+        live._census = census.map_err(Error::doing("start a thread"))?;
         Ok(live)
     }
 

@@ -26,6 +26,7 @@ mod resources;
 mod restart;
 mod ring;
 mod sleepers;
+mod sockets;
 mod synthetic;
 mod syscall_hooks;
 mod waits;

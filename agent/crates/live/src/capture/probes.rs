@@ -17,6 +17,7 @@ use ktrail_common::{
     config::{Config, IDS, RULES_PER_ABI, SyscallRule, creates, role, scope},
     record,
     ring::SEGMENT,
+    socket::{LISTENER_SLOTS, SOCKET_SLOTS},
 };
 use ktrail_trace::{ArgKind, FlagSet, Limit, MILLISECOND, Syscall, Tid, Traits};
 
@@ -30,6 +31,7 @@ use super::{
     losses::{Overflows, Skips},
     preflight,
     ring::{self, Ring},
+    sockets::CensusTaker,
     syscall_hooks::SyscallHooks,
 };
 
@@ -46,6 +48,8 @@ pub struct Probes {
     /// Empty unless the recording has [`Options::partial_syscalls`].
     pub(super) syscall_hooks: SyscallHooks,
     _uprobes: Vec<OwnedFd>,
+    /// It is still to be started.
+    pub(super) census: Option<CensusTaker>,
     names_polls: bool,
     pub(super) options: Options,
     pub(super) gate: Arc<Gate>,
@@ -98,6 +102,14 @@ impl Probes {
             )
             .map_max_entries("WAITS", if options.features.locks { IDS as u32 } else { 1 })
             .map_max_entries("WANTED", wanted.len().max(1) as u32)
+            .map_max_entries(
+                "SOCKETS",
+                if options.features.waits { SOCKET_SLOTS } else { 1 } as u32,
+            )
+            .map_max_entries(
+                "LISTENERS",
+                if options.features.waits { LISTENER_SLOTS } else { 1 } as u32,
+            )
             .load(arch::OBJECT)
             .map_err(Error::doing(format!(
                 "create the probes' maps, with {ring_count} rings of {} (see --buffer-size)",
@@ -127,7 +139,9 @@ impl Probes {
             match (attach(program, &probe, &btf, is_deferred), probe.limit) {
                 (Ok(()), _) => {}
                 // A function's entry needs ftrace, which BTF does not vouch for.
-                (Err(error), Some(limit)) if matches!(program, Program::FEntry(_)) => {
+                (Err(error), Some(limit))
+                    if matches!(program, Program::FEntry(_) | Program::FExit(_)) =>
+                {
                     layout.add_lack(limit, Cause::Refused(error.to_string()));
                     continue;
                 }
@@ -138,6 +152,10 @@ impl Probes {
                 skips.watch(fd.map_err(Error::doing("keep a probe's descriptor"))?, class);
             }
         }
+        let has_census = options.features.waits && !layout.is_limited(Limit::Holdups);
+        let has_transfers = options.features.sockets
+            && !(layout.is_limited(Limit::Transfers) || layout.is_limited(Limit::Arrivals));
+        let census = has_census.then(|| load_census(&mut ebpf, &btf, has_transfers)).transpose()?;
         layout.lacks.retain(|lack| lack.limit.concerns(&options.features));
         let snapshot: &mut Iter = program(&mut ebpf, "snapshot")?;
         snapshot.load("task", &btf).map_err(|error| rejection("snapshot", error))?;
@@ -185,6 +203,7 @@ impl Probes {
             ebpf,
             syscall_hooks,
             _uprobes: links,
+            census,
             names_polls,
         };
         log::debug!("{ring_count} rings of {ring_size} bytes; {config:x?}");
@@ -219,6 +238,10 @@ fn attach(
             if is_deferred { Ok(()) } else { program.attach().map(drop) }
         }
         Program::FEntry(program) => {
+            program.load(hook, btf).map_err(|error| rejection(name, error))?;
+            program.attach().map(drop)
+        }
+        Program::FExit(program) => {
             program.load(hook, btf).map_err(|error| rejection(name, error))?;
             program.attach().map(drop)
         }
@@ -267,6 +290,19 @@ fn mark_targets(ebpf: &mut Ebpf, wanted: &[Tid]) -> Result<Vec<Tid>, Error> {
 /// The most samples a second that the kernel allows.
 pub fn max_frequency() -> Option<u32> {
     fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").ok()?.trim().parse().ok()
+}
+
+fn load_census(ebpf: &mut Ebpf, btf: &aya::Btf, has_transfers: bool) -> Result<CensusTaker, Error> {
+    const ACTION: &str = "prepare the census of sockets";
+    let iterator: &mut Iter = program(ebpf, "socket_census")?;
+    iterator.load("task_file", btf).map_err(|error| rejection("socket_census", error))?;
+    let segments: &mut aya::programs::BtfTracePoint = program(ebpf, "tcp_segment")?;
+    segments.load("tcp_probe", btf).map_err(|error| rejection("tcp_segment", error))?;
+    let fd =
+        |name| ebpf.program(name).ok_or_else(|| lacking(name))?.fd().map_err(Error::doing(ACTION));
+    let Some(Map::Array(shared)) = ebpf.map("CENSUS") else { return Err(lacking("CENSUS")) };
+    CensusTaker::new(fd("socket_census")?, fd("tcp_segment")?, shared.fd(), has_transfers)
+        .map_err(Error::doing(ACTION))
 }
 
 fn load_sampler(ebpf: &mut Ebpf, frequency: u32) -> Result<Sampler, Error> {
@@ -392,7 +428,7 @@ fn rejection(name: &'static str, error: ProgramError) -> Error {
     let log = verifier_log.to_string();
     log::debug!("{log}");
     let mut lines = log.lines().rev();
-    let statistics = ["processed ", "verification time", "stack depth"];
+    let statistics = ["processed ", "verification time", "stack depth", "subprog "];
     match lines
         .find(|line| !line.is_empty() && !statistics.iter().any(|start| line.starts_with(start)))
     {

@@ -1,18 +1,39 @@
-//! What the kernel tells of loaded BPF programs, beyond what aya passes on.
+//! What the kernel offers for loaded BPF programs, beyond what aya passes on.
 
 use std::{
     io,
     ops::Range,
-    os::fd::{AsFd, AsRawFd, BorrowedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
-use aya_obj::generated::{bpf_cmd, bpf_prog_info};
+use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_prog_info};
 
 /// The kernel's limit on the functions of one program.
 const MOST_FUNCTIONS: usize = 256;
 
 /// Where the machine code of a program's functions starts, and their sizes.
 type Functions = ([u64; MOST_FUNCTIONS], [u32; MOST_FUNCTIONS]);
+
+/// Runs a command of the `bpf` syscall that returns a new descriptor.
+///
+/// # Safety
+/// `fill` sets the members that `command` reads, and its pointers outlive the call.
+pub unsafe fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
+    // SAFETY: the union is plain integers, and the command returns a new descriptor.
+    unsafe {
+        let mut request = std::mem::zeroed();
+        fill(&mut request);
+        match libc::syscall(
+            libc::SYS_bpf,
+            command as libc::c_int,
+            &raw mut request,
+            size_of::<bpf_attr>(),
+        ) {
+            -1 => Err(io::Error::last_os_error()),
+            fd => Ok(OwnedFd::from_raw_fd(fd as i32)),
+        }
+    }
+}
 
 fn info(program: BorrowedFd, functions: Option<&mut Functions>) -> io::Result<bpf_prog_info> {
     #[repr(C)]

@@ -8,7 +8,7 @@ use std::{
     ffi::CString,
     io,
     os::{
-        fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
     path::Path,
@@ -16,32 +16,13 @@ use std::{
 
 use aya::{Ebpf, maps::Map};
 use aya_obj::generated::{
-    bpf_attach_type::BPF_TRACE_UPROBE_MULTI, bpf_attr, bpf_cmd, bpf_prog_type::BPF_PROG_TYPE_KPROBE,
+    bpf_attach_type::BPF_TRACE_UPROBE_MULTI, bpf_cmd, bpf_prog_type::BPF_PROG_TYPE_KPROBE,
 };
 
 use super::sites::Site;
-use crate::capture::arch;
+use crate::capture::{arch, programs::create};
 
 pub struct Batches(OwnedFd);
-
-/// # Safety
-/// `fill` sets the members that `command` reads, and its pointers outlive the call.
-unsafe fn create(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
-    // SAFETY: the union is plain integers, and both commands return a new descriptor.
-    unsafe {
-        let mut request = std::mem::zeroed();
-        fill(&mut request);
-        match libc::syscall(
-            libc::SYS_bpf,
-            command as libc::c_int,
-            &raw mut request,
-            size_of::<bpf_attr>(),
-        ) {
-            -1 => Err(io::Error::last_os_error()),
-            fd => Ok(OwnedFd::from_raw_fd(fd as i32)),
-        }
-    }
-}
 
 impl Batches {
     /// Loads the probe called `name` again, for batches. None if this kernel has none that work.

@@ -1,0 +1,208 @@
+//! Arrivals, receives, sends and closes. A busy server passes these for every request.
+
+use aya_ebpf::{
+    macros::{btf_tracepoint, fentry, fexit},
+    programs::{BtfTracePointContext, FEntryContext, FExitContext},
+};
+use ktrail_common::{
+    config::Field,
+    record::{RecordType, flag},
+    socket::{Received, Sent, news},
+};
+
+use super::{
+    News, census, listeners,
+    sock::{Sock, key_of, state},
+    table::{self, Entry, Move},
+};
+use crate::{
+    kernel::{Task, Typed, has},
+    resources::typed_socket_ticket,
+    ring::{emit, now},
+    settings::{control, is_open},
+    targets::observe,
+};
+
+#[btf_tracepoint(function = "sk_data_ready")]
+fn socket_arrival(ctx: BtfTracePointContext) {
+    arrive(Sock(Typed(ctx.arg(0))));
+}
+
+#[btf_tracepoint(function = "sock_recv_length")]
+fn socket_received(ctx: BtfTracePointContext) {
+    receive(Sock::new(ctx.arg(0)), ctx.arg(1), ctx.arg(2));
+}
+
+#[btf_tracepoint(function = "sock_send_length")]
+fn socket_sent(ctx: BtfTracePointContext) {
+    send(Sock::new(ctx.arg(0)), ctx.arg(1));
+}
+
+// Kernels before 6.3 lack those tracepoints, so these stand in for them.
+
+#[fentry(function = "sock_def_readable")]
+fn socket_readable(ctx: FEntryContext) {
+    arrive(Sock(Typed(ctx.arg(0))));
+}
+
+#[fexit(function = "tcp_recvmsg")]
+fn tcp_received(ctx: FExitContext) {
+    receive(Sock::new(ctx.arg(0)), ctx.ret().unwrap_or(-1), ctx.arg(3));
+}
+
+#[fexit(function = "unix_stream_recvmsg")]
+fn unix_received(ctx: FExitContext) {
+    receive(Sock::of_socket(ctx.arg(0)), ctx.ret().unwrap_or(-1), ctx.arg(3));
+}
+
+/// Defines probes on the return of functions that send, with the way to their socket.
+macro_rules! senders {
+    ($($name:ident $sock:path;)+) => {$(
+        #[fexit]
+        fn $name(ctx: FExitContext) {
+            send($sock(ctx.arg(0)), ctx.ret().unwrap_or(-1));
+        }
+    )+};
+}
+
+senders! {
+    tcp_sent Sock::new;
+    tcp_sent_page Sock::new;
+    unix_sent Sock::of_socket;
+    unix_sent_page Sock::of_socket;
+}
+
+/// Whether the agent lets the probes read what tells the times of arrival and departure.
+#[inline(always)]
+fn has_times() -> bool {
+    has(Field::TcpAckedTransmitted)
+}
+
+/// Notes when bytes arrive. Nobody can tell yet whose a socket is, so this is for every one.
+#[inline(always)]
+fn arrive(sock: Sock) {
+    if !is_open() || !sock.has_connections() {
+        return;
+    }
+    let Some(entry) = table::entry(sock.key()) else { return };
+    if sock.state() == state::LISTEN {
+        entry.was_full |= u8::from(has(Field::TcpNonagleBit) && listeners::is_full(sock));
+    } else if sock.is_unix() {
+        let (now, packets) = (now(), sock.unread_packets());
+        entry.last_arrival = now;
+        // With no packet, the reader has been quicker than this probe.
+        if packets == 1 || packets > 1 && entry.first_arrival == 0 {
+            (entry.first_arrival, entry.seq, entry.is_crossed) = (now, 0, 0);
+        }
+    } else if let Some(tcp) = sock.tcp() {
+        let (now, seq) = (tcp.clock(), tcp.seq(Field::TcpReadSeq));
+        entry.last_arrival = now;
+        // Only a traced receive clears the time. One that is under way may have read on.
+        if entry.first_arrival == 0 || entry.seq != seq && entry.owner == 0 {
+            (entry.first_arrival, entry.seq) = (now, seq);
+            entry.is_crossed = (tcp.between(Field::TcpAckedSeq, Field::TcpWrittenSeq) != 0).into();
+        }
+    }
+}
+
+/// The current thread and the socket's entry, if the transfer is to be recorded.
+#[inline(always)]
+fn begin(sock: Sock, last_move: Move) -> Option<(Task, &'static mut Entry)> {
+    let task = Task::current();
+    if !is_open() || !observe(task, flag::ON_CPU) || !sock.has_connections() {
+        return None;
+    }
+    let inode = sock.inode();
+    if inode == 0 || task.pid() == control!(agent_pid) {
+        return None;
+    }
+    let entry = table::entry(sock.key())?;
+    entry.claim(inode, task.pid());
+    (entry.looks, entry.last_move) = (0, last_move as u8);
+    Some((task, entry))
+}
+
+#[inline(always)]
+fn receive(sock: Option<Sock>, result: i32, flags: u32) -> Option<()> {
+    /// `MSG_OOB`, `MSG_PEEK` and `MSG_ERRQUEUE`, with which a receive takes nothing from the stream.
+    const BESIDE_STREAM: u32 = 0x1 | 0x2 | 0x2000;
+    let (sock, bytes) = (sock?, u32::try_from(result).ok().filter(|_| flags & BESIDE_STREAM == 0)?);
+    let (task, entry) = begin(sock, Move::Received)?;
+    let (mut first_arrival, last_arrival) = (entry.first_arrival, entry.last_arrival);
+    let mut crossed = entry.is_crossed;
+    if has_times() {
+        if let Some(tcp) = sock.tcp() {
+            let seq = tcp.seq(Field::TcpReadSeq);
+            // A FIN that it has passed takes one number. Otherwise the note is for other bytes.
+            if first_arrival != 0 && seq.wrapping_sub(bytes).wrapping_sub(entry.seq) > 1 {
+                (first_arrival, crossed) = (last_arrival, 0);
+            }
+            entry.seq = seq;
+        }
+        // What is left had arrived by the latest arrival.
+        entry.first_arrival = if sock.unread_packets() == 0 { 0 } else { last_arrival };
+    }
+    let ticket = typed_socket_ticket(sock.0);
+    emit(RecordType::Received, task.tid(), |record: &mut Received| {
+        (record.ticket, record.bytes, record.crossed) = (ticket, bytes, crossed.into());
+        (record.first_arrival, record.last_arrival) = (first_arrival, last_arrival);
+    });
+    Some(())
+}
+
+#[inline(always)]
+fn send(sock: Option<Sock>, result: i32) -> Option<()> {
+    let (sock, bytes) = (sock?, u32::try_from(result).ok().filter(|&bytes| bytes != 0)?);
+    let (task, entry) = begin(sock, Move::Sent)?;
+    let mut left = 0;
+    if has_times() {
+        if let Some(tcp) = sock.tcp() {
+            left = tcp.left();
+            // A hold begins if no bytes of an earlier send are among those that are held.
+            if left == 0 && has(Field::TcpNonagleBit) && (1..=bytes).contains(&tcp.held_bytes()) {
+                entry.held_since = now();
+                census()?.has_held = 1;
+            }
+        } else if let Some(unix) = sock.unix()
+            && let Some(peer) = table::find(key_of(unix.get(Field::UnixPeer)))
+        {
+            left = peer.last_arrival;
+        }
+    }
+    let ticket = typed_socket_ticket(sock.0);
+    emit(RecordType::Sent, task.tid(), |record: &mut Sent| {
+        (record.ticket, record.bytes, record.left) = (ticket, bytes.into(), left);
+    });
+    Some(())
+}
+
+/// A close or a shutdown leads to FIN_WAIT1 or LAST_ACK, and a reset to CLOSE.
+#[btf_tracepoint(function = "inet_sock_set_state")]
+fn socket_state(ctx: BtfTracePointContext) {
+    const BOTH_WAYS: u8 = 3;
+    let (sock, state) = (Sock(Typed(ctx.arg(0))), ctx.arg::<i32>(2) as u8);
+    if !is_open() || !matches!(state, state::FIN_WAIT1 | state::LAST_ACK | state::CLOSE) {
+        return;
+    }
+    let owner = match table::owned(sock) {
+        Some(entry) => entry.owner,
+        // Another socket may have taken its entry. These two states are entered in a syscall.
+        None if state != state::CLOSE && observe(Task::current(), flag::ON_CPU) => {
+            Task::current().pid()
+        }
+        None => return,
+    };
+    // A close empties the queue first. Otherwise its bytes are still to be read.
+    if sock.unread_packets() == 0 && sock.inode() != 0 {
+        let is_closed = state == state::CLOSE || sock.0.get::<u8>(Field::SockShutdown) == BOTH_WAYS;
+        let news = if is_closed { news::CLOSED } else { news::SHUT_DOWN };
+        News { news, count: 0, since: 0 }.report(sock, owner);
+    }
+    // The next socket at this address is not its owner's.
+    if let Some(entry) = table::find(sock.key())
+        && sock.0.get::<u8>(Field::SockShutdown) == BOTH_WAYS
+        && sock.unread_packets() == 0
+    {
+        entry.key = 0;
+    }
+}
