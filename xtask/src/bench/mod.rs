@@ -16,6 +16,8 @@ mod sizes;
 pub mod soak;
 mod top;
 mod turns;
+mod waits;
+mod why;
 mod windows;
 
 use std::{
@@ -49,6 +51,10 @@ pub struct Args {
 enum Part {
     /// Time and CPU that recording adds, beside perf and ftrace
     Capture,
+    /// What -e waits costs a syscall and a server, beside perf
+    Waits,
+    /// What why costs a saturated server, and how soon it answers
+    Why,
     /// Bytes an event of a real server and a real build, beside perf
     Sizes,
     /// Memory over a short and a long run, and the time to stop
@@ -102,6 +108,8 @@ pub fn run(args: &Args) -> Result<()> {
         if args.parts.is_empty() || args.parts.contains(&part) {
             match part {
                 Part::Capture => capture::run(&bench),
+                Part::Waits => waits::run(&bench),
+                Part::Why => why::run(&bench),
                 Part::Sizes => sizes::run(&bench),
                 Part::Limits => limits::run(&bench),
                 Part::Scaling => scaling::run(&bench),

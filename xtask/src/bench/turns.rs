@@ -18,17 +18,28 @@ pub struct Percent {
 }
 
 impl<const N: usize> Turns<N> {
-    /// The order is shuffled in each turn, so that none always follows another's writes.
     pub fn take(turns: usize, mut time: impl FnMut(usize) -> Result<f64>) -> Result<Self> {
-        let turn = |_| {
-            let (mut order, mut times) = (std::array::from_fn::<_, N, _>(|index| index), [0.0; N]);
+        let [taken] = Self::take_several(turns, |contender| Ok([time(contender)?]))?;
+        Ok(taken)
+    }
+
+    /// Takes `M` times in each of a contender's turns. The order of the contenders is shuffled in
+    /// each turn, so that none always follows another's writes.
+    pub fn take_several<const M: usize>(
+        turns: usize,
+        mut times: impl FnMut(usize) -> Result<[f64; M]>,
+    ) -> Result<[Self; M]> {
+        let mut taken = std::array::from_fn(|_| Self(vec![[0.0; N]; turns]));
+        for turn in 0..turns {
+            let mut order = std::array::from_fn::<_, N, _>(|index| index);
             fastrand::shuffle(&mut order);
             for contender in order {
-                times[contender] = time(contender)?;
+                for (figure, time) in taken.iter_mut().zip(times(contender)?) {
+                    figure.0[turn][contender] = time;
+                }
             }
-            Ok(times)
-        };
-        (0..turns).map(turn).collect::<Result<_>>().map(Self)
+        }
+        Ok(taken)
     }
 
     pub fn time(&self, contender: usize) -> f64 {
@@ -42,11 +53,17 @@ impl<const N: usize> Turns<N> {
     pub fn speed_lost(&self, contender: usize) -> Percent {
         Percent::of(self.0.iter().map(|turn| 1.0 - turn[0] / turn[contender]))
     }
+
+    /// The speed that `contender` loses, as a share of what `peer` loses in the same turn.
+    pub fn share_of_loss(&self, contender: usize, peer: usize) -> Percent {
+        let lost = |turn: &[f64; N], index: usize| 1.0 - turn[0] / turn[index];
+        Percent::of(self.0.iter().map(|turn| lost(turn, contender) / lost(turn, peer)))
+    }
 }
 
 impl Percent {
     /// The count of turns below the true median is binomial, whatever their distribution.
-    fn of(shares: impl Iterator<Item = f64>) -> Self {
+    pub fn of(shares: impl Iterator<Item = f64>) -> Self {
         let mut percents = Vec::from_iter(shares.map(|share| 100.0 * share));
         percents.sort_by(f64::total_cmp);
         let count = percents.len() as f64;
