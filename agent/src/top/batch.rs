@@ -46,7 +46,7 @@ pub fn interval(frame: &Frame, meta: &Meta, view: &View, clock: &Clock) -> Strin
     let mut locks = tables::locks(frame, view);
     locks.sort("waited", false);
     locks.rows.truncate(CLOSING_ROWS);
-    let heading = if meta.features.locks { heading + &locks.plain() } else { heading };
+    let heading = if meta.features.has_futex_waits() { heading + &locks.plain() } else { heading };
     let mut files = tables::files(frame, meta, view);
     files.rows.truncate(CLOSING_ROWS);
     let files = if files.rows.is_empty() { String::new() } else { files.plain() };

@@ -46,7 +46,7 @@ pub fn draw(top: &Top, frame: &mut Frame) {
         Screen::Profile if top.meta.features.frequency == 0 => {
             page(vec![" There are no samples. Start top, or the recording, with -F 99.".into()])
         }
-        Screen::Locks if !top.meta.features.locks => page(vec![
+        Screen::Locks if !top.meta.features.has_futex_waits() => page(vec![
             " There are no lock events. Start top, or the recording, with -e locks.".into(),
         ]),
         Screen::Scheduler | Screen::Profile | Screen::Locks => table(top, frame, body),

@@ -150,7 +150,7 @@ impl Top {
             controls,
             screen: if meta.features.syscalls {
                 Screen::Kernel
-            } else if meta.features.locks {
+            } else if meta.features.has_futex_waits() {
                 Screen::Locks
             } else if meta.features.frequency > 0 {
                 Screen::Profile

@@ -93,3 +93,78 @@ impl Thread {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{testing::*, *};
+
+    const ASLEEP: RunState = RunState::Blocked(Sleep::Interruptible);
+
+    /// The call and the stack of each blocked span, and the end of each futex wait.
+    #[derive(Default)]
+    struct Log(Vec<(Option<Syscall>, Option<StackId>)>, Vec<Time>);
+
+    impl Observer for Log {
+        fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
+            if let Activity::Blocked(..) = span.activity {
+                self.0.push((thread.call().map(|call| call.syscall), thread.stack));
+            }
+            Ok(())
+        }
+
+        fn lock_wait_ended(&mut self, _: &Thread, _: &LockWait, end: &WaitEnd) -> Flow {
+            self.1.push(end.at);
+            Ok(())
+        }
+    }
+
+    fn running() -> Script {
+        let mut script = Script::new();
+        script.meta.features = Features::from_iter([Feature::Waits]);
+        script.thread(1, 1, "a").at(1).switch(0, RunState::Runnable, 1);
+        script
+    }
+
+    fn wait_in(name: &str, found: bool) -> Kind {
+        let call = Some((syscall(name), Args::default()));
+        Kind::Wait(Box::new(WaitStart { call, resource: None, found }))
+    }
+
+    fn log_of(script: &Script) -> Log {
+        let mut log = Log::default();
+        script.replay(&mut log);
+        log
+    }
+
+    #[test]
+    fn a_stack_belongs_to_one_wait_even_if_the_running_between_two_is_hidden() {
+        let (mut script, stack) = (running(), StackId(7));
+        script.at(10).add(1, wait_in("read", false)).switch(1, ASLEEP, 0);
+        script.add(1, Kind::WaitSite { stack }).at(20).wake(0, 1);
+        script.at(30).add(1, wait_in("poll", false)).switch(1, ASLEEP, 0).at(40).tick();
+        let expected = [(Some(syscall("read")), Some(stack)), (Some(syscall("poll")), None)];
+        assert_eq!(log_of(&script).0, expected);
+    }
+
+    #[test]
+    fn a_wait_that_begins_in_a_gap_does_not_name_one_that_is_found_after_it() {
+        let mut script = running();
+        script.at(5).gap(20).at(10).add(1, wait_in("read", false)).switch(1, ASLEEP, 0);
+        let status = Status { state: ASLEEP, cpu: Cpu(0), call: None };
+        script.at(30).add(1, Kind::Status(Box::new(status))).add(1, wait_in("poll", true));
+        assert_eq!(log_of(script.at(40).tick()).0, [(Some(syscall("poll")), None)]);
+    }
+
+    #[test]
+    fn lost_switches_end_only_the_futex_waits_that_come_from_the_scheduler() {
+        for (locks, end) in [(false, 20), (true, 40)] {
+            let mut script = running();
+            script.meta.features.locks = locks;
+            script.at(10).add(1, Kind::FutexWait(FutexWait::default())).switch(1, ASLEEP, 0);
+            let counts = LossCounts { sched: 1, ..LossCounts::default() };
+            let loss = Loss { cause: LossCause::RingFull, until: Time(30), all_cpus: true, counts };
+            script.at(20).add(0, Kind::Loss(Box::new(loss))).at(40).tick();
+            assert_eq!(log_of(&script).1, [Time(end)]);
+        }
+    }
+}
