@@ -16,8 +16,8 @@ use crate::{
     reaped::Scheduled,
     ring::emit,
     settings::{atomic_add, config, cpu_state, is_open},
-    targets::{forget, is_target, slot},
-    waits::{add_to_wait, emit_wait, futex_release, own_ticket},
+    targets::{forget, slot},
+    waits::{add_to_wait, emit_switch, futex_release, own_ticket},
 };
 
 pub const TASK_DEAD: u32 = 0x80;
@@ -58,16 +58,15 @@ fn argument(ctx: &BtfTracePointContext, index: usize) -> Scheduled {
 
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch(ctx: BtfTracePointContext) {
-    switch(&ctx, None);
+    switch::<false>(&ctx, 0);
 }
 
 /// Takes the place of [`sched_switch`] in a recording that describes each wait.
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch_waits(ctx: BtfTracePointContext) {
-    let is_blocking = ctx.arg::<u8>(0) == 0 && !matches!(ctx.arg::<u32>(3), 0 | TASK_DEAD);
     // The resource's definition must precede the record.
-    let has_ticket = is_open() && is_blocking && is_target(Task::current());
-    let began = switch_to_wait(ctx, if has_ticket { own_ticket() } else { 0 });
+    let ticket = own_ticket(ctx.arg::<u8>(0).into(), ctx.arg(3));
+    let began = switch_to_wait(ctx, ticket);
     if began != 0 {
         add_to_wait(began);
     }
@@ -77,12 +76,13 @@ fn sched_switch_waits(ctx: BtfTracePointContext) {
 /// goes deep, so the caller does those.
 #[inline(never)]
 fn switch_to_wait(ctx: BtfTracePointContext, ticket: u64) -> u64 {
-    switch(&ctx, Some(ticket))
+    switch::<true>(&ctx, ticket)
 }
 
-/// With a `ticket`, a traced thread that blocks gets a wait's record. Returns the time of that, or 0.
+/// With `WAITS`, a traced thread that blocks gets a wait's record, which carries `ticket`. Returns
+/// the time of that record, or 0.
 #[inline(always)]
-fn switch(ctx: &BtfTracePointContext, ticket: Option<u64>) -> u64 {
+fn switch<const WAITS: bool>(ctx: &BtfTracePointContext, ticket: u64) -> u64 {
     if !is_open() {
         return 0;
     }
@@ -126,18 +126,16 @@ fn switch(ctx: &BtfTracePointContext, ticket: Option<u64>) -> u64 {
         record.next_throttled_ns = next.task.throttled_ns();
         record.ran_ns = prev.task.ran_ns();
     };
-    if let Some(ticket) = ticket
-        && prev_traced
-        && !runnable
-        && state != TASK_DEAD
-    {
-        return emit_wait(prev.task, ids, ticket, fill);
-    }
-    emit(RecordType::Switch, ids, fill);
+    let began = if WAITS {
+        emit_switch(ids, flags, state, ticket, fill)
+    } else {
+        emit(RecordType::Switch, ids, fill);
+        0
+    };
     if state == TASK_DEAD {
         forget(prev.id);
     }
-    0
+    began
 }
 
 #[btf_tracepoint(function = "sched_waking")]

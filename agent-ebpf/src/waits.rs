@@ -13,9 +13,11 @@ use crate::{
     locks::{may_take_stack, read_lock},
     resources::{self, operands},
     ring::{emit_part, is_crowded, now},
-    settings::{config, control, rule},
+    sched::TASK_DEAD,
+    settings::{config, control, is_open, rule},
     stacks::emit_stack,
     syscalls::emit_paths,
+    targets::is_target,
 };
 
 /// The syscall that a thread is in.
@@ -78,13 +80,17 @@ fn submitted_descriptor(call: Call) -> Option<u32> {
     descriptor(0).filter(|&first| descriptor(count.wrapping_sub(1)) == Some(first))
 }
 
-/// Stands for the resource of the current thread's call.
+/// Stands for the resource of the current thread's call, if the thread is a target and the switch
+/// that has these arguments blocks it.
 ///
 /// This and the other exported functions are verified once, and not for each way to their call.
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub extern "C" fn own_ticket() -> u64 {
+pub extern "C" fn own_ticket(preempt: u32, state: u32) -> u64 {
     let task = Task::current();
+    if preempt != 0 || matches!(state, 0 | TASK_DEAD) || !is_open() || !is_target(task) {
+        return 0;
+    }
     let Some(call) = Call::of(task) else { return 0 };
     let file = match call.rule.role {
         role::AIO_SUBMIT => {
@@ -95,31 +101,59 @@ pub extern "C" fn own_ticket() -> u64 {
     if file.0 == 0 { 0 } else { resources::ticket(file) }
 }
 
-/// Records the switch with which the current thread, `task`, goes to sleep. Returns the record's
-/// time, or 0 if there was no room.
+/// Records the switch away from the current thread, as a wait if it is one. Returns the time of that
+/// wait, or else 0. Both records share one path, which halves the verifier's work.
 #[inline(always)]
-pub fn emit_wait(task: Task, ids: u32, ticket: u64, fill_switch: impl FnOnce(&mut Switch)) -> u64 {
-    let regs = task.user_regs();
-    let (nr, compat) = (arch::call_in_progress(regs), arch::in_compat_call(task));
-    let is_long = rule(compat, nr).role >= role::FUTEX;
-    let size = if is_long { size_of::<LongWait>() } else { size_of::<Wait>() };
-    let mut began = 0;
-    emit_part(RecordType::Wait, ids, size, |record: &mut LongWait| {
-        let wait = &mut record.wait;
-        fill_switch(&mut wait.switch);
-        wait.switch.flags |= u16::from(compat) * flag::COMPAT as u16;
-        (wait.pid, wait.nr, wait.ticket) = (task.pid(), nr, ticket);
-        (wait.registers, began) = (arch::registers(regs), wait.switch.head.ns());
-        for (index, arg) in wait.args.iter_mut().enumerate() {
-            *arg = arch::argument(regs, compat, index);
-        }
-        if is_long {
-            record.restart = task.0.address().get(Field::TaskRestart);
-            record.pointer = arch::thread_pointer(task);
-            read_lock(&mut record.memory, wait.args[0]);
+pub fn emit_switch(
+    ids: u32,
+    flags: u32,
+    state: u32,
+    ticket: u64,
+    fill_switch: impl FnOnce(&mut Switch),
+) -> u64 {
+    let (size, mut began) = (record_size(flags, state), 0);
+    let kind = if size == size_of::<Switch>() { RecordType::Switch } else { RecordType::Wait };
+    emit_part(kind, ids, size, |record: &mut LongWait| {
+        fill_switch(&mut record.wait.switch);
+        if kind == RecordType::Wait {
+            (record.wait.ticket, began) = (ticket, record.wait.switch.head.ns());
+            describe_wait(record, size);
         }
     });
     began
+}
+
+/// The size of the record for a switch away from the current thread, by the members of [`Switch`].
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn record_size(flags: u32, state: u32) -> usize {
+    if flags & (flag::TRACED | flag::RUNNABLE) != flag::TRACED || state == TASK_DEAD {
+        return size_of::<Switch>();
+    }
+    let is_long = Call::of(Task::current()).is_some_and(|call| call.rule.role >= role::FUTEX);
+    if is_long { size_of::<LongWait>() } else { size_of::<Wait>() }
+}
+
+/// Fills in where the current thread is, within the first `size` bytes of `record`.
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn describe_wait(record: *mut LongWait, size: usize) -> u32 {
+    // SAFETY: the verifier checks that it is null or points to memory of its type's size.
+    let Some(record) = (unsafe { core::hint::black_box(record).as_mut() }) else { return 0 };
+    let (task, wait) = (Task::current(), &mut record.wait);
+    let (regs, compat) = (task.user_regs(), arch::in_compat_call(task));
+    wait.switch.flags |= u16::from(compat) * flag::COMPAT as u16;
+    (wait.pid, wait.nr) = (task.pid(), arch::call_in_progress(regs));
+    wait.registers = arch::registers(regs);
+    for (index, arg) in wait.args.iter_mut().enumerate() {
+        *arg = arch::argument(regs, compat, index);
+    }
+    if size == size_of::<LongWait>() {
+        record.restart = task.0.address().get(Field::TaskRestart);
+        record.pointer = arch::thread_pointer(task);
+        read_lock(&mut record.memory, wait.args[0]);
+    }
+    0
 }
 
 /// Records the paths and the stack of the wait that the current thread `began` at this time. No

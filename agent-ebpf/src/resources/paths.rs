@@ -43,8 +43,12 @@ impl Walk {
     #[inline(never)]
     fn start(&mut self, vfsmount: u64, dentry: u64, room: usize) {
         let mount = Address(vfsmount.wrapping_sub(offset(Field::MountVfs).into()));
-        let (dentry, root, room) = (Address(dentry), mount.get(Field::MountRoot), room as u16);
-        *self = Self { dentry, mount, root, room, ..Self::default() };
+        (self.dentry, self.mount, self.root) =
+            (Address(dentry), mount, mount.get(Field::MountRoot));
+        // Plain zeroes would be merged into a call of `memset`.
+        let zero = core::hint::black_box(0);
+        (self.hash, self.inode) = (zero, Address(zero));
+        (self.len, self.room, self.deleted) = (0, room as u16, 0);
     }
 }
 

@@ -32,6 +32,10 @@ impl Options {
 
     pub(super) fn configure_waits(&self, config: &mut Config) {
         config.wait_site_interval = self.wait_site_interval();
+        // A daemon pays for these stacks all day, and every new process has some that are due.
+        if matches!(self.target, Target::System) && self.derives_futexes() {
+            config.wait_stack_interval *= 10;
+        }
         config.futexes_from_sched = self.derives_futexes().into();
     }
 }
