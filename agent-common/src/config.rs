@@ -330,6 +330,9 @@ fields! {
     UnixAddressUsers IfConfigured "unix_address.refcnt",
     UnixAddressLen IfConfigured "unix_address.len",
     UnixAddressName IfConfigured "unix_address.name",
+    SockPeerPid Required "sock.sk_peer_pid",
+    PidFirstTask Required "pid.tasks",
+    TaskPidLink Required "task_struct.pid_links",
     SignalCode Required "kernel_siginfo.si_code",
 }
 

@@ -53,7 +53,7 @@ pub struct FileDefinition {
     /// The magic number of its file system.
     pub magic: u32,
     pub mode: u16,
-    /// `FMODE_READ` and `FMODE_WRITE`, which tell the ends of a pipe apart.
+    /// Bits of [`access`], which tell the ends of a pipe apart.
     pub access: u16,
     pub deleted: u32,
     pub path: Chain,
@@ -72,14 +72,17 @@ pub struct Endpoint {
     pub address: [u8; 112],
 }
 
-/// Defines the ticket of a socket.
+/// What a socket is, and where its ends are.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct SocketDefinition {
-    pub head: Head,
-    pub ticket: u64,
+pub struct Socket {
     /// 0 before it has been accepted, and after it has been closed.
     pub inode: u64,
+    /// The same for the socket that a Unix socket is connected to.
+    pub peer_inode: u64,
+    /// Tells apart the network namespaces of IP sockets. A Unix socket has the kernel's address of
+    /// its listener's `unix_address` here, which a listener shares with the sockets that it makes.
+    pub realm: u64,
     pub device: u32,
     pub family: u16,
     /// `SOCK_STREAM` or the like.
@@ -90,6 +93,35 @@ pub struct SocketDefinition {
     pub accepted: u32,
     pub local: Endpoint,
     pub remote: Endpoint,
+}
+
+/// Defines the ticket of a socket.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct SocketDefinition {
+    pub head: Head,
+    pub ticket: u64,
+    /// If the socket was accepted, this is the process that called `connect`, where that is known.
+    pub connector: Process,
+    pub socket: Socket,
+}
+
+/// `FMODE_READ` and `FMODE_WRITE`.
+pub mod access {
+    pub const READ: u16 = 1;
+    pub const WRITE: u16 = 2;
+}
+
+/// A descriptor of any process, as the iterator over all open files lists it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Holding {
+    pub process: Process,
+    /// The id of the process's parent.
+    pub parent: u32,
+    /// The [`access`] to a pipe, of which `socket` has only the inode and device. 0 for a socket.
+    pub pipe_access: u32,
+    pub socket: Socket,
 }
 
 /// Address families.

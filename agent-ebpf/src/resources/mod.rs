@@ -5,6 +5,7 @@
 
 pub mod operands;
 mod paths;
+mod peers;
 mod sockets;
 
 use aya_ebpf::{btf_maps::Array, macros::btf_map};

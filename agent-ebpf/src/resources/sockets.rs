@@ -3,10 +3,10 @@
 use ktrail_common::{
     config::Field,
     record::RecordType,
-    resource::{Endpoint, SocketDefinition, family},
+    resource::{Endpoint, Socket, SocketDefinition, family},
 };
 
-use super::{issue, mix};
+use super::{issue, mix, peers::find_connector};
 use crate::{
     kernel::{Address, Prefix, Typed, has},
     ring::emit,
@@ -87,33 +87,47 @@ fn inode_of(sock: Address) -> Address {
 #[inline(never)]
 #[unsafe(no_mangle)]
 extern "C" fn define_socket(sock: u64, ticket: u64) -> u32 {
-    let sock = Address(sock);
     let written = emit(RecordType::SocketDefinition, 0, |record: &mut SocketDefinition| {
-        let inode = inode_of(sock);
         record.ticket = ticket;
-        record.inode = inode.get(Field::InodeNumber);
-        record.device = inode.get::<Address>(Field::InodeSuper).get(Field::SuperDevice);
-        record.family = sock.get(Field::SockFamily);
-        record.style = sock.get(Field::SockType);
-        record.protocol = sock.get(Field::SockProtocol);
-        record.listens = (sock.get::<u8>(Field::SockState) == TCP_LISTEN).into();
-        match record.family {
-            family::INET | family::INET6 => describe_inet(sock, record),
-            family::UNIX => {
-                let peer: Address = sock.get(Field::UnixPeer);
-                record.accepted = (peer.0 != 0).into();
-                describe_unix(sock, &mut record.local);
-                describe_unix(peer, &mut record.remote);
-            }
-            _ => {}
+        describe_socket(Address(sock), &mut record.socket);
+        if record.socket.accepted != 0 {
+            find_connector(Address(sock), record.socket.family, &mut record.connector);
         }
     });
     written.into()
 }
 
 #[inline(always)]
-fn describe_inet(sock: Address, record: &mut SocketDefinition) {
-    let SocketDefinition { local, remote, .. } = record;
+pub(super) fn describe_socket(sock: Address, record: &mut Socket) {
+    let inode = inode_of(sock);
+    record.inode = inode.get(Field::InodeNumber);
+    record.device = inode.get::<Address>(Field::InodeSuper).get(Field::SuperDevice);
+    record.family = sock.get(Field::SockFamily);
+    record.style = sock.get(Field::SockType);
+    record.protocol = sock.get(Field::SockProtocol);
+    record.listens = (sock.get::<u8>(Field::SockState) == TCP_LISTEN).into();
+    match record.family {
+        family::INET | family::INET6 => describe_inet(sock, record),
+        family::UNIX => {
+            let peer: Address = sock.get(Field::UnixPeer);
+            record.accepted = (peer.0 != 0).into();
+            describe_unix(sock, &mut record.local);
+            if peer.0 == 0 {
+                record.realm = sock.get(Field::UnixAddress);
+                return;
+            }
+            record.realm = peer.get(Field::UnixAddress);
+            record.peer_inode = inode_of(peer).get(Field::InodeNumber);
+            describe_unix(peer, &mut record.remote);
+        }
+        _ => {}
+    }
+}
+
+#[inline(always)]
+fn describe_inet(sock: Address, record: &mut Socket) {
+    record.realm = sock.get(Field::SockNamespace);
+    let Socket { local, remote, .. } = record;
     // A socket that a listener made inherits its backlog. That may be 0, but the socket also has
     // the device of its first packet in a member that no option can set on a stream socket.
     let mut inherited = sock.get::<u32>(Field::SockMaxBacklog);

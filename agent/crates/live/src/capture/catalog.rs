@@ -116,6 +116,7 @@ const PROBES: &[Probe] = {
         probe("softirq_entry",        "softirq_entry",        Recording(Sched),    None),
         probe("softirq_raise",        "softirq_raise",        Recording(Sched),    None),
         probe("signal_generate",      "signal_generate",      RecordingAny(&[Sched, Syscalls]), Some(Signal)),
+        probe("note_connector",       "inet_sock_set_state",  RecordingAny(&[Syscalls, Sockets]), None),
         probe("sys_enter",            "sys_enter",            Recording(Syscalls), Some(SysEnter)),
         probe("futex_enter",          "sys_enter",            Recording(Locks),    Some(FutexWait)),
         probe("futex_exit",           "sys_exit",             Recording(Locks),    Some(FutexEnd)),

@@ -75,11 +75,16 @@ pub struct Live {
 
 impl Live {
     pub fn start(mut probes: Probes) -> Result<Self, Error> {
-        let decoder = Decoder::new(
+        let mut decoder = Decoder::new(
             probes.gate.control()?.ns_level != 0,
             probes.rings.len(),
             probes.options.clone(),
         );
+        if let Some(link) = probes.holdings.take() {
+            // A command has yet to open anything.
+            let is_running = !matches!(probes.options.target, super::Target::Command(_));
+            decoder.resources.find_peers(link, is_running);
+        }
         let health =
             Health { rings: probes.rings.len(), ring_size: probes.ring_size, ..Health::default() };
         let meta = probes.describe();
@@ -228,6 +233,7 @@ impl Live {
             looks.into_iter().for_each(|look| set_aside(&mut self.asides, taken, look));
         }
         self.drain_perf_events();
+        self.decoder.resources.begin_round();
         self.merge.begin_round(Time(now.0 - SLACK));
         (self.round, self.in_round) = (now, true);
         self.health.rounds += 1;

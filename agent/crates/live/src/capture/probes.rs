@@ -62,6 +62,8 @@ pub struct Probes {
     pub(super) perf_events: Option<PerfEvents>,
     /// What this kernel keeps from the probes.
     pub lacks: Vec<Lack>,
+    /// The link of the iterator over every process's pipes and sockets.
+    pub(super) holdings: Option<OwnedFd>,
     /// What a command must be started with.
     pub private_files: Vec<PrivateFile>,
     /// Set if messages are being logged.
@@ -169,6 +171,11 @@ impl Probes {
             search.load("task", &btf).map_err(|error| rejection("open_polls", error))?;
         }
 
+        let features = &options.features;
+        let holdings = (features.syscalls || features.waits || features.sockets)
+            .then(|| load_holdings(&mut ebpf, &btf))
+            .transpose()?;
+
         let (mut private_files, mut links) = (Vec::new(), Vec::new());
         if !options.features.pthread.is_empty() {
             let probe: &mut UProbe = program(&mut ebpf, "pthread")?;
@@ -205,6 +212,7 @@ impl Probes {
             _uprobes: links,
             census,
             names_polls,
+            holdings,
         };
         log::debug!("{ring_count} rings of {ring_size} bytes; {config:x?}");
         Ok(probes)
@@ -303,6 +311,14 @@ fn load_census(ebpf: &mut Ebpf, btf: &aya::Btf, has_transfers: bool) -> Result<C
     let Some(Map::Array(shared)) = ebpf.map("CENSUS") else { return Err(lacking("CENSUS")) };
     CensusTaker::new(fd("socket_census")?, fd("tcp_segment")?, shared.fd(), has_transfers)
         .map_err(Error::doing(ACTION))
+}
+
+fn load_holdings(ebpf: &mut Ebpf, btf: &aya::Btf) -> Result<OwnedFd, Error> {
+    const ACTION: &str = "list the pipes and sockets";
+    let iterator: &mut Iter = program(ebpf, "list_holdings")?;
+    iterator.load("task_file", btf).map_err(|error| rejection("list_holdings", error))?;
+    let iterator = iterator.fd().map_err(Error::doing(ACTION))?;
+    super::programs::link_iterator(iterator.as_fd()).map_err(Error::doing(ACTION))
 }
 
 fn load_sampler(ebpf: &mut Ebpf, frequency: u32) -> Result<Sampler, Error> {

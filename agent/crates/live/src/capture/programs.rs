@@ -6,7 +6,7 @@ use std::{
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
-use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_prog_info};
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_info};
 
 /// The kernel's limit on the functions of one program.
 const MOST_FUNCTIONS: usize = 256;
@@ -56,6 +56,28 @@ fn info(program: BorrowedFd, functions: Option<&mut Functions>) -> io::Result<bp
 
 pub fn recursion_misses(program: BorrowedFd) -> io::Result<u64> {
     Ok(info(program, None)?.recursion_misses)
+}
+
+/// A link from which an iterator can be run many times. aya's serves for one run.
+pub fn link_iterator(program: BorrowedFd) -> io::Result<OwnedFd> {
+    // SAFETY: these are the members that the command reads, and none is a pointer.
+    unsafe {
+        create(bpf_cmd::BPF_LINK_CREATE, |request| {
+            request.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+            request.link_create.attach_type = bpf_attach_type::BPF_TRACE_ITER as u32;
+        })
+    }
+}
+
+/// The iterator runs as far as the file is read.
+pub fn open_iterator(link: BorrowedFd) -> io::Result<std::fs::File> {
+    // SAFETY: the command reads only this member, which is no pointer.
+    let file = unsafe {
+        create(bpf_cmd::BPF_ITER_CREATE, |request| {
+            request.iter_create.link_fd = link.as_raw_fd() as u32
+        })
+    };
+    file.map(Into::into)
 }
 
 /// The addresses of every function of every program that may be seen.

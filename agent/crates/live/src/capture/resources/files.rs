@@ -11,13 +11,17 @@ const ANON_INODE_FS_MAGIC: u32 = 0x0904_1934;
 const PID_FS_MAGIC: u32 = 0x5049_4446;
 const NSFS_MAGIC: u32 = 0x6e73_6673;
 
-/// The ticket that the record defines, and its resource.
-pub fn decode(record: &[u8], raw_names: bool) -> (u64, Resource) {
+/// A record ends after the names that it uses.
+pub fn padded(record: &[u8]) -> FileDefinition {
     let mut file = FileDefinition::zeroed();
     bytemuck::bytes_of_mut(&mut file)[..record.len()].copy_from_slice(record);
-    let (kind, name) = describe(&file, raw_names);
+    file
+}
+
+pub fn decode(file: &FileDefinition, raw_names: bool) -> Resource {
+    let (kind, name) = describe(file, raw_names);
     let (device, inode, name) = (file.device, file.inode, Name::new(name));
-    (file.ticket, Resource { kind, device, inode, name, ..Resource::default() })
+    Resource { kind, device, inode, name, ..Resource::default() }
 }
 
 fn describe(file: &FileDefinition, raw_names: bool) -> (ResourceKind, Vec<u8>) {

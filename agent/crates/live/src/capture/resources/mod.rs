@@ -2,14 +2,18 @@
 
 mod calls;
 mod files;
+mod holders;
+mod lister;
 mod sockets;
 
-use std::sync::Arc;
+use std::{os::fd::OwnedFd, sync::Arc};
 
 pub use calls::{address, signal};
 pub use files::executable;
 use ktrail_common::resource::{Process, SocketDefinition, TICKET_SLOTS, slot_of};
-use ktrail_trace::{Name, ProcessLabel, Resource, Tid};
+use ktrail_trace::{Name, ProcessLabel, Resource, ResourceKind, SocketRole, Tid};
+
+use self::{holders::Link, lister::Lister};
 
 /// How many definitions are kept after others have taken their slots.
 const REPLACED_SLOTS: usize = 1 << 10;
@@ -18,6 +22,22 @@ const REPLACED_SLOTS: usize = 1 << 10;
 struct Entry {
     ticket: u64,
     resource: Arc<Resource>,
+    /// Set if it can have a peer.
+    link: Option<Box<Link>>,
+}
+
+impl Entry {
+    /// Takes its peer from the latest listing. A listener's owner serves only until a better is known.
+    fn find_peer(&mut self, lister: &mut Lister) {
+        let Some(link) = &self.link else { return };
+        let holder = lister.holders.peer(link);
+        let is_unnamed = self.resource.peer.is_none() && lister.is_recent();
+        let peer = holder.or_else(|| is_unnamed.then(|| lister.holders.listener(link))?);
+        let peer = peer.as_ref().and_then(process_label);
+        if peer.is_some() && peer != self.resource.peer {
+            Arc::make_mut(&mut self.resource).peer = peer;
+        }
+    }
 }
 
 pub struct Resources {
@@ -26,11 +46,39 @@ pub struct Resources {
     /// One CPU may replace a definition between another's taking the ticket and using it.
     replaced: Vec<Option<Entry>>,
     raw_names: bool,
+    lister: Option<Lister>,
 }
 
 impl Resources {
     pub fn new(raw_names: bool) -> Self {
-        Self { defined: vec![None; TICKET_SLOTS], replaced: vec![None; REPLACED_SLOTS], raw_names }
+        let (defined, replaced) = (vec![None; TICKET_SLOTS], vec![None; REPLACED_SLOTS]);
+        Self { defined, replaced, raw_names, lister: None }
+    }
+
+    /// From now on pipes and sockets get their peers, by the iterator that `link` is for.
+    pub fn find_peers(&mut self, link: OwnedFd, at_once: bool) {
+        self.lister = Some(Lister::new(link, at_once));
+    }
+
+    pub fn begin_round(&mut self) {
+        if self.lister.as_mut().is_some_and(Lister::begin_round) {
+            self.update_peers();
+        }
+    }
+
+    /// Brings what is still open up to date with a listing that has just finished.
+    fn update_peers(&mut self) {
+        let Some(lister) = &mut self.lister else { return };
+        let mut any_is_open = false;
+        for entry in self.defined.iter_mut().flatten() {
+            if entry.link.as_ref().is_some_and(|link| lister.holders.has(link)) {
+                entry.find_peer(lister);
+                any_is_open = true;
+            }
+        }
+        if !any_is_open {
+            lister.rest();
+        }
     }
 
     /// None for ticket 0, and if the definition has been lost or replaced.
@@ -43,20 +91,38 @@ impl Resources {
     }
 
     pub fn define_file(&mut self, record: &[u8]) {
-        let (ticket, resource) = files::decode(record, self.raw_names);
-        self.define(ticket, resource);
+        let file = files::padded(record);
+        let resource = files::decode(&file, self.raw_names);
+        let is_pipe = resource.kind == ResourceKind::Pipe;
+        let link = is_pipe.then(|| Link::of_pipe(file.device, file.inode, file.access)).flatten();
+        self.define(file.ticket, resource, link);
     }
 
     pub fn define_socket(&mut self, record: &SocketDefinition) {
-        self.define(record.ticket, sockets::decode(record));
+        let mut resource = sockets::decode(&record.socket);
+        let link = Link::of_socket(&record.socket, resource.role == SocketRole::Client);
+        // For a Unix client the kernel has the process that called `listen`, which may be init.
+        if link.is_some() && resource.role == SocketRole::Server {
+            resource.peer = process_label(&record.connector);
+        }
+        self.define(record.ticket, resource, link);
     }
 
-    fn define(&mut self, ticket: u64, resource: Resource) {
+    fn define(&mut self, ticket: u64, resource: Resource, link: Option<Link>) {
         if ticket == 0 {
             return;
         }
-        let (slot, resource) = (slot_of(ticket), Arc::new(resource));
-        let earlier = self.defined[slot].replace(Entry { ticket, resource });
+        let mut entry = Entry { ticket, resource: Arc::new(resource), link: link.map(Box::new) };
+        let mut has_listed = false;
+        if let Some((lister, link)) = self.lister.as_mut().zip(entry.link.as_ref()) {
+            has_listed = lister.holders.peer(link).is_none() && lister.want();
+            entry.find_peer(lister);
+        }
+        let slot = slot_of(ticket);
+        let earlier = self.defined[slot].replace(entry);
+        if has_listed {
+            self.update_peers();
+        }
         if earlier.as_ref().is_some_and(|earlier| earlier.ticket != ticket) {
             self.replaced[slot % REPLACED_SLOTS] = earlier;
         }

@@ -2,10 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use ktrail_common::resource::{Endpoint, SocketDefinition, family};
+use ktrail_common::resource::{Endpoint, Socket, family};
 use ktrail_trace::{Name, Resource, ResourceKind, SocketRole};
 
-pub fn decode(socket: &SocketDefinition) -> Resource {
+pub fn decode(socket: &Socket) -> Resource {
     let kind = kind(socket);
     let [name, remote] = [&socket.local, &socket.remote].map(|end| match socket.family {
         family::UNIX => unix_name(address(end)),
@@ -23,7 +23,7 @@ pub fn decode(socket: &SocketDefinition) -> Resource {
     Resource { kind, device: socket.device, inode: socket.inode, name, remote, role, peer: None }
 }
 
-fn kind(socket: &SocketDefinition) -> ResourceKind {
+pub fn kind(socket: &Socket) -> ResourceKind {
     match (socket.family, socket.style.into(), socket.protocol.into()) {
         (family::UNIX, libc::SOCK_DGRAM, _) => ResourceKind::UnixDatagram,
         (family::UNIX, ..) => ResourceKind::UnixStream,
@@ -38,7 +38,7 @@ fn kind(socket: &SocketDefinition) -> ResourceKind {
 }
 
 /// An accepted socket shares its listener's address. A client has none, unless it has bound its own.
-fn unix_role(socket: &SocketDefinition) -> SocketRole {
+fn unix_role(socket: &Socket) -> SocketRole {
     match (socket.local.users, socket.remote.users) {
         (2.., _) => SocketRole::Server,
         (0, 1..) | (1, 2..) => SocketRole::Client,
@@ -47,17 +47,25 @@ fn unix_role(socket: &SocketDefinition) -> SocketRole {
     }
 }
 
-fn address(end: &Endpoint) -> &[u8] {
+pub fn address(end: &Endpoint) -> &[u8] {
     &end.address[..end.len.into()]
 }
 
-/// `IP:PORT`. An IPv4 address that is mapped into IPv6 is shown as itself.
-pub fn inet_name(address: &[u8], port: u16) -> Name {
+/// An IPv4 address that is mapped into IPv6 is given as itself.
+fn inet_address(address: &[u8], port: u16) -> Option<SocketAddr> {
     let ip = <[u8; 4]>::try_from(address).map(IpAddr::from);
-    match ip.or_else(|_| <[u8; 16]>::try_from(address).map(IpAddr::from)) {
-        Ok(ip) => Name::new(SocketAddr::new(ip.to_canonical(), port).to_string()),
-        Err(_) => Name::default(),
-    }
+    let ip = ip.or_else(|_| <[u8; 16]>::try_from(address).map(IpAddr::from)).ok()?;
+    Some(SocketAddr::new(ip.to_canonical(), port))
+}
+
+/// None for an end that has no port yet.
+pub fn inet_end(end: &Endpoint) -> Option<SocketAddr> {
+    inet_address(address(end), end.port).filter(|_| end.port != 0)
+}
+
+/// `IP:PORT`.
+pub fn inet_name(address: &[u8], port: u16) -> Name {
+    inet_address(address, port).map(|address| Name::new(address.to_string())).unwrap_or_default()
 }
 
 /// A path, or `@` and an abstract name.

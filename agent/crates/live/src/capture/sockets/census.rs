@@ -2,7 +2,6 @@
 //! machine has open files. It also decides whether the probe on TCP segments is worth its cost.
 
 use std::{
-    fs::File,
     io::{self, Read},
     mem::offset_of,
     os::fd::{AsFd, AsRawFd, OwnedFd},
@@ -14,11 +13,14 @@ use std::{
     time::Duration,
 };
 
-use aya_obj::generated::{bpf_attach_type::BPF_TRACE_ITER, bpf_cmd};
+use aya_obj::generated::bpf_cmd;
 use ktrail_common::socket::Census;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::capture::{mapping::Mapping, programs::create};
+use crate::capture::{
+    mapping::Mapping,
+    programs::{create, link_iterator, open_iterator},
+};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
 /// The census takes at most one part in this many of a CPU.
@@ -42,13 +44,7 @@ impl CensusTaker {
         map: impl AsFd,
         has_transfers: bool,
     ) -> io::Result<Self> {
-        // SAFETY: these are the members that the command reads, and none is a pointer.
-        let iterator = unsafe {
-            create(bpf_cmd::BPF_LINK_CREATE, |request| {
-                request.link_create.__bindgen_anon_1.prog_fd = iterator.as_fd().as_raw_fd() as u32;
-                request.link_create.attach_type = BPF_TRACE_ITER as u32;
-            })?
-        };
+        let iterator = link_iterator(iterator.as_fd())?;
         let (segment_probe, shared) = (
             segment_probe.as_fd().try_clone_to_owned()?,
             Mapping::new(map, 0, size_of::<Census>())?,
@@ -86,12 +82,7 @@ impl CensusTaker {
     }
 
     fn round(&mut self) -> io::Result<()> {
-        // SAFETY: the command reads only this member, which is no pointer.
-        let mut run = File::from(unsafe {
-            create(bpf_cmd::BPF_ITER_CREATE, |request| {
-                request.iter_create.link_fd = self.iterator.as_raw_fd() as u32;
-            })?
-        });
+        let mut run = open_iterator(self.iterator.as_fd())?;
         // The program writes to the rings, and nothing here. The kernel answers EAGAIN after many files.
         while let Err(error) = run.read_to_end(&mut Vec::new()) {
             if error.kind() != io::ErrorKind::WouldBlock {
