@@ -17,6 +17,7 @@ mod lockdown;
 mod locks;
 mod outputs;
 mod profile;
+mod resources;
 mod rotation;
 mod sched;
 mod secrets;
@@ -39,6 +40,7 @@ mod host {
     mod profile;
     mod ptt;
     mod recording;
+    mod strace;
     mod top;
     mod waits;
     mod why_live;

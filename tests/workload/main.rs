@@ -2,6 +2,7 @@
 
 mod calls;
 mod crossed;
+mod descriptors;
 mod ever_new;
 mod facts;
 mod locks;
@@ -26,6 +27,9 @@ fn main() {
         "churn" => calls::churn(number(1)),
         "paced-writes" => calls::paced_writes(number(1), number(2)),
         "ever-new" => ever_new::serve(),
+        "descriptors" => descriptors::names(number(1)),
+        "addresses" => descriptors::addresses(),
+        "peers" => descriptors::peers(),
         "crossed" => crossed::run(),
         "packets" => facts::packets(),
         "with-io-uring" => facts::with_io_uring(),
