@@ -1,8 +1,9 @@
 //! Chooses the few functions that say where some time went, from the stacks that it has.
 
 use foldhash::{HashMap, HashSet};
-use ktrail_trace::{Level, Name, StackId, Symbols, is_c_library};
+use ktrail_trace::{Frame, Level, Name, StackId, Symbols, is_c_library};
 
+use super::runtimes::{is_of_language, is_python};
 use crate::tally::Tally;
 
 pub type Stacks = Tally<StackId, 4096>;
@@ -17,19 +18,24 @@ const MAX_OWN: usize = 3;
 pub struct Site {
     /// Innermost first, with holes where a library's inner functions are left out.
     pub functions: Vec<Name>,
+    /// The line at which the innermost of the program's own spent the most time.
+    pub source: Option<Frame>,
     /// The share of the time that has the first of them on its stack.
     pub share: f64,
     /// Some of the code has no names, as that of a JIT compiler may not.
     pub has_unnamed_code: bool,
 }
 
+/// Whether the function is a shared library's, or a language's own.
 fn is_library(level: &Level) -> bool {
-    let name = level.object.file_name();
-    let name = name.text();
-    name.starts_with("lib") && name.contains(".so") || name == "[vdso]"
+    let file = level.object.file_name();
+    let file = file.text();
+    file.starts_with("lib") && file.contains(".so")
+        || file == "[vdso]"
+        || is_of_language(&level.frame.function)
 }
 
-/// Of the user part, the functions that are named and not the C library's.
+/// Of the user part, the functions that are named, and are not the C library's or an interpreter's.
 fn telling(symbols: &Symbols, stack: StackId) -> Vec<Level<'_>> {
     let tells = |level: &Level| {
         level.is_named
@@ -37,7 +43,13 @@ fn telling(symbols: &Symbols, stack: StackId) -> Vec<Level<'_>> {
             && !is_c_library(&level.object.path)
             && level.frame.function.bytes() != b"_start"
     };
-    symbols.levels(stack).filter(tells).collect()
+    let mut levels = Vec::from_iter(symbols.levels(stack).filter(tells));
+    if levels.iter().any(is_python) {
+        levels.retain(|level| {
+            is_python(level) || !level.object.file_name().text().contains("python")
+        });
+    }
+    levels
 }
 
 /// The innermost function that has most of the time, and its callers. If it is a library's, the
@@ -73,23 +85,32 @@ pub fn site(symbols: &Symbols, stacks: &Stacks) -> Site {
     let Some((&function, &(ns, _))) = innermost else {
         return Site { has_unnamed_code, ..Site::default() };
     };
-    let mut chains = Tally::<Vec<Name>, 256>::default();
+    let (mut chains, mut lines) = (Tally::<_, 256>::default(), Tally::<_, 256>::default());
     for (levels, ns) in &stacks {
         if let Some(at) = levels.iter().position(|level| level.frame.function == *function) {
-            chains.add(chain(&levels[at..]), *ns as u64);
+            let (names, own) = chain(&levels[at..]);
+            chains.add(names, *ns as u64);
+            lines.add((own.function.clone(), own.file.clone(), own.line), *ns as u64);
         }
     }
     let functions = chains.ranked().into_iter().next().map(|it| it.0).unwrap_or_default();
-    Site { functions, share: ns / whole, has_unnamed_code }
+    let lines = lines.ranked().into_iter().map(|((function, file, line), _)| Frame {
+        function,
+        file,
+        line,
+    });
+    let source = lines.take(1).find(|it| it.line > 0 && functions.contains(&it.function));
+    Site { functions, source, share: ns / whole, has_unnamed_code }
 }
 
-fn chain(levels: &[Level]) -> Vec<Name> {
+/// The names to show of some levels, and the innermost frame that is the program's own.
+fn chain<'a>(levels: &'a [Level]) -> (Vec<Name>, &'a Frame) {
     let own = levels.iter().position(|level| !is_library(level)).unwrap_or(0);
-    let called = levels[..own].last().into_iter();
-    let mut names =
-        Vec::from_iter(called.chain(&levels[own..]).map(|it| it.frame.function.clone()));
+    let callers = levels[own + 1..].iter().filter(|level| !is_of_language(&level.frame.function));
+    let shown = levels[own.saturating_sub(1)..=own].iter().chain(callers);
+    let mut names = Vec::from_iter(shown.map(|level| level.frame.function.clone()));
     names.dedup();
     let main = names.iter().position(|name| name.bytes() == b"main");
     names.truncate(main.map_or(usize::MAX, |at| at + 1).min(MAX_OWN + usize::from(own > 0)));
-    names
+    (names, &levels[own].frame)
 }

@@ -39,9 +39,19 @@ fn waits(amount: &Amount) -> String {
 
 /// `a < b < c`, innermost first.
 pub fn chain(site: &Site) -> Option<String> {
-    let short = |name: &Name| match name.text().char_indices().nth(MAX_FUNCTION_WIDTH) {
-        Some((at, _)) => format!("{}~", &name.text()[..at]),
-        None => name.to_string(),
+    let short = |name: &Name| {
+        let source = site.source.as_ref().filter(|frame| frame.function == *name).map(|frame| {
+            format!(
+                " ({}:{})",
+                frame.file.text().rsplit('/').next().unwrap_or_default(),
+                frame.line
+            )
+        });
+        let (name, source) = (name.text(), source.unwrap_or_default());
+        match name.char_indices().nth(MAX_FUNCTION_WIDTH) {
+            Some((at, _)) => format!("{}~{source}", &name[..at]),
+            None => format!("{name}{source}"),
+        }
     };
     Some(Vec::from_iter(site.functions.iter().map(short)).join(" < ")).filter(|it| !it.is_empty())
 }
@@ -119,6 +129,7 @@ impl<B> Facts<'_, B> {
             }
             Guard::Runtime(RuntimeLock::Gil) => "Python's GIL".into(),
             Guard::Runtime(RuntimeLock::JavaMonitor) => "a Java monitor (synchronized)".into(),
+            Guard::Runtime(RuntimeLock::PythonLock) => "a threading.Lock".into(),
             Guard::Inferred => "what looks like a lock of the program's own".into(),
         }
     }

@@ -11,11 +11,13 @@ pub enum Runtime {
     Python,
 }
 
-/// A lock that a runtime builds on a condition variable, so that the kernel sees no lock.
+/// A lock that a runtime builds on a condition variable or a semaphore, so that the kernel sees no lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum RuntimeLock {
     Gil,
     JavaMonitor,
+    /// `threading.Lock` or `RLock`.
+    PythonLock,
 }
 
 /// What one stack shows.
@@ -122,8 +124,42 @@ impl Signs {
                 }
             }
         }
+        signs.lock =
+            signs.lock.or(takes_python_lock(symbols, stack).then_some(RuntimeLock::PythonLock));
         signs
     }
+}
+
+/// Whether the level is a function of Python code.
+pub fn is_python(level: &Level) -> bool {
+    level.object.path.bytes() == b"[python]"
+}
+
+/// Whether the function belongs to a language's standard library or runtime, which programs link in.
+pub fn is_of_language(function: &Name) -> bool {
+    const STARTS: &str = "std:: core:: alloc:: hashbrown:: __gnu_cxx:: runtime. runtime/ internal/ syscall. \
+        os. sync. v8:: node:: uv_ Builtins_ Builtin: BytecodeHandler:";
+    let name = function.bytes().strip_prefix(b"<").unwrap_or(function.bytes());
+    STARTS.split_whitespace().any(|start| name.starts_with(start.as_bytes()))
+}
+
+/// Python builds its conditions, queues and joins on its lock, in these modules. Any other code
+/// that waits for one means it as a lock.
+fn takes_python_lock(symbols: &Symbols, stack: StackId) -> bool {
+    const WAITING_MODULES: [&str; 4] =
+        ["/threading.py", "/queue.py", "/concurrent/futures/", "/multiprocessing/"];
+    const ACQUIRERS: [&str; 3] =
+        ["PyThread_acquire_lock", "_PyMutex_Lock", "_PyRecursiveMutex_Lock"];
+    let mut is_acquiring = false;
+    let caller = symbols.levels(stack).find(|level| {
+        is_acquiring |=
+            ACQUIRERS.iter().any(|start| level.frame.function.text().starts_with(start));
+        is_python(level)
+    });
+    is_acquiring
+        && caller.is_some_and(|it| {
+            !WAITING_MODULES.iter().any(|module| it.frame.file.text().contains(module))
+        })
 }
 
 /// "Block", "clock" and "unlock" are other words.

@@ -1,1 +1,0 @@
-//! Each kind of finding and each verdict, on made-up traces.

@@ -1,0 +1,43 @@
+//! Each kind of finding and each verdict, on made-up traces.
+
+mod commands;
+mod services;
+mod stage;
+
+use ktrail_trace::testing::{Script, any_events, seeded};
+use proptest::prelude::*;
+
+use super::{Diagnosis, FindingKind, Verdict};
+
+/// The first finding is of `kind`, and the answer has each of `words` in at most six lines.
+#[track_caller]
+fn assert_names(diagnosis: &Diagnosis, kind: FindingKind, words: &[&str]) {
+    assert_eq!(diagnosis.findings.first().map(|it| it.kind), Some(kind), "{diagnosis:#?}");
+    assert_says(diagnosis, Verdict::Found, words);
+    assert!(diagnosis.answer.last().is_some_and(|it| it.starts_with("Try ")), "{diagnosis:#?}");
+}
+
+#[track_caller]
+fn assert_says(diagnosis: &Diagnosis, verdict: Verdict, words: &[&str]) {
+    let answer = diagnosis.answer.join("\n");
+    assert_eq!(diagnosis.verdict, verdict, "{answer}");
+    assert!(words.iter().all(|word| answer.contains(word)), "{words:?} in\n{answer}");
+    assert!(answer.lines().count() <= 6, "{answer}");
+}
+
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    #[test]
+    fn any_events_get_a_verdict_whose_findings_fit_in_the_work(
+        events in any_events(300, 3_000_000),
+        is_command: bool,
+    ) {
+        let mut script = Script::of(events);
+        (script.meta.features.waits, script.meta.features.sockets) = (true, true);
+        let diagnosis = stage::diagnose(&script, is_command);
+        prop_assert!(diagnosis.findings.iter().map(|it| it.ns).sum::<u64>() <= diagnosis.work_ns);
+        prop_assert_eq!(diagnosis.findings.is_empty(), diagnosis.verdict != Verdict::Found);
+        prop_assert!(diagnosis.answer.len() <= 6);
+    }
+}
