@@ -1,6 +1,6 @@
 //! The recording that `why` makes of a target.
 
-use std::fs;
+use std::{fs, io::BufRead};
 
 use serde_json::Value;
 
@@ -79,6 +79,23 @@ fn a_running_target_has_its_syscalls_hooked_only_for_a_look() {
         let text = lab.run(&format!("ktrail {command} trace.ktr")).out;
         assert!(text.contains("recorded for ") && text.contains(" of the "), "{text}");
     }
+}
+
+#[test]
+fn when_ktrail_falls_behind_it_gives_up_syscalls_and_loses_nothing() {
+    let lab = tracing!();
+    // While ktrail is stopped, calls of 56 bytes fill seven sixteenths of one ring.
+    let cpus = lab.run("getconf _NPROCESSORS_CONF").out.trim().parse::<u64>().unwrap();
+    let calls = (1u64 << ((256 << 20) / cpus).ilog2()).min(32 << 20) / 16 * 7 / 56;
+    let script = format!("kill -STOP $PPID; workload loop {calls}; kill -CONT $PPID; read line");
+    let mut agent = lab.spawn(&format!("ktrail why -o trace.ktr -- sh -c '{script}'"));
+    wait_until("the flood has passed", || agent.output.fill_buf().is_ok());
+    wait_until("the probes are detached", || !hooks_syscalls(agent.pid()));
+    agent.send("done");
+    agent.finish().ok();
+    let info = lab.info();
+    assert!(info["lost"] == 0 && info["events_by_kind"]["syscall_probes"] == 2, "{info}");
+    assert!(number(&info["events_by_kind"]["sys_enter"]) > calls, "{info}");
 }
 
 #[test]

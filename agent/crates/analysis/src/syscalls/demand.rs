@@ -136,6 +136,10 @@ impl<F: FnMut(bool)> Observer for Demand<F> {
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         match event.kind {
             Kind::SysEnter { .. } => self.calls += 1,
+            // The capture detaches them by itself if it falls behind.
+            Kind::SyscallProbes { attached: false } => {
+                self.phase = Phase::Resting(event.ts.plus(REST));
+            }
             Kind::Sample { .. } | Kind::Wait(_) | Kind::Received(_) | Kind::Sent { .. } => {
                 tracker.thread(event.tid).into_iter().for_each(|thread| self.follow(event, thread));
             }

@@ -174,6 +174,18 @@ impl Live {
         }
     }
 
+    /// With [`super::Options::partial_syscalls`], detaches the syscall probes if the agent is so far
+    /// behind that their records would soon crowd out the others. A reader that has to stop reading
+    /// calls this meanwhile.
+    pub fn shed_syscalls(&mut self) {
+        if self.probes.syscall_hooks.are_attached()
+            && self.merge.streams.iter().any(Ring::is_filling)
+        {
+            // Only attaching can fail.
+            _ = self.switch_syscalls(false);
+        }
+    }
+
     /// The event falls where all the probes are attached, and the decoder drops the calls outside.
     fn switch_syscalls(&mut self, attached: bool) -> Result<(), Error> {
         let Probes { syscall_hooks: hooks, ebpf, gate, .. } = &mut self.probes;
@@ -334,6 +346,7 @@ impl Source for Live {
         if !self.in_round {
             self.begin_round()?;
         }
+        self.shed_syscalls();
         let complete = self.fill(batch);
         self.merge.streams.iter_mut().for_each(|ring| ring.release(complete));
         // A gap ends when there is room again. Polled later, it would take in the next one, and all

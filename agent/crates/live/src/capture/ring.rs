@@ -90,6 +90,12 @@ impl Ring {
         self.end = self.states.word(self.state + offset_of!(CpuState, reserved)).load(Acquire);
     }
 
+    /// Whether it is nearing the half at which the probes stop taking stacks.
+    pub fn is_filling(&self) -> bool {
+        let reserved = self.states.word(self.state + offset_of!(CpuState, reserved)).load(Relaxed);
+        reserved.saturating_sub(self.position) > self.size / 8 * 3
+    }
+
     /// Gives the space that has been read back to the probes: `all` of it, or only a large piece.
     /// In an overload the trace then has long whole stretches, and not a gap every few records.
     pub fn release(&mut self, all: bool) {

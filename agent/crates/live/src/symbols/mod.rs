@@ -137,6 +137,9 @@ impl Unwound {
 
 fn drain(mut source: Enriched<Live>, mut queue: queue::Sender<impl Scheduling>) {
     queue.scheduling.raise_this_thread();
+    if source.meta().partial_syscalls {
+        queue.lengthen_for_syscalls();
+    }
     let mut spaces = Spaces::new(&source.meta().target);
     while let Some(items) = source.inner.read_items().transpose() {
         let batch = items.map(|mut items| {
@@ -154,7 +157,7 @@ fn drain(mut source: Enriched<Live>, mut queue: queue::Sender<impl Scheduling>) 
             tick.into_iter().for_each(|now| spaces.close_files(now));
             Batch::new(work)
         });
-        if !queue.send(batch) {
+        if !queue.send(batch, || source.inner.shed_syscalls()) {
             return;
         }
     }

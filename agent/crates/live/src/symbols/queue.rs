@@ -16,6 +16,9 @@ use std::{
 use super::spaces::Work;
 
 const MAX_BATCHES: usize = 512;
+/// For a recording that gives up its syscalls when it falls behind. This many full batches take
+/// about 50 MB, and outlast the loading of a large symbol table.
+const MAX_BATCHES_OF_SYSCALLS: usize = 2048;
 const MAX_BYTES: u64 = 48 << 20;
 /// With less room, loading one file's symbols would hold up the draining.
 const MIN_BYTES: u64 = 4 << 20;
@@ -55,6 +58,7 @@ pub struct Sender<S> {
     batches: mpsc::Sender<io::Result<Batch>>,
     backlog: Arc<Backlog>,
     max_bytes: usize,
+    max_batches: usize,
     is_behind: bool,
 }
 
@@ -68,12 +72,18 @@ pub fn new<S>(budget: Option<u64>, scheduling: S) -> (Sender<S>, Receiver) {
     let ((sender, receiver), backlog) = (mpsc::channel(), Arc::<Backlog>::default());
     let max_bytes = budget.unwrap_or(MAX_BYTES).clamp(MIN_BYTES, MAX_BYTES) as usize;
     let receiver = Receiver { batches: receiver, backlog: backlog.clone() };
-    (Sender { scheduling, batches: sender, backlog, max_bytes, is_behind: false }, receiver)
+    let (batches, max_batches) = (sender, MAX_BATCHES);
+    (Sender { scheduling, batches, backlog, max_bytes, max_batches, is_behind: false }, receiver)
 }
 
 impl<S: Scheduling> Sender<S> {
-    /// Sends a batch, and waits until there is room for another. Returns false if nobody receives.
-    pub fn send(&mut self, batch: io::Result<Batch>) -> bool {
+    pub fn lengthen_for_syscalls(&mut self) {
+        self.max_batches = MAX_BATCHES_OF_SYSCALLS;
+    }
+
+    /// Sends a batch, and calls `while_full` until there is room for another. Returns false if
+    /// nobody receives.
+    pub fn send(&mut self, batch: io::Result<Batch>, mut while_full: impl FnMut()) -> bool {
         if let Ok(batch) = &batch {
             self.backlog.batches.fetch_add(1, Relaxed);
             self.backlog.bytes.fetch_add(batch.bytes, Relaxed);
@@ -82,19 +92,20 @@ impl<S: Scheduling> Sender<S> {
             return false;
         }
         // The two levels are apart, so that the priority does not change with every batch.
-        let is_behind = self.percent_full() >= if self.is_behind { 5 } else { 25 };
+        let is_behind = self.percent_full(MAX_BATCHES) >= if self.is_behind { 5 } else { 25 };
         if std::mem::replace(&mut self.is_behind, is_behind) != is_behind {
             self.scheduling.set_unwinder_behind(is_behind);
         }
-        while self.percent_full() >= 100 && Arc::strong_count(&self.backlog) > 1 {
+        while self.percent_full(self.max_batches) >= 100 && Arc::strong_count(&self.backlog) > 1 {
+            while_full();
             thread::sleep(Duration::from_millis(1));
         }
         true
     }
 
-    fn percent_full(&self) -> usize {
+    fn percent_full(&self, max_batches: usize) -> usize {
         let Backlog { batches, bytes } = &*self.backlog;
-        (100 * batches.load(Relaxed) / MAX_BATCHES).max(100 * bytes.load(Relaxed) / self.max_bytes)
+        (100 * batches.load(Relaxed) / max_batches).max(100 * bytes.load(Relaxed) / self.max_bytes)
     }
 }
 
@@ -130,8 +141,9 @@ mod tests {
             let (scheduling, changes) = mpsc::channel();
             let (mut sender, receiver) = new(None, scheduling);
             let mut send = |count| {
-                (0..count)
-                    .for_each(|_| assert!(sender.send(Ok(Batch { work: Vec::new(), bytes }))));
+                (0..count).for_each(|_| {
+                    assert!(sender.send(Ok(Batch { work: Vec::new(), bytes }), || ()))
+                });
                 Vec::from_iter(changes.try_iter())
             };
             assert!(send(batches / 2).is_empty());
