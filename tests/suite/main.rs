@@ -26,6 +26,7 @@ mod targets;
 mod terminal;
 mod vm;
 mod waits;
+mod why_live;
 
 mod host {
     mod accuracy;
@@ -43,5 +44,4 @@ mod host {
     mod strace;
     mod top;
     mod waits;
-    mod why_live;
 }

@@ -59,6 +59,7 @@ pub fn run(Args { json, failed, clock, probes, source }: Args) -> Result<ExitCod
             let mut trace = Trace::open(&paths, &filters)?;
             if failed {
                 trace.require_syscalls()?;
+                trace.warn_of_partial_syscalls();
             }
             trace.selection.syscalls = probes.syscalls;
             let clock = clock.clock(trace.meta())?;

@@ -172,3 +172,15 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let on_loopback = port.parse().map(|port| (Ipv4Addr::LOCALHOST, port).into());
     on_loopback.or(text.parse()).map_err(|_| "an address is a port such as 9464, or IP:PORT")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_is_every_feature_but_pthread() {
+        let listed = |text| List::all(&[features(text).unwrap()]);
+        assert!(!listed("ALL").contains(&Feature::Pthread));
+        assert_eq!(listed("sched, all pthread").len(), Feature::ALL.len());
+    }
+}

@@ -73,6 +73,7 @@ pub fn run(mut trace: Trace, format: Format, path: &Path) -> Result<()> {
         }
         Format::Ktop { interval } => {
             trace.require_syscalls()?;
+            trace.warn_of_partial_syscalls();
             counting(outputs.create(path)?, |output| ktop(&mut trace, interval, output))
         }
         Format::Perfetto(aliases) => counting(outputs.create_binary(path)?, |output| {

@@ -189,6 +189,16 @@ impl Trace {
         Ok(())
     }
 
+    /// For an output that has no room to say it.
+    pub fn warn_of_partial_syscalls(&self) {
+        if self.meta().partial_syscalls {
+            say!(
+                "ktrail: warning: {} may have syscalls for only part of its time; see ktrail info",
+                self.name
+            );
+        }
+    }
+
     /// For an export: most formats have no room to say it themselves.
     pub fn warn_of_integrity(&self) {
         if !self.integrity.is_flawless() {

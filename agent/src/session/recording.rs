@@ -132,6 +132,7 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
         notice.iter().for_each(|notice| say!("{notice}"));
         if is_file {
             let next = match &summary.tracker.meta {
+                meta if meta.features.waits => "why",
                 meta if meta.features.frequency > 0 => "report profile",
                 meta if meta.features.locks => "report locks",
                 meta if meta.features.sched => "why",

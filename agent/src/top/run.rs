@@ -121,6 +121,7 @@ impl Settings {
             }
         }
         trace.warn();
+        trace.warn_of_partial_syscalls();
         self.conclude(trace.meta(), &controls, &finished)
     }
 

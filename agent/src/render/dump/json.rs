@@ -102,6 +102,7 @@ impl<W: Write> Json<W> {
                 .put_some("ns_tid", info.ns_tid)?
                 .put("traced", info.traced)?
                 .put("kernel", info.kernel)?
+                .put_some("allowed_cpus", Some(info.allowed_cpus).filter(|&cpus| cpus > 0))?
                 .put("new", info.born)?,
             Kind::Status(status) => {
                 match (object.put("state", status.state.name())?, status.call) {

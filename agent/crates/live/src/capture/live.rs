@@ -107,7 +107,7 @@ impl Live {
             finished: false,
             _census: None,
         };
-        if live.probes.syscall_hooks.are_attached() {
+        if live.meta.partial_syscalls && live.probes.syscall_hooks.are_attached() {
             let attached = Aside::Global(Kind::SyscallProbes { attached: true });
             set_aside(&mut live.asides, live.meta.start, attached);
         }
@@ -189,7 +189,7 @@ impl Live {
     /// The event falls where all the probes are attached, and the decoder drops the calls outside.
     fn switch_syscalls(&mut self, attached: bool) -> Result<(), Error> {
         let Probes { syscall_hooks: hooks, ebpf, gate, .. } = &mut self.probes;
-        if hooks.names.is_empty() || hooks.are_attached() == attached {
+        if !self.meta.partial_syscalls || hooks.are_attached() == attached {
             return Ok(());
         }
         if attached {

@@ -66,7 +66,7 @@ pub struct Options {
     pub features: Features,
     pub syscall_filter: Option<SyscallSet>,
     /// The syscall probes are attached only while [`Gate::want_syscalls`] asks for them. A command
-    /// starts with them.
+    /// starts with them. A kernel that has no hooks on sockets gets them all the time.
     pub partial_syscalls: bool,
     /// [`Target::Processes`] takes in the descendants that those already have.
     pub present_children: bool,

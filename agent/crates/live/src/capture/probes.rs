@@ -45,7 +45,7 @@ const MAX_MARKING_RUNS: usize = 32;
 /// Probes that are attached, and record nothing until their gate opens.
 pub struct Probes {
     pub(super) ebpf: Ebpf,
-    /// Empty unless the recording has [`Options::partial_syscalls`].
+    /// Empty unless [`Options::partial_syscalls`] was asked for.
     pub(super) syscall_hooks: SyscallHooks,
     _uprobes: Vec<OwnedFd>,
     /// It is still to be started.
@@ -128,10 +128,7 @@ impl Probes {
 
         let mut skips = Skips::default();
         let mut syscall_hooks = SyscallHooks::default();
-        let selected = catalog::selected(&options, &mut layout, &types);
-        // Without hooks on sockets, only the syscalls show requests.
-        options.partial_syscalls &= !layout.is_limited(Limit::Transfers);
-        for probe in selected {
+        for probe in catalog::selected(&options, &mut layout, &types) {
             if probe.limit.is_some_and(|limit| layout.is_limited(limit)) {
                 continue;
             }
@@ -162,7 +159,9 @@ impl Probes {
         let snapshot: &mut Iter = program(&mut ebpf, "snapshot")?;
         snapshot.load("task", &btf).map_err(|error| rejection("snapshot", error))?;
         let marked = mark_targets(&mut ebpf, &wanted)?;
-        if matches!(options.target, Target::Command(_)) {
+        // Without hooks on sockets, only the syscalls show requests.
+        options.partial_syscalls &= !layout.is_limited(Limit::Transfers);
+        if !options.partial_syscalls || matches!(options.target, Target::Command(_)) {
             syscall_hooks.attach(&mut ebpf)?;
         }
         let names_polls = catalog::names_polls(&options, &layout);

@@ -22,7 +22,9 @@ fn switches(events: &[Value]) -> Vec<u64> {
 #[test]
 fn a_commands_calls_are_exact_and_its_file_gives_the_same_answer() {
     let lab = tracing!();
-    let command = "sh -c 'taskset -c 0 workload known-io; exit 3'";
+    let own = rustix::thread::sched_getaffinity(None).unwrap();
+    let cpu = (0..).find(|&cpu| own.is_set(cpu)).unwrap();
+    let command = format!("sh -c 'taskset -c {cpu} workload known-io; exit 3'");
     let ran = lab.attempt(&format!("ktrail why --json -o trace.ktr -- {command}"));
     assert!(ran.code == Some(3) && ran.err.starts_with("ports "), "{}", ran.err);
     assert_eq!(ran.out, lab.run("ktrail why --json").out);
@@ -31,8 +33,12 @@ fn a_commands_calls_are_exact_and_its_file_gives_the_same_answer() {
     assert_eq!(entries(&events, "write").filter(|call| call["args"][2] == 7).count(), 1000);
     assert!(info["lost"] == 0 && info["syscall_ns"] == info["duration_ns"], "{info}");
     let allowed = Vec::from_iter(of_kind(&events, "affinity").map(|it| number(&it["cpus"])));
-    let own = u64::from(rustix::thread::sched_getaffinity(None).unwrap().count());
-    assert_eq!(allowed, [own, own, 1]);
+    assert_eq!(allowed, [own.count(), own.count(), 1].map(u64::from));
+    let child = of_kind(&events, "thread")
+        .filter(|it| it["new"] == true)
+        .max_by_key(|it| number(&it["ts_ns"]))
+        .unwrap();
+    assert_eq!(child["allowed_cpus"], 1);
 }
 
 #[test]
@@ -85,7 +91,7 @@ fn a_running_target_has_its_syscalls_hooked_only_for_a_look() {
 fn when_ktrail_falls_behind_it_gives_up_syscalls_and_loses_nothing() {
     let lab = tracing!();
     // While ktrail is stopped, calls of 56 bytes fill seven sixteenths of one ring.
-    let cpus = lab.run("getconf _NPROCESSORS_CONF").out.trim().parse::<u64>().unwrap();
+    let cpus = lab.read("/proc/stat").matches("\ncpu").count() as u64;
     let calls = (1u64 << ((256 << 20) / cpus).ilog2()).min(32 << 20) / 16 * 7 / 56;
     let script = format!("kill -STOP $PPID; workload loop {calls}; kill -CONT $PPID; read line");
     let mut agent = lab.spawn(&format!("ktrail why -o trace.ktr -- sh -c '{script}'"));
