@@ -81,13 +81,16 @@ fn a_planted_stall_yields_one_snapshot_that_why_explains() {
 #[test]
 fn contention_and_deadlock_fire_and_idle_waits_do_not() {
     // In the second case `lock>` is broken first, and gives way.
-    for (line, rule, comm, words) in [
+    let cases = [
         ("stall", "lock>100ms", "victim", "waited for mutex"),
         ("deadlock", "deadlock", "holder", "was deadlocked with victim"),
-    ] {
+    ];
+    for ((line, rule, comm, words), events) in
+        cases.into_iter().flat_map(|it| [(it, ""), (it, "-e waits")])
+    {
         let lab = tracing!();
-        let mut daemon =
-            start(&lab, "--trigger 'lock>100ms' --trigger deadlock -- workload planted-locks");
+        let rules = "--trigger 'lock>100ms' --trigger deadlock";
+        let mut daemon = start(&lab, &format!("{events} {rules} -- workload planted-locks"));
         daemon.expect("ready");
         // By now the idle threads have waited past the threshold.
         for _ in 0..2 {
@@ -102,6 +105,43 @@ fn contention_and_deadlock_fire_and_idle_waits_do_not() {
         let log = lab.read("log");
         assert!(log.contains(words) && log.contains(&format!("1 wait broke {rule}")), "{log}");
     }
+}
+
+#[test]
+fn a_rule_on_calls_keeps_to_waits_and_says_what_it_cannot_see() {
+    let lab = tracing!();
+    let mut daemon =
+        start(&lab, "-e waits --trigger 'syscall:flock>200ms' -- workload planted-stall");
+    daemon.expect("ready");
+    daemon.send("stall");
+    wait_for_log(&lab, "; wrote ", 1);
+    daemon.finish().ok();
+    let why = explain_the_only_snapshot(&lab);
+    assert_eq!([&why["comm"], &why["trigger"]["doing"]], ["victim", "slept in flock"]);
+    assert_eq!(of_kind(&lab.events(), "sys_enter").count(), 0);
+    assert!(lab.read("log").contains("add syscalls to -e"));
+}
+
+#[test]
+fn a_request_with_no_answer_fires_and_why_opens_at_it() {
+    let lab = tracing!();
+    let rule = "--trigger 'request:/none>100ms'";
+    let daemon = start(
+        &lab,
+        &format!("-e waits {rule} --trigger 'request>1s' -- workload request-oddities"),
+    );
+    wait_for_log(&lab, "; wrote ", 1);
+    daemon.finish().ok();
+    let why = explain_the_only_snapshot(&lab);
+    let trigger = &why["trigger"];
+    assert!(trigger["rule"] == "request>1s" && trigger["whole"] == false, "{trigger}");
+    assert_eq!(why["tid"], trigger["tid"]);
+    assert_eq!(number(&why["wall_ns"]), number(&trigger["to_ns"]) - number(&trigger["from_ns"]));
+    let log = lab.read("log");
+    assert!(
+        log.contains("3 waits broke request>1s") && log.contains("0 waits broke request:/none"),
+        "{log}"
+    );
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod lockdown;
 mod locks;
 mod outputs;
 mod profile;
+mod requests;
 mod resources;
 mod rotation;
 mod sched;
@@ -41,6 +42,7 @@ mod host {
     mod profile;
     mod ptt;
     mod recording;
+    mod requests;
     mod strace;
     mod top;
     mod waits;

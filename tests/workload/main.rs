@@ -7,6 +7,7 @@ mod ever_new;
 mod facts;
 mod locks;
 mod odd_calls;
+mod requests;
 mod scheduling;
 mod stacks;
 mod stalls;
@@ -59,6 +60,9 @@ fn main() {
         "compute" => calls::timed_work(number(1)),
         "sleepers" => waits::sleepers(),
         "busy" => waits::busy(number(1)),
+        "request-shapes" => requests::shapes(),
+        "request-oddities" => requests::oddities(),
+        "holdups" => requests::holdups(),
         "garbage" => stacks::garbage(),
         "jit" => stacks::jit(),
         "planted" => locks::planted(number(1)),

@@ -55,7 +55,7 @@ fn visit(task: Task, file: *const u8) -> Option<()> {
     let mut drops = 0;
     // A traced client may be waiting for a listener that is not traced.
     if tcp.is_some() && sock.state() == state::LISTEN {
-        drops = listeners::new_drops(sock, is_traced, census, now());
+        drops = listeners::turned_away(sock, is_traced, census, now());
     }
     if !is_traced || tcp.is_none() && !sock.is_unix() {
         return None;
@@ -66,9 +66,8 @@ fn visit(task: Task, file: *const u8) -> Option<()> {
         entry.claim(inode, task.pid());
     }
     let since = if sock.state() == state::LISTEN {
-        // A listener also drops stray packets. A Unix listener drops nothing, and its clients wait.
-        let is_full = core::mem::take(&mut entry.was_full) != 0 || listeners::is_full(sock);
-        if is_full && (drops != 0 || tcp.is_none() && listeners::is_full(sock)) {
+        // A Unix listener drops nothing, and its clients wait.
+        if drops != 0 || tcp.is_none() && listeners::is_full(sock) {
             News { news: news::ACCEPT_QUEUE_FULL, count: drops, since: 0 }
                 .report(sock, entry.owner);
         }

@@ -3,7 +3,10 @@
 use aya_ebpf::{btf_maps::LruHashMap, macros::btf_map};
 use ktrail_common::{config::Field, resource::family, socket::Census};
 
-use super::sock::{Sock, key_of};
+use super::{
+    sock::{Sock, key_of},
+    table,
+};
 use crate::{
     kernel::has,
     settings::{offset, patched},
@@ -34,23 +37,27 @@ fn port_key(sock: Sock, port: u16) -> u64 {
     namespace ^ u64::from(port)
 }
 
-/// How many packets a TCP listener has dropped since the last census. A traced and an untraced
-/// process may share one, so each sort of holder has a count of its own.
+/// How many connections a TCP listener has turned away since the last census. A traced and an
+/// untraced process may share one, so each sort of holder has a count of its own.
 #[inline(always)]
-pub fn new_drops(listener: Sock, is_traced: bool, census: &Census, now: u64) -> u32 {
+pub fn turned_away(listener: Sock, is_traced: bool, census: &Census, now: u64) -> u32 {
+    const LATELY_NS: u64 = 1_000_000_000;
     let (inode, drops) = (u64::from(listener.inode()), listener.0.get::<u32>(Field::SockDrops));
-    let (key, mut new) = (listener.key() ^ u64::from(is_traced), 0);
-    if drops != 0 {
-        let earlier = get(key).filter(|value| value >> 32 == inode).unwrap_or(0) as u32;
-        _ = LISTENERS.insert(key, inode << 32 | u64::from(drops), 0);
-        // What the first round finds is from before the trace.
-        new = if census.rounds == 0 { 0 } else { drops.wrapping_sub(earlier) };
+    if drops == 0 {
+        return 0;
     }
-    if new != 0 || is_full(listener) {
-        let port = (listener.0.get::<u32>(Field::SockPorts) >> 16) as u16;
-        _ = LISTENERS.insert(port_key(listener, port), now, 0);
+    let key = listener.key() ^ u64::from(is_traced);
+    let earlier = get(key).filter(|value| value >> 32 == inode).unwrap_or(0) as u32;
+    _ = LISTENERS.insert(key, inode << 32 | u64::from(drops), 0);
+    // It also drops stray packets and those that a filter refuses.
+    let filled = table::find(listener.key()).map_or(0, |entry| entry.last_arrival);
+    if drops == earlier || !is_full(listener) && filled + LATELY_NS < now {
+        return 0;
     }
-    new
+    let port = (listener.0.get::<u32>(Field::SockPorts) >> 16) as u16;
+    _ = LISTENERS.insert(port_key(listener, port), now, 0);
+    // What the first round finds is from before the trace.
+    if census.rounds == 0 { 0 } else { drops.wrapping_sub(earlier) }
 }
 
 /// Whether `client` connects to a listener on this machine that has turned connections away since then.

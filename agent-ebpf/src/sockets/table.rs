@@ -14,6 +14,7 @@ pub struct Entry {
     pub key: u64,
     /// When the oldest unread bytes arrived; 0 if there are none.
     pub first_arrival: u64,
+    /// When the latest bytes arrived. In a listener, when a connection last filled its queue.
     pub last_arrival: u64,
     /// When Nagle's algorithm began to hold the bytes that have not been reported.
     pub held_since: u64,
@@ -33,8 +34,6 @@ pub struct Entry {
     pub last_move: u8,
     /// The bytes of `first_arrival` did not acknowledge all that had been written.
     pub is_crossed: u8,
-    /// A listener's queue has been full since the latest census.
-    pub was_full: u8,
 }
 
 /// A socket's latest transfer.
@@ -68,7 +67,7 @@ pub fn entry(key: u64) -> Option<&'static mut Entry> {
     let entry = place(key)?;
     if entry.key != key {
         (entry.key, entry.first_arrival, entry.last_arrival) = (key, 0, 0);
-        (entry.owner, entry.inode, entry.was_full) = (0, 0, 0);
+        (entry.owner, entry.inode) = (0, 0);
     }
     Some(entry)
 }

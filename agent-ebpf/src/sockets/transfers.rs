@@ -86,7 +86,9 @@ fn arrive(sock: Sock) {
     }
     let Some(entry) = table::entry(sock.key()) else { return };
     if sock.state() == state::LISTEN {
-        entry.was_full |= u8::from(has(Field::TcpNonagleBit) && listeners::is_full(sock));
+        if has(Field::TcpNonagleBit) && listeners::is_full(sock) {
+            entry.last_arrival = now();
+        }
     } else if sock.is_unix() {
         let (now, packets) = (now(), sock.unread_packets());
         entry.last_arrival = now;

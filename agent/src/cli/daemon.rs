@@ -19,7 +19,7 @@ pub struct Args {
     /// The folder for snapshots; created if need be
     #[arg(long)]
     dir: PathBuf,
-    /// Write a snapshot on 'runq>20ms', 'syscall:NAME>500ms', 'lock>100ms' or 'deadlock'; may be repeated
+    /// Write a snapshot on 'runq>20ms', 'syscall:NAME>500ms', 'lock>100ms', 'request>100ms' or 'deadlock'; may be repeated
     #[arg(long, value_name = "RULE")]
     trigger: Vec<Rule>,
     /// How far back a snapshot reaches

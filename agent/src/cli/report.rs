@@ -20,6 +20,7 @@ pub enum Report {
     Processes(Common),
     Profile(ProfileArgs),
     Locks(LocksArgs),
+    Requests(RequestsArgs),
 }
 
 #[derive(clap::Args)]
@@ -98,6 +99,21 @@ pub struct LocksArgs {
     common: Common,
 }
 
+/// Count and time the requests to each address that is served or called, with the slowest
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  sudo ktrail record -e sockets -p nginx -d 5s && ktrail report requests trace.ktr")]
+pub struct RequestsArgs {
+    /// How many addresses each table has; JSON has all
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    top: usize,
+    /// How many of the slowest requests to list
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    slowest: u16,
+    #[command(flatten)]
+    common: Common,
+}
+
 /// Show where sampled time went
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -132,6 +148,7 @@ pub fn run(report: Report) -> Result<()> {
         Report::Processes(args) => processes(args),
         Report::Profile(args) => profile(args),
         Report::Locks(args) => locks(args),
+        Report::Requests(args) => requests(args),
     }
 }
 
@@ -197,6 +214,25 @@ fn locks(args: LocksArgs) -> Result<()> {
     let report = report::locks::run(&mut trace, &|pid, lock| aliases.name(pid, lock))?;
     print_result(&report, &report.integrity, args.common.json, || {
         render::report::locks::text(&report, args.top, args.details, &clock)
+    })
+}
+
+fn requests(args: RequestsArgs) -> Result<()> {
+    let mut trace = args.common.input.open()?;
+    ensure!(
+        trace.selection.cpus.is_empty(),
+        super::Usage("a request is on no one CPU, so report requests takes no --cpu")
+    );
+    let clock = args.common.clock.clock(trace.meta())?;
+    let report = report::requests::run(&mut trace, args.slowest.into())?;
+    ensure!(
+        report.evidence.is_some() || !report.holdups.is_empty(),
+        "{} cannot show requests; record with -e {}",
+        trace.name,
+        if trace.meta().features.sockets { "sockets,syscalls on this kernel" } else { "sockets" }
+    );
+    print_result(&report, &report.integrity, args.common.json, || {
+        render::report::requests::text(&report, args.top, &clock)
     })
 }
 

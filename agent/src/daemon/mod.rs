@@ -21,10 +21,11 @@ use std::{
 use anyhow::Result;
 use ktrail_analysis::{
     metrics::Metrics,
+    requests::Evidence,
     triggers::{Rule, Triggers, Wait},
 };
 use ktrail_live::capture::Options;
-use ktrail_trace::{Name, Tracker, store::Window};
+use ktrail_trace::{Feature, Meta, Name, Tracker, store::Window};
 
 use self::{folder::Folder, memory::Memory, recorder::Recorder, snapshots::Snapshots};
 use crate::{
@@ -52,15 +53,35 @@ pub struct Settings {
     pub duration: Option<Duration>,
 }
 
-/// Adds what a rule needs in order to fire, and what `why` needs to explain it.
-fn provide_for(rule: &Rule, options: &mut Options) {
+/// Adds what a rule needs in order to fire, and what `why` needs to explain it. Whoever has chosen
+/// `waits` has chosen to keep probes off syscalls, so `has_waits` serves in their place.
+fn provide_for(rule: &Rule, has_waits: bool, options: &mut Options) {
     options.features.sched = true;
-    options.features.locks |= matches!(rule.wait, Wait::Lock | Wait::Deadlock);
-    if let Wait::Syscall(calls) = &rule.wait {
-        options.features.syscalls = true;
-        let lists = options.syscall_filter.as_ref().zip(calls.set.as_ref());
-        options.syscall_filter =
-            lists.and_then(|(a, b)| format!("{},{},restart_syscall", a.list, b.list).parse().ok());
+    match &rule.wait {
+        Wait::RunQueue => {}
+        Wait::Request(_) => options.features.add(Feature::Sockets),
+        Wait::Lock | Wait::Deadlock => options.features.locks |= !has_waits,
+        Wait::Syscall(_) if has_waits && !options.features.syscalls => {}
+        Wait::Syscall(calls) => {
+            options.features.syscalls = true;
+            let lists = options.syscall_filter.as_ref().zip(calls.set.as_ref());
+            options.syscall_filter = lists
+                .and_then(|(a, b)| format!("{},{},restart_syscall", a.list, b.list).parse().ok());
+        }
+    }
+}
+
+/// What a rule cannot see in this recording, if anything.
+fn blind_spot(rule: &Rule, meta: &Meta) -> Option<&'static str> {
+    match rule.wait {
+        Wait::Syscall(_) if !meta.features.syscalls => Some(
+            "sees only one sleep in a call at a time, and none of its time on a CPU; for whole \
+             calls, add syscalls to -e",
+        ),
+        Wait::Request(_) if Evidence::of(meta).is_none() => {
+            Some("cannot fire on this kernel unless -e has syscalls, with no --syscalls")
+        }
+        _ => None,
     }
 }
 
@@ -78,7 +99,8 @@ pub fn run(
     signal_hook::flag::register(libc::SIGUSR1, signalled.clone())?;
     let mut session = Session::prepare(target, |options| {
         adjust(options);
-        rules.iter().for_each(|rule| provide_for(rule, options));
+        let has_waits = options.features.waits;
+        rules.iter().for_each(|rule| provide_for(rule, has_waits, options));
     })?;
     (session.duration, session.budget) = (settings.duration, Some(settings.memory));
     let (address, scrapes) = settings.listen.map(server::start).transpose()?.unzip();
@@ -98,6 +120,9 @@ pub fn run(
         say!(
             "ktrail: keeping the last {length}; snapshots go to {folder}, also on kill -USR1 {pid}"
         );
+        for (rule, _) in &triggers.rules {
+            blind_spot(rule, meta).inspect(|what| say!("ktrail: {} {what}", rule.text));
+        }
         if let Some(address) = address {
             say!("ktrail: metrics are at http://{address}/metrics");
         }

@@ -1,6 +1,6 @@
 //! The daemon's figures at one moment, and their names at /metrics.
 
-use ktrail_analysis::metrics::Row;
+use ktrail_analysis::metrics::{RequestRow, Row};
 use ktrail_formats::openmetrics::{Exposition, label, seconds};
 use ktrail_trace::Unreported;
 
@@ -8,6 +8,7 @@ use crate::session::recording::{cpu_ns, heap_bytes};
 
 pub struct Reading {
     pub rows: Vec<Row>,
+    pub requests: Vec<RequestRow>,
     pub events: u64,
     pub lost: u64,
     pub unreported: Unreported,
@@ -24,6 +25,7 @@ impl Reading {
     pub fn text(&self) -> Vec<String> {
         let mut text = Exposition::default();
         text.threads(&self.rows);
+        text.requests(&self.requests);
         text.counter("events", "Events that the agent has handled.", self.events);
         text.counter("lost_events", "Events that are missing from all other figures.", self.lost);
         text.counter(

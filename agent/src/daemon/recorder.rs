@@ -93,6 +93,7 @@ impl Recorder {
             let health = self.gate.health();
             scrapes.answer(Reading {
                 rows: metrics.rows.clone(),
+                requests: metrics.requests.rows(),
                 events: tracker.events,
                 lost: tracker.lost.total(),
                 unreported: tracker.unreported,

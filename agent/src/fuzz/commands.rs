@@ -19,6 +19,8 @@ pub const READERS: &[&str] = &[
     "report files --json --from 1us --to 1s in",
     "report sched in",
     "report sched --json --cpu 1 --to 1s in",
+    "report requests in",
+    "report requests --json --pid 1 --from 1us in",
     "report processes in",
     "report processes --json in",
     "report profile in",

@@ -74,6 +74,24 @@ fn the_reference_parser_reads_exact_counts_and_odd_names() {
 }
 
 #[test]
+fn requests_have_histograms_by_address() {
+    let lab = tracing!();
+    let script = "echo | workload request-shapes >scenes; echo >done; exec workload on-request";
+    let _daemon = start(&lab, &format!("-e sockets --listen 0 -- sh -c '{script}'"));
+    wait_until("the script has run", || lab.size("done") > 0);
+    let ran = Ran { code: None, out: lab.read("scenes"), err: String::new() };
+    let (port, times) = crate::requests::scene(&ran, "threads");
+    let (address, samples) = (format!("127.0.0.1{port}"), scrape(&lab).into_iter());
+    let samples = Vec::from_iter(samples.filter(|sample| sample["address"] == address));
+    for role in ["server", "client"] {
+        let within =
+            |le| sum(&samples, "request_duration_seconds_bucket", &[("role", role), ("le", le)]);
+        // The server sleeps for 20 ms in each.
+        assert_eq!([within("0.01"), within("+Inf")], [0, times.len() as u64]);
+    }
+}
+
+#[test]
 fn the_cap_and_hanging_clients_cost_no_count() {
     let lab = tracing!();
     let mut server = lab.start_server();

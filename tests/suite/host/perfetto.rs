@@ -155,3 +155,24 @@ fn lock_waits_are_slices_with_their_holder() {
         serde_json::json!({"waits": 3, "ns": ns, "holder": holder})
     );
 }
+
+#[test]
+fn requests_waits_and_calls_are_slices_with_their_names() {
+    let lab = tracing!();
+    let ran =
+        lab.run("ktrail record -e sockets,syscalls -- sh -c 'echo | workload request-shapes'");
+    let Some(_) = import(&lab, "") else { return };
+    let (address, _) = crate::requests::scene(&ran, "loop");
+    let report = crate::requests::report(&lab);
+    let row = crate::requests::row(&report, "server", &address);
+    let requests = format!(
+        "select count(*) as requests, sum(dur) as ns from slice s join track t on s.track_id = t.id \
+         where s.name = 'request' and t.name = '127.0.0.1{address} (served)'"
+    );
+    let found = &query(&lab, &requests).unwrap()[0];
+    assert_eq!((&found["requests"], &found["ns"]), (&row["requests"], &row["total_ns"]));
+    let named = "select sum(name = 'sendfile') as calls, sum(name like 'waiting in recvfrom on 127.%') as waits \
+                 from slice where extract_arg(arg_set_id, 'debug.file') like '127.0.0.1:%->127.0.0.1:%'";
+    let found = &query(&lab, named).unwrap()[0];
+    assert!(found["calls"] == 15 && number(&found["waits"]) >= 30, "{found}");
+}

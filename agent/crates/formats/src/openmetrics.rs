@@ -4,7 +4,8 @@
 
 use std::fmt::{self, Display};
 
-use ktrail_analysis::metrics::{BOUNDS, Row};
+use ktrail_analysis::metrics::{BOUNDS, Durations, RequestRow, Row};
+use ktrail_trace::SocketRole;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -15,6 +16,10 @@ pub fn label(name: &str, value: &str) -> String {
 
 pub fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9
+}
+
+fn durations<'a>((labels, row): &'a (String, &Row)) -> (&'a String, &'a Durations) {
+    (labels, &row.durations)
 }
 
 /// A page is kept in pieces. In one, it would leave megabytes of holes in the heap as it grew.
@@ -64,12 +69,17 @@ impl Exposition {
             .for_each(|(labels, value)| self.sample(name, "_total", labels.as_ref(), value));
     }
 
-    fn histograms(&mut self, name: &str, help: &str, rows: &[(String, &Row)]) {
+    fn histograms<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        rows: impl Iterator<Item = (impl AsRef<str>, &'a Durations)>,
+    ) {
         self.family(name, "histogram", help);
         // The specification asks for bounds as Go prints them.
         let bounds = BOUNDS.map(|ns| format!("{:?}", seconds(ns)).replace("e-", "e-0"));
         for (labels, row) in rows {
-            let mut count = 0;
+            let (labels, mut count) = (labels.as_ref(), 0);
             for (bound, more) in bounds.iter().map(String::as_str).chain(["+Inf"]).zip(row.buckets)
             {
                 count += more;
@@ -98,7 +108,11 @@ impl Exposition {
             |index: usize| calls.iter().map(move |(labels, row)| (labels, row.counts[index]));
         self.counters("syscalls", "Syscalls that have ended.", counts(0));
         self.counters("syscall_errors", "Syscalls that failed.", counts(1));
-        self.histograms("syscall_duration_seconds", "From entry to exit.", &calls);
+        self.histograms(
+            "syscall_duration_seconds",
+            "From entry to exit.",
+            calls.iter().map(durations),
+        );
         let switches = sched.iter().flat_map(|(labels, row)| {
             ["voluntary", "involuntary"]
                 .map(|kind| format!("{labels},{}", label("kind", kind)))
@@ -106,7 +120,19 @@ impl Exposition {
                 .zip(row.counts)
         });
         self.counters("context_switches", "Times that a thread left its CPU.", switches);
-        self.histograms("runqueue_latency_seconds", "Waits for a CPU.", &sched);
+        self.histograms(
+            "runqueue_latency_seconds",
+            "Waits for a CPU.",
+            sched.iter().map(durations),
+        );
+    }
+
+    pub fn requests(&mut self, rows: &[RequestRow]) {
+        let labelled = rows.iter().map(|row| {
+            let role = if row.role == SocketRole::Server { "server" } else { "client" };
+            (format!("{},{}", label("role", role), label("address", &row.address)), &row.durations)
+        });
+        self.histograms("request_duration_seconds", "Requests that were served or made.", labelled);
     }
 
     pub fn finish(mut self) -> Vec<String> {

@@ -5,5 +5,6 @@ pub mod info;
 pub mod locks;
 pub mod processes;
 pub mod profile;
+pub mod requests;
 pub mod sched;
 pub mod syscalls;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ktrail_trace::{
-    Congestion, Holdup, MILLISECOND, Resource, ResourceKind, SECOND, Serial, SocketRole, Time,
+    Congestion, Holdup, MILLISECOND, Peer, Resource, ResourceKind, SECOND, Serial, SocketRole, Tid,
+    Time,
 };
 
 use super::{
@@ -33,6 +34,7 @@ pub struct Connection {
     pub socket: Arc<Resource>,
     /// The process that used it last.
     pub process: Serial,
+    pub pid: Tid,
     /// When it did.
     pub active: Time,
     service: Option<ServiceId>,
@@ -54,7 +56,7 @@ pub struct Connection {
     /// When the agent last found it waiting.
     found_at: Option<Time>,
     /// A thread that could read what the agent found unread, and when that had arrived.
-    unread: Option<(Serial, Time)>,
+    unread: Option<(Peer, Time)>,
 }
 
 #[derive(Clone)]
@@ -86,6 +88,7 @@ impl Connection {
             service: services.id(&socket),
             socket,
             process: Serial::default(),
+            pid: Tid::default(),
             active: Time::default(),
             turn: None,
             turns: 0,
@@ -107,10 +110,14 @@ impl Connection {
         self.turn.is_none() && self.held.is_none()
     }
 
-    /// No request in progress began before this.
-    pub fn began(&self) -> Option<Time> {
-        let of_turn = self.turn.as_ref().map(|turn| turn.ask.whole.from);
-        of_turn.or(self.held.map(|part| part.from)).or(self.unread.map(|unread| unread.1))
+    /// No request that is still to be handed over has lasted longer than this.
+    pub fn longest_ns(&self, now: Time) -> u64 {
+        let of_turn = self.turn.as_ref().map(|Turn { ask, answer, .. }| {
+            let end = answer.filter(|_| self.held.is_none()).map_or(now, |it| it.whole.to);
+            end.since(ask.whole.from)
+        });
+        let arrived = self.held.map(|part| part.from).or(self.unread.map(|unread| unread.1));
+        of_turn.max(arrived.map(|at| now.since(at))).unwrap_or(0)
     }
 
     pub fn receive(&mut self, mut part: Part, sink: &mut Sink) {
@@ -198,13 +205,14 @@ impl Connection {
 
     pub fn found_pending(
         &mut self,
-        thread: Serial,
+        thread: Peer,
         now: Time,
         unread_ns: Option<u64>,
         sink: &mut Sink,
     ) {
         self.apply_held(sink);
-        let reader = self.turn.as_ref().map_or(thread, |turn| turn.ask.whole.first.0);
+        let latest = self.turn.as_ref().map(|turn| turn.ask.whole);
+        let reader = latest.map_or(thread, |part| Peer { serial: part.last.0, tid: part.tid });
         self.found_at = Some(now);
         self.unread = unread_ns.map(|ns| (reader, Time(now.0.saturating_sub(ns))));
     }
@@ -320,12 +328,15 @@ impl Connection {
 
     fn request(&self, turn: &Turn, to: Time) -> Request {
         let Part { from, first, .. } = turn.ask.whole;
+        let Part { last, tid, .. } = turn.answer.unwrap_or(turn.ask).whole;
         Request {
             socket: self.socket.clone(),
             from,
             to: to.max(from),
             first,
-            last: turn.answer.unwrap_or(turn.ask).whole.last,
+            last,
+            pid: self.pid,
+            tid,
             process: self.process,
             is_open: turn.answer.is_none(),
             nagle_ns: turn.nagle_ns.min(to.since(from)),

@@ -48,6 +48,9 @@ pub struct Request {
     /// (served) or send (called) here.
     pub last: (Serial, Time),
     pub process: Serial,
+    /// The ids of that process, and of the thread in `last`.
+    pub pid: Tid,
+    pub tid: Tid,
     /// It had no answer at `to`, so its time is a lower bound. `to` is the end of the trace, the
     /// close of its connection, or the last time that the agent found it waiting.
     pub is_open: bool,
@@ -114,7 +117,7 @@ impl Requests {
             Kind::Received(receipt) => {
                 self.evidence = Some(Evidence::Sockets);
                 if let Some(thread) = thread() {
-                    let part = Part::received(thread.serial, now, receipt);
+                    let part = Part::received(thread.peer(), now, receipt);
                     self.receive(&receipt.socket, thread, part, found);
                 }
             }
@@ -124,7 +127,7 @@ impl Requests {
                     let left = Time(now.0.saturating_sub(left_ns.unwrap_or(0)));
                     let part = Part {
                         is_timed: left_ns.is_some(),
-                        ..Part::at(thread.serial, left, *bytes)
+                        ..Part::at(thread.peer(), left, *bytes)
                     };
                     self.send(socket, thread, part, found);
                 }
@@ -161,7 +164,7 @@ impl Requests {
             }
             (Kind::Pending(pending), Some(thread)) => {
                 self.with(&pending.socket, thread, now, found, |connection, sink| {
-                    connection.found_pending(thread.serial, now, pending.unread_ns, sink);
+                    connection.found_pending(thread.peer(), now, pending.unread_ns, sink);
                 });
             }
             (Kind::Exit { .. }, Some(thread)) if thread.tid == thread.info.pid => {
@@ -225,12 +228,12 @@ impl Requests {
         // The resource of a splice is the descriptor that it reads.
         if !call.transfer().has(Traits::READS | Traits::SPLICES) {
             let left = woken.unwrap_or(call.since);
-            let began = Part::at(thread.serial, call.since, bytes);
+            let began = Part::at(thread.peer(), call.since, bytes);
             let part = Part { to: left, last: (thread.serial, left), ..began };
             self.send(socket, thread, part, found);
         } else if call.flags(FlagSet::MessageFlags).unwrap_or(0) & BESIDE_STREAM == 0 {
             let arrived = woken.unwrap_or(outcome.at);
-            let read = Part::at(thread.serial, outcome.at, bytes);
+            let read = Part::at(thread.peer(), outcome.at, bytes);
             self.receive(socket, thread, Part { from: arrived, to: arrived, ..read }, found);
         }
     }
@@ -275,7 +278,8 @@ impl Requests {
         }
         let entry = self.connections.entry(socket.inode);
         let connection = entry.or_insert_with(|| Connection::new(socket, &mut self.services));
-        (connection.process, connection.active) = (thread.process, now);
+        (connection.process, connection.pid, connection.active) =
+            (thread.process, thread.info.pid, now);
         change(connection, &mut Sink { services: &mut self.services, found });
     }
 
@@ -336,9 +340,7 @@ impl Requests {
     pub fn in_progress(&mut self, now: Time, limit_ns: u64) -> Vec<Request> {
         let (mut requests, sees_closes) = (Vec::new(), self.sees_every_close());
         for connection in self.connections.values() {
-            if connection.began().is_some_and(|began| now.since(began) > limit_ns)
-                && !self.exited.contains(&connection.process)
-            {
+            if connection.longest_ns(now) > limit_ns && !self.exited.contains(&connection.process) {
                 // A copy is finished, so that the connection itself goes on as it was.
                 let (services, found) = (&mut Services::default(), &mut |it| requests.push(it));
                 connection.clone().finish(now, sees_closes, &mut Sink { services, found });

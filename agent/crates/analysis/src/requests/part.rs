@@ -1,6 +1,6 @@
 //! The pieces that requests and replies come in.
 
-use ktrail_trace::{MILLISECOND, Receipt, Serial, Time};
+use ktrail_trace::{MILLISECOND, Peer, Receipt, Serial, Tid, Time};
 
 /// A longer silence between two parts is a pause.
 pub const PAUSE: u64 = MILLISECOND;
@@ -16,6 +16,8 @@ pub struct Part {
     pub first: (Serial, Time),
     /// Those of its last call.
     pub last: (Serial, Time),
+    /// The id of that thread.
+    pub tid: Tid,
     pub bytes: u64,
     /// `from` and `to` are the kernel's own times, and not those of the calls.
     pub is_timed: bool,
@@ -24,20 +26,21 @@ pub struct Part {
 }
 
 impl Part {
-    pub fn at(thread: Serial, at: Time, bytes: u64) -> Self {
-        let call = (thread, at);
+    pub fn at(thread: Peer, at: Time, bytes: u64) -> Self {
+        let call = (thread.serial, at);
         Self {
             from: at,
             to: at,
             first: call,
             last: call,
+            tid: thread.tid,
             bytes,
             is_timed: false,
             is_crossed: false,
         }
     }
 
-    pub fn received(thread: Serial, at: Time, receipt: &Receipt) -> Self {
+    pub fn received(thread: Peer, at: Time, receipt: &Receipt) -> Self {
         let read = Self { is_crossed: receipt.is_crossed, ..Self::at(thread, at, receipt.bytes) };
         let Some(queued_ns) = receipt.queued_ns else { return read };
         let ago = |ns| Time(at.0.saturating_sub(ns));
@@ -54,7 +57,7 @@ impl Part {
     }
 
     pub fn extend(&mut self, next: &Self) {
-        (self.to, self.last) = (self.to.max(next.to), next.last);
+        (self.to, self.last, self.tid) = (self.to.max(next.to), next.last, next.tid);
         self.bytes = self.bytes.saturating_add(next.bytes);
     }
 }

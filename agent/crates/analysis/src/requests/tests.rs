@@ -58,7 +58,7 @@ impl Traffic {
         self.add(at, Kind::Sent { socket, bytes, left_ns })
     }
 
-    fn close(&mut self, at: u64) -> &mut Self {
+    pub fn close(&mut self, at: u64) -> &mut Self {
         self.add(at, Kind::Closed { socket: self.socket.clone() })
     }
 

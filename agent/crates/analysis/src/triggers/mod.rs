@@ -4,18 +4,20 @@
 //! one is followed to its end, since what ends a wait is often what explains it.
 
 mod excuses;
+mod requests;
 mod rule;
 #[cfg(test)]
 mod tests;
 
 use excuses::{Idleness, Interruptions, is_interruption};
 use foldhash::HashMap;
+use requests::SlowRequests;
 pub use rule::{Rule, Wait};
 
 use ktrail_trace::{
-    Activity, Call, Delay, Elapsed, Entry, Flow, LockWait, MILLISECOND, Observer, Outcome,
-    PerThread, RunState, SECOND, SUSPENDED, Serial, Span, Syscall, Thread, Tid, Time, Tracker,
-    Trigger, WaitEnd,
+    Activity, Call, Delay, Elapsed, Entry, Event, Flow, Kind, LockWait, MILLISECOND, Observer,
+    Outcome, PerThread, RunState, SECOND, SUSPENDED, Serial, Span, Syscall, Thread, Tid, Time,
+    Tracker, Trigger, WaitEnd,
 };
 
 use crate::locks::deadlock::cycle_through;
@@ -48,11 +50,13 @@ enum Doing {
     },
     Locking,
     Deadlocked,
+    Serving,
 }
 
 struct Firing {
     rule: usize,
     at: Time,
+    /// None of the threads, if the wait is a request's.
     thread: Serial,
     wait: Sighting,
     delay: Delay,
@@ -74,6 +78,9 @@ pub struct Triggers {
     queued: PerThread<(Time, Time)>,
     /// By rule: when the wait that last broke it began, and when that was noticed.
     noticed: PerThread<HashMap<usize, (Time, Time)>>,
+    /// When each thread last went to sleep, if the trace saw it do so.
+    slept: PerThread<Time>,
+    requests: Option<Box<SlowRequests>>,
     idleness: Idleness,
     interruptions: Interruptions,
     scanned: Time,
@@ -93,7 +100,10 @@ impl Triggers {
                 .min()
                 .unwrap_or(u64::MAX)
         };
+        let request_limit = lowest(|wait| matches!(wait, Wait::Request(_)));
         Self {
+            requests: (request_limit != u64::MAX)
+                .then(|| Box::new(SlowRequests::new(request_limit))),
             queue_limit: lowest(|wait| matches!(wait, Wait::RunQueue)),
             call_limit: lowest(|wait| matches!(wait, Wait::Syscall(_))),
             lock_limit: lowest(|wait| matches!(wait, Wait::Lock)),
@@ -156,7 +166,8 @@ impl Triggers {
         {
             *followed = wait;
         }
-        for (index, (rule, count)) in self.rules.iter_mut().enumerate() {
+        for index in 0..self.rules.len() {
+            let (rule, count) = &mut self.rules[index];
             let whole_ns = wait.to.since(wait.from);
             let excused_ns = match (&rule.wait, wait.doing) {
                 (Wait::RunQueue, Doing::Queued)
@@ -185,16 +196,8 @@ impl Triggers {
                 *noticed = (wait.from, wait.to);
                 *count += 1;
             }
-            // A wait that a snapshot has shown fires no other. One that outlasts the cooldown does.
-            let is_news = self
-                .covered
-                .is_none_or(|end| noticed.1 > end && wait.to.since(end) >= self.cooldown_ns);
-            // Of those that one scan finds, the first to be stuck is nearest to the cause.
-            let is_first = self
-                .firing
-                .as_ref()
-                .is_none_or(|other| other.at == wait.to && other.wait.from > wait.from);
-            if is_news && is_first {
+            let noticed = noticed.1;
+            if self.is_next(&wait, noticed) {
                 let (pid, tid, comm) =
                     (thread.info.pid, thread.tid, thread.info.comm.unicode().into());
                 let Sighting { from, to, whole, .. } = wait;
@@ -203,6 +206,16 @@ impl Triggers {
                     Some(Firing { rule: index, at: wait.to, thread: thread.serial, wait, delay });
             }
         }
+    }
+
+    /// Whether a wait that was first `noticed` to break a rule then gets the next snapshot.
+    fn is_next(&self, wait: &Sighting, noticed: Time) -> bool {
+        // A wait that a snapshot has shown fires no other. One that outlasts the cooldown does.
+        let is_news =
+            self.covered.is_none_or(|end| noticed > end && wait.to.since(end) >= self.cooldown_ns);
+        // Of those that one scan finds, the first to be stuck is nearest to the cause.
+        let is_first = |other: &Firing| other.at == wait.to && other.wait.from > wait.from;
+        is_news && self.firing.as_ref().is_none_or(is_first)
     }
 
     fn judge_queue(&mut self, thread: &Thread, from: Time, to: Time, over: bool) {
@@ -267,13 +280,33 @@ impl Triggers {
         Some(())
     }
 
+    fn saw_start(&self, thread: &Thread, call: &Call) -> bool {
+        call.entry == Entry::Recorded
+            || call.entry == Entry::Blocked && self.slept.get(thread) == Some(&call.since)
+    }
+
+    /// Without the call's own events, each sleep in it is held against the rules by itself.
+    #[inline]
+    fn sleep_ended(&mut self, thread: &Thread, span: &Span) {
+        if let Activity::Blocked(_, waker) = span.activity
+            && let Some(call) = thread.call().filter(|call| call.entry == Entry::Blocked)
+            && let ns = span.to.since(call.since)
+            && ns > self.call_limit
+        {
+            let is_whole = waker.is_some() && self.saw_start(thread, call);
+            let elapsed = if is_whole { Elapsed::Exactly(ns) } else { Elapsed::AtLeast(ns) };
+            self.judge_call(thread, call, span.to, elapsed, true);
+        }
+    }
+
     fn judge_call(&mut self, thread: &Thread, call: &Call, to: Time, elapsed: Elapsed, over: bool) {
-        let doing = Doing::Call { syscall: call.syscall, found: call.entry != Entry::Recorded };
+        let doing = Doing::Call { syscall: call.syscall, found: !self.saw_start(thread, call) };
         if elapsed != Elapsed::Unknown {
             let (excused_ns, whole) =
                 (self.idleness.of(thread, call, to), elapsed.exact().is_some());
             let wait = Sighting { doing, from: call.since, to, excused_ns, whole, over };
-            self.judge(thread, wait, &|| format!("was in {}", call.syscall));
+            let verb = if call.entry == Entry::Blocked { "slept" } else { "was" };
+            self.judge(thread, wait, &|| format!("{verb} in {}", call.syscall));
         } else if let Some(wait) = self.followed(thread).filter(|wait| wait.doing == doing) {
             wait.over = true;
         }
@@ -307,6 +340,7 @@ impl Triggers {
         }
         if let Some(call) = thread.original_call()
             && now.since(call.since) > self.call_limit
+            && (call.entry != Entry::Blocked || matches!(thread.state, Some(RunState::Blocked(_))))
         {
             self.judge_call(thread, call, now, call.elapsed(now, false), false);
         }
@@ -315,9 +349,24 @@ impl Triggers {
 
 impl Observer for Triggers {
     #[inline]
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        if self.call_limit != u64::MAX
+            && matches!(&event.kind, Kind::Wait(start) if !start.found)
+            && let Some(thread) = tracker.thread(event.tid)
+        {
+            *self.slept.entry(thread) = tracker.now;
+        }
+        if let Some((fold, mut found)) = self.requests.as_mut().map(|slow| slow.parts()) {
+            fold.event(event, tracker, &mut found);
+        }
+        Ok(())
+    }
+
+    #[inline]
     fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         if self.call_limit != u64::MAX {
             self.idleness.span(thread, span);
+            self.sleep_ended(thread, span);
         }
         if self.queue_limit == u64::MAX {
             return Ok(());
@@ -344,6 +393,9 @@ impl Observer for Triggers {
 
     #[inline]
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
+        if let Some((fold, mut found)) = self.requests.as_mut().map(|slow| slow.parts()) {
+            fold.call_ended(thread, call, outcome, &mut found);
+        }
         let origin = thread.origin_of(call);
         if outcome.at.since(origin.since) > self.call_limit {
             let goes_on = outcome.result == Some(SUSPENDED);
@@ -369,13 +421,16 @@ impl Observer for Triggers {
         }
         self.queued.take(thread);
         self.noticed.take(thread);
+        self.slept.take(thread);
         self.idleness.forget(thread);
         self.interruptions.forget(thread);
         Ok(())
     }
 
     fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
-        if !self.rules.is_empty() && tracker.now.since(self.scanned) >= SCAN_INTERVAL {
+        let is_scan = !self.rules.is_empty() && tracker.now.since(self.scanned) >= SCAN_INTERVAL;
+        self.judge_requests(tracker, is_scan);
+        if is_scan {
             self.scanned = tracker.now;
             tracker
                 .threads()

@@ -1,8 +1,8 @@
 //! The rules of `--trigger`.
 
-use std::str::FromStr;
+use std::{net::SocketAddr, str::FromStr};
 
-use ktrail_trace::{Bare, Syscall, SyscallSet, Traits, parse_duration};
+use ktrail_trace::{Bare, Name, Syscall, SyscallSet, Traits, parse_duration};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -18,6 +18,14 @@ pub enum Wait {
     Syscall(Calls),
     Lock,
     Deadlock,
+    /// A request that is served, on any address or on this address or port.
+    Request(Option<String>),
+}
+
+/// Whether `address` is the one that a rule names, or has the port that it names.
+pub fn is_named_address(named: &str, address: &Name) -> bool {
+    let address = address.unicode();
+    address == named || address.rsplit_once(':').is_some_and(|(_, port)| port == named)
 }
 
 #[derive(Clone, Debug)]
@@ -50,12 +58,21 @@ impl Calls {
     }
 }
 
+/// Gives a port or an address the form that a trace has it in.
+fn parse_address(text: String) -> Result<String, String> {
+    let port = || Some(text.parse::<u16>().ok()?.to_string());
+    let address = || Some(text.parse::<SocketAddr>().ok()?.to_string());
+    let path = || text.starts_with(['/', '@']).then(|| text.clone());
+    let hint = "give a port, IP:PORT or a socket's absolute path, as in 'request:8080>100ms'";
+    port().or_else(address).or_else(path).ok_or_else(|| hint.into())
+}
+
 impl FromStr for Rule {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const FORMS: &str = "a rule is 'runq>20ms', 'syscall:NAME>500ms', 'lock>100ms' or \
-                             'deadlock'; quote it, or the shell takes the > for itself";
+        const FORMS: &str = "a rule is 'runq>20ms', 'syscall:NAME>500ms', 'lock>100ms', \
+                             'request>100ms' or 'deadlock'; quote it, or the shell takes the > for itself";
         if text.matches('>').count() > 1 || text.contains(",deadlock") {
             return Err("give each rule a --trigger of its own".into());
         }
@@ -65,6 +82,9 @@ impl FromStr for Rule {
             return Ok(Self { text, wait: Wait::Deadlock, limit_ns: 0 });
         }
         let (subject, _) = text.split_once('>').ok_or(FORMS)?;
+        // The path of a Unix socket keeps its case.
+        let address =
+            subject.split_once(':').map(|(_, address)| address.trim_start_matches(':').to_owned());
         let subject = subject.to_ascii_lowercase();
         let wait = match subject
             .split_once(':')
@@ -72,6 +92,10 @@ impl FromStr for Rule {
         {
             ("runq", None) => Wait::RunQueue,
             ("lock", None) => Wait::Lock,
+            ("request", None) => Wait::Request(None),
+            ("request", Some(_)) => {
+                Wait::Request(Some(parse_address(address.unwrap_or_default())?))
+            }
             ("syscall", list) => Wait::Syscall(Calls::parse(list)?),
             _ => return Err(FORMS.into()),
         };

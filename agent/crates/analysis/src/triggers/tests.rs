@@ -1,6 +1,9 @@
-use ktrail_trace::{Args, Cpu, FutexWait, Kind, LockKind, Sleep, Status, testing::*};
+use ktrail_trace::{
+    Args, Cpu, FutexWait, Kind, LockKind, Sleep, SocketRole, Status, WaitStart, testing::*,
+};
 
 use super::*;
+use crate::requests::tests::Traffic;
 
 const MS: u64 = MILLISECOND;
 
@@ -121,10 +124,53 @@ fn nothing_is_timed_across_a_gap_or_a_hidden_switch() {
 }
 
 #[test]
+fn a_request_fires_once_whether_it_is_answered_or_not() {
+    let mut traffic = Traffic::new(SocketRole::Server);
+    for (from, to) in [(100, 150), (1000, 1120), (5000, 5200)] {
+        traffic.receive(from * 1000, from * 1000, 9).send(to * 1000, 9);
+    }
+    traffic.receive(20_000_000, 20_000_000, 9);
+    for rule in ["request>100ms", "request:80>100ms", "request:127.0.0.1:80>100ms"] {
+        let found = fired(&[rule], &mut traffic.script.clone());
+        assert_eq!(found[0], (rule.into(), 1, 1000, 1120, true));
+        assert!(matches!(found[1..], [(_, 1, 20_000, 24_000.., false)]), "{found:?}");
+    }
+    assert_eq!(fired(&["request:81>100ms"], &mut traffic.script), []);
+    let mut calls = Traffic::new(SocketRole::Client);
+    assert_eq!(fired(&["request>100ms"], &mut calls.send(10, 9).script), []);
+}
+
+#[test]
+fn without_syscalls_a_sleep_in_a_call_fires() {
+    let sleep = |rule: &str, name, found| {
+        let mut script = Script::new();
+        let start =
+            WaitStart { call: Some((syscall(name), Args::default())), resource: None, found };
+        let wait = Kind::Wait(Box::new(start));
+        match found {
+            true => script.at(SECOND).switch(1, ASLEEP, 0).add(1, wait),
+            false => script.at(SECOND).add(1, wait).switch(1, ASLEEP, 0),
+        };
+        script.at(1600 * MS).wake(0, 1).at(1900 * MS).switch(0, RunState::Runnable, 1);
+        Vec::from_iter(fired(&[rule], &mut script).into_iter().map(|it| (it.2, it.3, it.4)))
+    };
+    assert_eq!(sleep("syscall>500ms", "fsync", false), [(1000, 1600, true)]);
+    assert_eq!(sleep("syscall>500ms", "fsync", true), [(1000, 1600, false)]);
+    assert_eq!(sleep("syscall:read>500ms", "read", false), [(1000, 1600, true)]);
+    assert_eq!(sleep("syscall:read>500ms", "read", true), []);
+    assert_eq!(sleep("syscall>500ms", "read", false), []);
+    assert_eq!(sleep("syscall>700ms", "fsync", false), []);
+}
+
+#[test]
 fn a_bad_rule_says_what_is_wrong() {
-    for (rule, word) in
-        [("runq", "quote"), ("runq>20", "unit"), ("lock>0s", "zero"), ("syscall:reed>1s", "'reed'")]
-    {
+    for (rule, word) in [
+        ("runq", "quote"),
+        ("runq>20", "unit"),
+        ("lock>0s", "zero"),
+        ("syscall:reed>1s", "'reed'"),
+        ("request:web>1s", "port"),
+    ] {
         assert!(rule.parse::<Rule>().unwrap_err().contains(word), "{rule}");
     }
 }

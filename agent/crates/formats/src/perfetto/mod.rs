@@ -6,6 +6,8 @@
 
 mod packets;
 mod proto;
+mod requests;
+mod waits;
 
 use std::{io::Write, iter::empty};
 
@@ -15,6 +17,7 @@ use ktrail_trace::{
     Thread, Tid, Time, Tracker, Unreported, WaitEnd, WakeContext, WakeSource,
 };
 use packets::{LOSS_TRACK, Packets, Task, track};
+use requests::RequestTracks;
 
 use crate::aliases::Aliases;
 
@@ -30,6 +33,7 @@ struct Shown {
     /// Waits behind threads that are not shown, to be named at the next event.
     waits: Vec<(Span, Peer)>,
     has_lock_track: bool,
+    has_wait_track: bool,
 }
 
 pub struct Writer<W> {
@@ -46,6 +50,11 @@ pub struct Writer<W> {
     loss_until: Option<Time>,
     /// The latest call site that each thread's futex wait was given, as text.
     sites: PerThread<Name>,
+    /// The trace describes each wait.
+    has_waits: bool,
+    /// None if the filters may hide a part of a request.
+    requests: Option<RequestTracks>,
+    start: Time,
 }
 
 fn idle() -> Task {
@@ -76,7 +85,13 @@ impl<W: Write> Writer<W> {
         let mut packets = Packets::default();
         packets.start(meta);
         let is_partial = meta.target != Scope::System || selection.names_threads();
+        let Selection { tids, comms, cpus, syscalls, .. } = &selection;
+        let has_processes =
+            tids.is_empty() && comms.is_empty() && cpus.is_empty() && syscalls.is_none();
         Self {
+            has_waits: meta.features.waits,
+            requests: has_processes.then(RequestTracks::default),
+            start: meta.start.max(selection.from),
             output,
             packets,
             partial_from: is_partial.then(|| meta.start.max(selection.from)),
@@ -199,6 +214,17 @@ impl<W: Write> Writer<W> {
         self.packets.end(span.to, track, None, empty());
     }
 
+    /// These have a track of their own under the thread's, as lock waits do.
+    fn sleep(&mut self, thread: &Thread, span: &Span) {
+        let Some((name, arguments)) = waits::describe(thread) else { return };
+        let (parent, track) = (self.track(span.from, thread), track(thread) | 1 << 60);
+        if !std::mem::replace(&mut self.threads.entry(thread).has_wait_track, true) {
+            self.packets.child_track(span.from, track, parent, "waits");
+        }
+        self.packets.begin(span.from, track, &name);
+        self.packets.end(span.to, track, None, arguments.iter().map(|(name, text)| (*name, text)));
+    }
+
     fn name_waits(&mut self, tid: Tid, tracker: &Tracker) {
         let Some(thread) = tracker.thread(tid) else { return };
         for (span, other) in std::mem::take(&mut self.threads.entry(thread).waits) {
@@ -258,6 +284,9 @@ impl<W: Write> Writer<W> {
 
 impl<W: Write> Observer for Writer<W> {
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        if let Some(RequestTracks { fold, found, .. }) = &mut self.requests {
+            fold.event(event, tracker, &mut |request| found.push(request));
+        }
         match (&event.kind, tracker.thread(event.tid)) {
             (Kind::Loss(loss), _) => self.gap(event.ts.max(self.selection.from), loss),
             (Kind::Fork { child }, Some(parent)) => {
@@ -295,6 +324,7 @@ impl<W: Write> Observer for Writer<W> {
 
     fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         match span.activity {
+            Activity::Blocked(..) if self.has_waits => self.sleep(thread, span),
             Activity::Runnable(Behind::Quota) => self.wait(thread, span, "throttled by CPU quota"),
             Activity::Runnable(Behind::Hypervisor) => {
                 self.wait(thread, span, "stolen by the hypervisor")
@@ -324,10 +354,16 @@ impl<W: Write> Observer for Writer<W> {
     }
 
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
+        if let Some(RequestTracks { fold, found, .. }) = &mut self.requests {
+            fold.call_ended(thread, call, outcome, &mut |request| found.push(request));
+        }
         if let Some(track) = self.threads.entry(thread).open.take() {
+            let made = call.created().next().map(|(_, resource)| resource);
+            let file = made.or(call.resource.as_ref()).map(|resource| resource.label());
             let errno = outcome.error(call).map(|errno| Name::new(&*errno.name()));
             let paths = ["path", "path2"].into_iter().zip(call.paths.iter().map(|path| &path.path));
             let texts = paths.chain(errno.iter().map(|errno| ("errno", errno)));
+            let texts = texts.chain(file.iter().map(|file| ("file", file)));
             self.packets.end(
                 outcome.at,
                 track,
@@ -369,6 +405,11 @@ impl<W: Write> Observer for Writer<W> {
             (wakeups > 0, format!("wake-ups that the kernel did not report: {wakeups}")),
         ];
         let end = tracker.now.min(self.selection.to);
+        if let Some(requests) = &mut self.requests {
+            requests.fold.finish(tracker, &mut |request| requests.found.push(request));
+            requests.write(self.start, &mut self.packets);
+            requests.mark_overlaps(self.start, end.max(self.start), &mut self.packets);
+        }
         for (_, name) in flaws.iter().filter(|flaw| flaw.0) {
             self.mark_loss(end, end, name, None);
         }
@@ -381,6 +422,9 @@ impl<W: Write> Observer for Writer<W> {
     }
 
     fn batch_ended(&mut self, _: &Tracker) -> Flow {
+        if let Some(requests) = &mut self.requests {
+            requests.write(self.start, &mut self.packets);
+        }
         self.packets.flush_bundles();
         let written = self.output.write_all(&self.packets.output.bytes);
         self.packets.output.bytes.clear();

@@ -1,5 +1,7 @@
 //! Running totals by thread name and cgroup, with a cap on how many there are.
 
+mod requests;
+
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -7,6 +9,7 @@ use ktrail_trace::{
     Abi, Call, Entry, Event, Flow, Kind, Name, Observer, Outcome, PerThread, RunState, SECOND,
     Syscall, Thread, Time, Tracker,
 };
+pub use requests::{RequestMetrics, RequestRow};
 
 /// The upper bounds of a histogram's buckets, in nanoseconds. One more takes the rest.
 pub const BOUNDS: [u64; 7] =
@@ -32,13 +35,19 @@ pub struct Row {
     pub syscall: Option<Syscall>,
     /// Calls and errors; or voluntary and involuntary switches.
     pub counts: [u64; 2],
-    /// Of calls, or of waits for a CPU. Not cumulative.
-    pub buckets: [u64; BOUNDS.len() + 1],
-    pub sum_ns: u64,
+    /// Of calls, or of waits for a CPU.
+    pub durations: Durations,
     changed: Time,
 }
 
-impl Row {
+#[derive(Clone, Default)]
+pub struct Durations {
+    /// Not cumulative.
+    pub buckets: [u64; BOUNDS.len() + 1],
+    pub sum_ns: u64,
+}
+
+impl Durations {
     #[inline]
     fn observe(&mut self, ns: u64) {
         self.buckets[BOUNDS.iter().position(|&bound| ns <= bound).unwrap_or(BOUNDS.len())] += 1;
@@ -76,6 +85,7 @@ impl Places {
 
 pub struct Metrics {
     pub rows: Vec<Row>,
+    pub requests: RequestMetrics,
     index: HashMap<(Arc<Labels>, Option<Syscall>), usize>,
     places: PerThread<Places>,
     others: Arc<Labels>,
@@ -88,6 +98,7 @@ impl Metrics {
     pub fn new(most_series: usize) -> Self {
         Self {
             rows: Vec::new(),
+            requests: RequestMetrics::default(),
             index: HashMap::default(),
             places: PerThread::default(),
             others: Arc::new(Labels { comm: "(other)".into(), cgroup: "(other)".into() }),
@@ -122,15 +133,8 @@ impl Metrics {
             }
         }
         let index = *self.index.entry(key).or_insert_with_key(|(labels, _)| {
-            let (counts, buckets, sum_ns, changed) = Default::default();
-            self.rows.push(Row {
-                labels: labels.clone(),
-                syscall,
-                counts,
-                buckets,
-                sum_ns,
-                changed,
-            });
+            let (counts, durations, changed) = Default::default();
+            self.rows.push(Row { labels: labels.clone(), syscall, counts, durations, changed });
             self.rows.len() - 1
         });
         match syscall {
@@ -144,6 +148,7 @@ impl Metrics {
 impl Observer for Metrics {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        self.requests.event(event, tracker);
         if let Kind::Switch(switch) = &event.kind
             && switch.state != RunState::Dead
             && let Some(thread) = tracker.thread(event.tid).filter(|thread| thread.info.traced)
@@ -155,17 +160,18 @@ impl Observer for Metrics {
 
     #[inline]
     fn waited(&mut self, thread: &Thread, from: Time, to: Time) -> Flow {
-        self.row(thread, None, to).observe(to.since(from));
+        self.row(thread, None, to).durations.observe(to.since(from));
         Ok(())
     }
 
     #[inline]
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
+        self.requests.call_ended(thread, call, outcome);
         let row = self.row(thread, Some(call.syscall), outcome.at);
         row.counts[0] += u64::from(call.entry != Entry::AfterGap);
         row.counts[1] += u64::from(!call.broken && outcome.error(call).is_some());
         if let Some(ns) = outcome.elapsed.exact() {
-            row.observe(ns);
+            row.durations.observe(ns);
         }
         Ok(())
     }
@@ -181,6 +187,7 @@ impl Observer for Metrics {
     }
 
     fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
+        self.requests.batch_ended(tracker.now);
         if self.room == 0 && tracker.now.since(self.swept) >= SWEEP_INTERVAL {
             let before = self.rows.len();
             self.rows.retain(|row| {
