@@ -30,11 +30,15 @@ impl Batches {
         let mut object = aya_obj::Object::parse(arch::OBJECT).ok()?;
         let (definitions, code) =
             (std::mem::take(&mut object.maps), object.functions.keys().map(|key| key.0).collect());
-        let maps = definitions.iter().filter_map(|(name, definition)| match ebpf.map(name)? {
-            Map::Array(map) | Map::HashMap(map) | Map::RingBuf(map) => {
-                Some((&**name, map.fd().as_fd().as_raw_fd(), definition))
-            }
-            _ => None,
+        let maps = definitions.iter().map(|(name, definition)| {
+            let fd = match ebpf.map(name) {
+                Some(Map::Array(map) | Map::HashMap(map) | Map::RingBuf(map)) => {
+                    map.fd().as_fd().as_raw_fd()
+                }
+                // All programs are relocated together, but only others use the remaining kinds.
+                _ => -1,
+            };
+            (&**name, fd, definition)
         });
         let key = object.programs.get(name)?.function_key();
         object.relocate_maps(maps, &code).and_then(|()| object.relocate_calls(&code)).ok()?;
