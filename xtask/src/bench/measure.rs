@@ -30,6 +30,16 @@ pub fn children_cpu_s() -> f64 {
         .sum()
 }
 
+/// The CPU time so far of all threads of a running process.
+pub fn cpu_s(pid: u32) -> Result<f64> {
+    let mut ns = 0.0;
+    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+        let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
+        ns += figures.split(' ').next().unwrap_or_default().parse::<f64>()?;
+    }
+    Ok(ns / 1e9)
+}
+
 pub fn measure(command: &mut Command) -> Result<Measured> {
     let mut output = tempfile::tempfile()?;
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);

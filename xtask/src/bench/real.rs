@@ -67,16 +67,6 @@ impl Redis {
     pub fn pid(&self) -> u32 {
         self.server.0.id()
     }
-
-    /// The CPU time of all its threads so far.
-    pub fn cpu_s(&self) -> Result<f64> {
-        let mut ns = 0.0;
-        for thread in fs::read_dir(format!("/proc/{}/task", self.pid()))? {
-            let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
-            ns += figures.split(' ').next().unwrap_or_default().parse::<f64>()?;
-        }
-        Ok(ns / 1e9)
-    }
 }
 
 /// The words that run a command on the CPU that `choose` takes from those that are allowed.

@@ -17,7 +17,7 @@ use super::{
     Bench,
     capture::EVENTS,
     daemon::lost,
-    measure::{at_most, measure, median},
+    measure::{at_most, cpu_s, measure, median},
     real::{Owned, REDIS_PACKAGES, Redis},
     turns::Turns,
 };
@@ -59,9 +59,22 @@ impl Caller {
 /// The server's CPU time and the elapsed time for each request, in microseconds.
 fn serve(bench: &Bench, redis: &Redis, connections: u32, requests: u32) -> Result<[f64; 2]> {
     let mut load = redis.load_apart(bench, &format!("-t get -c {connections} -n {requests}"))?;
-    let before = redis.cpu_s()?;
+    let before = cpu_s(redis.pid())?;
     let wall_s = measure(&mut load)?.wall_s;
-    Ok([redis.cpu_s()? - before, wall_s].map(|seconds| 1e6 * seconds / f64::from(requests)))
+    Ok([cpu_s(redis.pid())? - before, wall_s].map(|seconds| 1e6 * seconds / f64::from(requests)))
+}
+
+/// Waits until a tracer has read the symbols that it needs at its start, for two seconds at most.
+fn await_calm(pid: u32) -> Result<()> {
+    const WINDOW: Duration = Duration::from_millis(50);
+    for _ in 0..40 {
+        let before = cpu_s(pid)?;
+        thread::sleep(WINDOW);
+        if cpu_s(pid)? - before < WINDOW.as_secs_f64() / 10.0 {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// Runs `work` while ktrail records `pids`. Returns its result, and how many events were lost.
@@ -77,6 +90,7 @@ fn under_ktrail<T>(
         ensure!(agent.0.try_wait()?.is_none(), "{}", std::io::read_to_string(said)?);
         thread::sleep(Duration::from_millis(5));
     }
+    await_calm(agent.0.id())?;
     let result = work()?;
     kill_process(Pid::from_child(&agent.0), Signal::INT)?;
     let said = std::io::read_to_string(said)?;
@@ -87,7 +101,8 @@ fn under_ktrail<T>(
 
 /// perf records the process for as long as its command runs, and starts that once it is recording.
 fn under_perf<T>(bench: &Bench, pid: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let mut perf = bench.command(&format!("perf record -q -B -N -e {} -p {pid}", EVENTS.join(",")));
+    let mut perf = bench
+        .command(&format!("perf record -q -B -N -o perf.data -e {} -p {pid}", EVENTS.join(",")));
     perf.args(["--", "sh", "-c", "echo started; cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut perf = Owned(perf.spawn()?);
     let mut output = BufReader::new(perf.0.stdout.take().context("no pipe")?);
@@ -98,9 +113,9 @@ fn under_perf<T>(bench: &Bench, pid: u32, work: impl FnOnce() -> Result<T>) -> R
     Ok(result)
 }
 
-/// Lets a tracer that has just started read its symbols, and an idle CPU come up to speed.
+/// Fills the caches, and lets a CPU that was idle come up to speed.
 fn warm_up(bench: &Bench, redis: &Redis) -> Result<()> {
-    serve(bench, redis, 50, 10_000).map(drop)
+    serve(bench, redis, 50, 5000).map(drop)
 }
 
 fn print_server<const N: usize>(title: &str, cpu: &Turns<N>, wall: &Turns<N>) {

@@ -12,7 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::{
     Bench,
-    measure::{at_most, measure, median, quietly},
+    measure::{at_most, cpu_s, measure, median, quietly},
     number,
     real::{Owned, REDIS_PACKAGES, Redis},
     turns::Percent,
@@ -124,10 +124,10 @@ fn live_turn(bench: &Bench, redis: &Redis) -> Result<Turn> {
 
 /// Leaves the last recording in short.ktr.
 fn live(bench: &Bench, redis: &Redis) -> Result<()> {
-    let (start, cpu_before) = (now_s(), redis.cpu_s()?);
+    let (start, cpu_before) = (now_s(), cpu_s(redis.pid())?);
     let turns = (0..2 * bench.rounds).map(|_| live_turn(bench, redis));
     let turns = turns.collect::<Result<Vec<_>>>()?;
-    let busy = 100.0 * (redis.cpu_s()? - cpu_before) / (now_s() - start);
+    let busy = 100.0 * (cpu_s(redis.pid())? - cpu_before) / (now_s() - start);
     let all = |figure: fn(&Turn) -> f64| turns.iter().map(figure);
     let lost = Percent::of(all(|turn| turn.share_lost));
     println!("\nwhy -d {RECORDING_S}s on Redis with 50 connections, {} turns", turns.len());
