@@ -147,7 +147,8 @@ pub fn count_loss(cpu: u32, kind: RecordType) {
         state.first_loss = ns;
     }
     state.last_loss = ns;
-    if let Some(lost) = state.lost.get_mut(kind as usize) {
+    // The compiler knows that every type is in range, and would drop the check that verifiers need.
+    if let Some(lost) = state.lost.get_mut(core::hint::black_box(kind as usize)) {
         atomic_add(lost, 1);
     }
 }
