@@ -285,6 +285,7 @@ fields! {
     TcpAckedTransmitted Optional "tcp_sock.first_tx_mstamp",
     TcpDelivered Optional "tcp_sock.delivered_mstamp",
     TcpSynTransmitted Optional "tcp_sock.retrans_stamp",
+    TcpLostSegments Optional "tcp_sock.lost_out",
     TcpRetransmits Optional "tcp_sock.total_retrans",
     TcpBytesAcked Optional "tcp_sock.bytes_acked",
 

@@ -114,10 +114,7 @@ fn overlaps_are_not_timed_and_a_hung_server_has_open_requests() {
     for role in ["server", "client"] {
         for name in ["pipelined", "stream"] {
             let row = row(&report, role, &scene(&ran, name).0);
-            // A client that reads each reply as it comes sees nothing cross.
-            if (role, name) != ("client", "pipelined") {
-                assert!(row["overlap"] == name && row["p50_ns"].is_null(), "{row}");
-            }
+            assert!(row["overlap"] == name && row["p50_ns"].is_null(), "{row}");
         }
         assert_eq!(rows(&report, "rows", role, "goodbye.sock"), [] as [&Value; 0]);
     }

@@ -11,6 +11,8 @@ use super::{
 use crate::{kernel::Typed, ring::now, settings::is_open};
 
 const MILLISECOND: u64 = 1_000_000;
+/// Linux delays an ACK by 40 ms on a quick network, and its timers add a little.
+const LONGEST_ACK_DELAY: u64 = 100 * MILLISECOND;
 
 #[btf_tracepoint(function = "tcp_retransmit_skb")]
 fn tcp_retransmit(ctx: BtfTracePointContext) {
@@ -30,6 +32,11 @@ fn retransmit(sock: Sock) -> Option<()> {
         return None;
     }
     let since = stalled_since(sock, tcp, now).max(entry.retransmitted);
+    // With nothing marked lost it is a tail loss probe. One so early most often follows a delayed ACK,
+    // and holds nothing up.
+    if tcp.get::<u32>(Field::TcpLostSegments) == 0 && since + LONGEST_ACK_DELAY > now {
+        return None;
+    }
     (entry.retransmits, entry.retransmitted) = (total, now);
     // A listener whose queue is full drops a SYN, or else the handshake's last ACK and the first data.
     let is_refused =

@@ -9,7 +9,7 @@ use ktrail_trace::{
 
 use super::{
     Request,
-    overlap::{ServiceId, Services},
+    overlap::{ServiceId, Services, Sizes},
     part::{Message, Part},
     tls,
 };
@@ -43,6 +43,7 @@ pub struct Connection {
     turns: u64,
     /// It began with what looked like a TLS handshake.
     is_tls: bool,
+    sizes: Sizes,
     /// What the server has sent with no ask: a greeting, the end of a reply from before the trace,
     /// or a stream.
     unasked: Option<Message>,
@@ -93,6 +94,7 @@ impl Connection {
             turn: None,
             turns: 0,
             is_tls: false,
+            sizes: Sizes::default(),
             unasked: None,
             held: None,
             left: None,
@@ -306,6 +308,7 @@ impl Connection {
         if let Some(shapes) = sink.services.shapes(self.service) {
             shapes.turns += 1;
             if self.turns > OPENING_TURNS {
+                shapes.compare_sizes(&mut self.sizes, ask.whole.bytes, answer.whole.bytes);
                 shapes.crossed += u64::from(ask.whole.is_crossed || answer.whole.is_crossed);
                 shapes.asked_again += u64::from(ask.pauses > 0 && answer.pauses == 0);
                 shapes.answered_again += u64::from(ask.pauses == 0 && answer.pauses > 0);

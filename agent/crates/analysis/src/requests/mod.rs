@@ -56,6 +56,7 @@ pub struct Request {
     pub is_open: bool,
     /// The part of `from..to` for which Nagle's algorithm held its bytes.
     pub nagle_ns: u64,
+    /// The segments that were sent again, and held it up.
     pub retransmits: u32,
     /// By its sizes it is the first round of a TLS handshake.
     pub is_handshake: bool,

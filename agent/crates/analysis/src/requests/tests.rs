@@ -244,6 +244,23 @@ fn pipelining_interleaving_and_streams_are_told_from_messages_in_parts() {
 }
 
 #[test]
+fn requests_that_replace_their_replies_overlap_and_other_changing_sizes_do_not() {
+    let overlap = |sizes: &dyn Fn(u64) -> (u64, u64)| {
+        let mut it = server();
+        for turn in 1..200 {
+            it.receive(turn * 100, turn * 100, sizes(turn).0).send(turn * 100 + 9, sizes(turn).1);
+        }
+        it.overlap(20_000)
+    };
+    let random = |seed: u64| seed.wrapping_pow(7) % 101 % 4 + 1;
+    let in_flight = overlap(&|turn| (13 * random(turn - 1), 229 * random(turn)));
+    assert_eq!(in_flight, Some(Overlap::Pipelined));
+    assert_eq!(overlap(&|turn| (13 * random(turn + 50), 229 * random(turn))), None);
+    assert_eq!(overlap(&|turn| (13 * random(turn), 229 * random(turn))), None);
+    assert_eq!(overlap(&|turn| [(20, 100), (100, 20)][turn as usize % 2]), None);
+}
+
+#[test]
 fn no_request_is_timed_across_a_gap() {
     let mut it = server();
     it.receive(10, 11, 9).script.gap(50 * US);
