@@ -16,7 +16,7 @@ use crate::{
     reaped::Scheduled,
     ring::emit,
     settings::{atomic_add, config, cpu_state, is_open},
-    targets::{forget, slot},
+    targets::{forget, introduce_process, slot},
     waits::{add_to_wait, emit_switch, futex_release, own_ticket},
 };
 
@@ -97,6 +97,7 @@ fn switch<const WAITS: bool>(ctx: &BtfTracePointContext, ticket: u64) -> u64 {
         return 0;
     }
     if !prev_traced {
+        introduce_process(prev.task);
         prev.introduce();
     }
     if !next_traced {

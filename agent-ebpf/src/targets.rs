@@ -157,6 +157,18 @@ pub fn introduce_as(task: Task, id: u32) {
     }
 }
 
+/// Makes sure that the agent can name a thread's process, whose main thread may never run.
+#[inline(always)]
+pub fn introduce_process(task: Task) {
+    let pid = task.pid();
+    if task.tid() != pid && !is_known(pid) {
+        let main: Task = task.0.get(Field::TaskLeader);
+        if main.tid() == pid && !main.has_exited() && !is_target(main) {
+            announce_as(main, pid, 0);
+        }
+    }
+}
+
 #[inline(always)]
 pub fn is_known(id: u32) -> bool {
     slot(id).is_some_and(|slot| matches!(slot.told, told::BYSTANDER | told::TRACED))

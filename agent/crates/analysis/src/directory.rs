@@ -82,6 +82,8 @@ pub(crate) struct KnownLock {
 #[derive(Default)]
 pub(crate) struct Directory {
     threads: HashMap<Serial, Who>,
+    /// The name of each process's main thread.
+    process_names: HashMap<Serial, Name>,
     /// The locks that were slept on.
     pub locks: HashMap<LockId, KnownLock>,
     devices: HashMap<u32, Name>,
@@ -112,20 +114,15 @@ impl Directory {
         })
     }
 
-    /// The name of the thread's process. A bystander's main thread may not be in the trace.
+    /// The name of the thread's process, or its own if the trace lacks the main thread.
     pub fn process_name(&self, thread: &Who) -> Name {
-        let main = self.threads.get(&thread.process).filter(|it| it.label.tid == thread.label.pid);
-        let file =
-            || Some(Name::new(thread.exe.as_ref()?.bytes().rsplit(|&it| it == b'/').next()?));
-        main.map(|it| it.label.comm.clone())
-            .or_else(file)
-            .unwrap_or_else(|| thread.label.comm.clone())
+        self.process_names.get(&thread.process).unwrap_or(&thread.label.comm).clone()
     }
 
     /// The name that a thread shares with all others of its program: that of its process.
     pub fn program_name(&self, thread: &Who) -> String {
-        let name = self.threads.get(&thread.process).map(|process| &process.label.comm);
-        name.filter(|name| !name.is_empty()).map_or_else(|| thread.to_string(), Name::to_string)
+        let name = self.process_name(thread);
+        if name.is_empty() { thread.to_string() } else { name.to_string() }
     }
 }
 
@@ -158,6 +155,9 @@ impl Observer for Directory {
     }
 
     fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
+        if thread.tid == thread.info.pid {
+            self.process_names.insert(thread.process, thread.info.comm.clone());
+        }
         let entry = Entry { identity: thread.identity(), program: thread.program.clone() };
         self.threads.insert(thread.serial, Who(Arc::new(entry)));
         Ok(())

@@ -8,7 +8,7 @@ use super::{
     blame::{Amount, Awaiting, Blame, Guard, Holder},
     facts::Facts,
     parts::{Group, Holding, Part},
-    phrases::{chain, in_call, optional},
+    phrases::{as_sentence, chain, in_call, optional, others},
     traffic::{SLOW_NS, stratum_of, stratum_start},
     work::{Case, Explained, Focus},
 };
@@ -64,7 +64,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 Explained::Requests { is_tail: false, .. } => WorkKind::Requests,
                 Explained::Requests { is_tail: true, .. } => WorkKind::SlowRequests,
                 Explained::Thread(_) => WorkKind::Thread,
-                Explained::Busy => WorkKind::BusyThreads,
+                Explained::Busy(_) => WorkKind::BusyThreads,
             },
             work_ns: whole,
             findings,
@@ -92,10 +92,12 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         let sentence = match (&case.explained, service) {
             (&Explained::Requests { is_tail, .. }, Some(it)) => {
                 let (address, median) = (&it.address, duration(it.p50_ns));
+                // Some requests are always in progress as a trace ends.
+                let longest_open = self.traffic.services[address].longest_unanswered_ns;
+                let is_stuck = longest_open >= it.max_ns.max(SLOW_NS);
                 let unanswered = optional(
                     "; ",
-                    (it.unanswered > 0 && it.max_ns >= SLOW_NS)
-                        .then(|| format!("{} had no answer yet", count(it.unanswered))),
+                    is_stuck.then(|| format!("{} had no answer yet", count(it.unanswered))),
                 );
                 let requests = counted(it.requests, "request");
                 if is_tail {
@@ -121,12 +123,15 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             _ if verdict == Verdict::Idle => {
                 format!("in {length} it had no work, and was busy for only {work}")
             }
-            _ => format!(
-                "{} threads worked or were held up for {work} in all, during {length}",
-                if lead.is_empty() { "Its" } else { "its" }
-            ),
+            (Explained::Busy(workers), _) => {
+                format!(
+                    "during {length}, {} worked or waited to go on for {work}",
+                    self.threads_of(workers)
+                )
+            }
+            (Explained::Requests { .. }, None) => format!("the requests took {work}"),
         };
-        format!("{lead}{sentence}.")
+        as_sentence(&format!("{lead}{sentence}"))
     }
 
     /// What follows the opening where nothing is wrong.
@@ -164,7 +169,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             ]);
         }
         let again = || "Try recording with `ktrail why`, or with `-e sockets,samples`.".into();
-        if matches!(case.explained, Explained::Busy) && Evidence::of(meta).is_none() {
+        if matches!(case.explained, Explained::Busy(_)) && Evidence::of(meta).is_none() {
             let tells_waits = meta.features.waits || meta.features.syscalls;
             let is_serving = self.vitals.processes.values().any(|it| it.was_asked);
             let is_saturated = is_slow && case.ns() >= self.duration_ns() / 2;
@@ -181,7 +186,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 ]);
             }
         }
-        if matches!(case.explained, Explained::Busy)
+        if matches!(case.explained, Explained::Busy(_))
             && !is_slow
             && let Some(note) = self.overlap_note()
         {
@@ -249,7 +254,9 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             Blame::Compute { .. } | Blame::Repeat(_) => "it was in",
             _ => "it waited in",
         };
-        Some((format!("{verb} {}", chain(&site)?), (part.amount.ns as f64 * site.share) as u64))
+        let is_running = matches!(part.blame, Blame::Compute { .. } | Blame::CpuWait { .. });
+        let functions = chain(&site).filter(|_| is_running || site.has_own_code)?;
+        Some((format!("{verb} {functions}"), (part.amount.ns as f64 * site.share) as u64))
     }
 
     /// The sentences of a finding.
@@ -258,6 +265,21 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         let what = self.part_phrase(part);
         let is_all = part.amount.ns >= group.ns / 10 * 9 || group.kind == Some(FindingKind::Spawn);
         let mut sentences = vec![match group.kind {
+            Some(FindingKind::CpuWait) if !is_all => {
+                let rivals = group.parts.iter().take(2).filter_map(|part| {
+                    Some(format!(
+                        "{} ({})",
+                        others(&part.amount)?,
+                        whole_percent(part.amount.ns, whole)
+                    ))
+                });
+                let rivals = rivals.reduce(|first, second| format!("{first} and {second}"));
+                format!(
+                    "{share} of that was waiting for a CPU{}{}.",
+                    optional(" that went to ", rivals),
+                    self.affinity(&part.amount)
+                )
+            }
             Some(kind) if !is_all => {
                 format!(
                     "{share} of that was {}; {} was {what}.",
@@ -276,14 +298,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             });
         let holder = part.holders.first().map(|holding| self.holding_phrase(holding));
         let more = [holder, self.site_phrase(part).map(|it| it.0), queue];
-        // A name keeps its case at the start of a sentence.
-        let sentence = |text: String| match text.split_once(' ') {
-            Some((first @ ("it" | "the" | "that" | "for"), rest)) => {
-                format!("{}{} {rest}.", first[..1].to_uppercase(), &first[1..])
-            }
-            _ => text + ".",
-        };
-        sentences.extend(more.into_iter().flatten().take(2).map(sentence));
+        sentences.extend(more.into_iter().flatten().take(2).map(|text| as_sentence(&text)));
         sentences
     }
 

@@ -247,6 +247,8 @@ pub struct Ledger {
     pub waiters: HashMap<Guard, Amount>,
     pub rests: Tally<Rest, 4096>,
     pub walks: u64,
+    /// The time that those walks have entered.
+    pub walked_ns: u64,
 }
 
 impl Ledger {

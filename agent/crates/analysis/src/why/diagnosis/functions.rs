@@ -11,7 +11,7 @@ pub type Stacks = Tally<StackId, 4096>;
 /// A function stands for some time if it is on the stack for this share of it.
 const MOST: f64 = 0.5;
 /// How many of the program's own functions are named.
-const MAX_OWN: usize = 3;
+const MAX_OWN: usize = 5;
 
 /// Where some time went.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,8 @@ pub struct Site {
     pub source: Option<Frame>,
     /// The share of the time that has the first of them on its stack.
     pub share: f64,
+    /// One of the functions is the program's own.
+    pub has_own_code: bool,
     /// Some of the code has no names, as that of a JIT compiler may not.
     pub has_unnamed_code: bool,
 }
@@ -100,7 +102,9 @@ pub fn site(symbols: &Symbols, stacks: &Stacks) -> Site {
         line,
     });
     let source = lines.take(1).find(|it| it.line > 0 && functions.contains(&it.function));
-    Site { functions, source, share: ns / whole, has_unnamed_code }
+    let is_own = |level: &Level| !is_library(level) && functions.contains(&level.frame.function);
+    let has_own_code = stacks.iter().any(|(levels, _)| levels.iter().any(is_own));
+    Site { functions, source, has_own_code, share: ns / whole, has_unnamed_code }
 }
 
 /// The names to show of some levels, and the innermost frame that is the program's own.

@@ -24,6 +24,8 @@ const MIN_FAILURES: u64 = 3;
 /// Bounds the loops of a process, and the failures of a thread.
 const MAX_KEYS: usize = 256;
 
+const WOULD_BLOCK: Errno = Errno(errno::EAGAIN as u16);
+
 /// What a call works on. A resource gets its label only if a finding names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Target {
@@ -109,6 +111,12 @@ pub struct Loops {
 }
 
 impl Key {
+    /// Whether it is a read, a write or an accept that had nothing to do.
+    fn is_empty_handed(&self) -> bool {
+        self.error == Some(WOULD_BLOCK)
+            && self.syscall.has(Traits::READS | Traits::WRITES | Traits::NETWORK)
+    }
+
     fn repeated(&self) -> Repeated {
         Repeated { syscall: self.syscall, object: self.target.label(), error: self.error }
     }
@@ -216,7 +224,11 @@ impl Observer for Loops {
             && (call.syscall.has(Traits::SLEEPS | Traits::PROCESS)
                 || waker.is_some_and(|it| Interrupt::of(it.context, |_| None) == Interrupt::Timer))
         {
-            let retrying = caller.retrying.as_ref().filter(|(_, calls)| *calls <= NEAR_CALLS);
+            // After EAGAIN, a wait for events is how it is meant to be done.
+            let is_event_wait = call.syscall.has(Traits::EPOLLS | Traits::FUTEX);
+            let retrying = caller.retrying.as_ref().filter(|(key, calls)| {
+                *calls <= NEAR_CALLS && !(is_event_wait && key.is_empty_handed())
+            });
             match retrying.and_then(|(key, _)| caller.failures.get_mut(key)) {
                 Some(counts) => counts.ns += ns,
                 None if call.syscall.has(Traits::SLEEPS | Traits::PROCESS) => {
@@ -260,13 +272,11 @@ impl Observer for Loops {
             if counts.calls > 1 {
                 caller.retrying = Some((key.clone(), 0));
             }
-            counts.calls > 1
+            if key.is_empty_handed() { is_again } else { counts.calls > 1 }
         } else {
             // An event loop reads until it gets EAGAIN. That is no retry, since reads succeed too.
             if !caller.failures.is_empty() {
-                caller
-                    .failures
-                    .remove(&Key { error: Some(Errno(errno::EAGAIN as u16)), ..key.clone() });
+                caller.failures.remove(&Key { error: Some(WOULD_BLOCK), ..key.clone() });
             }
             // One small message for each turn is what a protocol asks for, and an eventfd takes no more.
             let is_message =

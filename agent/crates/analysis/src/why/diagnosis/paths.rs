@@ -308,6 +308,10 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
                 entry.lock = Some(Passed::new(guard.clone(), facts.holder(wait), wait));
                 self.charge(errand, entry, Blame::Lock(guard).into(), None);
             }
+            // An event loop waits for every peer in the same place.
+            None if entry.lock.is_none() && wait.is_in(Traits::EPOLLS) && wait.is_on_socket() => {
+                self.charge(errand, entry, ending, None)
+            }
             None => self.charge(errand, entry, ending, stack),
         }
         true
@@ -421,25 +425,28 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
             }
             _ => 0,
         };
-        let add = |amount: &mut Amount, thread, since, length: u64| {
+        let add = |amount: &mut Amount, thread, since, length: u64, is_counted: bool| {
             amount.ns += scaled;
             amount.weighted_length += scaled as f64 * length as f64;
             amount.queued_ns +=
                 (scaled as f64 * queued as f64 / entry.to.since(entry.from).max(1) as f64) as u64;
             amount.threads.add(thread, scaled);
-            if amount.counted.replace((walk, since)) != Some((walk, since)) {
+            if is_counted && amount.counted.replace((walk, since)) != Some((walk, since)) {
                 amount.count += errand.weight;
             }
         };
         if let Some(lock) = &entry.lock {
             let amount = self.ledger.waiters.entry(lock.hold.guard.clone()).or_default();
-            add(amount, lock.waiter, lock.since, lock.length);
+            add(amount, lock.waiter, lock.since, lock.length, true);
             lock.stack.into_iter().for_each(|stack| amount.stacks.add(stack, scaled));
         }
+        self.ledger.walked_ns += scaled;
         let hold = entry.lock.as_ref().map(|lock| lock.hold.clone());
         let amount =
             self.ledger.charges.entry(Charge { thread: entry.thread, blame, hold }).or_default();
-        add(amount, entry.thread, entry.whole.0, entry.whole.1.since(entry.whole.0));
+        // The very end of an idle wait lies in the request that ends it, and counts as no wait.
+        let length = entry.whole.1.since(entry.whole.0);
+        add(amount, entry.thread, entry.whole.0, length, ns >= length / 100);
         (amount, scaled)
     }
 }

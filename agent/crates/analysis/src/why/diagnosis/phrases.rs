@@ -19,10 +19,22 @@ use crate::{
 /// One thread, or one other process, stands for all that took part if it has this share.
 const MOSTLY: f64 = 0.8;
 const MAX_FUNCTION_WIDTH: usize = 48;
+/// No further caller is named once a chain is this wide.
+const FULL_CHAIN_WIDTH: usize = 56;
 
 /// `before` and the value, or nothing.
 pub fn optional(before: &str, value: Option<impl Display>) -> String {
     value.map(|value| format!("{before}{value}")).unwrap_or_default()
+}
+
+/// Adds the full stop and the capital. A name keeps its case.
+pub fn as_sentence(text: &str) -> String {
+    match text.split_once(' ') {
+        Some(("it" | "the" | "that" | "for" | "during" | "in", _)) => {
+            format!("{}{}.", text[..1].to_uppercase(), &text[1..])
+        }
+        _ => format!("{text}."),
+    }
 }
 
 pub fn in_call(place: Place) -> String {
@@ -48,12 +60,35 @@ pub fn chain(site: &Site) -> Option<String> {
             )
         });
         let (name, source) = (name.text(), source.unwrap_or_default());
+        let name = without_parameters(&name);
         match name.char_indices().nth(MAX_FUNCTION_WIDTH) {
             Some((at, _)) => format!("{}~{source}", &name[..at]),
             None => format!("{name}{source}"),
         }
     };
-    Some(Vec::from_iter(site.functions.iter().map(short)).join(" < ")).filter(|it| !it.is_empty())
+    let join = |chain: String, (at, caller): (usize, String)| {
+        if at > 0 && chain.len() >= FULL_CHAIN_WIDTH {
+            chain
+        } else {
+            format!("{chain} < {caller}")
+        }
+    };
+    let mut names = site.functions.iter().map(short);
+    let innermost = names.next()?;
+    Some(names.enumerate().fold(innermost, join))
+}
+
+/// A C++ function's name without its list of parameters.
+fn without_parameters(function: &str) -> &str {
+    let name = function.trim_end_matches(" const");
+    let mut depth = 0;
+    let opening = name.char_indices().rev().find(|&(_, it)| {
+        depth += i32::from(it == ')') - i32::from(it == '(');
+        depth == 0
+    });
+    opening
+        .filter(|&(at, it)| at > 0 && it == '(')
+        .map_or(function, |(at, _)| name[..at].trim_end())
 }
 
 /// The process outside the path that took the largest part.
@@ -62,7 +97,7 @@ pub fn other(amount: &Amount) -> Option<ProcessLabel> {
 }
 
 /// That process, or its name if many have it.
-fn others(amount: &Amount) -> Option<String> {
+pub fn others(amount: &Amount) -> Option<String> {
     let ranked = amount.others.ranked();
     let (first, sum) = ranked.first()?;
     let namesakes = ranked.iter().filter(|it| it.0.comm == first.comm);
@@ -319,7 +354,7 @@ impl<B> Facts<'_, B> {
         (is_confined && self.parallelism().idle >= SPARE).then_some(allowed)
     }
 
-    fn affinity(&self, amount: &Amount) -> String {
+    pub fn affinity(&self, amount: &Amount) -> String {
         let cpus = self.tracker.meta.cpus;
         let limit = self.confinement(amount).map(|allowed| format!("{allowed} of {cpus} CPUs"));
         optional("; others were idle, but it may use only ", limit)

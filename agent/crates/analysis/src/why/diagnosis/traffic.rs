@@ -42,6 +42,7 @@ pub struct Stratum {
 pub struct Service {
     pub times: Histogram,
     pub unanswered: u64,
+    pub longest_unanswered_ns: u64,
     /// Those that one thread both received and answered.
     pub in_one_thread: u64,
     pub strata: [Stratum; STRATA],
@@ -98,7 +99,10 @@ pub fn stratum_start(stratum: usize) -> u64 {
 impl Service {
     fn add(&mut self, request: Request) {
         self.times.add(request.ns());
-        self.unanswered += u64::from(request.is_open);
+        if request.is_open {
+            self.unanswered += 1;
+            self.longest_unanswered_ns = self.longest_unanswered_ns.max(request.ns());
+        }
         self.in_one_thread += u64::from(request.first.0 == request.last.0);
         self.threads.insert(request.last.0);
         let Stratum { sum, sample } = &mut self.strata[stratum_of(request.ns())];

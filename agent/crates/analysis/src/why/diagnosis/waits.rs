@@ -1,8 +1,6 @@
 //! Judges one wait: whether it is for a lock, whether it is part of some work, and where it ends a
 //! path or through whom the path goes on.
 
-use std::sync::Arc;
-
 use ktrail_trace::{
     Interrupt, Name, ProcessLabel, Reason, Resource, ResourceKind, Serial, Sleep, SocketRole, Time,
     Traits, WakeSource,
@@ -91,18 +89,6 @@ impl<'a> Wait<'a> {
     fn is_ended_by_timer(&self) -> bool {
         matches!(self.by, Some(WakeSource::Interrupt(context)) if Interrupt::of(context, |_| None) == Interrupt::Timer)
     }
-
-    /// The socket or pipe that it is for. For a poll that none ended, it is the first that was
-    /// watched, unless the thread was open to new clients too.
-    fn channel(&self) -> Option<&'a Resource> {
-        let is_channel = |it: &&Resource| it.kind.is_socket() || it.kind == ResourceKind::Pipe;
-        let watched = || {
-            let all = &self.segment.details.watched.as_ref()?.resources;
-            let is_open_to_clients = all.iter().any(|it| it.role == SocketRole::Listener);
-            all.iter().map(Arc::as_ref).find(is_channel).filter(|_| !is_open_to_clients)
-        };
-        self.resource().filter(is_channel).or_else(watched)
-    }
 }
 
 fn awaits_reply(socket: &Resource) -> bool {
@@ -123,6 +109,25 @@ pub fn peer(channel: &Resource, side: Side) -> Ending {
 }
 
 impl<B> Facts<'_, B> {
+    /// The socket or pipe that a wait is for. For a poll that none ended, it is the first that was
+    /// watched. But a server's loop is there for new clients, and a pipe to itself is its own bell.
+    fn channel<'w>(&self, wait: &Wait<'w>) -> Option<&'w Resource> {
+        let watched = || {
+            let all = &wait.segment.details.watched.as_ref()?.resources;
+            let is_server = all.iter().any(|it| it.role == SocketRole::Listener)
+                || wait.is_in(Traits::EPOLLS) && self.process(wait.thread)?.listens;
+            let pid = self.directory.thread(wait.thread).label.pid;
+            let leads_outside = |it: &&Resource| match it.kind {
+                ResourceKind::Pipe => it.peer.as_ref().is_some_and(|peer| peer.pid != pid),
+                kind => kind.is_socket(),
+            };
+            all.iter().map(|it| &**it).find(leads_outside).filter(|_| !is_server)
+        };
+        wait.resource()
+            .filter(|it| it.kind.is_socket() || it.kind == ResourceKind::Pipe)
+            .or_else(watched)
+    }
+
     /// The lock that the trace shows the wait to be for.
     pub fn guard(&self, wait: &Wait) -> Option<Guard> {
         match (&wait.segment.details.reason, wait.reason()) {
@@ -176,12 +181,12 @@ impl<B> Facts<'_, B> {
             Sleep::Idle | Sleep::Unknown => false,
             _ if self.guard(wait).is_some() || wait.is_writing() || wait.is_connecting() => true,
             _ if wait.is_in(Traits::SLEEPS)
-                || wait.is_ended_by_timer() && wait.channel().is_none() =>
+                || wait.is_ended_by_timer() && self.channel(wait).is_none() =>
             {
                 self.retry(wait.thread).is_some()
             }
             // A server's loop also watches its idle connections to others.
-            _ if wait.channel().is_some_and(awaits_reply) => {
+            _ if self.channel(wait).is_some_and(awaits_reply) => {
                 !listens() || wait.is_in(Traits::READS) && !is_found
             }
             _ => false,
@@ -257,8 +262,9 @@ impl<B> Facts<'_, B> {
             None if details.is_woken => None,
             None if wait.is_in(Traits::PROCESS) => self.child_at(wait.thread, now),
             None => {
-                let channel =
-                    wait.channel().filter(|it| it.kind == ResourceKind::Pipe || wait.is_writing());
+                let channel = self
+                    .channel(wait)
+                    .filter(|it| it.kind == ResourceKind::Pipe || wait.is_writing());
                 self.traced(channel?.peer.as_ref()?.pid)
             }
         };
@@ -268,7 +274,7 @@ impl<B> Facts<'_, B> {
     /// Where the path ends at a wait that goes on through no traced thread, and is for no lock.
     pub fn ending(&self, wait: &Wait) -> Ending {
         let (place, waker) = (wait.place, self.outside_waker(wait));
-        if let Some(channel) = wait.channel() {
+        if let Some(channel) = self.channel(wait) {
             let side = match channel.role {
                 SocketRole::Listener => return Blame::Listening.into(),
                 _ if wait.is_connecting() => Side::Connect,

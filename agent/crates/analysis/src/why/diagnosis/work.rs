@@ -51,7 +51,8 @@ pub enum Explained {
         is_tail: bool,
     },
     Thread(Subject),
-    Busy,
+    /// With the threads whose time it is.
+    Busy(Box<Amount>),
 }
 
 /// Some work, with where its time went.
@@ -116,7 +117,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         // The main thread may only be waiting while others do the work.
         let other = self.service();
         let is_substantial =
-            !matches!(other.explained, Explained::Busy) || other.ns() >= life.ns() / 2;
+            !matches!(other.explained, Explained::Busy(_)) || other.ns() >= life.ns() / 2;
         if is_server || other.verdict == Verdict::Found && is_substantial { other } else { life }
     }
 
@@ -171,18 +172,26 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
     }
 
     fn busy(&self) -> Case {
-        let mut paths = Paths::new(self);
+        let (mut paths, mut workers) = (Paths::new(self), Amount::default());
         for thread in self.threads().into_iter().filter(|&thread| self.is_chosen(thread)) {
             let life = &self.segments.lives[&thread];
             if let Some((from, to)) = self.selection.clip(life.from, life.to) {
                 paths.add(Subject { thread, from, to }, Work::Busy);
+                if let ns @ 1.. = paths.ledger.walked_ns - workers.ns {
+                    workers.threads.add(thread, ns);
+                    workers.ns += ns;
+                }
             }
         }
         let mut ledger = paths.ledger;
         // A thread whose state is unknown may have been idle. Gaps are judged on their own.
         ledger.charges.retain(|charge, _| charge.blame != Blame::Unknown || charge.hold.is_some());
         self.add_unseen(&mut ledger, None);
-        let mut case = Case::new(Explained::Busy, Verdict::Idle, self.groups(&[&ledger], true));
+        let mut case = Case::new(
+            Explained::Busy(workers.into()),
+            Verdict::Idle,
+            self.groups(&[&ledger], true),
+        );
         let share = |ns: u64| ns as f64 / self.duration_ns().max(1) as f64;
         let held_up = case.ns_of(|blame| {
             use FindingKind::*;
