@@ -22,6 +22,8 @@ pub struct Config {
     pub rq_to_preempt_count: i64,
     /// Distance from a CPU's run queue to its current-task pointer.
     pub rq_to_current: i64,
+    /// Distance from a CPU's run queue to its steal clock; 0 if stolen time is not recorded.
+    pub rq_to_steal: i64,
     /// The mean time between two stacks of waits on one CPU, at least.
     pub wait_stack_interval: u64,
     /// The least time between two stacks of one thread's waits at one place in its program.
@@ -147,6 +149,8 @@ pub mod role {
     pub const AIO_SUBMIT: u8 = 6;
     /// `io_uring_enter`, whose first argument may be an index instead of a descriptor.
     pub const RING_ENTER: u8 = 7;
+    /// The call may wait for a file lock.
+    pub const LOCKS_FILE: u8 = 15;
     /// Every role from here up is that of a futex call.
     pub const FUTEX: u8 = 16;
     pub const FUTEX_WAIT: u8 = 17;
@@ -246,6 +250,62 @@ fields! {
     CgroupRootId Optional "cgroup_root.hierarchy_id",
     KernfsId Optional "kernfs_node.id",
     KernfsParent Optional "kernfs_node.__parent" | "kernfs_node.parent",
+
+    // The kernel's reasons. The agent's `capture::reasons::needs` says what each is for.
+    KernfsName Optional "kernfs_node.name",
+    CssCgroup Optional "cgroup_subsys_state.cgroup",
+    CssParent Optional "cgroup_subsys_state.parent",
+    TaskFrozenBit Optional "task_struct.frozen",
+    CgroupFreeze Optional "cgroup.freezer.freeze",
+    CgroupParentCss Optional "cgroup.self.parent",
+    CfsRqThrottledBit Optional "cfs_rq.throttled",
+    CfsRqGroup Optional "cfs_rq.tg",
+    GroupCgroup Optional "task_group.css.cgroup",
+    TaskEntity Optional "task_struct.se",
+    EntityQueue Optional "sched_entity.cfs_rq",
+    EntityParent Optional "sched_entity.parent",
+    CssSetMemory Optional "css_set.subsys[memory_cgrp_id]",
+    MemcgCss Optional "mem_cgroup.css",
+    MemcgUsage Optional "mem_cgroup.memory.usage",
+    MemcgHigh Optional "mem_cgroup.memory.high",
+    MemcgMax Optional "mem_cgroup.memory.max",
+    FaultVma Optional "vm_fault.vma",
+    FaultAddress Optional "vm_fault.address",
+    VmaMemory Optional "vm_area_struct.vm_mm",
+    VmaStart Optional "vm_area_struct.vm_start",
+    VmaEnd Optional "vm_area_struct.vm_end",
+    VmaFile Optional "vm_area_struct.vm_file",
+    MutexOwner Optional "mutex.owner",
+    RwsemOwner Optional "rw_semaphore.owner",
+    WaiterTask Optional "mutex_waiter.task",
+    WaiterLink Optional "mutex_waiter.list",
+    TaskKernelSp Optional "task_struct.thread.sp" | "task_struct.thread.cpu_context.sp",
+    LinkNext Required "list_head.next",
+    LinkPrevious Required "list_head.prev",
+    FileLockBlocker Optional "file_lock_core.flc_blocker" | "file_lock.fl_blocker",
+    FileLockSleepers Optional "file_lock_core.flc_wait.head" | "file_lock.fl_wait.head",
+    FileLockFile Optional "file_lock_core.flc_file" | "file_lock.fl_file",
+    FileLockOwner Optional "file_lock_core.flc_owner" | "file_lock.fl_owner",
+    FileLockPid Optional "file_lock_core.flc_pid" | "file_lock.fl_pid",
+    SleeperTask Optional "wait_queue_entry.private",
+    SleeperLink Optional "wait_queue_entry.entry",
+    NamespaceIds Optional "pid_namespace.idr.idr_rt.xa_head",
+    NodeShift Optional "xa_node.shift",
+    NodeSlots Optional "xa_node.slots",
+    PidTasks Optional "pid.tasks",
+    TaskPidLinks Optional "task_struct.pid_links",
+    BioDevice Optional "bio.bi_bdev",
+    BioOperation Optional "bio.bi_opf",
+    BioSector Optional "bio.bi_iter.bi_sector",
+    RequestBio Optional "request.bio",
+    RequestQueue Optional "request.q",
+    QueueDisk Optional "request_queue.disk",
+    QueueOperations Optional "request_queue.mq_ops",
+    DeviceDisk Optional "block_device.bd_disk",
+    DiskName Optional "gendisk.disk_name",
+    DiskQueue Optional "gendisk.queue",
+    SuperBlockDevice Optional "super_block.s_bdev",
+
     MmArgStart Required "mm_struct.arg_start",
     MmArgEnd Required "mm_struct.arg_end",
     MmStackStart Required "mm_struct.start_stack",

@@ -69,6 +69,12 @@ record_types! {
     Received = 44,
     Sent = 45,
     SocketNews = 46,
+    Blocked = 34,
+    DiskDone = 35,
+    CgroupPath = 36,
+    Reclaimed = 37,
+    Stolen = 38,
+    Throttled = 39,
 }
 
 /// kmon's 11-byte header and the type, held in aligned words: byte stores would nearly triple the

@@ -109,6 +109,13 @@ pub fn interrupt_context(current: Task) -> u32 {
     }
 }
 
+/// The time for which the hypervisor has kept this CPU waiting, in all. Needs `rq_to_steal`.
+#[inline(always)]
+pub fn stolen_ns(current: Task) -> u64 {
+    let Some(queue) = current.run_queue().map(Typed::address) else { return 0 };
+    queue.at(config!(rq_to_steal) as u64)
+}
+
 #[inline(always)]
 pub fn registers(regs: Typed) -> Registers {
     let at = |index| regs.at(arch_offset(POINTERS + index));

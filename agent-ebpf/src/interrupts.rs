@@ -1,5 +1,4 @@
 //! Notes which interrupt each CPU is handling, so that a wake-up can name its source.
-//! These probes emit nothing.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use ktrail_common::{
@@ -10,6 +9,7 @@ use ktrail_common::{
 use crate::{
     arch,
     kernel::{Task, this_cpu},
+    reasons::cpu::account_steal_on_timer,
     settings::cpu_state,
 };
 
@@ -41,6 +41,7 @@ fn hrtimer_expire_entry(_: BtfTracePointContext) {
 #[btf_tracepoint(function = "hrtimer_expire_exit")]
 fn hrtimer_expire_exit(_: BtfTracePointContext) {
     set_hardirq(irq::OTHER);
+    account_steal_on_timer();
 }
 
 /// Needs no exit probe: the vector is read only while the preempt count shows a softirq.

@@ -37,6 +37,13 @@ impl Typed {
         self.at(offset(field))
     }
 
+    /// For a field whose offset is in bits.
+    #[inline(always)]
+    pub fn bit(self, field: Field) -> bool {
+        let bit = offset(field);
+        self.at::<u8>(bit / 8) >> (bit % 8) & 1 != 0
+    }
+
     #[inline(always)]
     pub fn address(self) -> Address {
         Address(self.0 as u64)
@@ -203,8 +210,7 @@ impl Task {
 
     #[inline(always)]
     pub fn in_iowait(self) -> bool {
-        let bit = offset(Field::TaskIowaitBit);
-        self.0.at::<u8>(bit / 8) >> (bit % 8) & 1 != 0
+        self.0.bit(Field::TaskIowaitBit)
     }
 
     /// The registers with which it last entered the kernel.

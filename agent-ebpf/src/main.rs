@@ -13,6 +13,7 @@ mod locks;
 mod messages;
 mod polls;
 mod reaped;
+mod reasons;
 mod resources;
 mod ring;
 mod sched;

@@ -14,6 +14,7 @@ use crate::{
     interrupts::NET_RX,
     kernel::{Task, this_cpu},
     reaped::Scheduled,
+    reasons::cpu::{account_steal, name_quota},
     ring::emit,
     settings::{atomic_add, config, cpu_state, is_open},
     targets::{forget, introduce_process, slot},
@@ -103,6 +104,9 @@ fn switch<const WAITS: bool>(ctx: &BtfTracePointContext, ticket: u64) -> u64 {
     if !next_traced {
         next.introduce();
     }
+    if WAITS {
+        account_steal(next.task);
+    }
     let voluntary = !preempt && state != 0;
     // A pending signal cancels a sleep, and some kernels still pass the sleeping state.
     let runnable = !voluntary || prev.task.state() == 0;
@@ -133,6 +137,7 @@ fn switch<const WAITS: bool>(ctx: &BtfTracePointContext, ticket: u64) -> u64 {
         emit(RecordType::Switch, ids, fill);
         0
     };
+    name_quota(prev.task, prev.id);
     if state == TASK_DEAD {
         forget(prev.id);
     }
@@ -213,6 +218,7 @@ fn wakeup(thread: Scheduled, flags: u32) {
         record.flags = flags as u16;
         record.throttled_ns = task.throttled_ns();
     });
+    name_quota(task, thread.id);
 }
 
 #[btf_tracepoint(function = "sched_migrate_task")]

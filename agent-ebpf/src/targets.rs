@@ -106,21 +106,29 @@ fn has_target_above(cgroup: Address) -> bool {
 /// that is seen reveals it. From then on one ancestor is enough to look at.
 #[inline(never)]
 fn is_below_target(cgroup: Address, depth: u32) -> bool {
-    let is_target = |level: u32| {
-        let entry = u64::from(offset(Field::CgroupAncestors)) + u64::from(level) * 8;
-        cgroup_id(cgroup.at(entry)) == config!(cgroup_id)
-    };
-    let known = control!(cgroup_level);
-    if known != 0 {
-        return known < depth && is_target(known);
+    match control!(cgroup_level) {
+        0 => find_target_level(cgroup.untyped().0, depth) != 0,
+        known => known < depth && has_target_at(cgroup, known),
     }
+}
+
+#[inline(always)]
+fn has_target_at(cgroup: Address, level: u32) -> bool {
+    let entry = u64::from(offset(Field::CgroupAncestors)) + u64::from(level) * 8;
+    cgroup_id(cgroup.at(entry)) == config!(cgroup_id)
+}
+
+/// Returns whether an ancestor is the target. Exported, its loop is verified once in a program.
+#[inline(never)]
+#[unsafe(no_mangle)]
+extern "C" fn find_target_level(cgroup: u64, depth: u32) -> u32 {
     for level in 0..depth.min(DEEPEST) {
-        if is_target(level) {
+        if has_target_at(Address(cgroup), level) {
             control!(cgroup_level = level);
-            return true;
+            return 1;
         }
     }
-    false
+    0
 }
 
 /// Whether `task` is traced. Tells the agent first if that is news to it.

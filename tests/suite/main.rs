@@ -17,6 +17,7 @@ mod lockdown;
 mod locks;
 mod outputs;
 mod profile;
+mod reasons;
 mod requests;
 mod resources;
 mod rotation;

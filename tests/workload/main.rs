@@ -7,6 +7,7 @@ mod ever_new;
 mod facts;
 mod locks;
 mod odd_calls;
+mod reasons;
 mod requests;
 mod scheduling;
 mod stacks;
@@ -75,6 +76,11 @@ fn main() {
         "tiny-writes" => targets::tiny_writes(),
         "family" => targets::family(),
         "shop" => targets::shop(),
+        "hold-locks" => reasons::hold_locks(),
+        "hold-other-byte" => reasons::hold_other_byte(),
+        "want-locks" => reasons::want_locks(),
+        "crowd-disk" => reasons::crowd_disk(&arguments[1]),
+        "plant" => reasons::plant(&arguments[1], &arguments[2]),
         "spin" => support::spin(number(1)),
         other => panic!("no workload is called {other}"),
     }

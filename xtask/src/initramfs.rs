@@ -14,7 +14,7 @@ use crate::shell::Run;
 
 const INIT: &str = include_str!("init.sh");
 /// Tests need these as Debian has them, not as busybox does.
-const TOOLS: [&str; 7] = ["unshare", "setpriv", "strace", "tar", "sort", "dash", "getent"];
+const TOOLS: [&str; 8] = ["flock", "unshare", "setpriv", "strace", "tar", "sort", "dash", "getent"];
 
 /// What a VM runs, and what it needs for that.
 #[derive(Default)]

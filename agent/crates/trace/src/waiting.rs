@@ -114,6 +114,12 @@ pub struct DiskQueue {
     pub others: Vec<(ProcessLabel, u64)>,
 }
 
+impl DiskQueue {
+    /// Stands for the name of a worker that writes dirty pages in the background. The kernel does
+    /// not know who dirtied them, and it may be the waiter.
+    pub const WRITE_BACK: &str = "kernel write-back";
+}
+
 /// All that the trace has said of a thread's present wait.
 #[derive(Clone, Debug, Default)]
 pub struct Waiting {

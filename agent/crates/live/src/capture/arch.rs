@@ -77,3 +77,12 @@ impl PreemptCount {
         })
     }
 }
+
+/// The distance from a CPU's run queue to the count that KVM keeps of the time that it stole. The
+/// kernel's own copies are brought up to date only now and then. The error is what BTF lacks.
+pub fn steal_clock(btf: &Btf) -> Result<i64, &'static str> {
+    let variable = |name| btf.per_cpu(name).map(i64::from).ok_or(name);
+    let member = "kvm_steal_time.steal";
+    let within = i64::from(btf.bit_offset(member).ok_or(member)? / 8);
+    Ok(variable("steal_time")? + within - variable("runqueues")?)
+}

@@ -21,6 +21,7 @@ use super::{
     polls::Polls,
     probes::role_of,
     raw::Items,
+    reasons::Reasons,
     resources::{self, Resources},
     sleepers::{Sleeper, Sleepers, SleepingStack},
     sockets,
@@ -45,6 +46,7 @@ pub struct Decoder {
     pub items: Items,
     pub locks: Locks,
     pub sleepers: Sleepers,
+    pub reasons: Reasons,
     pub resources: Resources,
     pub polls: Polls,
 }
@@ -70,6 +72,7 @@ impl Decoder {
     pub fn new(in_namespace: bool, cpus: usize, options: Options) -> Self {
         Self {
             local_ids: vec![0; if in_namespace { IDS } else { 0 }],
+            reasons: Reasons::new(&options),
             has_syscalls: !options.partial_syscalls,
             resources: Resources::new(options.raw_names),
             options,
@@ -149,9 +152,11 @@ impl Decoder {
                 }
                 self.sleepers.remove(self.tid(switch.next));
                 // A kernel may have hidden the wake-up, and the switch to the thread too.
+                self.end_disk_wait(cpu, ts, switch.next, events);
                 self.futex_awake(cpu, ts, switch.next, events);
                 if expected != Some(switch.prev) {
                     self.sleepers.remove(self.tid(switch.prev));
+                    self.end_disk_wait(cpu, ts, switch.prev, events);
                     self.futex_awake(cpu, ts, switch.prev, events);
                 }
                 if kind == RecordType::Wait {
@@ -176,6 +181,7 @@ impl Decoder {
                 let wakeup: &record::Wakeup = view(record);
                 let new = u32::from(wakeup.flags) & flag::NEW != 0;
                 let quota = quota(wakeup.flags, wakeup.throttled_ns);
+                self.end_disk_wait(cpu, ts, wakeup.tid, events);
                 let kind = Kind::Wakeup { queue: Cpu(wakeup.cpu), new, quota };
                 push(events, || Event { ts, cpu, tid: self.tid(wakeup.tid), kind });
                 // This comes second, so that the futex wait is still open when its span ends.
@@ -260,6 +266,16 @@ impl Decoder {
             RecordType::SocketNews => {
                 sockets::news(ts, view(record), &self.resources).into_iter().for_each(push)
             }
+            RecordType::Blocked => self
+                .reasons
+                .blocked(ts, tid, view(record), &self.resources)
+                .into_iter()
+                .for_each(push),
+            RecordType::Reclaimed | RecordType::Stolen | RecordType::Throttled => {
+                self.reasons.setback(view(record)).into_iter().for_each(push)
+            }
+            RecordType::CgroupPath => self.reasons.define_cgroup(view(record)),
+            RecordType::DiskDone => self.reasons.disks.completed(ts, view(record)),
             RecordType::Fork => {
                 let child = self.tid(view::<record::Value>(record).value);
                 self.locks.forked(tid, child);

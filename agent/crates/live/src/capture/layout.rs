@@ -10,6 +10,7 @@ use super::{
     Error, Target,
     arch::{self, PreemptCount},
     btf::Btf,
+    reasons::needs,
 };
 
 pub struct Layout {
@@ -17,6 +18,8 @@ pub struct Layout {
     pub arch_offsets: [u32; ARCH_FIELDS],
     /// All zero if the probes cannot tell an interrupt from a thread.
     pub preempt_count: PreemptCount,
+    /// See [`Config::rq_to_steal`](ktrail_common::config::Config::rq_to_steal).
+    pub rq_to_steal: i64,
     pub lacks: Vec<Lack>,
 }
 
@@ -44,12 +47,20 @@ const NEEDS: &[(Limit, &[Field])] = &[
     (Limit::Polls, super::polls::FIELDS),
     (Limit::Arrivals, super::sockets::FOR_ARRIVALS),
     (Limit::Holdups, super::sockets::FOR_HOLDUPS),
+    (Limit::QuotaOwners, needs::QUOTA_OWNERS),
+    (Limit::Freezer, needs::FREEZER),
+    (Limit::MemoryLimits, needs::MEMORY_LIMITS),
+    (Limit::FaultedFiles, needs::FAULTED_FILES),
+    (Limit::KernelLocks, needs::KERNEL_LOCKS),
+    (Limit::FileLocks, needs::FILE_LOCKS),
+    (Limit::Disks, needs::DISKS),
 ];
 
 impl Layout {
     pub fn read(btf: &Btf) -> Result<Self, Error> {
-        let (preempt_count, lacks) = Default::default();
-        let mut layout = Self { offsets: [0; _], arch_offsets: [0; _], preempt_count, lacks };
+        let (preempt_count, rq_to_steal, lacks) = Default::default();
+        let mut layout =
+            Self { offsets: [0; _], arch_offsets: [0; _], preempt_count, rq_to_steal, lacks };
         for &(field, need, names) in FIELDS {
             layout.offsets[field as usize] = offset(btf, field, need, names)?;
         }
@@ -59,6 +70,10 @@ impl Layout {
         // Only in a real-time kernel is a spinlock a sleeping lock.
         let is_real_time = btf.bit_offset("spinlock.lock.owner").is_some();
         layout.settle(PreemptCount::locate(btf), is_real_time);
+        match layout.all(&[Field::CfsRqRq]).and(arch::steal_clock(btf)) {
+            Ok(distance) => layout.rq_to_steal = distance,
+            Err(name) => layout.add_lack(Limit::Steal, Cause::Missing(name)),
+        }
         Ok(layout)
     }
 
@@ -147,8 +162,14 @@ impl Layout {
 }
 
 fn offset(btf: &Btf, field: Field, need: Need, names: &[&str]) -> Result<u32, Error> {
+    const IN_BITS: [Field; 4] = [
+        Field::TaskIowaitBit,
+        Field::TaskFrozenBit,
+        Field::CfsRqThrottledBit,
+        Field::TcpNonagleBit,
+    ];
     match names.iter().find_map(|name| btf.bit_offset(name)) {
-        Some(bits) if matches!(field, Field::TaskIowaitBit | Field::TcpNonagleBit) => Ok(bits),
+        Some(bits) if IN_BITS.contains(&field) => Ok(bits),
         Some(bits) => Ok(bits / 8),
         None if need != Need::Required => Ok(MISSING),
         None => Err(Error::MissingField(names.join(" or "))),
@@ -194,8 +215,9 @@ mod tests {
 
     /// A real-time kernel that has every field but these.
     fn without(missing: &[Field]) -> Layout {
-        let (preempt_count, lacks) = Default::default();
-        let mut layout = Layout { offsets: [8; _], arch_offsets: [8; _], preempt_count, lacks };
+        let (preempt_count, rq_to_steal, lacks) = Default::default();
+        let mut layout =
+            Layout { offsets: [8; _], arch_offsets: [8; _], preempt_count, rq_to_steal, lacks };
         missing.iter().for_each(|&field| layout.offsets[field as usize] = MISSING);
         layout.settle(Ok(PreemptCount::default()), true);
         layout
@@ -204,12 +226,8 @@ mod tests {
     #[test]
     fn every_optional_field_has_a_substitute_or_causes_a_limit_or_a_refusal() {
         use Field::*;
-        let substitutes = [
-            (TaskOnCpu, RqCurrent),
-            (CgroupAncestors, KernfsParent),
-            (CgroupLevel, KernfsParent),
-            (KernfsParent, CgroupAncestors),
-        ];
+        let substitutes =
+            [(TaskOnCpu, RqCurrent), (CgroupAncestors, KernfsParent), (CgroupLevel, KernfsParent)];
         assert!(without(&[]).lacks.is_empty());
         for &(field, _, names) in FIELDS.iter().filter(|entry| entry.1 == Need::Optional) {
             let layout = without(&[field]);

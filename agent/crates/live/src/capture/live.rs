@@ -137,6 +137,7 @@ impl Live {
             set_aside(&mut self.asides, Time(task.head.ns()), Aside::Task(Box::new(task)));
         }
         (self.last_snapshot, self.wants_snapshot) = (self.probes.gate.now(), false);
+        self.probes.list_reasons()?;
         self.search_polls()
     }
 
@@ -290,6 +291,9 @@ impl Live {
                 if let Kind::Loss(loss) = &loss.kind {
                     self.decoder.sleepers.lost(loss.until);
                     self.decoder.polls.lost();
+                    if loss.counts.breaks_states() {
+                        self.decoder.reasons.disks.forget();
+                    }
                 }
                 if let Kind::Loss(loss) = &loss.kind
                     && self.meta.breaks_locks(loss.counts)
@@ -318,6 +322,7 @@ impl Live {
         while let Some((ts, aside)) = self.asides.pop_front() {
             self.hand_on(ts, aside, batch);
         }
+        batch.extend(self.decoder.reasons.disks.end_all(end.max(self.merge.now)));
         batch.push(Event::global(end.max(self.merge.now), Kind::Tick));
         self.finished = true;
     }

@@ -22,6 +22,7 @@ pub mod preflight;
 mod probes;
 mod programs;
 mod raw;
+mod reasons;
 mod resources;
 mod restart;
 mod ring;

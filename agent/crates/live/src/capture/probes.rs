@@ -15,6 +15,7 @@ use aya::{
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use ktrail_common::{
     config::{Config, IDS, RULES_PER_ABI, SyscallRule, creates, role, scope},
+    reason::{REQUEST_NOTES, THREAD_NOTES},
     record,
     ring::SEGMENT,
     socket::{LISTENER_SLOTS, SOCKET_SLOTS},
@@ -30,6 +31,7 @@ use super::{
     locks::{Batches, PrivateFile, uprobes},
     losses::{Overflows, Skips},
     preflight,
+    reasons::can_name_functions,
     ring::{self, Ring},
     sockets::CensusTaker,
     syscall_hooks::SyscallHooks,
@@ -103,6 +105,11 @@ impl Probes {
                 (config.ring_size * ring_count as u64).div_ceil(SEGMENT) as u32,
             )
             .map_max_entries("WAITS", if options.features.locks { IDS as u32 } else { 1 })
+            .map_max_entries("NOTES", if options.features.waits { THREAD_NOTES as u32 } else { 1 })
+            .map_max_entries(
+                "REQUESTS",
+                if options.features.waits { REQUEST_NOTES as u32 } else { 1 },
+            )
             .map_max_entries("WANTED", wanted.len().max(1) as u32)
             .map_max_entries(
                 "SOCKETS",
@@ -155,6 +162,11 @@ impl Probes {
         let has_transfers = options.features.sockets
             && !(layout.is_limited(Limit::Transfers) || layout.is_limited(Limit::Arrivals));
         let census = has_census.then(|| load_census(&mut ebpf, &btf, has_transfers)).transpose()?;
+        if options.features.waits && !can_name_functions() {
+            let cause =
+                "/proc/kallsyms hides addresses without CAP_SYSLOG, or if kptr_restrict is 2";
+            layout.add_lack(Limit::Reasons, Cause::Refused(cause.into()));
+        }
         layout.lacks.retain(|lack| lack.limit.concerns(&options.features));
         let snapshot: &mut Iter = program(&mut ebpf, "snapshot")?;
         snapshot.load("task", &btf).map_err(|error| rejection("snapshot", error))?;
@@ -163,6 +175,10 @@ impl Probes {
         options.partial_syscalls &= !layout.is_limited(Limit::Transfers);
         if !options.partial_syscalls || matches!(options.target, Target::Command(_)) {
             syscall_hooks.attach(&mut ebpf)?;
+        }
+        if options.finds_reasons() {
+            let search: &mut Iter = program(&mut ebpf, "found_reasons")?;
+            search.load("task", &btf).map_err(|error| rejection("found_reasons", error))?;
         }
         let names_polls = catalog::names_polls(&options, &layout);
         if names_polls {
@@ -220,6 +236,14 @@ impl Probes {
     /// Lists the targets as they are now.
     pub(super) fn snapshot(&mut self) -> Result<Vec<record::Task>, Error> {
         run_iterator(&mut self.ebpf, "snapshot")
+    }
+
+    /// Writes to the rings why the kernel holds up each target that is asleep.
+    pub(super) fn list_reasons(&mut self) -> Result<(), Error> {
+        if self.options.finds_reasons() {
+            run_iterator::<u8>(&mut self.ebpf, "found_reasons")?;
+        }
+        Ok(())
     }
 
     /// Writes to the rings what the targets in epoll, poll and select wait for, once for each wait.
@@ -355,6 +379,7 @@ fn config(options: &Options, layout: &Layout, cpus: usize) -> Config {
     config.keep_sigreturn = sigreturns.any(|call| options.records(call)).into();
     config.rq_to_preempt_count = layout.preempt_count.rq_to_count;
     config.rq_to_current = layout.preempt_count.rq_to_current;
+    config.rq_to_steal = if options.features.waits { layout.rq_to_steal } else { 0 };
     config.hardirq_mask = layout.preempt_count.hardirq_mask;
     config
 }
@@ -404,6 +429,7 @@ pub(super) fn role_of(call: Syscall) -> u8 {
         (Traits::RESTARTS, role::RESTART),
         (Traits::SOCKETCALL | Traits::COUNTS_MESSAGES, role::MESSAGES),
         (Traits::EXECS, role::EXEC),
+        (Traits::LOCKS_FILE | Traits::MAY_LOCK_FILE, role::LOCKS_FILE),
         (Traits::POLLS, role::POLL),
         (Traits::EPOLLS, role::EPOLL),
         (Traits::CLOSES | Traits::CLOSES_RANGE, role::CLOSE),

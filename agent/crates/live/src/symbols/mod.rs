@@ -20,7 +20,8 @@ mod tables;
 mod unwind;
 
 #[cfg(fuzzing)]
-pub use {jit::JitMap, kernel::KernelFunctions};
+pub use jit::JitMap;
+pub use kernel::KernelFunctions;
 
 use std::{io, sync::Arc, thread};
 

@@ -85,7 +85,7 @@ pub(super) static CALLS: &[Signature] = signatures! {
     umask(mask: Mode);
     getdents(fd: Fd, dirent: Pointer(Out), count: Unsigned);
     getdents64(fd: Fd, dirent: Pointer(Out), count: Unsigned);
-    fcntl(fd: Fd, cmd: Named(Fcntl), arg: Hex) CONTROLS;
+    fcntl(fd: Fd, cmd: Named(Fcntl), arg: Hex) CONTROLS | MAY_LOCK_FILE;
     flock(fd: Fd, cmd: Named(Flock)) LOCKS_FILE;
     ioctl(fd: Fd, cmd: Named(Ioctl), arg: Hex) CONTROLS;
     fsync(fd: Fd) SYNCS;

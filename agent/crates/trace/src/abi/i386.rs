@@ -49,7 +49,7 @@ static CALLS: &[Signature] = signatures! {
     nice(increment: Int);
     stime(tptr: Pointer(In));
     readdir(fd: Fd, dirent: Pointer(Out), count: Unsigned);
-    fcntl64(fd: Fd, cmd: Named(Fcntl), arg: Hex) CONTROLS;
+    fcntl64(fd: Fd, cmd: Named(Fcntl), arg: Hex) CONTROLS | MAY_LOCK_FILE;
     signal(sig: Named(Signal), handler: Address) SIGNAL;
     sigaction(sig: Named(Signal), act: Pointer(In), oact: Pointer(Out)) SIGNAL;
     sigreturn() SIGNAL | ENDS_HANDLER;

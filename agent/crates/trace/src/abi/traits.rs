@@ -62,6 +62,8 @@ traits! {
     DUPLICATES,
     /// It applies the command in its second argument to a descriptor.
     CONTROLS,
+    /// Among its commands are some that wait for a file's lock.
+    MAY_LOCK_FILE,
     /// It closes the descriptor in its first argument.
     CLOSES,
     /// It closes the descriptors from its first argument to its second.

@@ -263,7 +263,7 @@ impl Tracker {
             Kind::Cgroup { id, path } => _ = self.cgroups.insert(*id, path.clone()),
             Kind::Irq { line, name } => _ = self.irqs.insert(*line, name.clone()),
             Kind::Stolen { ns } => self.stolen(event.tid, *ns, observer)?,
-            Kind::Throttled { cgroup } => self.throttled(event.tid, cgroup)?,
+            Kind::Throttled { cgroup } => self.throttled(event, cgroup)?,
             Kind::SyscallProbes { attached } => self.switch_syscalls(*attached, observer),
             Kind::Affinity { cpus } => {
                 let slot = self.find(event.tid)?;

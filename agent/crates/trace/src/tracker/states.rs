@@ -150,16 +150,17 @@ impl Tracker {
     }
 
     /// The threads that are on the run queue already are held back with no event of their own.
-    pub(super) fn throttled(&mut self, tid: Tid, cgroup: &Name) -> Option<()> {
-        let slot = self.find(tid)?;
+    pub(super) fn throttled(&mut self, event: &Event, cgroup: &Name) -> Option<()> {
+        let slot = self.find(event.tid)?;
         let thread = &mut self.threads[slot.0];
         thread.quota_cgroup = Some(cgroup.clone());
         let is_below = |path: &Name| {
             let rest = path.bytes().strip_prefix(cgroup.bytes());
             rest.is_some_and(|rest| rest.first().is_none_or(|&byte| byte == b'/'))
         };
-        let queue =
-            self.queues.get(usize::from(thread.cpu.0)).filter(|_| thread.state.is_some())?;
+        // A traced thread may have been woken from another CPU.
+        let cpu = if thread.state.is_some() { thread.cpu } else { event.cpu };
+        let queue = self.queues.get(usize::from(cpu.0))?;
         for waiter in queue.waiters.iter().take(CROWD) {
             let waiter = &mut self.threads[waiter.0];
             if waiter.cgroup.as_ref().is_some_and(is_below) {
