@@ -1,8 +1,7 @@
 //! Access to kernel structs, at offsets that the agent found in BTF.
 
 use aya_ebpf::helpers::{
-    bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_probe_read_kernel, bpf_task_pt_regs,
-    generated,
+    bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_task_pt_regs, generated,
 };
 use ktrail_common::config::{Field, MISSING};
 
@@ -58,9 +57,14 @@ pub struct Address(pub u64);
 impl Address {
     #[inline(always)]
     pub fn at<T: Default>(self, offset: u64) -> T {
-        // SAFETY: the helper checks the address.
-        unsafe { bpf_probe_read_kernel(self.0.wrapping_add(offset) as *const T) }
-            .unwrap_or_default()
+        let mut value = core::mem::MaybeUninit::<T>::uninit();
+        let (buffer, source) = (value.as_mut_ptr().cast(), self.0.wrapping_add(offset) as *const _);
+        // A test of the helper's result would double the states that the verifier must follow.
+        // SAFETY: `T` is plain integers, and the helper fills it with zeroes if the address faults.
+        unsafe {
+            generated::bpf_probe_read_kernel(buffer, size_of::<T>() as u32, source);
+            value.assume_init()
+        }
     }
 
     #[inline(always)]
