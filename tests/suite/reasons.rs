@@ -109,6 +109,23 @@ fn what_a_kernel_lacks_is_stated_and_the_rest_is_recorded() {
     assert!(lab.info()["limits"].is_null());
 }
 
+/// Steal cannot be planted. Where there is some, this shows that none is made up or counted twice.
+#[test]
+fn stolen_time_is_within_what_the_kernel_counts() {
+    const TICK_NS: u64 = 10_000_000;
+    let lab = tracing!();
+    let ticks = || {
+        let figures = fs::read_to_string("/proc/stat").unwrap();
+        figures.split_whitespace().nth(8).unwrap().parse::<u64>().unwrap()
+    };
+    let before = ticks();
+    lab.run("ktrail record -e waits -- workload spin 500");
+    let (most, events) = ((ticks() - before + 2) * TICK_NS, lab.events());
+    let declared: u64 = of_kind(&events, "stolen").map(|event| number(&event["ns"])).sum();
+    let stolen = number(&sched::rows(&lab, "trace.ktr")[0]["stolen_ns"]);
+    assert!(stolen <= declared && declared <= most, "{stolen}, {declared} and {most} ns");
+}
+
 const ROOT: &str = "/sys/fs/cgroup/planted";
 const DISK: &str = "nvme0n1";
 

@@ -181,7 +181,7 @@ pub fn plant(name: &str, cgroup: &str) {
         }
         "over-high" => touch(map(8 * MB + MB / 2, None)),
         "over-max" => {
-            let memory = map(16 * MB, None);
+            let memory = map(11 * MB, None);
             (0..2).for_each(|_| touch(memory));
         }
         // The kernel gives up on huge pages only after it has tried to reclaim.

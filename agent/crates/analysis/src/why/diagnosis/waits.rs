@@ -16,7 +16,8 @@ use crate::why::{Awaited, Cause, Place, journal::Segment};
 /// A disk wait is put down to another process if that had this share of the queue.
 const MOSTLY_BEHIND: f32 = 0.5;
 /// How the names of the kernel's own writers begin. What they write is everybody's.
-const KERNEL_WRITERS: [&str; 4] = ["kworker", "jbd2", "xfsaild", "kswapd"];
+const KERNEL_WRITERS: [&str; 5] =
+    [ktrail_trace::DiskQueue::WRITE_BACK, "kworker", "jbd2", "xfsaild", "kswapd"];
 
 /// A blocked segment of a thread.
 #[derive(Clone, Copy)]
