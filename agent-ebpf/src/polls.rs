@@ -51,6 +51,20 @@ const THREADS: usize = 1 << 14;
 #[btf_map]
 static POLL_NOTES: Array<Notes, THREADS> = Array::new();
 
+#[inline(always)]
+fn notes(task: Task) -> Option<&'static mut Notes> {
+    // SAFETY: array elements are never freed, and each member is written in one store.
+    POLL_NOTES.get_ptr_mut(task.tid() % THREADS as u32).map(|notes| unsafe { &mut *notes })
+}
+
+/// Has the thread's open wait listed again, since a gap makes the agent forget all waits.
+#[inline(always)]
+pub fn forget_list(task: Task) {
+    if let Some(notes) = notes(task) {
+        notes.listed_wait = 0;
+    }
+}
+
 /// What has become of a wait.
 enum Outcome {
     /// This file ends it.
@@ -95,8 +109,7 @@ fn set_of(task: Task) -> Option<(Set, &'static mut Notes)> {
         }
         _ => return None,
     };
-    // SAFETY: array elements are never freed, and each member is written in one store.
-    let notes = unsafe { &mut *POLL_NOTES.get_ptr_mut(task.tid() % THREADS as u32)? };
+    let notes = notes(task)?;
     let set = match (is_epoll, first) {
         (true, fd) => Set::Epoll(Epoll::of(resources::at(task, fd as u32))?),
         // With no array or no count of descriptors, the call is a plain sleep.

@@ -14,6 +14,7 @@ use crate::{
     arch,
     kernel::{Ids, Task, Typed, local_id, this_cpu},
     locks::expect_waker,
+    polls::forget_list,
     ring::now,
     sched::set_waiting,
     settings::{config, control, is_open},
@@ -93,6 +94,7 @@ fn list(task: Task, meta: Typed, ticket: u64, sleeps: u64) {
     record.registers = arch::registers(regs);
     record.nr = arch::call_in_progress(regs).into();
     expect_waker(task, compat, record.nr as i32);
+    forget_list(task);
     for (index, arg) in record.args.iter_mut().enumerate() {
         *arg = arch::argument(regs, compat, index);
     }

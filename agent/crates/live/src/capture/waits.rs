@@ -45,9 +45,9 @@ pub fn call_with(syscall: Syscall, args: [u64; 6]) -> (Syscall, Args) {
     (syscall, Args::new(args.into_iter().take(syscall.signature().args.len())))
 }
 
-/// In any other state, the registers may be those of a call that has ended or has yet to begin.
+/// A debugger's stop at the entry of a call has that call's registers, but the call has not begun.
 pub fn may_be_in_call(state: RunState) -> bool {
-    matches!(state, RunState::Blocked(Sleep::Interruptible | Sleep::Uninterruptible | Sleep::Io))
+    matches!(state, RunState::Blocked(sleep) if sleep != Sleep::Stopped)
 }
 
 impl Decoder {
