@@ -70,6 +70,18 @@ fn a_version_2_trace_gives_every_type_of_event_as_it_always_has() {
     assert!(info["version"] == 2 && info["complete"] == true && info["lost"] == 10_419, "{info}");
 }
 
+/// The types that `VERSION_2_ALL` lacks, and the later fields of those that it has.
+#[test]
+fn a_version_2_trace_gives_its_waits_and_resources_as_it_always_has() {
+    const WAITS: &str = "tests/fixtures/version-2-waits.ktr";
+    assert_same_events(&fs::read(WAITS).unwrap(), include_str!("../fixtures/version-2-waits.jsonl"));
+    let [earlier, later] = [PATH, WAITS].map(info);
+    for &(_, name) in &Kind::TYPES[1..] {
+        let has = |info: &Value| info["events_by_kind"].get(name).is_some();
+        assert!(has(&earlier) || has(&later), "no fixture has {name}");
+    }
+}
+
 #[test]
 fn a_window_is_the_same_by_the_index_as_from_a_cut_file() {
     let tenth = info(PATH)["duration_ns"].as_u64().unwrap() / 10;
