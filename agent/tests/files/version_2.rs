@@ -74,7 +74,10 @@ fn a_version_2_trace_gives_every_type_of_event_as_it_always_has() {
 #[test]
 fn a_version_2_trace_gives_its_waits_and_resources_as_it_always_has() {
     const WAITS: &str = "tests/fixtures/version-2-waits.ktr";
-    assert_same_events(&fs::read(WAITS).unwrap(), include_str!("../fixtures/version-2-waits.jsonl"));
+    assert_same_events(
+        &fs::read(WAITS).unwrap(),
+        include_str!("../fixtures/version-2-waits.jsonl"),
+    );
     let [earlier, later] = [PATH, WAITS].map(info);
     for &(_, name) in &Kind::TYPES[1..] {
         let has = |info: &Value| info["events_by_kind"].get(name).is_some();

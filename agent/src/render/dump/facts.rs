@@ -129,6 +129,8 @@ pub fn members(kind: &Kind) -> impl Iterator<Item = (String, Value)> {
     let object = match kind {
         Kind::Wait(start) => json!({
             "syscall": start.call.map(|call| call.0.name()),
+            "abi": start.call.map(|call| call.0.abi.name()),
+            "args": start.call.as_ref().map(|call| &*call.1),
             "file": label(&start.resource),
             "found": start.found,
         }),
@@ -149,7 +151,13 @@ pub fn members(kind: &Kind) -> impl Iterator<Item = (String, Value)> {
             json!({"files": files, "cut": watched.cut})
         }
         Kind::Received(it) => {
-            json!({"file": it.socket.label(), "bytes": it.bytes, "queued_ns": it.queued_ns})
+            json!({
+                "file": it.socket.label(),
+                "bytes": it.bytes,
+                "queued_ns": it.queued_ns,
+                "last_queued_ns": it.queued_ns.map(|_| it.last_queued_ns),
+                "crossed": it.is_crossed,
+            })
         }
         Kind::Sent { socket, bytes, left_ns } => {
             json!({"file": socket.label(), "bytes": bytes, "left_ns": left_ns})
@@ -164,5 +172,24 @@ pub fn members(kind: &Kind) -> impl Iterator<Item = (String, Value)> {
         }
         _ => Value::Null,
     };
-    object.as_object().cloned().unwrap_or_default().into_iter()
+    let resource = resource_of(kind).map(|it| ("resource".into(), json!(Described::new(it))));
+    let members = match object {
+        Value::Object(members) => members,
+        _ => Default::default(),
+    };
+    members.into_iter().chain(resource)
+}
+
+/// What an event's `file` is the label of.
+fn resource_of(kind: &Kind) -> Option<&Arc<Resource>> {
+    match kind {
+        Kind::Wait(start) => start.resource.as_ref(),
+        Kind::WaitReason(why) => why.resource.as_ref(),
+        Kind::Ready { resource } => Some(resource),
+        Kind::Sent { socket, .. } | Kind::Closed { socket } => Some(socket),
+        Kind::Received(it) => Some(&it.socket),
+        Kind::Pending(it) => Some(&it.socket),
+        Kind::Congestion(it) => Some(&it.socket),
+        _ => None,
+    }
 }

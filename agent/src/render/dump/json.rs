@@ -147,6 +147,9 @@ impl<W: Write> Json<W> {
             Kind::Sample { stack, .. } | Kind::OffCpu { stack } | Kind::WaitSite { stack } => {
                 let functions: Vec<_> =
                     tracker.symbols.levels(*stack).map(|level| level.frame.function).collect();
+                if let Kind::Sample { call: Some(call), .. } = event.kind {
+                    object.syscall(call)?;
+                }
                 object
                     .put("stack", stack)?
                     .put("functions", functions)?

@@ -149,7 +149,11 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
                 .map(|level| level.frame.function.to_string())
                 .collect();
             let cut = if tracker.symbols.is_cut(*stack) { " < [cut]" } else { "" };
-            write!(line, "{} in {}{cut}", event.kind.name(), functions.join(" < "))
+            *line += event.kind.name();
+            if let Kind::Sample { call: Some(call), .. } = event.kind {
+                write!(line, " during {call}")?;
+            }
+            write!(line, " in {}{cut}", functions.join(" < "))
         }
         Kind::FutexWait(wait) => {
             write!(

@@ -10,10 +10,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ktrail_common::resource::Holding;
-use rustix::time::{ClockId, clock_gettime};
+use ktrail_common::resource::{Holding, Process};
+use rustix::{
+    io::Errno,
+    process::{Pid, test_kill_process},
+    time::{ClockId, clock_gettime},
+};
 
-use super::holders::Holders;
+use super::holders::{Holders, Link};
 use crate::capture::programs::open_iterator;
 
 /// The allowance grows by one part in this many of the time that passes.
@@ -27,8 +31,10 @@ const SECOND_LOOK: Duration = Duration::from_millis(200);
 /// The least time between listings when nothing new needs one, and how many times its cost.
 const ROUTINE: Duration = Duration::from_secs(2);
 const ROUTINE_SHARE: u32 = 1000;
-/// After this long, another process may listen where a listing says that one does.
-const MAX_AGE: Duration = Duration::from_secs(5);
+/// Another process may have come to listen where a listing says that one does. So a listener is
+/// believed only while the listing is recent, and then for a while if its process is still there.
+const RECENT: Duration = Duration::from_secs(1);
+const MAX_AGE: Duration = Duration::from_secs(60);
 
 struct Listing {
     file: File,
@@ -75,8 +81,12 @@ impl Lister {
         lister
     }
 
-    pub fn is_recent(&self) -> bool {
-        self.finished.elapsed() < MAX_AGE
+    /// The owner of the listener that a client has connected to.
+    pub fn listener(&mut self, link: &Link) -> Option<Process> {
+        let (owner, age) = (self.holders.listener(link)?, self.finished.elapsed());
+        let is_there = |pid| test_kill_process(pid) != Err(Errno::SRCH);
+        let is_there = || Pid::from_raw(owner.local_pid as i32).is_some_and(is_there);
+        (age < RECENT || age < MAX_AGE && is_there()).then_some(owner)
     }
 
     /// This and [`Self::want`] return whether a listing has finished.

@@ -31,8 +31,8 @@ impl Entry {
     fn find_peer(&mut self, lister: &mut Lister) {
         let Some(link) = &self.link else { return };
         let holder = lister.holders.peer(link);
-        let is_unnamed = self.resource.peer.is_none() && lister.is_recent();
-        let peer = holder.or_else(|| is_unnamed.then(|| lister.holders.listener(link))?);
+        let peer =
+            holder.or_else(|| self.resource.peer.is_none().then(|| lister.listener(link))?);
         let peer = peer.as_ref().and_then(process_label);
         if peer.is_some() && peer != self.resource.peer {
             Arc::make_mut(&mut self.resource).peer = peer;
