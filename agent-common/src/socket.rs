@@ -17,7 +17,9 @@ pub struct Received {
     pub ticket: u64,
     pub bytes: u32,
     /// Non-zero if the other end sent them before it had acknowledged all of this end's bytes.
-    pub crossed: u32,
+    pub crossed: u16,
+    /// How many bytes came at `first_arrival`, or 0.
+    pub first_bytes: u16,
     pub first_arrival: u64,
     pub last_arrival: u64,
 }

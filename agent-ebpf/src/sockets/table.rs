@@ -34,6 +34,8 @@ pub struct Entry {
     pub last_move: u8,
     /// The bytes of `first_arrival` did not acknowledge all that had been written.
     pub is_crossed: u8,
+    /// How many those were; 0 if that is unknown, or they were many.
+    pub first_bytes: u16,
 }
 
 /// A socket's latest transfer.
@@ -88,6 +90,7 @@ impl Entry {
     pub fn unread_since(&mut self, seq: u32, now: u64) -> u64 {
         if self.first_arrival == 0 || self.seq != seq {
             (self.first_arrival, self.last_arrival, self.seq, self.is_crossed) = (now, now, seq, 0);
+            self.first_bytes = 0;
         }
         self.first_arrival
     }

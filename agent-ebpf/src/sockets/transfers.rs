@@ -94,7 +94,7 @@ fn arrive(sock: Sock) {
         entry.last_arrival = now;
         // With no packet, the reader has been quicker than this probe.
         if packets == 1 || packets > 1 && entry.first_arrival == 0 {
-            (entry.first_arrival, entry.seq, entry.is_crossed) = (now, 0, 0);
+            (entry.first_arrival, entry.seq, entry.is_crossed, entry.first_bytes) = (now, 0, 0, 0);
         }
     } else if let Some(tcp) = sock.tcp() {
         let (now, seq) = (tcp.clock(), tcp.seq(Field::TcpReadSeq));
@@ -102,6 +102,8 @@ fn arrive(sock: Sock) {
         // Only a traced receive clears the time. One that is under way may have read on.
         if entry.first_arrival == 0 || entry.seq != seq && entry.owner == 0 {
             (entry.first_arrival, entry.seq) = (now, seq);
+            let bytes = tcp.between(Field::TcpReadSeq, Field::TcpArrivedSeq);
+            entry.first_bytes = bytes.try_into().unwrap_or(0);
             entry.is_crossed = (tcp.between(Field::TcpAckedSeq, Field::TcpWrittenSeq) != 0).into();
         }
     }
@@ -131,13 +133,14 @@ fn receive(sock: Option<Sock>, result: i32, flags: u32) -> Option<()> {
     let (sock, bytes) = (sock?, u32::try_from(result).ok().filter(|_| flags & BESIDE_STREAM == 0)?);
     let (task, entry) = begin(sock, Move::Received)?;
     let (mut first_arrival, last_arrival) = (entry.first_arrival, entry.last_arrival);
-    let mut crossed = entry.is_crossed;
+    let (mut crossed, mut first_bytes) =
+        (entry.is_crossed, core::mem::take(&mut entry.first_bytes));
     if has_times() {
         if let Some(tcp) = sock.tcp() {
             let seq = tcp.seq(Field::TcpReadSeq);
             // A FIN that it has passed takes one number. Otherwise the note is for other bytes.
             if first_arrival != 0 && seq.wrapping_sub(bytes).wrapping_sub(entry.seq) > 1 {
-                (first_arrival, crossed) = (last_arrival, 0);
+                (first_arrival, crossed, first_bytes) = (last_arrival, 0, 0);
             }
             entry.seq = seq;
         }
@@ -147,6 +150,7 @@ fn receive(sock: Option<Sock>, result: i32, flags: u32) -> Option<()> {
     let ticket = typed_socket_ticket(sock.0);
     emit(RecordType::Received, task.tid(), |record: &mut Received| {
         (record.ticket, record.bytes, record.crossed) = (ticket, bytes, crossed.into());
+        record.first_bytes = first_bytes;
         (record.first_arrival, record.last_arrival) = (first_arrival, last_arrival);
     });
     Some(())

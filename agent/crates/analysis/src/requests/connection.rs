@@ -159,10 +159,15 @@ impl Connection {
         self.end_unasked(sink);
         match &mut self.turn {
             Some(Turn { ask, answer: Some(answer), is_handshake, .. }) => {
-                *is_handshake = self.turns == 0
-                    && tls::is_handshake(ask.whole.bytes, answer.whole.bytes, part.bytes);
+                let completes = |bytes| {
+                    self.turns == 0 && tls::is_handshake(ask.whole.bytes, answer.whole.bytes, bytes)
+                };
                 // The message that completes a handshake is no request, though tickets may follow.
-                let next = (!*is_handshake).then(|| Turn::new(part));
+                // A server may read it together with the first request.
+                let is_alone = completes(part.bytes);
+                *is_handshake = is_alone || part.first_bytes.is_some_and(|it| completes(it.into()));
+                let from = if *is_handshake { part.to } else { part.from };
+                let next = (!is_alone).then(|| Turn::new(Part { from, ..part }));
                 self.end_answered_turn(sink);
                 self.turn = next;
             }

@@ -19,6 +19,8 @@ pub struct Part {
     /// The id of that thread.
     pub tid: Tid,
     pub bytes: u64,
+    /// The size of its first packet, if the trace tells that it had several.
+    pub first_bytes: Option<u16>,
     /// `from` and `to` are the kernel's own times, and not those of the calls.
     pub is_timed: bool,
     /// The other end sent it without waiting for what this end sent last.
@@ -35,6 +37,7 @@ impl Part {
             last: call,
             tid: thread.tid,
             bytes,
+            first_bytes: None,
             is_timed: false,
             is_crossed: false,
         }
@@ -45,7 +48,7 @@ impl Part {
         let Some(queued_ns) = receipt.queued_ns else { return read };
         let ago = |ns| Time(at.0.saturating_sub(ns));
         let to = ago(receipt.last_queued_ns.min(queued_ns));
-        Self { from: ago(queued_ns), to, is_timed: true, ..read }
+        Self { from: ago(queued_ns), to, first_bytes: receipt.first_bytes, is_timed: true, ..read }
     }
 
     /// Whether `next` only reads on in the bytes that had arrived for this receive.

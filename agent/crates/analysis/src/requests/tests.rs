@@ -44,8 +44,14 @@ impl Traffic {
 
     pub fn receive(&mut self, arrived: u64, at: u64, bytes: u64) -> &mut Self {
         let (socket, ns) = (self.socket.clone(), (at - arrived) * US);
-        let receipt =
-            Receipt { socket, bytes, queued_ns: Some(ns), last_queued_ns: ns, is_crossed: false };
+        let receipt = Receipt {
+            socket,
+            bytes,
+            queued_ns: Some(ns),
+            last_queued_ns: ns,
+            first_bytes: None,
+            is_crossed: false,
+        };
         self.add(at, Kind::Received(receipt))
     }
 
@@ -207,6 +213,24 @@ fn tls_adds_one_handshake_and_no_request() {
     let found = it.fold(6_000_000).found;
     let found = Vec::from_iter(found.iter().map(|it| (it.ns() / US, it.is_handshake)));
     assert_eq!(found, [(10, true), (25, false)]);
+
+    let mut it = server();
+    let (socket, queued_ns, first_bytes) = (it.socket.clone(), Some(10 * US), Some(80));
+    let both = Receipt {
+        socket,
+        bytes: 180,
+        queued_ns,
+        last_queued_ns: 5 * US,
+        first_bytes,
+        is_crossed: false,
+    };
+    it.receive(10, 11, 517)
+        .send(20, 1400)
+        .add(40, Kind::Received(both))
+        .send(41, 510)
+        .send(60, 100);
+    assert_eq!(it.times(100), [(10, 20, false), (35, 60, false)]);
+    assert!(it.fold(100).found[0].is_handshake);
 }
 
 #[test]

@@ -214,6 +214,7 @@ mod tests {
             bytes: 9,
             queued_ns: None,
             last_queued_ns: 0,
+            first_bytes: None,
             is_crossed: false,
         };
         script.add(1, wait("epoll_wait")).add(1, Kind::Received(receipt)).add(1, meanwhile);

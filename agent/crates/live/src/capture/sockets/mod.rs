@@ -19,6 +19,7 @@ pub const FOR_ARRIVALS: &[Field] = &[
     TcpClock,
     TcpTransmitted,
     TcpReadSeq,
+    TcpArrivedSeq,
     TcpWrittenSeq,
     TcpSentSeq,
     TcpAckedSeq,
@@ -54,6 +55,9 @@ pub fn received(ts: Time, record: &Received, resources: &Resources) -> Option<Ki
         bytes: record.bytes.into(),
         queued_ns,
         last_queued_ns: queued_ns.and(age(ts, record.last_arrival)).unwrap_or(0),
+        first_bytes: queued_ns
+            .and(Some(record.first_bytes))
+            .filter(|&it| (1..record.bytes).contains(&it.into())),
         is_crossed: queued_ns.is_some() && record.crossed != 0,
     }))
 }

@@ -72,7 +72,7 @@ structs! {
     WaitReason { reason, subject, resource, holder, holder_tid }
     DiskQueue { device, others }
     Watched { resources, cut }
-    Receipt { socket, bytes, queued_ns, last_queued_ns, is_crossed }
+    Receipt { socket, bytes, queued_ns, last_queued_ns, is_crossed, first_bytes }
     Pending { socket, unread_ns }
     Congestion { socket, holdup, count, ns }
 }

@@ -161,6 +161,7 @@ impl Stage {
             bytes: 90,
             queued_ns: Some(ns),
             last_queued_ns: ns,
+            first_bytes: None,
             is_crossed: false,
         };
         self.add(tid, Kind::Received(receipt))
