@@ -76,9 +76,9 @@ fn release(sock: Sock) -> Option<()> {
     let count = Some(tcp.held_bytes()).filter(|&bytes| bytes != 0)?;
     let (entry, now) = (table::owned(sock)?, now());
     // Without the probe on sends, the hold is taken to begin with the packet before it.
-    let since = entry.held_since.max(tcp.transmitted());
+    let since = entry.sent_at.max(tcp.transmitted());
     if now > since + SHORTEST_NS {
-        entry.held_since = now;
+        entry.sent_at = now;
         News { news: news::NAGLE, count, since }.report(sock, entry.owner);
     }
     Some(())

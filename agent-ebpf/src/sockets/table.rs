@@ -16,8 +16,9 @@ pub struct Entry {
     pub first_arrival: u64,
     /// When the latest bytes arrived. In a listener, when a connection last filled its queue.
     pub last_arrival: u64,
-    /// When Nagle's algorithm began to hold the bytes that have not been reported.
-    pub held_since: u64,
+    /// In TCP, when Nagle's algorithm began to hold the bytes that have not been reported. In a
+    /// Unix socket, when the bytes of its latest send left.
+    pub sent_at: u64,
     /// When the latest retransmit was reported.
     pub retransmitted: u64,
     /// In TCP, the sequence number of the bytes that `first_arrival` is for.
@@ -79,7 +80,7 @@ impl Entry {
     #[inline(always)]
     pub fn claim(&mut self, inode: u32, pid: u32) {
         if self.inode != inode {
-            (self.inode, self.held_since, self.retransmitted) = (inode, 0, 0);
+            (self.inode, self.sent_at, self.retransmitted) = (inode, 0, 0);
             (self.retransmits, self.looks, self.last_move) = (0, 0, Move::None as u8);
         }
         self.owner = pid;

@@ -166,13 +166,15 @@ fn send(sock: Option<Sock>, result: i32) -> Option<()> {
             left = tcp.left();
             // A hold begins if no bytes of an earlier send are among those that are held.
             if left == 0 && has(Field::TcpNonagleBit) && (1..=bytes).contains(&tcp.held_bytes()) {
-                entry.held_since = now();
+                entry.sent_at = now();
                 census()?.has_held = 1;
             }
         } else if let Some(unix) = sock.unix()
             && let Some(peer) = table::find(key_of(unix.get(Field::UnixPeer)))
+            // The kernel may have skipped the probe that notes this arrival.
+            && peer.last_arrival != entry.sent_at
         {
-            left = peer.last_arrival;
+            (left, entry.sent_at) = (peer.last_arrival, peer.last_arrival);
         }
     }
     let ticket = typed_socket_ticket(sock.0);

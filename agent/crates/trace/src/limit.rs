@@ -56,7 +56,7 @@ limits! {
     Freezer in Waits "a wait in a frozen cgroup looks like any other sleep",
 
     Transfers in Sockets "requests are found only with -e syscalls, without their time in a queue",
-    Arrivals in Sockets "a request begins when it is read, and not when it arrives",
+    Arrivals in Sockets "a request begins when it is read, and not when it arrives, and one with no answer is missed",
     Holdups in Waits "retransmits, full accept queues, Nagle's delays and unread requests are unknown",
 
     // A later release wrote the trace.

@@ -18,7 +18,7 @@ pub struct Receipt {
     /// The same for the latest bytes that had arrived by then. 0 without `queued_ns`.
     pub last_queued_ns: u64,
     /// The size of the packet that `queued_ns` is for, if that is known and is less than `bytes`.
-    pub first_bytes: Option<u16>,
+    pub first_bytes: Option<u64>,
     /// The other end sent them before it had got all that this end had sent. Only TCP tells.
     pub is_crossed: bool,
 }

@@ -165,7 +165,7 @@ impl Connection {
                 // The message that completes a handshake is no request, though tickets may follow.
                 // A server may read it together with the first request.
                 let is_alone = completes(part.bytes);
-                *is_handshake = is_alone || part.first_bytes.is_some_and(|it| completes(it.into()));
+                *is_handshake = is_alone || part.first_bytes.is_some_and(completes);
                 let from = if *is_handshake { part.to } else { part.from };
                 let next = (!is_alone).then(|| Turn::new(Part { from, ..part }));
                 self.end_answered_turn(sink);
@@ -251,7 +251,7 @@ impl Connection {
     }
 
     /// Hands over what is in progress at the end of the trace, and leaves nothing for `close`.
-    pub fn finish(&mut self, now: Time, sees_every_close: bool, sink: &mut Sink) {
+    pub fn finish(&mut self, now: Time, closing: &[ResourceKind], sink: &mut Sink) {
         let is_fresh = self.found_at.is_some_and(|at| now.since(at) < FINDING_LIFE);
         let unread = self.unread.filter(|_| is_fresh);
         self.end_turns(sink);
@@ -264,8 +264,8 @@ impl Connection {
                 self.end_answered_turn(sink);
             }
         }
-        let is_known_open = sees_every_close || self.socket.kind == ResourceKind::Tcp;
-        if is_known_open && self.ended.is_none() {
+        // A socket whose close would have made no event is open only as far as it was found so.
+        if closing.contains(&self.socket.kind) && self.ended.is_none() {
             self.end_open_turn(now, sink);
         } else {
             self.abandon(self.ended.or(self.found_at), sink);

@@ -16,8 +16,8 @@ use std::sync::Arc;
 use connection::{Connection, Sink};
 use foldhash::{HashMap, HashSet};
 use ktrail_trace::{
-    Call, Event, FlagSet, Kind, Limit, MILLISECOND, Meta, Name, Outcome, Resource, SECOND, Serial,
-    SocketRole, Thread, Tid, Time, Tracker, Traits,
+    Call, Event, FlagSet, Kind, Limit, MILLISECOND, Meta, Name, Outcome, Resource, ResourceKind,
+    SECOND, Serial, SocketRole, Thread, Tid, Time, Tracker, Traits,
 };
 pub use overlap::Overlap;
 use overlap::Services;
@@ -97,6 +97,8 @@ pub struct Requests {
     services: Services,
     has_begun: bool,
     evidence: Option<Evidence>,
+    /// The kinds of socket whose close makes an event.
+    closing: &'static [ResourceKind],
     /// When each thread was last woken. Syscalls need it to tell when their bytes arrived.
     wakes: HashMap<Tid, Time>,
     /// The processes that have exited since the last sweep, and so closed their sockets.
@@ -112,6 +114,11 @@ impl Requests {
     pub fn event(&mut self, event: &Event, tracker: &Tracker, found: &mut impl FnMut(Request)) {
         if !self.has_begun {
             (self.has_begun, self.evidence) = (true, Evidence::of(&tracker.meta));
+            self.closing = match self.evidence {
+                Some(Evidence::Syscalls) => &[ResourceKind::Tcp, ResourceKind::UnixStream],
+                _ if tracker.meta.limits.contains(&Limit::Arrivals) => &[],
+                _ => &[ResourceKind::Tcp],
+            };
         }
         let (now, thread) = (event.ts, || tracker.thread(event.tid));
         match &event.kind {
@@ -329,32 +336,27 @@ impl Requests {
 
     /// Hands over the requests that are still in progress at the end of the trace.
     pub fn finish(&mut self, tracker: &Tracker, found: &mut impl FnMut(Request)) {
-        let (now, sees_closes) = (tracker.now.min(tracker.selection().to), self.sees_every_close());
+        let (now, closing) = (tracker.now.min(tracker.selection().to), self.closing);
         self.sweep(now, found);
         self.retain(found, |connection, sink| {
-            connection.finish(now, sees_closes, sink);
+            connection.finish(now, closing, sink);
             false
         });
     }
 
     /// The requests that have lasted over `limit_ns` by `now`, and are still to be handed over.
     pub fn in_progress(&mut self, now: Time, limit_ns: u64) -> Vec<Request> {
-        let (mut requests, sees_closes) = (Vec::new(), self.sees_every_close());
+        let (mut requests, closing) = (Vec::new(), self.closing);
         for connection in self.connections.values() {
             if connection.longest_ns(now) > limit_ns && !self.exited.contains(&connection.process) {
                 // A copy is finished, so that the connection itself goes on as it was.
                 let (services, found) = (&mut Services::default(), &mut |it| requests.push(it));
-                connection.clone().finish(now, sees_closes, &mut Sink { services, found });
+                connection.clone().finish(now, closing, &mut Sink { services, found });
             }
         }
         requests.retain(|request| request.ns() > limit_ns);
         requests.sort_by_key(|request| (request.from, request.socket.inode));
         requests
-    }
-
-    /// No tracepoint reports the close of a Unix socket, so only syscalls show it.
-    fn sees_every_close(&self) -> bool {
-        self.evidence == Some(Evidence::Syscalls)
     }
 
     /// The addresses whose connections carry pipelining, HTTP/2 or streams, so that the times of

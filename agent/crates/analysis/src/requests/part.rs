@@ -20,7 +20,7 @@ pub struct Part {
     pub tid: Tid,
     pub bytes: u64,
     /// The size of its first packet, if the trace tells that it had several.
-    pub first_bytes: Option<u16>,
+    pub first_bytes: Option<u64>,
     /// `from` and `to` are the kernel's own times, and not those of the calls.
     pub is_timed: bool,
     /// The other end sent it without waiting for what this end sent last.

@@ -234,7 +234,7 @@ event_types! {
         }
         /// Something has held up a socket of a traced process.
         42 "congestion" Congestion(congestion: Box<Congestion>)
-        /// `tid` has closed a TCP connection.
+        /// A TCP connection of the process of `tid` has been closed or reset.
         50 "closed" Closed {
             /// The socket.
             socket: Arc<Resource>,

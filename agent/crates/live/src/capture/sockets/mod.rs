@@ -56,8 +56,8 @@ pub fn received(ts: Time, record: &Received, resources: &Resources) -> Option<Ki
         queued_ns,
         last_queued_ns: queued_ns.and(age(ts, record.last_arrival)).unwrap_or(0),
         first_bytes: queued_ns
-            .and(Some(record.first_bytes))
-            .filter(|&it| (1..record.bytes).contains(&it.into())),
+            .and(Some(record.first_bytes.into()))
+            .filter(|it| (1..record.bytes.into()).contains(it)),
         is_crossed: queued_ns.is_some() && record.crossed != 0,
     }))
 }
