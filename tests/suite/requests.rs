@@ -33,17 +33,23 @@ pub fn scene(ran: &Ran, name: &str) -> (String, Vec<u64>) {
     (if line[0] == 0 { format!("{name}.sock") } else { format!(":{}", line[0]) }, line[1..].into())
 }
 
-/// The row has the client's count and, within 5% or 0.1 ms, its median. An emulated machine takes
-/// longer than that to wake the client, so there it is only no more than the client's.
+/// The scene's row has its client's count and, within 5% or 0.1 ms, its median. The
+/// client's own waits for a CPU may or may not overlap a request, so its times are ranges. An
+/// emulated machine takes milliseconds to wake it.
 #[track_caller]
-pub fn assert_agrees(row: &Value, times: &[u64]) {
-    let mut times = times.to_vec();
-    times.sort_unstable();
-    assert_eq!((&row["requests"], &row["open"]), (&times.len().into(), &0.into()), "{row}");
-    let (truth, found) = (times[times.len().div_ceil(2) - 1], number(&row["p50_ns"]));
-    let tolerance = if in_vm() { truth / 2 } else { (truth / 20).max(100_000) };
-    assert!(found.abs_diff(truth) <= tolerance, "{row} {times:?}");
-    assert!(number(&row["max_ns"]) <= times[times.len() - 1] + tolerance, "{row} {times:?}");
+pub fn assert_agrees(report: &Value, role: &str, ran: &Ran, name: &str) {
+    let ((address, mut most), (_, mut least)) =
+        (scene(ran, name), scene(ran, &format!("{name}-least")));
+    let row = row(report, role, &address);
+    assert_eq!((&row["requests"], &row["open"]), (&most.len().into(), &0.into()), "{row}");
+    most.sort_unstable();
+    least.sort_unstable();
+    let tolerance = |ns: u64| if in_vm() { ns / 2 } else { (ns / 20).max(100_000) };
+    let (median, last) = (most.len().div_ceil(2) - 1, most.len() - 1);
+    let range = least[median].saturating_sub(tolerance(least[median]))
+        ..=most[median] + tolerance(most[median]);
+    assert!(range.contains(&number(&row["p50_ns"])), "{row} {least:?} {most:?}");
+    assert!(number(&row["max_ns"]) <= most[last] + tolerance(most[last]), "{row} {most:?}");
 }
 
 /// Its connections are older than the trace.
@@ -63,10 +69,7 @@ fn requests_of_each_shape_agree_with_their_client() {
     let (ran, report) = (record_shapes(&lab, "sockets"), report(&lab));
     assert_eq!(report["rows"].as_array().unwrap().len(), 10, "{report:#}");
     for name in ["unix", "forks", "parts", "threads", "loop"] {
-        let (address, times) = scene(&ran, name);
-        ["server", "client"]
-            .iter()
-            .for_each(|role| assert_agrees(row(&report, role, &address), &times));
+        ["server", "client"].iter().for_each(|role| assert_agrees(&report, role, &ran, name));
     }
     let text = lab.run("ktrail report requests trace.ktr").out;
     let flags = text[text.find("--tid").unwrap()..].split_whitespace().take(6);
@@ -84,7 +87,7 @@ fn syscalls_give_the_same_counts_and_other_traces_say_what_to_record() {
     let (ran, report) = (record_shapes(&lab, "sched,syscalls"), report(&lab));
     for name in ["unix", "forks", "parts", "threads", "loop"] {
         let (address, times) = scene(&ran, name);
-        assert_agrees(row(&report, "client", &address), &times);
+        assert_agrees(&report, "client", &ran, name);
         assert_eq!(row(&report, "server", &address)["requests"], times.len(), "{name}");
     }
     lab.run("ktrail record -e waits -- true");
@@ -157,8 +160,7 @@ fn record_holdups(lab: &Lab, events: &str) -> (Ran, Value) {
 fn each_holdup_is_named_and_nagle_is_part_of_a_request() {
     let lab = tracing!();
     let (ran, report) = record_holdups(&lab, "sockets");
-    let (address, times) = scene(&ran, "nagle-server");
-    assert_agrees(row(&report, "server", &address), &times);
+    assert_agrees(&report, "server", &ran, "nagle-server");
 }
 
 #[test]

@@ -54,10 +54,28 @@ fn put(mut to: impl Write, bytes: usize) {
     to.write_all(&vec![0; bytes]).unwrap();
 }
 
-fn timed(request: impl FnOnce() -> bool) -> u128 {
-    let start = Instant::now();
+/// How long a request took its client, and how much of that the client waited for a CPU.
+struct Timed {
+    ns: u128,
+    queued_ns: u128,
+}
+
+fn timed(request: impl FnOnce() -> bool) -> Timed {
+    let queued = || {
+        let counts = fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+        counts.split(' ').nth(1).map_or(0, |ns| ns.parse::<u128>().unwrap())
+    };
+    let (before, start) = (queued(), Instant::now());
     assert!(request());
-    start.elapsed().as_nanos()
+    Timed { ns: start.elapsed().as_nanos(), queued_ns: queued() - before }
+}
+
+/// Prints the times, and then as `SCENE-least` what they are without the waits for a CPU.
+fn report_times(scene: &str, port: u16, times: impl IntoIterator<Item = Timed>) {
+    let times = Vec::from_iter(times);
+    report(scene, port, times.iter().map(|it| it.ns));
+    let least = times.iter().map(|it| it.ns.saturating_sub(it.queued_ns));
+    report(&format!("{scene}-least"), port, least);
 }
 
 fn report(scene: &str, port: u16, values: impl IntoIterator<Item = u128>) {
@@ -71,7 +89,7 @@ fn serve(mut server: impl Read + Write) {
     }
 }
 
-fn ask(mut client: impl Read + Write) -> u128 {
+fn ask(mut client: impl Read + Write) -> Timed {
     timed(|| {
         put(&mut client, 8);
         take(&mut client, 8)
@@ -107,10 +125,10 @@ pub fn shapes() {
 
     thread::scope(|scope| {
         scope.spawn(|| serve(unix_server));
-        report("unix", 0, (0..REQUESTS).map(|_| ask(&unix_client)));
+        report_times("unix", 0, (0..REQUESTS).map(|_| ask(&unix_client)));
         drop(unix_client);
     });
-    report("forks", forks_port, (0..REQUESTS).map(|_| ask(connect(forks_port))));
+    report_times("forks", forks_port, (0..REQUESTS).map(|_| ask(connect(forks_port))));
     wait(forking);
     in_parts(parts);
     handed_over(threads);
@@ -142,7 +160,7 @@ fn in_parts((server, client, port): (TcpStream, TcpStream, u16)) {
             put(&client, 100);
             take(&client, 3008)
         };
-        report("parts", port, (0..REQUESTS).map(|_| timed(request)));
+        report_times("parts", port, (0..REQUESTS).map(|_| timed(request)));
         client.shutdown(std::net::Shutdown::Write).unwrap();
     });
 }
@@ -153,7 +171,7 @@ fn handed_over((server, client, port): (TcpStream, TcpStream, u16)) {
     thread::scope(|scope| {
         scope.spawn(move || while take(server, 8) && work.send(()).is_ok() {});
         scope.spawn(move || queue.iter().for_each(|()| _ = (sleep(WORK_MS), put(server, 8))));
-        report("threads", port, (0..REQUESTS).map(|_| ask(&client)));
+        report_times("threads", port, (0..REQUESTS).map(|_| ask(&client)));
         drop(client);
     });
 }
@@ -181,7 +199,7 @@ fn event_loop(servers: [TcpStream; 3], clients: [TcpStream; 3], port: u16) {
                 Err(_) => true,
             });
         }
-        report("loop", port, clients.into_iter().flat_map(|client| client.join().unwrap()));
+        report_times("loop", port, clients.into_iter().flat_map(|client| client.join().unwrap()));
     });
 }
 
@@ -318,7 +336,7 @@ fn nagle(is_servers: bool) {
         let times = Vec::from_iter(
             (0..25).map(|_| timed(|| (put_from(&client, !is_servers), take(&client, 8)).1)),
         );
-        report(if is_servers { "nagle-server" } else { "nagle-client" }, port, times);
+        report_times(if is_servers { "nagle-server" } else { "nagle-client" }, port, times);
         drop(client);
     });
 }

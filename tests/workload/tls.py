@@ -5,6 +5,12 @@ import threading
 import time
 
 
+def queued_ns():
+    """How long this thread has waited for a CPU."""
+    with open("/proc/thread-self/schedstat") as counts:
+        return int(counts.read().split()[1])
+
+
 def serve(listener, context):
     with context.wrap_socket(listener.accept()[0], server_side=True) as connection:
         while connection.recv(100):
@@ -23,13 +29,15 @@ for name, version in [("tls12", ssl.TLSVersion.TLSv1_2), ("tls13", ssl.TLSVersio
     thread.start()
     plain = socket.create_connection(listener.getsockname(), timeout=120)
     plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    times = []
+    times, least = [], []
     with client.wrap_socket(plain, server_hostname="localhost") as connection, connection.makefile("rb") as replies:
         for _ in range(15):
-            start = time.monotonic_ns()
+            before, start = queued_ns(), time.monotonic_ns()
             connection.sendall(b"a request")
             replies.read(40_000)
             times.append(time.monotonic_ns() - start)
+            least.append(max(0, times[-1] - (queued_ns() - before)))
         connection.unwrap()
     thread.join()
     print(name, listener.getsockname()[1], *times)
+    print(f"{name}-least", listener.getsockname()[1], *least)

@@ -14,10 +14,10 @@ fn tls_has_exact_counts_beside_its_handshake() {
     );
     let (ran, report) =
         (lab.run("ktrail record -e sockets -- /usr/bin/python3 tls.py"), report(&lab));
-    for (address, times) in [scene(&ran, "tls12"), scene(&ran, "tls13")] {
-        for row in ["server", "client"].map(|role| row(&report, role, &address)) {
-            assert_agrees(row, &times);
-            assert_eq!(row["handshakes"], 1);
+    for name in ["tls12", "tls13"] {
+        for role in ["server", "client"] {
+            assert_agrees(&report, role, &ran, name);
+            assert_eq!(row(&report, role, &scene(&ran, name).0)["handshakes"], 1);
         }
     }
 }
