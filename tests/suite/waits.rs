@@ -161,7 +161,10 @@ fn each_wait_is_named_as_under_syscalls_with_no_probe_on_them() {
     let recordings = [("waits", "waits.ktr"), ("sched,syscalls", "calls.ktr")];
     let agents = recordings.map(|(events, name)| {
         let pid = sleepers.pid();
-        lab.spawn(&format!("ktrail record --buffer-size 1M -e {events} -o {name} -p {pid}"))
+        let agent =
+            lab.spawn(&format!("ktrail record --buffer-size 1M -e {events} -o {name} -p {pid}"));
+        wait_until("the trace has a header", || lab.size(name) > 0);
+        agent
     });
     // A trace is written each second. This also lets each agent look at the sleeping threads.
     let until_all_are_listed = |wakes: usize| {
@@ -204,6 +207,7 @@ fn each_wait_is_named_as_under_syscalls_with_no_probe_on_them() {
     let has_path =
         |wait: &&Blocked| wait.call.as_ref().unwrap().path(1).unwrap().path.text() == "open";
     assert!(opens.len() >= 3 && opens.iter().all(has_path), "{opens:#?}");
+    assert!(lab.run("ktrail dump waits.ktr").out.contains("waiting on the path open\n"));
 
     // Both traces have the same clock.
     let from = waits.waits.iter().chain(&calls.waits).filter(|wait| wait.thread == "read");

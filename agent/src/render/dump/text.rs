@@ -20,7 +20,6 @@ macro_rules! without_line {
     () => {
         Kind::SysEnter { .. }
             | Kind::SysExit { .. }
-            | Kind::Path(_)
             | Kind::Operand(_)
             | Kind::MessageBytes { .. }
             | Kind::Cgroup { .. }
@@ -197,6 +196,7 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
             )
         }
         super::facts::fact!() => line.write_str(&super::facts::text(&event.kind)),
+        Kind::Path(arg) => write!(line, "waiting on the path {}", arg.path),
         without_line!() => Ok(()),
         #[allow(unreachable_patterns, reason = "a plain kind may have an arm of its own")]
         plain_kind!() => {
@@ -210,7 +210,13 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
 impl<W: Write> Observer for Text<W> {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        // A call's own line has its paths, but a call that is known only by its wait has no line.
+        let is_only_a_wait = || {
+            let call = tracker.thread(event.tid).and_then(Thread::call);
+            call.is_some_and(|call| call.entry == Entry::Blocked)
+        };
         let name = match event.kind {
+            Kind::Path(_) if !is_only_a_wait() => return Ok(()),
             without_line!() => return Ok(()),
             Kind::Loss(_) | Kind::SyscallProbes { .. } => "".into(),
             _ => name(tracker, event.tid),
