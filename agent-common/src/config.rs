@@ -292,8 +292,6 @@ fields! {
     NamespaceIds Optional "pid_namespace.idr.idr_rt.xa_head",
     NodeShift Optional "xa_node.shift",
     NodeSlots Optional "xa_node.slots",
-    PidTasks Optional "pid.tasks",
-    TaskPidLinks Optional "task_struct.pid_links",
     BioDevice Optional "bio.bi_bdev",
     BioOperation Optional "bio.bi_opf",
     BioSector Optional "bio.bi_iter.bi_sector",
@@ -392,8 +390,8 @@ fields! {
     UnixAddressLen IfConfigured "unix_address.len",
     UnixAddressName IfConfigured "unix_address.name",
     SockPeerPid Required "sock.sk_peer_pid",
-    PidFirstTask Required "pid.tasks",
-    TaskPidLink Required "task_struct.pid_links",
+    PidTasks Required "pid.tasks",
+    TaskPidLinks Required "task_struct.pid_links",
     SignalCode Required "kernel_siginfo.si_code",
 }
 

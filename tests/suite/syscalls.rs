@@ -230,10 +230,12 @@ fn paths_are_text_and_buffers_are_never_captured() {
     let lab = tracing!();
     lab.record("workload paths");
     let dump = lab.run("ktrail dump trace.ktr").out;
-    let expected = [
-        "openat(AT_FDCWD, \"page\", O_WRONLY|O_CREAT|O_TRUNC|O_CLOEXEC, 0666) = 3 <",
-        "openat(AT_FDCWD, \"page\", O_RDONLY|O_CLOEXEC) = 3 <",
-        "mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, 3, 0) = 0x7",
+    let here = lab.path("").canonicalize().unwrap().display().to_string();
+    let (open, page) = (format!("openat(AT_FDCWD<{here}>, \"page\""), format!("3<{here}/page>"));
+    let expected: [&str; _] = [
+        &format!("{open}, O_WRONLY|O_CREAT|O_TRUNC|O_CLOEXEC, 0666) = {page} <"),
+        &format!("{open}, O_RDONLY|O_CLOEXEC) = {page} <"),
+        &format!("mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, {page}, 0) = 0x7"),
         "chdir(\"/on/a/cold/page\") = -1 ENOENT (No such file or directory) <",
         &format!("rmdir(\"{}\"...) = -1 ENOENT", "/x".repeat(128)),
         "chdir(0x1) = -1 EFAULT",

@@ -23,7 +23,7 @@ use ktrail_common::{
 use crate::{
     arch,
     kernel::{Address, Task, has, local_id, this_cpu},
-    resources,
+    resources::{self, mix},
     ring::{count_loss, emit_if, is_crowded},
     settings::{is_open, rule},
     snapshot::Context,
@@ -180,12 +180,6 @@ fn name_process(task: Address, process: &mut Process) {
     let leader: Address = task.get(Field::TaskLeader);
     process.id = id_of(leader);
     leader.member(Field::TaskComm).copy_string(&mut process.comm);
-}
-
-#[inline(always)]
-fn mix(hash: u64, value: u64) -> u64 {
-    let product = (hash ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    product ^ product >> 32
 }
 
 /// Calls `step` with 0, 1 and so on, at most `times` times and while it returns true.

@@ -14,8 +14,7 @@ use ktrail_common::{
     resource::{Process, TICKET_SLOTS, slot_of},
 };
 pub use paths::copy_path;
-#[allow(unused_imports)]
-pub use sockets::{socket_ticket, typed_socket_ticket};
+pub use sockets::typed_socket_ticket;
 
 use crate::{
     kernel::{Address, Task, Typed, local_id},
@@ -75,8 +74,9 @@ pub fn label_process(task: Address, process: &mut Process) {
     leader.member(Field::TaskComm).copy_string(&mut process.comm);
 }
 
+/// Adds a word to a fingerprint.
 #[inline(always)]
-fn mix(hash: u64, value: u64) -> u64 {
+pub fn mix(hash: u64, value: u64) -> u64 {
     let product = (hash ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     product ^ product >> 32
 }

@@ -92,9 +92,9 @@ fn note_connector(ctx: BtfTracePointContext) {
 #[inline(always)]
 pub fn find_connector(sock: Address, family: u16, process: &mut Process) {
     if family == family::UNIX {
-        let link: u64 = sock.get::<Address>(Field::SockPeerPid).get(Field::PidFirstTask);
+        let link: u64 = sock.get::<Address>(Field::SockPeerPid).get(Field::PidTasks);
         if link != 0 {
-            label_process(Address(link - u64::from(offset(Field::TaskPidLink))), process);
+            label_process(Address(link - u64::from(offset(Field::TaskPidLinks))), process);
         }
         return;
     }

@@ -15,15 +15,8 @@ use crate::{
 
 const TCP_LISTEN: u8 = 10;
 
-/// The ticket of a full `struct sock`, which a request or a socket in TIME_WAIT is not.
-#[allow(dead_code)]
-#[inline(always)]
-pub fn socket_ticket(sock: Address) -> u64 {
-    sock_ticket(sock.untyped().0, inode_of(sock).get(Field::InodeNumber))
-}
-
-/// As [`socket_ticket`]. For a TCP or UDP socket that has been defined, it calls no helper.
-#[allow(dead_code)]
+/// The ticket of a full `struct sock`, which a request or a socket in TIME_WAIT is not. For a TCP
+/// or UDP socket that has been defined, it calls no helper.
 #[inline(always)]
 pub fn typed_socket_ticket(sock: Typed) -> u64 {
     let file: Typed = sock.get::<Typed>(Field::SockSocket).get(Field::SocketFile);

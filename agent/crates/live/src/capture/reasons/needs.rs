@@ -53,8 +53,6 @@ pub const FILE_LOCKS: &[Field] = &[
     NamespaceIds,
     NodeShift,
     NodeSlots,
-    PidTasks,
-    TaskPidLinks,
 ];
 
 pub const DISKS: &[Field] = &[
