@@ -51,10 +51,14 @@ fn assert_same_events(trace: &[u8], expected: &str) {
     for (expected, found) in expected.lines().zip(found.lines()) {
         let [expected, found] =
             [expected, found].map(|line| serde_json::from_str::<Value>(line).unwrap());
-        assert!(
-            expected.as_object().unwrap().iter().all(|(key, value)| found[key] == *value),
-            "{found}"
-        );
+        assert!(keeps(&found, &expected), "{found}");
+    }
+}
+
+fn keeps(found: &Value, expected: &Value) -> bool {
+    match expected.as_object() {
+        Some(members) => members.iter().all(|(key, value)| keeps(&found[key], value)),
+        None => found == expected,
     }
 }
 

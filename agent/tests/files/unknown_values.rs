@@ -34,9 +34,13 @@ const EVENTS: [(u8, i32, &[u64]); 15] = [
     (17, 0, &[9, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0]),
 ];
 
-/// Later fields of `sys_enter` and `switch`, and the counts of two further loss classes.
-const LATER_COLUMNS: [(u16, &[u8]); 3] =
-    [(273, &[5, 5]), (532, &[1, 2, 3, 4]), (289, &[2, 30, 40])];
+/// Later fields of `sys_enter` and `switch`, and the counts of two further loss classes. All are
+/// well past those that are in use.
+const LATER_COLUMNS: [(u16, &[u8]); 3] = [
+    (17 + 256 * 8, &[5, 5]),
+    (20 + 256 * 9, &[1, 2, 3, 4]),
+    (289, &[10, 0, 0, 0, 0, 0, 0, 0, 0, 30, 40]),
+];
 
 fn checksummed(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());

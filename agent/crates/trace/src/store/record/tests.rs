@@ -69,7 +69,8 @@ fn fields_from_a_later_release_are_skipped() {
 
 #[test]
 fn further_loss_classes_count_as_unknown() {
-    let (first, further) = ([0, 1, 5, 1, 0, 0, 0, 0, 10, 0, 0], [2, 30, 40]);
+    let first = [0, 1, 5, 1, 0, 0, 0, 0, 10, 0, 0];
+    let further = [10, 0, 0, 0, 0, 0, 0, 0, 0, 30, 40];
     let counts = |kind| match kind {
         Ok(Kind::Loss(loss)) => (loss.counts.unknown, loss.counts.total()),
         other => panic!("{other:?}"),
