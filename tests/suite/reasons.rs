@@ -159,7 +159,7 @@ fn freeze(lab: &Lab, name: &str) -> Running {
 }
 
 /// Returns the process that crowded the disk.
-fn plant_all(lab: &Lab) -> u32 {
+fn plant_all(lab: &Lab, device: &str) -> u32 {
     let free = below("free", &[]);
     let plant = |name, cgroup: &str| _ = lab.run(&planting(name, cgroup));
     for name in
@@ -167,15 +167,23 @@ fn plant_all(lab: &Lab) -> u32 {
     {
         plant(name, &free);
     }
-    let crowd = ready(lab, "workload crowd-disk /disk/crowd");
+    let crowd = ready(lab, "workload crowd-disk /dev/nvme0n1");
     plant("crowded", &free);
     let pid = crowd.pid();
     drop(crowd);
-    fs::write("/proc/sys/vm/dirty_bytes", "4000000").unwrap();
-    plant("dirty", &free);
+    fs::write("/proc/sys/vm/dirty_bytes", "1000000").unwrap();
+    plant("dirty", &below("dirty", &[("io.max", &format!("{device} wbps=1000000"))]));
     fs::write("/proc/sys/vm/dirty_ratio", "20").unwrap();
     plant("over-high", &below("high", &[("memory.high", "8M"), ("memory.swap.max", "0")]));
     plant("over-max", &below("max", &[("memory.max", "8M")]));
+    // Reclaim sleeps if the crowd has all of its CPU's tags for requests to the swap disk.
+    let tags = "/sys/block/nvme0n2/queue/nr_requests";
+    let usual = fs::read(tags).unwrap();
+    fs::write(tags, "4").unwrap();
+    let crowd = ready(lab, "taskset -c 0 workload crowd-disk /dev/nvme0n2");
+    lab.run(&format!("taskset -c 0 {}", planting("reclaiming", &format!("{ROOT}/max/inner"))));
+    drop(crowd);
+    fs::write(tags, usual).unwrap();
     plant("quota", &below("quota", &[("cpu.max", "10000 50000")]));
     lab.run("swapoff /dev/nvme0n2");
     plant("short", &free);
@@ -209,7 +217,7 @@ fn each_planted_reason_is_named() {
     set("slow", "io.max", &format!("{device} wbps=max"));
     held.finish().ok();
     let _frozen = freeze(&lab, "frozen");
-    let crowd = plant_all(&lab);
+    let crowd = plant_all(&lab, &device);
     agent.interrupt().ok();
     let events = lab.events();
     locks.check(&lab, &events);
@@ -227,7 +235,8 @@ fn each_planted_reason_is_named() {
         ("fault", &[("major_fault", DISK)], ""),
         ("dirty", &[("dirty_throttle", DISK)], "journal disk_read disk_write"),
         ("over-high", &[("memory_high", high)], ""),
-        ("over-max", &[("swap", "nvme0n2"), ("reclaim", max)], ""),
+        ("over-max", &[("swap", "nvme0n2")], "reclaim"),
+        ("reclaiming", &[("reclaim", max)], "swap"),
         ("frozen", &[("frozen", "/planted/frozen")], ""),
         ("was-frozen", &[("frozen", "/planted/was-frozen")], ""),
     ] {

@@ -32,6 +32,11 @@ fn map(len: usize, file: Option<&File>) -> &'static mut [u8] {
         let start = libc::mmap(ptr::null_mut(), len, access, libc::MAP_PRIVATE | flags, fd, 0);
         assert_ne!(start, libc::MAP_FAILED);
         libc::madvise(start, len, libc::MADV_NOHUGEPAGE);
+        libc::madvise(
+            start,
+            len,
+            if file.is_some() { libc::MADV_RANDOM } else { libc::MADV_NORMAL },
+        );
         slice::from_raw_parts_mut(start.cast(), len)
     }
 }
@@ -135,14 +140,13 @@ fn touch(memory: &mut [u8]) {
         .for_each(|page| page[0] = std::hint::black_box(page[0]).wrapping_add(1));
 }
 
-/// Keeps a queue of direct reads on the disk until its input ends.
+/// Keeps a queue of direct reads on a block device until its input ends.
 pub fn crowd_disk(path: &str) {
-    cold_file(path, MB);
     for _ in 0..8 {
-        let file = open(path, libc::O_DIRECT);
+        let disk = File::options().read(true).custom_flags(libc::O_DIRECT).open(path).unwrap();
         named("reader", move || {
-            let buffer = map(PAGE, None);
-            while file.read_at(buffer, 0).is_ok() {}
+            let buffer = map(MB / 4, None);
+            while disk.read_at(buffer, 0).is_ok() {}
         });
     }
     println!("ready");
@@ -151,7 +155,10 @@ pub fn crowd_disk(path: &str) {
 
 /// Joins `cgroup`, and waits as `name` says in a thread of that name. Its file has that name too.
 pub fn plant(name: &str, cgroup: &str) {
-    let (block, pages) = (map(PAGE, None), (0..20).map(|page| (page * PAGE) as u64));
+    // An emulated disk may answer before the thread sleeps, until QEMU's limit on its rate applies.
+    let count =
+        if matches!(name, "append" | "overwrite" | "o-sync" | "crowded") { 20 } else { 120 };
+    let (block, pages) = (map(PAGE, None), (0..count).map(|page| (page * PAGE) as u64));
     touch(block);
     // The file is made in this thread, so that the other has only the waits that are planted.
     let file = match name {
@@ -173,13 +180,11 @@ pub fn plant(name: &str, cgroup: &str) {
         "o-sync" | "direct-write" => pages.for_each(|at| file.write_all_at(block, at).unwrap()),
         "held-write" => file.write_all_at(map(MB, None), 0).unwrap(),
         "cold-read" | "direct-read" | "crowded" => {
-            pages.rev().for_each(|at| file.read_exact_at(block, at * 8).unwrap())
+            pages.rev().for_each(|at| file.read_exact_at(block, at * 2).unwrap())
         }
-        "fault" => touch(map(MB, Some(&file))),
-        "dirty" => {
-            (0..24).for_each(|at| file.write_all_at(&vec![1; MB], (at * MB) as u64).unwrap())
-        }
-        "over-high" => touch(map(8 * MB + MB / 2, None)),
+        "fault" => touch(map(MB / 2, Some(&file))),
+        "dirty" => (0..4).for_each(|at| file.write_all_at(&vec![1; MB], (at * MB) as u64).unwrap()),
+        "over-high" | "reclaiming" => touch(map(8 * MB + MB / 2, None)),
         "over-max" => {
             let memory = map(11 * MB, None);
             (0..2).for_each(|_| touch(memory));

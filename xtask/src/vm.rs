@@ -33,6 +33,7 @@ pub const PACKAGES: [&str; 6] =
 const DISK_SIZE: u64 = 1 << 30;
 /// QEMU's limits make /disk about as slow as a rotating disk, so that a queue builds up.
 const SLOW: &str = "throttling.iops-total=500,throttling.bps-total=50000000";
+const SLOW_SWAP: &str = "throttling.iops-total=5000,throttling.bps-total=50000000";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -160,7 +161,7 @@ impl Machine {
             .args(acceleration())
             .args(["-device", "nvme,serial=ktrail"])
             .args(namespace(1, &disk, SLOW))
-            .args(namespace(2, &swap, "throttling.iops-total=5000"))
+            .args(namespace(2, &swap, SLOW_SWAP))
             .args(["-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-kernel"])
             .arg(self.kernel.fetch()?)
             .arg("-initrd")
