@@ -175,6 +175,8 @@ fn plant_all(lab: &Lab, device: &str) -> u32 {
     plant("dirty", &below("dirty", &[("io.max", &format!("{device} wbps=1000000"))]));
     fs::write("/proc/sys/vm/dirty_ratio", "20").unwrap();
     plant("over-high", &below("high", &[("memory.high", "8M"), ("memory.swap.max", "0")]));
+    // The multi-generational LRU kills a process rather than wait for a slow swap disk.
+    _ = fs::write("/sys/kernel/mm/lru_gen/enabled", "n");
     plant("over-max", &below("max", &[("memory.max", "8M")]));
     // Reclaim sleeps if the crowd has all of its CPU's tags for requests to the swap disk.
     let tags = "/sys/block/nvme0n2/queue/nr_requests";

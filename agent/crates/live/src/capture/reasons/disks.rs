@@ -57,7 +57,10 @@ impl Disks {
     }
 
     pub fn begin(&mut self, ts: Time, tid: Tid, record: &Blocked, reason: Reason) {
-        self.remove(tid);
+        // Each snapshot finds the wait again.
+        if self.waits.contains_key(&tid) {
+            return;
+        }
         let disk = self.disks.entry(record.disk).or_insert_with(|| Disk {
             name: Name::terminated(&record.disk_name),
             waiters: 0,
@@ -196,6 +199,7 @@ mod tests {
         let disks = &mut Disks::default();
         begin(disks, 100, 1, Reason::DiskRead);
         complete(disks, 0, 110, 7, 0);
+        begin(disks, 112, 1, Reason::DiskRead);
         begin(disks, 115, 2, Reason::Journal);
         complete(disks, 0, 130, 7, 0);
         complete(disks, 135, 140, 8, submitter::KERNEL_SYNC);
