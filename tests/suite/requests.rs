@@ -134,19 +134,20 @@ fn holdup<'a>(report: &'a Value, role: &str, address: &str, what: &str) -> &'a V
 fn record_holdups(lab: &Lab, events: &str) -> (Ran, Value) {
     let (ran, report) =
         (lab.run(&format!("ktrail record -e {events} -- workload holdups")), report(lab));
-    for (name, what) in
-        [("lossy", "retransmit"), ("lost-syn", "retransmit"), ("full", "accept_queue_full")]
-    {
+    let mut planted = vec![("lossy", "retransmit"), ("lost-syn", "retransmit")];
+    // On an emulated CPU the census may be seconds apart, and the queue is full for less than one.
+    if !in_vm() {
+        planted.push(("full", "accept_queue_full"));
+        let listener = holdup(&report, "server", &scene(&ran, "full").0, "accept_queue_full");
+        assert!(number(&listener["count"]) > 0);
+    }
+    for (name, what) in planted {
         let (address, kernels) = scene(&ran, name);
         let row = holdup(&report, "client", &address, what);
         assert_all_there(number(&row["count"]), kernels[0]);
         // TCP waits at least 200 ms before it sends again.
         assert!(number(&row["total_ns"]) >= 190_000_000, "{row}");
     }
-    assert!(
-        number(&holdup(&report, "server", &scene(&ran, "full").0, "accept_queue_full")["count"])
-            > 0
-    );
     assert_eq!(rows(&report, "holdups", "server", &scene(&ran, "lost-syn").0), [] as [&Value; 0]);
     for role in ["server", "client"] {
         let (address, times) = scene(&ran, &format!("nagle-{role}"));

@@ -270,10 +270,9 @@ fn set_dropping(socket: &impl AsRawFd, drops: bool) {
     let (fd, program) = (socket.as_raw_fd(), libc::sock_fprog { len: 1, filter: &raw mut code });
     let (value, len) = ((&raw const program).cast(), size_of_val(&program) as u32);
     // SAFETY: the program and its one instruction outlive the call.
-    assert_eq!(
-        unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, value, len) },
-        0
-    );
+    let result =
+        unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, value, len) };
+    assert_eq!(result, 0);
 }
 
 /// Plants each hold-up, all at once.

@@ -20,7 +20,7 @@ use crate::{
     resources::typed_socket_ticket,
     ring::{emit, now},
     settings::{control, is_open},
-    targets::observe,
+    targets::{is_target, observe},
 };
 
 #[btf_tracepoint(function = "sk_data_ready")]
@@ -184,11 +184,20 @@ fn send(sock: Option<Sock>, result: i32) -> Option<()> {
     Some(())
 }
 
-/// A close or a shutdown leads to FIN_WAIT1 or LAST_ACK, and a reset to CLOSE.
+/// A connect leads to SYN_SENT, a close or a shutdown to FIN_WAIT1 or LAST_ACK, and a reset
+/// to CLOSE.
 #[btf_tracepoint(function = "inet_sock_set_state")]
 fn socket_state(ctx: BtfTracePointContext) {
     const BOTH_WAYS: u8 = 3;
     let (sock, state) = (Sock(Typed(ctx.arg(0))), ctx.arg::<i32>(2) as u8);
+    // A SYN may have to be sent again before any census or send has shown whose the socket is.
+    if state == state::SYN_SENT
+        && is_open()
+        && is_target(Task::current())
+        && let Some(entry) = table::entry(sock.key())
+    {
+        entry.claim(sock.inode(), Task::current().pid());
+    }
     if !is_open() || !matches!(state, state::FIN_WAIT1 | state::LAST_ACK | state::CLOSE) {
         return;
     }

@@ -65,6 +65,7 @@ impl CensusTaker {
         thread::Builder::new().name("ktrail-census".into()).spawn(move || {
             let cpu_time =
                 || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+            let mut earlier_cost = Duration::ZERO;
             loop {
                 let before = cpu_time();
                 if let Err(error) = self.round() {
@@ -72,7 +73,10 @@ impl CensusTaker {
                         "cannot look at sockets, so hold-ups may be missed: {error}"
                     );
                 }
-                let period = SHORTEST_PERIOD.max(cpu_time().saturating_sub(before) * DUTY);
+                // One slow round, as the first is with cold caches, does not put off the next.
+                let cost = cpu_time().saturating_sub(before);
+                let period = SHORTEST_PERIOD.max(cost.min(earlier_cost) * DUTY);
+                earlier_cost = cost;
                 if stopped.recv_timeout(period) != Err(RecvTimeoutError::Timeout) {
                     return;
                 }
