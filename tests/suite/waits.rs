@@ -158,7 +158,8 @@ fn each_wait_is_named_as_under_syscalls_with_no_probe_on_them() {
     let lab = tracing!();
     let mut sleepers = lab.spawn("workload sleepers");
     sleepers.expect("ready");
-    let recordings = [("waits", "waits.ktr"), ("sched,syscalls", "calls.ktr")];
+    // The agent that unwinds starts last. In an emulated VM it leaves little CPU time to the other.
+    let recordings = [("sched,syscalls", "calls.ktr"), ("waits", "waits.ktr")];
     let agents = recordings.map(|(events, name)| {
         let pid = sleepers.pid();
         let agent =
@@ -183,7 +184,7 @@ fn each_wait_is_named_as_under_syscalls_with_no_probe_on_them() {
     until_all_are_listed(0);
     let hooks = agents.each_ref().map(|agent| tracepoints(agent.pid()));
     let on_syscalls = |names: &Vec<String>| names.iter().any(|name| name.starts_with("sys_"));
-    assert_eq!(hooks.each_ref().map(on_syscalls), [false, true], "{hooks:?}");
+    assert_eq!(hooks.each_ref().map(on_syscalls), [true, false], "{hooks:?}");
     sleepers.request(1);
     // After a stop, poll goes on in restart_syscall.
     sleepers.signal(Signal::STOP);
@@ -193,7 +194,7 @@ fn each_wait_is_named_as_under_syscalls_with_no_probe_on_them() {
     until_all_are_listed(2);
     agents.into_iter().for_each(|agent| _ = agent.interrupt().ok());
 
-    let [waits, calls] = recordings.map(|(_, name)| Trace::read(&lab, name).unwrap());
+    let [calls, waits] = recordings.map(|(_, name)| Trace::read(&lab, name).unwrap());
     check_calls_and_descriptors(&waits);
     check_calls_and_descriptors(&calls);
     for (thread, _, function) in POLLERS {
