@@ -1,6 +1,11 @@
 //! The recording that `why` makes of a target.
 
-use std::{fs, io::BufRead};
+use std::{
+    fs,
+    io::BufRead,
+    thread,
+    time::{Duration, Instant},
+};
 
 use serde_json::Value;
 
@@ -69,11 +74,18 @@ fn a_running_target_has_its_syscalls_hooked_only_for_a_look() {
     let mut writer = lab.spawn("workload tiny-writes");
     writer.expect("ready");
     let agent = lab.spawn(&format!("ktrail why -d 10m -o trace.ktr -p {}", writer.pid()));
-    wait_until("the probes have come and gone", || {
+    let start = Instant::now();
+    loop {
         let info = lab.attempt("ktrail info --json trace.ktr").out;
-        serde_json::from_str(&info)
-            .is_ok_and(|it: Value| it["events_by_kind"]["syscall_probes"] == 2)
-    });
+        let parsed: Value = serde_json::from_str(&info).unwrap_or_default();
+        if parsed["events_by_kind"]["syscall_probes"] == 2 {
+            break;
+        }
+        if start.elapsed() > Duration::from_secs(120) {
+            panic!("the probes have not come and gone: {info}{}", agent.interrupt().err);
+        }
+        thread::sleep(Duration::from_millis(200));
+    }
     assert!(!hooks_syscalls(agent.pid()));
     let answer = agent.interrupt().ok().out;
     writer.finish();
