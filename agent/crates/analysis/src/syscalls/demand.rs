@@ -26,6 +26,9 @@ const SAMPLE_SHARE: u64 = 10;
 /// A sample does not say which descriptor its call works on. But a send or a receive that follows
 /// it this soon shows that the call was a socket's, of which the trace already has the facts.
 const SOCKET_CALL_TIME: u64 = 200_000;
+/// A message is being moved in tiny pieces if a window has this many that follow one like them.
+const MIN_PIECES: u64 = 2000;
+const PIECE_BYTES: u64 = 64;
 /// This many sleeps may be those of a retry.
 const MIN_NAPS: u64 = 2;
 
@@ -48,6 +51,8 @@ struct Signs {
     receives_from_clients: u64,
     /// Sleeps of threads that had a client waiting.
     naps_in_requests: u64,
+    /// Tiny transfers that follow another in the same direction on the same socket.
+    pieces: u64,
 }
 
 #[derive(Default)]
@@ -55,6 +60,8 @@ struct Recent {
     /// Its latest sample that counts among `samples_in_calls`.
     sampled_in_call: Option<Time>,
     owes_reply: bool,
+    /// The inode of the socket of its latest transfer, and whether that was a send.
+    transfer: Option<(u64, bool)>,
 }
 
 /// Calls `switch` with whether the syscall probes should be attached, whenever that changes.
@@ -105,9 +112,14 @@ impl<F: FnMut(bool)> Demand<F> {
             }
             _ => {}
         }
-        if matches!(event.kind, Kind::Received(_) | Kind::Sent { .. })
-            && recent.sampled_in_call.take().is_some_and(|at| event.ts.since(at) < SOCKET_CALL_TIME)
-        {
+        let (transfer, bytes) = match &event.kind {
+            Kind::Received(receipt) => ((receipt.socket.inode, false), receipt.bytes),
+            Kind::Sent { socket, bytes, .. } => ((socket.inode, true), *bytes),
+            _ => return,
+        };
+        signs.pieces +=
+            u64::from(recent.transfer.replace(transfer) == Some(transfer) && bytes <= PIECE_BYTES);
+        if recent.sampled_in_call.take().is_some_and(|at| event.ts.since(at) < SOCKET_CALL_TIME) {
             signs.samples_in_calls = signs.samples_in_calls.saturating_sub(1);
         }
     }
@@ -118,6 +130,7 @@ impl<F: FnMut(bool)> Demand<F> {
             self.naps = 0;
         }
         let is_needed = signs.samples_in_calls >= MIN_SAMPLES.max(signs.samples / SAMPLE_SHARE)
+            || signs.pieces >= MIN_PIECES
             || self.naps.max(signs.naps_in_requests) >= MIN_NAPS;
         match self.phase {
             Phase::FromStart if signs.receives_from_clients >= LOAD_RECEIVES => {

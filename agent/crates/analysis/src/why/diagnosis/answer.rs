@@ -5,7 +5,7 @@ use ktrail_trace::{Integrity, Name, Scope, Traits};
 use super::{
     Comparison, ComparisonRow, Diagnosis, Example, Finding, FindingKind, Recorded, Row, ServiceRow,
     Verdict, WorkKind,
-    blame::{Amount, Awaiting, Blame, Guard, Holder},
+    blame::{Amount, Awaiting, Blame, Guard, Holder, InKernel},
     facts::Facts,
     parts::{Group, Holding, Part},
     phrases::{as_sentence, chain, in_call, optional, others},
@@ -297,7 +297,11 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 )
             });
         let holder = part.holders.first().map(|holding| self.holding_phrase(holding));
-        let more = [holder, self.site_phrase(part).map(|it| it.0), queue];
+        let kernel = in_kernel(part).next().filter(|it| it.1 >= part.amount.ns / 3);
+        let kernel = kernel.map(|(what, ns)| {
+            format!("for {} of the time it was {what}", whole_percent(ns, whole))
+        });
+        let more = [holder, self.site_phrase(part).map(|it| it.0), kernel, queue];
         sentences.extend(more.into_iter().flatten().take(2).map(|text| as_sentence(&text)));
         sentences
     }
@@ -395,12 +399,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 .enumerate()
                 .filter(|(at, it)| is_notable(*at, it.amount.ns));
             let holders = holders.map(|(_, it)| (self.holding_phrase(it), it.amount.ns));
-            let calls = part.amount.calls.ranked().into_iter().take(2).filter(|it| {
-                matches!(part.blame, Blame::Compute { .. })
-                    && it.1.ns >= part.amount.ns / 10
-                    && !it.0.has(Traits::SYNCS)
-            });
-            let calls = calls.map(|(call, sum)| (format!("in the kernel, in {call}"), sum.ns));
+            let calls = in_kernel(part).take(2).filter(|it| it.1 >= part.amount.ns / 10);
             let queue = Some(("requests queued behind that".into(), part.amount.queued_ns));
             let queue = queue.filter(|it| it.1 > 0 && it.1 >= part.amount.ns / 10);
             let details = holders.chain(self.site_phrase(part)).chain(calls).chain(queue);
@@ -480,4 +479,14 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             example: Example { tid, from: slowest.from, to: slowest.to },
         })
     }
+}
+
+/// What the kernel did for the threads of a part that computes, the largest first. Syncing is a
+/// finding of its own.
+fn in_kernel(part: &Part) -> impl Iterator<Item = (String, u64)> {
+    let is_sync = |it: &InKernel| matches!(it, InKernel::Call(call) if call.has(Traits::SYNCS));
+    let all = part.amount.in_kernel.ranked().into_iter();
+    let shown =
+        all.filter(move |it| matches!(part.blame, Blame::Compute { .. }) && !is_sync(&it.0));
+    shown.map(|(what, sum)| (what.to_string(), sum.ns))
 }

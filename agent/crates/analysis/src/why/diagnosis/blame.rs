@@ -170,6 +170,21 @@ impl Blame {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum InKernel {
+    Call(Syscall),
+    PageFaults,
+}
+
+impl std::fmt::Display for InKernel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Call(call) => write!(f, "in the kernel, in {call}"),
+            Self::PageFaults => f.write_str("in the kernel, in minor page faults"),
+        }
+    }
+}
+
 /// Some time on critical paths. Where requests were sampled, each figure is scaled to all of them.
 #[derive(Clone, Default)]
 pub struct Amount {
@@ -182,8 +197,8 @@ pub struct Amount {
     pub queued_ns: u64,
     pub threads: Tally<Serial, 1024>,
     pub stacks: Stacks,
-    /// The calls that samples interrupted.
-    pub calls: Tally<Syscall, 64>,
+    /// What samples found the kernel doing for the thread.
+    pub in_kernel: Tally<InKernel, 64>,
     /// The processes outside the path that took part: rivals, peers, senders of signals.
     pub others: Tally<ProcessLabel, 64>,
     /// The wait that was counted last: the number of its walk, and its start.
@@ -198,7 +213,7 @@ impl Amount {
         self.queued_ns += other.queued_ns;
         self.threads.merge(&other.threads);
         self.stacks.merge(&other.stacks);
-        self.calls.merge(&other.calls);
+        self.in_kernel.merge(&other.in_kernel);
         self.others.merge(&other.others);
     }
 
@@ -211,7 +226,7 @@ impl Amount {
             queued_ns: scale(self.queued_ns),
             threads: self.threads.scaled(scale),
             stacks: self.stacks.scaled(scale),
-            calls: self.calls.scaled(scale),
+            in_kernel: self.in_kernel.scaled(scale),
             others: self.others.scaled(scale),
             ..*self
         }

@@ -15,6 +15,8 @@ use crate::tally::Tally;
 const TINY_BYTES: u64 = 512;
 /// A loop is worth naming from this many calls on.
 const MIN_LOOP_CALLS: u64 = 1000;
+/// With fewer calls than this on one object, there is no loop at all.
+const MIN_SHORT_LOOP_CALLS: u64 = 16;
 /// The time before a call counts as the call's own overhead, up to this many times its length.
 const OVERHEAD: u64 = 3;
 /// A sleep belongs to a failure if at most this many calls lie between them.
@@ -31,6 +33,8 @@ const WOULD_BLOCK: Errno = Errno(errno::EAGAIN as u16);
 enum Target {
     Resource(Arc<Resource>),
     Named(Option<Name>),
+    /// All those whose loops are too short to name one by one.
+    Many,
 }
 
 impl Target {
@@ -45,6 +49,7 @@ impl Target {
         match self {
             Self::Resource(resource) => Some(resource.label()),
             Self::Named(name) => name.clone(),
+            Self::Many => Some(Name::new("many files or sockets")),
         }
     }
 }
@@ -110,6 +115,14 @@ pub struct Loops {
     syncs: Tally<Option<Name>, 4096>,
 }
 
+impl Counts {
+    fn add(&mut self, other: &Self) {
+        self.calls += other.calls;
+        self.bytes += other.bytes;
+        self.ns += other.ns;
+    }
+}
+
 impl Key {
     /// Whether it is a read, a write or an accept that had nothing to do.
     fn is_empty_handed(&self) -> bool {
@@ -132,13 +145,21 @@ fn is_worth_retrying(call: Syscall, Errno(error): Errno) -> bool {
     !is_answer && !call.has(Traits::PROCESS | Traits::SIGNAL | Traits::FUTEX | Traits::SLEEPS)
 }
 
-/// The entry for `key`. A full table first drops the rarer half of its keys.
+/// Takes out the keys with fewer than `least` calls. The loops among them are kept as one.
+fn fold_short(table: &mut HashMap<Key, Counts>, least: u64) {
+    let short = table.extract_if(|key, counts| counts.calls < least && key.target != Target::Many);
+    for (key, counts) in Vec::from_iter(short.filter(|it| it.1.calls >= MIN_SHORT_LOOP_CALLS)) {
+        table.entry(Key { target: Target::Many, ..key }).or_default().add(&counts);
+    }
+}
+
+/// The entry for `key`. A full table first loses the rarer half of its keys.
 fn entry<'a>(table: &'a mut HashMap<Key, Counts>, key: &Key) -> Option<&'a mut Counts> {
     if !table.contains_key(key) {
         if table.len() >= MAX_KEYS {
             let mut calls = Vec::from_iter(table.values().map(|counts| counts.calls));
             let median = *calls.select_nth_unstable(MAX_KEYS / 2).1;
-            table.retain(|_, counts| counts.calls > median);
+            fold_short(table, median + 1);
         }
         table.insert(key.clone(), Counts::default());
     }
@@ -162,11 +183,10 @@ impl Loops {
     /// Call this once the trace has ended.
     pub fn finish(&mut self) {
         for process in self.processes.values_mut() {
+            fold_short(&mut process.loops, MIN_LOOP_CALLS);
             process.loops.retain(|_, counts| counts.calls >= MIN_LOOP_CALLS);
             for (key, counts) in &process.loops {
-                let total = self.counts.entry(key.repeated()).or_default();
-                (total.calls, total.bytes) =
-                    (total.calls + counts.calls, total.bytes + counts.bytes);
+                self.counts.entry(key.repeated()).or_default().add(counts);
             }
         }
     }

@@ -7,7 +7,7 @@ use ktrail_trace::{MILLISECOND, Name, Serial, Traits};
 
 use super::{
     FindingKind,
-    blame::{Amount, Blame, Charge, Holder, Ledger},
+    blame::{Amount, Blame, Charge, Holder, InKernel, Ledger},
     facts::Facts,
 };
 
@@ -97,9 +97,12 @@ impl<B> Facts<'_, B> {
         let loops = self.loops.of_process(self.process_of(thread)).into_iter();
         let mut shares = Vec::from_iter(loops.map(|(call, share)| (Blame::Repeat(call), share)));
         let left = 1.0 - shares.iter().map(|it| it.1).sum::<f64>();
-        let calls = amount.calls.ranked();
-        let syncing: u64 =
-            calls.iter().filter(|it| it.0.has(Traits::SYNCS)).map(|it| it.1.ns).sum();
+        let calls = amount.in_kernel.ranked();
+        let syncing: u64 = calls
+            .iter()
+            .filter(|it| matches!(it.0, InKernel::Call(call) if call.has(Traits::SYNCS)))
+            .map(|it| it.1.ns)
+            .sum();
         let syncing = (syncing as f64 / amount.ns.max(1) as f64).min(left);
         shares.extend([
             (Blame::Sync { file: None }, syncing),

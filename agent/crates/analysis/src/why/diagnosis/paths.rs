@@ -6,7 +6,8 @@ use ktrail_trace::{
 
 use super::{
     blame::{
-        Amount, Awaiting, Blame, Charge, DeadlockLink, Guard, Hold, Holder, Ledger, Rest, Side,
+        Amount, Awaiting, Blame, Charge, DeadlockLink, Guard, Hold, Holder, InKernel, Ledger, Rest,
+        Side,
     },
     facts::Facts,
     traffic::Outcall,
@@ -362,7 +363,13 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
                 facts.signs(Some(sample.stack)).collector.map_or(Blame::Running, Blame::Collect);
             let (amount, part) = self.enter(errand, entry, blame, part);
             amount.stacks.add(sample.stack, part);
-            sample.call.into_iter().for_each(|call| amount.calls.add(call, part));
+            let fault = facts.signs(Some(sample.stack)).is_faulting.then_some(InKernel::PageFaults);
+            sample
+                .call
+                .map(InKernel::Call)
+                .or(fault)
+                .into_iter()
+                .for_each(|it| amount.in_kernel.add(it, part));
         }
     }
 

@@ -29,6 +29,8 @@ pub struct Signs {
     pub lock: Option<RuntimeLock>,
     /// One of the innermost functions has the word "lock" or "mutex" in its name.
     pub mentions_lock: bool,
+    /// The kernel is handling a page fault.
+    pub is_faulting: bool,
 }
 
 enum Sign {
@@ -109,7 +111,9 @@ const TELLING_DEPTH: usize = 8;
 
 impl Signs {
     pub fn of(symbols: &Symbols, stack: StackId) -> Self {
-        let mut signs = Self::default();
+        let mut kernel = symbols.levels(stack).take_while(|level| level.object.is_kernel());
+        let is_faulting = kernel.any(|level| level.frame.function.text().ends_with("_fault"));
+        let mut signs = Self { is_faulting, ..Self::default() };
         let user = symbols.levels(stack).filter(|level| !level.object.is_kernel());
         for (depth, Level { frame, .. }) in user.enumerate() {
             let name = frame.function.bytes();

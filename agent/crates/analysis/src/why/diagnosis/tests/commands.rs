@@ -31,6 +31,11 @@ fn tiny_writes_are_counted_unless_the_time_goes_to_computing_between_them() {
     };
     assert_names(&writes(1), SmallIo, &["/tmp/log", "2,000", "7 B"]);
     assert_names(&writes(50), Compute, &[]);
+
+    let files = Vec::from_iter((0..400).map(|number| file(&format!("/tmp/{number}"))));
+    let mut stage = Stage::new("app").with_syscalls();
+    stage.repeat(20_000, |it, turn| it.call("read", &files[turn as usize / 50], 1));
+    assert_names(&stage.as_command(), SmallIo, &["many files", "1 B"]);
 }
 
 #[test]
