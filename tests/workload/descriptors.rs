@@ -211,7 +211,10 @@ fn serve(tcp: &TcpListener, unix: &UnixListener) {
         let connection = accept(is_tcp);
         helper("backend", || send_pid(&connection));
     }
-    [true, false].into_iter().cycle().for_each(|is_tcp| drop(accept(is_tcp)));
+    loop {
+        drop(accept(true));
+        drop(accept(false));
+    }
 }
 
 /// Has pipes and connections to processes of its own, and uses them when it has read a line.

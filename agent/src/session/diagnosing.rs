@@ -28,7 +28,7 @@ const MAX_SAMPLES_A_SECOND: u32 = 4000;
 pub fn prepare(target: &Wanted, duration: Option<Duration>) -> Result<Session> {
     // SAFETY: it takes no pointer.
     let cpus = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u32;
-    let frequency = (MAX_SAMPLES_A_SECOND / cpus | 1).clamp(Features::USUAL_FREQUENCY, FREQUENCY);
+    let frequency = ((MAX_SAMPLES_A_SECOND / cpus) | 1).clamp(Features::USUAL_FREQUENCY, FREQUENCY);
     let mut session = Session::prepare(target, |options| {
         options.features = Features::from_iter([Feature::Sockets, Feature::Syscalls]);
         options.features.frequency = frequency.min(max_frequency().unwrap_or(u32::MAX));

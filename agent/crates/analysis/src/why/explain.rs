@@ -125,7 +125,7 @@ pub fn explain<T: Rewind, S: Spill>(
         stalls: stalls.map(|stalls| stalls.into_iter().map(|stall| namer.stall(stall)).collect()),
         trigger: meta.trigger.clone(),
         outlived: is_default && ended_early(chosen, &selection, &tracker),
-        judges_sleeps: meta.features.syscalls || meta.features.locks,
+        judges_sleeps: meta.features.syscalls || meta.features.has_futex_waits(),
     }))
 }
 

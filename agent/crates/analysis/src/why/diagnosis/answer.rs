@@ -442,7 +442,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 p50_ns: service.times.percentile(50).unwrap_or(0),
                 p99_ns: service.times.percentile(99).unwrap_or(0),
                 max_ns: service.times.max,
-                slow: service.from_stratum(slow).count,
+                slow: service.sum_from(slow).count,
                 slow_ns: stratum_start(slow),
                 unanswered: service.unanswered,
             }

@@ -37,6 +37,9 @@ pub struct Holding {
     pub amount: Amount,
 }
 
+/// The time for which a lock was waited for, by its holder and what that was doing.
+type Holdings = HashMap<(Holder, Blame), Amount>;
+
 /// The parts of one kind, the largest first.
 pub struct Group {
     /// None for the time that is no finding.
@@ -119,8 +122,7 @@ impl<B> Facts<'_, B> {
         let brief = charges.iter().map(|it| it.0.thread).filter(|&thread| self.is_brief(thread));
         let spawns = HashSet::from_iter(brief).len() >= MIN_SPAWNS;
 
-        let mut parts: HashMap<Blame, (Amount, HashMap<(Holder, Blame), Amount>)> =
-            HashMap::default();
+        let mut parts: HashMap<Blame, (Amount, Holdings)> = HashMap::default();
         for (Charge { thread, blame, hold }, amount) in charges {
             let shares = match blame {
                 Blame::Running => self.kinds_of_running(*thread, amount, spawns),
@@ -141,7 +143,7 @@ impl<B> Facts<'_, B> {
         for (guard, amount) in ledgers.iter().flat_map(|ledger| &ledger.waiters) {
             parts.entry(Blame::Lock(guard.clone())).or_default().0.merge(amount);
         }
-        let part = |(blame, (amount, holders)): (Blame, (Amount, HashMap<_, _>))| {
+        let part = |(blame, (amount, holders)): (Blame, (Amount, Holdings))| {
             let holding = |((holder, blame), amount)| Holding { holder, blame, amount };
             let mut holders = Vec::from_iter(holders.into_iter().map(holding));
             holders.sort_by(|a, b| {

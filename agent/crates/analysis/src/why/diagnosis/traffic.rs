@@ -118,7 +118,7 @@ impl Service {
     }
 
     /// The requests from a stratum up.
-    pub fn from_stratum(&self, first: usize) -> Sum {
+    pub fn sum_from(&self, first: usize) -> Sum {
         let mut total = Sum::default();
         self.strata.iter().skip(first).for_each(|stratum| total.add(stratum.sum));
         total

@@ -241,7 +241,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             (times.percentile(50).unwrap_or(0), self.duration_ns().max(1) as f64);
         let (floor, typical) = (stratum_of(SLOW_NS), stratum_of(median));
         let tail_from = floor.max(stratum_of(median.saturating_mul(TAIL)));
-        let (slow, tail) = (service.from_stratum(floor), service.from_stratum(tail_from));
+        let (slow, tail) = (service.sum_from(floor), service.sum_from(tail_from));
         let is_noticeable = |sum: Sum| {
             sum.count >= 2 && sum.ns as f64 >= duration * NOTICEABLE
                 || sum.count > 0 && (times.max >= STALL_NS || sum.count >= times.len.div_ceil(20))
@@ -254,10 +254,10 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             } else {
                 groups(&ledgers, Some(&unseen))
             };
-            let contrast = (slow > typical && service.from_stratum(slow).count > 0).then(|| {
+            let contrast = (slow > typical && service.sum_from(slow).count > 0).then(|| {
                 [
                     (groups(&ledgers[typical..=typical], None), service.strata[typical].sum.count),
-                    (groups(&ledgers[slow..], None), service.from_stratum(slow).count),
+                    (groups(&ledgers[slow..], None), service.sum_from(slow).count),
                 ]
             });
             Case { contrast, ..Case::new(explained, Verdict::Found, part) }
