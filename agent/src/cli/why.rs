@@ -82,7 +82,6 @@ pub fn run(Args { view, source }: Args) -> Result<ExitCode> {
 
 /// Explains a trace, whether it was given or has just been recorded.
 fn answer(mut input: Rewindable, view: &View, aliases: &Aliases) -> Result<()> {
-    input.trace.require_sched()?;
     let clock = view.clock.clock(input.trace.meta())?;
     let options = Options { worst: view.worst, name_lock: &|pid, lock| aliases.name(pid, lock) };
     let why = explain(&mut input, SpillFile::create, &options)?.with_context(|| {

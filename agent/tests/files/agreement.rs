@@ -164,11 +164,34 @@ fn locks() {
     assert_eq!(integer(line[3]), worst["waits"]);
 }
 
+/// Each number in the first paragraph is in the evidence too. Ids in the opening and the advice are not figures.
+fn assert_figures_are_in_the_evidence(text: &str) {
+    let (answer, rest) = text.split_once("\n\n").unwrap();
+    let evidence = &rest[..rest.find("\nRecorded for").unwrap()];
+    let causes = answer
+        .lines()
+        .skip_while(|line| !line.contains("% of that"))
+        .filter(|line| !line.starts_with("Try "));
+    for word in causes
+        .flat_map(str::split_whitespace)
+        .filter(|word| word.contains(|it: char| it.is_ascii_digit()))
+    {
+        assert!(
+            evidence.contains(word.trim_matches(['(', ')', '.', ',', ';', ':'])),
+            "{word} in {text}"
+        );
+    }
+}
+
 #[test]
 fn why() {
     for trace in FIXTURES {
         let why = views("why --all", trace);
-        let opening = why.text.lines().next().unwrap();
+        let answer = why.rows("answer").iter().map(|sentence| sentence.as_str().unwrap());
+        assert!(why.text.contains(&Vec::from_iter(answer).join("\n")), "{}", why.text);
+        assert_figures_are_in_the_evidence(&why.text);
+
+        let opening = why.text.lines().find(|line| line.contains(", from ")).unwrap();
         assert!(opening.contains(&format!(" {} ", why.json["tid"])), "{opening}");
         assert_shows(durations(&words(opening))[0], &why.json["wall_ns"]);
 

@@ -66,6 +66,9 @@ pub fn text(why: &Explanation, all: bool, clock: &Clock) -> String {
         _ = writeln!(text, "Trigger: {}.", trigger::describe(trigger, clock));
     }
     diagnosis::write(&mut text, &why.diagnosis, all, clock);
+    if !why.diagnosis.recorded.events.sched {
+        return text;
+    }
     text.push('\n');
     let Some(window) = why.window else {
         return text

@@ -60,7 +60,7 @@ pub fn explain<T: Rewind, S: Spill>(
     let reach = if stalls.is_some() { Reach::Whole } else { Reach::Waits };
     let window = (selection.from, selection.to);
     let (mut journal, mut directory) = (Journal::new(new_spill()?, window), Directory::default());
-    let mut gathering = Observers::new(&meta, &selection);
+    let mut gathering = Observers::new(&selection);
     let Replayed { tracker, integrity } = trace.first_pass().feed(
         reach,
         &mut (),

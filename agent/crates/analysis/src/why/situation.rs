@@ -51,6 +51,11 @@ impl Details {
             details.lock_word = thread.original_call().and_then(lock_word);
         }
         if let Some(waiting) = &thread.waiting {
+            // A socket gets its own address during `connect`, after the call's entry.
+            let at_wait = waiting.call.as_ref().and_then(|call| call.resource.as_ref());
+            if let Some(socket) = at_wait.filter(|it| it.kind.is_socket()) {
+                details.resource = Some(socket.clone());
+            }
             (details.watched, details.reason) = (waiting.watched.clone(), waiting.reason.clone());
             if let Some(queue) = &waiting.disk {
                 details.subject = Some(queue.device.clone());

@@ -98,6 +98,12 @@ impl<'a, B: AsRef<[u8]>> Walk<'a, B> {
         is_progress
     }
 
+    /// The last thread's segment before `segment`.
+    pub fn earlier(&self, segment: Segment) -> Option<Segment<'a>> {
+        let mut cursor = *self.cursors.get(&self.chain.last()?.thread)?;
+        self.segments.before(segment.from, &mut cursor)
+    }
+
     fn enter(&mut self, link: Link<'a>) {
         let near = self.segments.near(link.thread, self.now);
         self.cursors.entry(link.thread).and_modify(|at| *at = near.min(*at)).or_insert(near);

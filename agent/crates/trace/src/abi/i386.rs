@@ -70,7 +70,7 @@ static CALLS: &[Signature] = signatures! {
     fadvise64(fd: Fd, offset_lo: Unsigned, offset_hi: Unsigned, len: Unsigned, advice: Int);
     fadvise64_64(fd: Fd, offset_low: Unsigned, offset_high: Unsigned, len_low: Unsigned, len_high: Unsigned, advice: Int);
     fallocate(fd: Fd, mode: Hex, offset_lo: Unsigned, offset_hi: Unsigned, len_lo: Unsigned, len_hi: Unsigned);
-    sync_file_range(fd: Fd, off_low: Unsigned, off_hi: Unsigned, n_low: Unsigned, n_hi: Unsigned, flags: Hex);
+    sync_file_range(fd: Fd, off_low: Unsigned, off_hi: Unsigned, n_low: Unsigned, n_hi: Unsigned, flags: Hex) SYNCS;
     fanotify_mark(fanotify_fd: Fd, flags: Hex, mask_lo: Hex, mask_hi: Hex, dfd: DirFd, pathname: Pointer(In));
     clone(clone_flags: Named(CloneFlags), newsp: Address, parent_tidptr: Pointer(Out), tls: Hex, child_tidptr: Pointer(Out)) PROCESS;
 };

@@ -99,7 +99,7 @@ impl<B> Facts<'_, B> {
             Blame::Peer { side, .. } => match other {
                 Some(peer) if self.traced(peer.pid).is_none() => return look_at(&peer),
                 _ if matches!(side, Side::Reply | Side::Connect) => {
-                    "ktrail at that address; this trace cannot tell the service there from the network"
+                    "running ktrail where that address is served; this trace cannot tell the service there from the network"
                 }
                 _ => "recording the other end too; this trace does not show what it was doing",
             },

@@ -1,11 +1,11 @@
 //! The verdict, the first paragraph and the evidence for it.
 
-use ktrail_trace::{Integrity, Name, Scope, Traits};
+use ktrail_trace::{Integrity, Name, ProcessLabel, Scope};
 
 use super::{
     Comparison, ComparisonRow, Diagnosis, Example, Finding, FindingKind, Recorded, Row, ServiceRow,
     Verdict, WorkKind,
-    blame::{Amount, Awaiting, Blame, Guard, Holder, InKernel},
+    blame::{Amount, Awaiting, Blame, Guard, Holder},
     facts::Facts,
     parts::{Group, Holding, Part},
     phrases::{as_sentence, chain, in_call, optional, others},
@@ -53,7 +53,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             }
             (None, _) => answer.extend(self.reassurance(&case)),
         }
-        if self.vitals.gaps_ns > 0 && verdict != Verdict::Unknown || !integrity.complete {
+        if self.vitals.gaps_ns > 0 && verdict != Verdict::Unknown {
             answer.push("The trace lacks some events, so the counts may be too low.".into());
         }
         let meta = &self.tracker.meta;
@@ -90,6 +90,9 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         };
         let (length, work) = (duration(self.duration_ns()), duration(case.ns()));
         let sentence = match (&case.explained, service) {
+            (Explained::Busy(_), _) if !self.tracker.meta.features.sched => {
+                format!("the trace is {length} long")
+            }
             (&Explained::Requests { is_tail, .. }, Some(it)) => {
                 let (address, median) = (&it.address, duration(it.p50_ns));
                 // Some requests are always in progress as a trace ends.
@@ -121,13 +124,10 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 format!("{} {verb} {work}", self.directory.thread(subject.thread))
             }
             _ if verdict == Verdict::Idle => {
-                format!("in {length} it had no work, and was busy for only {work}")
+                format!("it had no work in {length}")
             }
             (Explained::Busy(workers), _) => {
-                format!(
-                    "during {length}, {} worked or waited to go on for {work}",
-                    self.threads_of(workers)
-                )
+                format!("in {length}, {} spent {work} working or held up", self.threads_of(workers))
             }
             (Explained::Requests { .. }, None) => format!("the requests took {work}"),
         };
@@ -141,7 +141,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             .map(|it| format!("The longest wait for work: {}, for {}.", it.text, duration(it.ns)));
         let hint = match case.verdict {
             Verdict::Idle => {
-                "If it should be busy, its work is held up before it gets here; record it under load."
+                "If it should be busy, see whether one of its waits ought to have ended, or record it under load."
             }
             _ => {
                 "If it is slow at other times, record it then; `ktrail daemon` can catch a rare stall."
@@ -160,15 +160,19 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
     /// Why no verdict can be given, and what to record. None if one can.
     fn what_hides_the_answer(&self, case: &Case, integrity: &Integrity) -> Option<[String; 2]> {
         let (meta, is_slow) = (&self.tracker.meta, case.verdict == Verdict::Found);
+        let again = || "Try recording with `ktrail why`, or with `-e sockets,samples`.".into();
+        if !meta.features.sched {
+            return Some(["No answer: the trace has no scheduler events.".into(), again()]);
+        }
         let gaps = self.vitals.gaps_ns as f64 / self.duration_ns().max(1) as f64;
         if gaps >= if is_slow { GAPS.1 } else { GAPS.0 } {
-            let lost = optional(" and lacks ", integrity.lost().map(|lost| counted(lost, "event")));
+            let lost =
+                optional(", as ktrail lost ", integrity.lost().map(|lost| counted(lost, "event")));
             return Some([
                 format!("No answer: the trace has gaps of {} in all{lost}.", duration(self.vitals.gaps_ns)),
                 "Try recording again with a larger --buffer-size, or with fewer events, as `ktrail why` does.".into(),
             ]);
         }
-        let again = || "Try recording with `ktrail why`, or with `-e sockets,samples`.".into();
         if matches!(case.explained, Explained::Busy(_)) && Evidence::of(meta).is_none() {
             let tells_waits = meta.features.waits || meta.features.syscalls;
             let is_serving = self.vitals.processes.values().any(|it| it.was_asked);
@@ -221,9 +225,23 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
     fn part_phrase(&self, Part { blame, amount, .. }: &Part) -> String {
         let (what, who) = (self.phrase(blame, amount), self.threads_of(amount));
         match blame {
-            Blame::Compute { .. } | Blame::Sleep { .. } => format!("{who}, {what}"),
+            Blame::Sleep { .. } => {
+                format!("{who}{}, {what}", optional(" under ", self.sleeps_for(amount)))
+            }
+            Blame::Compute { .. }
+            | Blame::Repeat(_)
+            | Blame::Stopped { .. }
+            | Blame::Memory { .. } => format!("{who}, {what}"),
+            _ if blame.is_io() => format!("{who}, {what}"),
             _ => what,
         }
+    }
+
+    /// The parent of the processes that did nothing but sleep, as a script's do.
+    fn sleeps_for(&self, amount: &Amount) -> Option<ProcessLabel> {
+        let sleeper =
+            amount.threads.ranked().first().map(|it| it.0).filter(|&it| self.is_brief(it))?;
+        Some(self.process_label(self.parent(sleeper)?))
     }
 
     fn holding_phrase(&self, Holding { holder, blame, amount }: &Holding) -> String {
@@ -238,7 +256,8 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             "waiting for ",
             doer.map(|it| format!("{}, which was ", self.thread_name(it))),
         );
-        let place = optional(", in ", chain(&self.site(amount)));
+        let site = self.site(amount);
+        let place = optional(", in ", chain(&site).filter(|_| site.has_own_code));
         format!("{name} held it, and was {through}{}{place}", self.phrase(blame, amount))
     }
 
@@ -255,7 +274,8 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             _ => "it waited in",
         };
         let is_running = matches!(part.blame, Blame::Compute { .. } | Blame::CpuWait { .. });
-        let functions = chain(&site).filter(|_| is_running || site.has_own_code)?;
+        let functions =
+            chain(&site).filter(|_| site.has_own_code || is_running && !site.has_unnamed_code)?;
         Some((format!("{verb} {functions}"), (part.amount.ns as f64 * site.share) as u64))
     }
 
@@ -481,12 +501,9 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
     }
 }
 
-/// What the kernel did for the threads of a part that computes, the largest first. Syncing is a
-/// finding of its own.
+/// What the kernel did for the threads of a part that computes, the largest first.
 fn in_kernel(part: &Part) -> impl Iterator<Item = (String, u64)> {
-    let is_sync = |it: &InKernel| matches!(it, InKernel::Call(call) if call.has(Traits::SYNCS));
     let all = part.amount.in_kernel.ranked().into_iter();
-    let shown =
-        all.filter(move |it| matches!(part.blame, Blame::Compute { .. }) && !is_sync(&it.0));
+    let shown = all.filter(|_| matches!(part.blame, Blame::Compute { .. }));
     shown.map(|(what, sum)| (what.to_string(), sum.ns))
 }

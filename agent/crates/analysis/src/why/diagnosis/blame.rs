@@ -141,6 +141,13 @@ pub enum Holder {
 }
 
 impl Blame {
+    pub fn is_io(&self) -> bool {
+        matches!(
+            self,
+            Self::Sync { .. } | Self::Disk { .. } | Self::SharedDisk { .. } | Self::Fault { .. }
+        )
+    }
+
     /// None for what is no finding.
     pub fn kind(&self) -> Option<FindingKind> {
         use FindingKind as Kind;
@@ -180,7 +187,7 @@ impl std::fmt::Display for InKernel {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Call(call) => write!(f, "in the kernel, in {call}"),
-            Self::PageFaults => f.write_str("in the kernel, in minor page faults"),
+            Self::PageFaults => f.write_str("in the kernel, in page faults"),
         }
     }
 }
@@ -191,13 +198,13 @@ pub struct Amount {
     pub ns: u64,
     /// How many waits, or stretches of running, it is made of.
     pub count: f64,
-    /// The sum of each stretch's time, multiplied by the length of its whole wait.
-    pub weighted_length: f64,
+    /// The whole length of those waits, of which the path may have only a part.
+    pub waits_ns: f64,
     /// The part in which a request had arrived and had not been read.
     pub queued_ns: u64,
     pub threads: Tally<Serial, 1024>,
     pub stacks: Stacks,
-    /// What samples found the kernel doing for the thread.
+    /// Where in the kernel it was, as far as that is known.
     pub in_kernel: Tally<InKernel, 64>,
     /// The processes outside the path that took part: rivals, peers, senders of signals.
     pub others: Tally<ProcessLabel, 64>,
@@ -209,7 +216,7 @@ impl Amount {
     pub fn merge(&mut self, other: &Self) {
         self.ns += other.ns;
         self.count += other.count;
-        self.weighted_length += other.weighted_length;
+        self.waits_ns += other.waits_ns;
         self.queued_ns += other.queued_ns;
         self.threads.merge(&other.threads);
         self.stacks.merge(&other.stacks);
@@ -222,7 +229,6 @@ impl Amount {
         let scale = |ns: u64| (ns as f64 * share).round() as u64;
         Self {
             ns: scale(self.ns),
-            weighted_length: self.weighted_length * share,
             queued_ns: scale(self.queued_ns),
             threads: self.threads.scaled(scale),
             stacks: self.stacks.scaled(scale),
@@ -232,9 +238,8 @@ impl Amount {
         }
     }
 
-    /// The length of the wait that a typical moment of it lies in.
-    pub fn typical_ns(&self) -> u64 {
-        (self.weighted_length / self.ns.max(1) as f64) as u64
+    pub fn mean_wait_ns(&self) -> u64 {
+        (self.waits_ns / self.count.max(1.0)) as u64
     }
 }
 

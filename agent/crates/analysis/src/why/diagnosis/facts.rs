@@ -36,7 +36,7 @@ pub struct Facts<'a, B> {
 
 impl<'a, B> Facts<'a, B> {
     pub fn new(
-        Observers { vitals, mut loops, traffic }: Observers,
+        Observers { vitals, mut loops, traffic, .. }: Observers,
         segments: &'a Segments<B>,
         directory: &'a Directory,
         tracker: &'a Tracker,
@@ -61,6 +61,8 @@ impl<'a, B> Facts<'a, B> {
         };
         for thread in facts.threads() {
             facts.by_tid.insert(directory.thread(thread).label.tid, thread);
+        }
+        for thread in facts.threads() {
             if let Some(parent) =
                 facts.parent(thread).filter(|_| facts.process_of(thread) == thread)
             {
@@ -112,7 +114,8 @@ impl<'a, B> Facts<'a, B> {
 
     /// The process that started the thread's.
     pub fn parent(&self, thread: Serial) -> Option<Serial> {
-        Some(self.process_of(self.creator(self.process_of(thread))?))
+        let from_before = || self.traced(self.thread(thread).filter(|it| !it.is_born)?.ppid);
+        Some(self.process_of(self.creator(self.process_of(thread)).or_else(from_before)?))
     }
 
     /// The youngest child of the thread's process that is alive at that time.

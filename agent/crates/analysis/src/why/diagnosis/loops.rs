@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Bytes, Call, Errno, Event, Flow, Interrupt, Kind, Meta, Name, Observer, Outcome,
-    PerThread, Resource, ResourceKind, Serial, Span, Syscall, Thread, Time, Tracker, Traits, errno,
+    Activity, Bytes, Call, Errno, Event, Flow, Interrupt, Kind, Name, Observer, Outcome, PerThread,
+    Resource, ResourceKind, Serial, Span, Syscall, Thread, Time, Tracker, Traits, errno,
 };
 
+use super::waits::is_durability;
 use crate::tally::Tally;
 
 /// A read or write of at most this many bytes costs about the same as an empty one.
@@ -39,7 +40,8 @@ enum Target {
 
 impl Target {
     fn of(thread: &Thread, call: &Call) -> Self {
-        match call.resource.as_ref().filter(|_| call.paths.is_empty()) {
+        // Any other call may be tried again on a new descriptor, as `connect` is.
+        match call.resource.as_ref().filter(|_| call.syscall.has(Traits::READS | Traits::WRITES)) {
             Some(resource) => Self::Resource(resource.clone()),
             None => Self::Named(thread.call_object()),
         }
@@ -92,6 +94,8 @@ struct Caller {
     retrying: Option<(Key, u32)>,
     /// Its time in sleeps and in waits for children that follow no failure.
     paused_ns: u64,
+    /// Its present call has waited for data to be durable, as a write with `O_SYNC` does.
+    has_synced: bool,
 }
 
 #[derive(Default)]
@@ -167,16 +171,8 @@ fn entry<'a>(table: &'a mut HashMap<Key, Counts>, key: &Key) -> Option<&'a mut C
 }
 
 impl Loops {
-    pub fn new(meta: &Meta) -> Self {
-        let is_hooked = meta.features.syscalls && !meta.partial_syscalls;
-        Self {
-            hooked: Vec::from_iter(is_hooked.then_some((Time(0), Time::MAX))),
-            ..Self::default()
-        }
-    }
-
     /// How much of that time had its syscalls recorded.
-    pub fn hooked_ns(&self, from: Time, to: Time) -> u64 {
+    fn hooked_ns(&self, from: Time, to: Time) -> u64 {
         self.hooked.iter().map(|&(on, off)| off.min(to).since(on.max(from))).sum()
     }
 
@@ -221,12 +217,14 @@ impl Loops {
 impl Observer for Loops {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
-        if let Kind::SyscallProbes { attached } = event.kind {
-            match self.hooked.last_mut().filter(|last| last.1 == Time::MAX) {
-                Some(open) if !attached => open.1 = tracker.now,
-                None if attached => self.hooked.push((tracker.now, Time::MAX)),
-                _ => {}
+        let open = self.hooked.last_mut().filter(|last| last.1 == Time::MAX);
+        match (open, tracker.records_syscalls()) {
+            (Some(open), false) => open.1 = tracker.now,
+            (None, true) => {
+                let is_attached_now = matches!(event.kind, Kind::SyscallProbes { .. });
+                self.hooked.push((if is_attached_now { tracker.now } else { Time(0) }, Time::MAX));
             }
+            _ => {}
         }
         Ok(())
     }
@@ -240,6 +238,8 @@ impl Observer for Loops {
         }
         let caller = self.live.entry(thread);
         caller.off_cpu_ns += span.ns();
+        let reason = thread.waiting.as_ref().and_then(|waiting| waiting.reason.as_ref());
+        caller.has_synced |= reason.is_some_and(|why| is_durability(why.reason));
         if let (Activity::Blocked(_, waker), Some(call)) = (span.activity, thread.original_call())
             && (call.syscall.has(Traits::SLEEPS | Traits::PROCESS)
                 || waker.is_some_and(|it| Interrupt::of(it.context, |_| None) == Interrupt::Timer))
@@ -273,7 +273,7 @@ impl Observer for Loops {
         let ended = outcome.at.0.saturating_sub(caller.off_cpu_ns);
         let before = caller.began.saturating_sub(std::mem::replace(&mut caller.ended, ended));
         caller.retrying.iter_mut().for_each(|(_, calls)| *calls = calls.saturating_add(1));
-        if call.syscall.has(Traits::SYNCS) {
+        if std::mem::take(&mut caller.has_synced) || call.syscall.has(Traits::SYNCS) {
             self.syncs.add(thread.call_object(), 1);
         }
         let error = outcome.error(call).filter(|&error| is_worth_retrying(call.syscall, error));

@@ -30,27 +30,30 @@ mod waits;
 mod work;
 
 pub(super) use facts::Facts;
-use ktrail_trace::{Meta, Observer, Selection};
+use ktrail_trace::{Observer, Selected, Selection, Time};
 pub use result::*;
 pub(super) use work::Focus;
 
-/// What gathers the [`Facts`], beside the journal.
+/// What gathers the [`Facts`], beside the journal. It sees nothing from before the window, so the
+/// answer does not depend on where the reader began.
 pub(super) struct Observers {
     vitals: vitals::Vitals,
     loops: loops::Loops,
     traffic: traffic::Traffic,
+    window: Selection,
 }
 
 impl Observers {
-    pub fn new(meta: &Meta, selection: &Selection) -> Self {
-        Self {
-            vitals: vitals::Vitals::default(),
-            loops: loops::Loops::new(meta),
-            traffic: traffic::Traffic::new(selection.clone()),
-        }
+    pub fn new(selection: &Selection) -> Self {
+        let (vitals, loops) = Default::default();
+        let window = Selection { from: selection.from, to: selection.to, ..Selection::default() };
+        Self { vitals, loops, traffic: traffic::Traffic::new(selection.clone()), window }
     }
 
     pub fn all(&mut self) -> impl Observer {
-        (&mut self.vitals, (&mut self.loops, &mut self.traffic))
+        // A request's last send is recorded just after its bytes have left.
+        let onwards = Selection { to: Time::MAX, ..self.window.clone() };
+        let in_window = Selected::new(self.window.clone(), (&mut self.vitals, &mut self.loops));
+        (in_window, Selected::new(onwards, &mut self.traffic))
     }
 }

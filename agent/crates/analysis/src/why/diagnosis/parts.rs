@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
-use ktrail_trace::{MILLISECOND, Name, Serial, Traits};
+use ktrail_trace::{MILLISECOND, Name, Serial};
 
 use super::{
     FindingKind,
     blame::{Amount, Blame, Charge, Holder, InKernel, Ledger},
     facts::Facts,
 };
+use crate::tally::Tally;
 
 /// A program that runs for less than this spends most of its life on starting and ending.
 const BRIEF_PROGRAM_NS: u64 = 60 * MILLISECOND;
@@ -40,6 +41,9 @@ pub struct Holding {
 /// The time for which a lock was waited for, by its holder and what that was doing.
 type Holdings = HashMap<(Holder, Blame), Amount>;
 
+/// Each thread's waits for I/O, by where in the kernel it waited.
+type IoWaits = HashMap<(Serial, InKernel), Tally<Blame, 16>>;
+
 /// The parts of one kind, the largest first.
 pub struct Group {
     /// None for the time that is no finding.
@@ -57,18 +61,18 @@ pub struct Parallelism {
 
 impl<B> Facts<'_, B> {
     pub fn parallelism(&self) -> Parallelism {
-        let duration = self.tracker.duration_ns().max(1) as f64;
+        let duration = self.duration_ns().max(1) as f64;
         let busy =
             self.vitals.processes.values().map(|it| it.cpu_ns).sum::<u64>() as f64 / duration;
         let unused = f64::from(self.tracker.meta.cpus) - busy;
         Parallelism {
             busy,
-            idle: self.tracker.idle_cpu_ns().map_or(unused, |ns| ns as f64 / duration),
+            idle: self.vitals.idle_cpu_ns.map_or(unused, |ns| ns as f64 / duration),
         }
     }
 
     /// Whether the thread's process came and went, and did little else.
-    fn is_brief(&self, thread: Serial) -> bool {
+    pub fn is_brief(&self, thread: Serial) -> bool {
         let Some((process, main)) = self.process(thread).zip(self.thread(self.process_of(thread)))
         else {
             return false;
@@ -88,31 +92,44 @@ impl<B> Facts<'_, B> {
         counts
     }
 
-    /// What the thread's running is, in shares that add up to 1.
-    fn kinds_of_running(&self, thread: Serial, amount: &Amount, spawns: bool) -> Vec<(Blame, f64)> {
+    /// Splits a thread's running by what it was for.
+    fn kinds_of_running(
+        &self,
+        thread: Serial,
+        amount: &Amount,
+        spawns: bool,
+        io: &IoWaits,
+    ) -> Vec<(Blame, Amount)> {
         let program = self.program(thread);
         let only_forks = self.process(thread).is_some_and(|process| {
             process.forks >= MIN_SPAWNS as u64 && process.cpu_ns / process.forks < BRIEF_FORK_NS
         });
         if spawns && (only_forks || self.is_brief(thread)) {
-            return vec![(Blame::Spawn { program }, 1.0)];
+            return vec![(Blame::Spawn { program }, amount.clone())];
         }
-        let loops = self.loops.of_process(self.process_of(thread)).into_iter();
-        let mut shares = Vec::from_iter(loops.map(|(call, share)| (Blame::Repeat(call), share)));
-        let left = 1.0 - shares.iter().map(|it| it.1).sum::<f64>();
-        let calls = amount.in_kernel.ranked();
-        let syncing: u64 = calls
-            .iter()
-            .filter(|it| matches!(it.0, InKernel::Call(call) if call.has(Traits::SYNCS)))
-            .map(|it| it.1.ns)
-            .sum();
-        let syncing = (syncing as f64 / amount.ns.max(1) as f64).min(left);
-        shares.extend([
-            (Blame::Sync { file: None }, syncing),
-            (Blame::Compute { program }, left - syncing),
-        ]);
-        shares.retain(|it| it.1 > 0.0);
-        shares
+        // The kernel's work to start and finish I/O belongs with the waits for it, unless those are
+        // so rare that most of that work needs no disk.
+        let (mut pieces, mut other_work, mut left) = (Vec::new(), Tally::default(), 1.0);
+        for (place, work) in amount.in_kernel.ranked() {
+            let waits =
+                io.get(&(thread, place)).and_then(|waits| waits.ranked().into_iter().next());
+            let Some((blame, _)) = waits.filter(|it| it.1.ns >= work.ns / 2) else {
+                other_work.add(place, work.ns);
+                continue;
+            };
+            let share = work.ns as f64 / amount.ns.max(1) as f64;
+            pieces.push((blame, Amount { count: 0.0, waits_ns: 0.0, ..amount.scaled(share) }));
+            left -= share;
+        }
+        let rest = Amount { in_kernel: other_work, ..amount.scaled(left.max(0.0)) };
+        let loops = self.loops.of_process(self.process_of(thread));
+        let computing = 1.0 - loops.iter().map(|it| it.1).sum::<f64>();
+        pieces.extend(
+            loops.into_iter().map(|(call, share)| (Blame::Repeat(call), rest.scaled(share))),
+        );
+        pieces.push((Blame::Compute { program }, rest.scaled(computing.max(0.0))));
+        pieces.retain(|piece| piece.1.ns > 0);
+        pieces
     }
 
     /// The largest first. `may_be_serial` is set where the work is a command's life.
@@ -122,20 +139,30 @@ impl<B> Facts<'_, B> {
         let brief = charges.iter().map(|it| it.0.thread).filter(|&thread| self.is_brief(thread));
         let spawns = HashSet::from_iter(brief).len() >= MIN_SPAWNS;
 
+        let mut io = IoWaits::default();
+        for (Charge { thread, blame, .. }, amount) in charges.iter().filter(|it| it.0.blame.is_io())
+        {
+            for (place, sum) in amount.in_kernel.ranked() {
+                io.entry((*thread, place)).or_default().add(blame.clone(), sum.ns);
+            }
+        }
+
         let mut parts: HashMap<Blame, (Amount, Holdings)> = HashMap::default();
-        for (Charge { thread, blame, hold }, amount) in charges {
-            let shares = match blame {
-                Blame::Running => self.kinds_of_running(*thread, amount, spawns),
-                _ => vec![(blame.clone(), 1.0)],
+        for (Charge { thread, blame: charged, hold }, amount) in charges {
+            let pieces = match charged {
+                Blame::Running => self.kinds_of_running(*thread, amount, spawns, &io),
+                _ => vec![(charged.clone(), amount.clone())],
             };
-            for (blame, share) in shares {
-                let amount = &amount.scaled(share);
+            for (blame, amount) in &pieces {
                 match hold {
-                    None => parts.entry(blame).or_default().0.merge(amount),
+                    None => parts.entry(blame.clone()).or_default().0.merge(amount),
                     Some(hold) => {
                         let holders =
                             &mut parts.entry(Blame::Lock(hold.guard.clone())).or_default().1;
-                        holders.entry((hold.holder.clone(), blame)).or_default().merge(amount);
+                        holders
+                            .entry((hold.holder.clone(), blame.clone()))
+                            .or_default()
+                            .merge(amount);
                     }
                 }
             }
@@ -156,8 +183,9 @@ impl<B> Facts<'_, B> {
             Part { blame, amount, holders }
         };
         let mut parts = Vec::from_iter(parts.into_iter().map(part));
-        sort(&mut parts);
-        name_sync_time(&mut parts);
+        parts.sort_by(|a, b| {
+            (Reverse(a.amount.ns), &a.blame).cmp(&(Reverse(b.amount.ns), &b.blame))
+        });
         if may_be_serial {
             self.note_serial(&mut parts);
         }
@@ -198,24 +226,5 @@ impl<B> Facts<'_, B> {
                 }
             }
         }
-    }
-}
-
-fn sort(parts: &mut [Part]) {
-    parts.sort_by(|a, b| (Reverse(a.amount.ns), &a.blame).cmp(&(Reverse(b.amount.ns), &b.blame)));
-}
-
-/// A sample does not name the file that is being synced, so that time joins the file that was
-/// waited for most.
-fn name_sync_time(parts: &mut Vec<Part>) {
-    let is_named = |part: &Part| matches!(part.blame, Blame::Sync { file: Some(_) });
-    let nameless = parts.iter().position(|part| part.blame == Blame::Sync { file: None });
-    if let Some(at) = nameless.filter(|_| parts.iter().any(is_named)) {
-        let ns = parts.remove(at).amount.ns;
-        if let Some(Part { amount, .. }) = parts.iter_mut().find(|part| is_named(part)) {
-            amount.weighted_length += ns as f64 * amount.typical_ns() as f64;
-            amount.ns += ns;
-        }
-        sort(parts);
     }
 }

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     requests::Request,
     why::{
-        Cause, Subject,
+        Cause, Place, Subject,
         journal::Segment,
         situation::Connection,
         walk::{Link, Stretch, Walk},
@@ -57,6 +57,8 @@ struct Errand {
     work: Work,
     /// How many like it the walk stands for.
     weight: f64,
+    /// That of the whole work.
+    length: u64,
     /// The lock that the path went through before this part.
     lock: Option<Passed>,
     tier: u8,
@@ -115,7 +117,16 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
 
     pub fn add(&mut self, subject: Subject, work: Work) {
         self.ledger.walks += 1;
-        self.walk(subject, &Errand { work, weight: 1.0, lock: None, tier: 0 });
+        self.walk(
+            subject,
+            &Errand {
+                work,
+                weight: 1.0,
+                length: subject.to.since(subject.from),
+                lock: None,
+                tier: 0,
+            },
+        );
     }
 
     /// `has_own_thread` says that the service gives each request to one thread.
@@ -126,7 +137,13 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
             received: request.first.1,
             has_own_thread: has_own_thread && request.first.0 == request.last.0,
         };
-        let errand = Errand { work: Work::Request(serving), weight, lock: None, tier: 0 };
+        let errand = Errand {
+            work: Work::Request(serving),
+            weight,
+            length: request.ns(),
+            lock: None,
+            tier: 0,
+        };
         let (thread, to) = (request.last.0, request.to);
         let sent = Time(to.0.saturating_sub(request.nagle_ns)).max(request.from);
         if sent < to {
@@ -150,11 +167,22 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
             }
             match segment.map(|segment| (segment, segment.cause)) {
                 None | Some((_, Cause::Unknown)) => {
-                    self.charge(errand, &entry, Blame::Unknown.into(), None)
+                    self.charge(errand, &entry, Blame::Unknown.into(), None);
                 }
                 Some((_, Cause::Running(_))) => self.charge_running(errand, &entry),
                 Some((segment, &Cause::Runnable(behind))) => {
-                    self.charge_runnable(errand, &entry, segment, behind);
+                    // To wake a CPU when the disk is done is part of the wait for the disk.
+                    let woken = walk.earlier(segment).filter(|_| behind == Behind::IdleExit);
+                    let wait = woken.and_then(|it| Wait::of(thread, it));
+                    let ending =
+                        wait.and_then(|it| self.facts.kernel_ending(&it, it.segment.from, from));
+                    match ending.zip(woken).filter(|it| it.0.blame.is_io()) {
+                        Some((ending, woken)) => {
+                            entry.whole = (woken.from, woken.to);
+                            self.charge(errand, &entry, ending, woken.stack);
+                        }
+                        None => self.charge_runnable(errand, &entry, segment, behind),
+                    }
                 }
                 Some((segment, Cause::Blocked { .. })) => {
                     let Some(wait) = Wait::of(thread, segment) else { break };
@@ -267,7 +295,12 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
             return true;
         }
         if let Some(ending) = facts.kernel_ending(wait, wait.segment.from, wait.segment.to) {
-            self.charge(errand, entry, ending, stack);
+            let place = match wait.place {
+                Place::Call(call) => InKernel::Call(call),
+                _ => InKernel::PageFaults,
+            };
+            let (amount, ns) = self.charge(errand, entry, ending, stack);
+            amount.in_kernel.add(place, ns);
             return true;
         }
         let mut next = match facts.successor(wait, entry.to) {
@@ -280,6 +313,17 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
             next = known.map_or(Resumer::Ending(parked.into()), |known| known.1.clone());
         } else if wait.is_in(Traits::EPOLLS | Traits::POLLS) {
             *resumer = Some((wait.thread, next.clone()));
+        }
+        // A runtime's event loop has timers for many tasks. One is the request's own if it took most of it.
+        if let (
+            Resumer::Ending(Ending { blame: blame @ Blame::Sleep { .. }, .. }),
+            Work::Request(_),
+        ) = (&mut next, errand.work)
+            && wait.is_in(Traits::EPOLLS)
+            && let runtime @ Some(_) = facts.runtime(wait.thread)
+            && entry.to.since(entry.from) < errand.length / 2
+        {
+            *blame = Blame::Parked { place: wait.place, runtime };
         }
         let guard = facts.guard(wait);
         let ending = match next {
@@ -311,9 +355,9 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
             }
             // An event loop waits for every peer in the same place.
             None if entry.lock.is_none() && wait.is_in(Traits::EPOLLS) && wait.is_on_socket() => {
-                self.charge(errand, entry, ending, None)
+                self.charge(errand, entry, ending, None);
             }
-            None => self.charge(errand, entry, ending, stack),
+            None => _ = self.charge(errand, entry, ending, stack),
         }
         true
     }
@@ -340,7 +384,8 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
     fn charge_running(&mut self, errand: &Errand, entry: &Entry) {
         let (facts, mut ns) = (self.facts, entry.to.since(entry.from));
         let Some(vitals) = facts.thread(entry.thread) else {
-            return self.charge(errand, entry, Blame::Running.into(), None);
+            self.charge(errand, entry, Blame::Running.into(), None);
+            return;
         };
         if let Some((reclaim_ns, cgroup)) = vitals.reclaim_in(entry.from, entry.to) {
             let cgroup = Some(cgroup.clone()).filter(|cgroup| !cgroup.is_empty());
@@ -411,10 +456,17 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
         self.charge(errand, entry, ending, stack);
     }
 
-    fn charge(&mut self, errand: &Errand, entry: &Entry, ending: Ending, stack: Option<StackId>) {
+    fn charge(
+        &mut self,
+        errand: &Errand,
+        entry: &Entry,
+        ending: Ending,
+        stack: Option<StackId>,
+    ) -> (&mut Amount, u64) {
         let (amount, ns) = self.enter(errand, entry, ending.blame, entry.to.since(entry.from));
         stack.into_iter().for_each(|stack| amount.stacks.add(stack, ns));
         ending.other.into_iter().for_each(|other| amount.others.add(other, ns));
+        (amount, ns)
     }
 
     /// Enters `ns` of the stretch. Returns its sum, and `ns` as it was scaled.
@@ -434,12 +486,12 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
         };
         let add = |amount: &mut Amount, thread, since, length: u64, is_counted: bool| {
             amount.ns += scaled;
-            amount.weighted_length += scaled as f64 * length as f64;
             amount.queued_ns +=
                 (scaled as f64 * queued as f64 / entry.to.since(entry.from).max(1) as f64) as u64;
             amount.threads.add(thread, scaled);
             if is_counted && amount.counted.replace((walk, since)) != Some((walk, since)) {
                 amount.count += errand.weight;
+                amount.waits_ns += errand.weight * length as f64;
             }
         };
         if let Some(lock) = &entry.lock {

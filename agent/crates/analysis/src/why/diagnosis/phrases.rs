@@ -2,14 +2,14 @@
 
 use std::fmt::Display;
 
-use ktrail_trace::{Holdup, Name, ProcessLabel, Reason, Serial};
+use ktrail_trace::{Holdup, Name, ProcessLabel, Reason, Serial, Traits};
 
 use super::{
     blame::{Amount, Awaiting, Blame, DeadlockLink, Guard, Holder, Side},
     facts::Facts,
     functions::{Site, site},
     loops::Repeated,
-    runtimes::RuntimeLock,
+    runtimes::{Runtime, RuntimeLock},
 };
 use crate::{
     units::{bytes, count, counted, duration},
@@ -30,7 +30,7 @@ pub fn optional(before: &str, value: Option<impl Display>) -> String {
 /// Adds the full stop and the capital. A name keeps its case.
 pub fn as_sentence(text: &str) -> String {
     match text.split_once(' ') {
-        Some(("it" | "the" | "that" | "for" | "during" | "in", _)) => {
+        Some(("it" | "the" | "that" | "for" | "in", _)) => {
             format!("{}{}.", text[..1].to_uppercase(), &text[1..])
         }
         _ => format!("{text}."),
@@ -41,11 +41,11 @@ pub fn in_call(place: Place) -> String {
     optional(" in ", if let Place::Call(call) = place { Some(call) } else { None })
 }
 
-/// `12 waits of about 200 ms`.
+/// `12 waits of 200 ms on average`.
 fn waits(amount: &Amount) -> String {
     match amount.count.round() as u64 {
-        ..=1 => format!("one wait of {}", duration(amount.typical_ns())),
-        many => format!("{} waits, typically of {}", count(many), duration(amount.typical_ns())),
+        ..=1 => format!("one wait of {}", duration(amount.mean_wait_ns())),
+        many => format!("{} waits of {} on average", count(many), duration(amount.mean_wait_ns())),
     }
 }
 
@@ -179,7 +179,7 @@ impl<B> Facts<'_, B> {
 
     /// Says that a count of calls is from only part of the trace.
     fn while_hooked(&self) -> String {
-        let (hooked, whole) = (self.tracker.syscall_ns(), self.tracker.duration_ns());
+        let (hooked, whole) = (self.tracker.syscall_ns(), self.duration_ns());
         optional(
             " in the ",
             (hooked < whole / 10 * 9).then(|| format!("{} watched", duration(hooked))),
@@ -289,7 +289,7 @@ impl<B> Facts<'_, B> {
                 let is_counted = syncs > 0 && self.while_hooked().is_empty();
                 format!(
                     "syncing {name} to disk ({})",
-                    if is_counted { counted(syncs, "sync") } else { waits }
+                    if is_counted { counted(syncs, "time") } else { waits }
                 )
             }
             Blame::Disk { file, reason, device } => {
@@ -328,6 +328,14 @@ impl<B> Facts<'_, B> {
                 let by = others
                     .map_or("a signal or a debugger".into(), |it| format!("a signal from {it}"));
                 format!("stopped by {by} ({waits})")
+            }
+            Blame::Parked { place: Place::Call(call), runtime: Some(runtime) }
+                if call.has(Traits::EPOLLS) && *runtime != Runtime::Go =>
+            {
+                format!(
+                    "waiting in the event loop of {}, on a timer, a lock or a queue that the kernel cannot see",
+                    runtime.name()
+                )
             }
             Blame::Parked { runtime: Some(runtime), .. } => {
                 format!(
@@ -382,7 +390,7 @@ fn peer(side: Side, address: Option<&Name>, process: Option<String>) -> String {
 }
 
 fn network(holdup: Holdup, address: &Name, amount: &Amount, waits: &str) -> String {
-    let is_unseen = amount.typical_ns() == 0;
+    let is_unseen = amount.mean_wait_ns() == 0;
     let times = amount.count.round() as u64;
     match holdup {
         Holdup::Nagle => {

@@ -142,7 +142,7 @@ pub fn is_python(level: &Level) -> bool {
 /// Whether the function belongs to a language's standard library or runtime, which programs link in.
 pub fn is_of_language(function: &Name) -> bool {
     const STARTS: &str = "std:: core:: alloc:: hashbrown:: __gnu_cxx:: runtime. runtime/ internal/ syscall. \
-        os. sync. v8:: node:: uv_ Builtins_ Builtin: BytecodeHandler:";
+        os. sync. v8:: node:: uv_ Builtins_ Builtin: BytecodeHandler: Py _Py Perl_ perl_run";
     let name = function.bytes().strip_prefix(b"<").unwrap_or(function.bytes());
     STARTS.split_whitespace().any(|start| name.starts_with(start.as_bytes()))
 }

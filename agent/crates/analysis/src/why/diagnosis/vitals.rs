@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Event, Flow, Kind, Name, Observer, PerThread, Resource, Serial, SocketRole, Span,
-    StackId, Syscall, Thread, Time, Tracker, Traits,
+    Activity, Event, Flow, Kind, Name, Observer, PerThread, Resource, Selection, Serial,
+    SocketRole, Span, StackId, Syscall, Thread, Tid, Time, Tracker, Traits,
 };
 
 /// With more samples than this, every second one is dropped.
@@ -36,6 +36,7 @@ pub struct ThreadVitals {
     /// 0 if unknown.
     pub allowed_cpus: u16,
     pub is_kernel: bool,
+    pub ppid: Tid,
     /// It was created during the trace.
     pub is_born: bool,
     pub has_exited: bool,
@@ -70,6 +71,8 @@ pub struct Vitals {
     pub processes: HashMap<Serial, ProcessVitals>,
     /// How long the gaps are in all. Lost stacks make none.
     pub gaps_ns: u64,
+    /// Added up over the machine's CPUs, if the trace has that.
+    pub idle_cpu_ns: Option<u64>,
     gap_end: Time,
     live: PerThread<ThreadVitals>,
     kept_samples: usize,
@@ -165,11 +168,18 @@ impl Observer for Vitals {
                 self.live.entry(thread).forks += u64::from(child.process != thread.process);
                 self.live.entry(child).is_born = true;
             }
+            Kind::Exit { .. } if let Some(thread) = thread() => {
+                self.live.entry(thread).has_exited = true;
+            }
+            Kind::CpuIdle { ns } => {
+                self.idle_cpu_ns = Some(self.idle_cpu_ns.unwrap_or(0).saturating_add(*ns))
+            }
             Kind::Exec { .. } if let Some(thread) = thread() => {
                 self.live.entry(thread).has_execed = true;
             }
             Kind::Loss(loss) if loss.counts.total() > loss.counts.stack => {
-                self.gaps_ns += loss.until.since(self.gap_end.max(tracker.now));
+                let Selection { from, to, .. } = *tracker.selection();
+                self.gaps_ns += loss.until.min(to).since(self.gap_end.max(tracker.now).max(from));
                 self.gap_end = self.gap_end.max(loss.until);
             }
             _ => {}
@@ -199,8 +209,8 @@ impl Observer for Vitals {
 
     fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         let mut vitals = self.live.take(thread).unwrap_or_default();
-        (vitals.is_kernel, vitals.has_exited) = (thread.info.kernel, thread.exit.is_some());
-        vitals.allowed_cpus = thread.info.allowed_cpus;
+        vitals.is_kernel = thread.info.kernel;
+        (vitals.allowed_cpus, vitals.ppid) = (thread.info.allowed_cpus, thread.info.ppid);
         if thread.info.traced {
             let process = self.processes.entry(thread.process).or_default();
             process.cpu_ns += vitals.cpu_ns;

@@ -92,6 +92,10 @@ impl<'a> Wait<'a> {
     }
 }
 
+pub fn is_durability(reason: Reason) -> bool {
+    matches!(reason, Reason::Journal | Reason::WriteBack | Reason::Flush)
+}
+
 fn awaits_reply(socket: &Resource) -> bool {
     socket.role == SocketRole::Client
         || socket.kind == ResourceKind::Udp && !socket.remote.is_empty()
@@ -221,7 +225,7 @@ impl<B> Facts<'_, B> {
                 return Some(Blame::Memory { reason, cgroup }.into());
             }
             Some(Reason::MajorFault) => Blame::Fault { file },
-            Some(Reason::Journal | Reason::WriteBack | Reason::Flush) => Blame::Sync { file },
+            Some(reason) if is_durability(reason) => Blame::Sync { file },
             _ if wait.is_in(Traits::SYNCS) => Blame::Sync { file },
             reason @ Some(Reason::DirtyThrottle | Reason::DiskRead | Reason::DiskWrite) => {
                 Blame::Disk { file, reason, device: device.clone() }
@@ -315,7 +319,10 @@ impl<B> Facts<'_, B> {
                     other: waker,
                 };
             }
-            None => Blame::Parked { place, runtime },
+            None if wait.is_in(Traits::FUTEX | Traits::EPOLLS | Traits::POLLS) => {
+                Blame::Parked { place, runtime }
+            }
+            None => Blame::Parked { place, runtime: None },
         };
         blame.into()
     }

@@ -299,7 +299,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
     /// The share of the trace for which a thread had a CPU, or wanted one.
     pub fn busy_share(&self, thread: Serial) -> f64 {
         let ns = self.thread(thread).map_or(0, |vitals| vitals.cpu_ns + vitals.runnable_ns);
-        ns as f64 / self.tracker.duration_ns().max(1) as f64
+        ns as f64 / self.duration_ns().max(1) as f64
     }
 }
 

@@ -139,6 +139,26 @@ fn a_disk_wait_is_put_down_to_a_neighbour_only_if_that_had_most_of_the_queue() {
 }
 
 #[test]
+fn the_kernels_work_for_io_joins_its_waits_unless_those_are_rare() {
+    let reading = |waits| {
+        let mut stage = Stage::new("app");
+        let (stack, call) = (stage.stack(&["load"]), Some(ktrail_trace::testing::syscall("read")));
+        stage.repeat(100, |it, turn| {
+            it.pass(300).add(1, Kind::Sample { stack, call }).pass(300);
+            if turn < waits {
+                it.block_as(ktrail_trace::Sleep::Io, 1, Some("read"), Some(&file("/db")))
+                    .pass(400)
+                    .wake(0, 1);
+            }
+            it
+        });
+        stage.as_command()
+    };
+    assert_names(&reading(100), Disk, &["100%", "100 waits of 400 us"]);
+    assert_names(&reading(5), Compute, &["in the kernel, in read"]);
+}
+
+#[test]
 fn reclaim_is_taken_out_of_running() {
     let reclaimed = Kind::Reclaimed { ns: 80 * MILLISECOND, cgroup: Name::new("/job") };
     let diagnosis = Stage::new("app").pass(90 * MS).add(1, reclaimed).pass(10 * MS).as_command();
@@ -235,4 +255,6 @@ fn threads_that_only_wait_for_work_are_idle_unless_the_trace_cannot_tell() {
     assert_says(&stage.as_service(), Verdict::Idle, &["app 1 in accept"]);
     stage.script.meta.features = Features::from_iter([Feature::Sched]);
     assert_says(&stage.as_service(), Verdict::Unknown, &["-e sockets"]);
+    stage.script.meta.features = Features::from_iter([Feature::Syscalls]);
+    assert_says(&stage.as_service(), Verdict::Unknown, &["no scheduler events"]);
 }

@@ -89,6 +89,9 @@ fn an_event_loop_waits_for_its_dependency_or_its_timer_and_not_for_other_clients
     assert_names(&proxy.as_service(), Peer, &["100%", "127.0.0.1:81", "30 waits", "45.0 ms"]);
     let mut delaying = overlapping_turns(|it, _| _ = it.wake(0, 1), |_, _| {});
     assert_names(&delaying.as_service(), Sleep, &["100%"]);
+    // In a runtime, each of those timers may have been for another task.
+    let diagnosis = delaying.compute(1, &["_PyEval_EvalFrameDefault"], 10).as_service();
+    assert_names(&diagnosis, Runtime, &["event loop of Python"]);
 }
 
 #[test]

@@ -242,7 +242,7 @@ impl Stage {
 
 pub fn diagnose(script: &Script, is_command: bool) -> Diagnosis {
     let selection = Selection::default();
-    let mut observers = Observers::new(&script.meta, &selection);
+    let mut observers = Observers::new(&selection);
     let mut survey = (Journal::new(Vec::new(), (Time(0), Time::MAX)), Directory::default());
     let tracker = script.replay(&mut (observers.all(), &mut survey));
     let segments = survey.0.finish(Ok).unwrap();
