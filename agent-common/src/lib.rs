@@ -12,3 +12,4 @@ pub mod resource;
 pub mod restart;
 pub mod ring;
 pub mod socket;
+pub mod user_stack;

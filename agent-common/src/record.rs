@@ -201,7 +201,7 @@ pub const ARGS_LIMIT: usize = 4096;
 
 /// The most kernel frames in a stack.
 pub const KERNEL_FRAMES: usize = 48;
-/// The most bytes of a user stack that are copied.
+/// The most bytes of a user stack that are copied from its stack pointer up.
 pub const STACK_LIMIT: usize = 32 << 10;
 
 /// The memory of a lock, either side of the 8-byte boundary at or below its futex word. The parts
@@ -352,7 +352,7 @@ records! {
         exe: crate::resource::Chain,
         args: [u8; ARGS_LIMIT],
     }
-    /// Followed by a copy of the user stack.
+    /// Followed by parts of the user stack.
     Stack {
         pid: u32,
         /// Bytes of `kernel` that are used, or a negative error.
@@ -362,9 +362,9 @@ records! {
         flags: u32,
         /// The user registers, or 0 if the thread has no user memory.
         registers: Registers,
-        /// The address and length of the copy.
-        base: u64,
-        len: u64,
+        /// The others, as `pt_regs` starts.
+        general_registers: [u64; 15],
+        parts: crate::user_stack::Parts,
         kernel: [u64; KERNEL_FRAMES],
     }
     /// One descriptor of a thread in epoll, poll or select, or the end of a list of them.

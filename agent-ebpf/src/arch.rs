@@ -122,6 +122,14 @@ pub fn registers(regs: Typed) -> Registers {
     Registers { ip: at(0), sp: at(1), fp: at(2) }
 }
 
+/// Copies the registers from r15 to rdi, in the order that ptrace fixes for `pt_regs`.
+#[inline(always)]
+pub fn copy_general_registers(regs: Typed, copy: &mut [u64; 15]) {
+    let (to, size) = (copy.as_mut_ptr().cast(), size_of_val(copy) as u32);
+    // SAFETY: the helper checks the address, and the size is the array's.
+    unsafe { aya_ebpf::helpers::generated::bpf_probe_read_kernel(to, size, regs.0.cast()) };
+}
+
 /// A C function's first three arguments, at its entry, and its result, at its return.
 #[inline(always)]
 pub fn function_values(regs: Typed) -> ([u64; 3], u64) {

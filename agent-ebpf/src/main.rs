@@ -25,6 +25,7 @@ mod stacks;
 mod syscalls;
 mod targets;
 mod tasks;
+mod user_stack;
 mod waits;
 
 #[unsafe(link_section = "license")]

@@ -37,10 +37,16 @@ pub fn emit<T>(kind: RecordType, id: u32, fill: impl FnOnce(&mut T)) -> bool {
 /// As [`emit`], for the first `size` bytes of a `T`, in whole words. `fill` writes no further.
 #[inline(always)]
 pub fn emit_part<T>(kind: RecordType, id: u32, size: usize, fill: impl FnOnce(&mut T)) -> bool {
-    write(Some(kind), id, size, |record| {
-        fill(record);
-        kind
-    })
+    write(
+        Some(kind),
+        id,
+        size,
+        #[inline(always)]
+        |record| {
+            fill(record);
+            kind
+        },
+    )
 }
 
 /// As [`emit`], but `fill` may withdraw the record by returning false. `counts_loss` is false if

@@ -11,7 +11,8 @@ use aya_ebpf::{
 };
 use ktrail_common::{
     config::Field,
-    record::{RecordType, STACK_LIMIT, Stack, flag},
+    record::{RecordType, Stack, flag},
+    user_stack::Parts,
 };
 
 use crate::{
@@ -20,16 +21,14 @@ use crate::{
     reaped::Scheduled,
     ring::{count_loss, emit_part, is_crowded},
     sched::TASK_DEAD,
-    settings::{config, control, is_open, patched},
+    settings::{config, control, is_open},
+    user_stack,
 };
-
-/// A read is all or nothing, so each stays within one page.
-const CHUNK: usize = 1024;
 
 #[repr(C)]
 struct WithCopy {
     stack: Stack,
-    chunks: [[u8; CHUNK]; STACK_LIMIT / CHUNK],
+    chunks: user_stack::Chunks,
 }
 
 /// Returning 0 keeps the sample out of the perf event's own buffer.
@@ -69,38 +68,35 @@ pub fn emit_stack(ctx: *mut c_void, kind: RecordType, task: Task) {
     } else {
         arch::registers(task.user_regs())
     };
-    let base = registers.sp & !(CHUNK as u64 - 1);
-    // The stack ends at whichever lies nearer above: the main thread's start, or a thread's storage.
-    let to_start = memory.get::<u64>(Field::MmStackStart).wrapping_sub(base);
-    let depth =
-        to_start.min(arch::thread_pointer(task).wrapping_sub(base)).min(STACK_LIMIT as u64 - 1);
-    let chunks = if base == 0 { 0 } else { depth / CHUNK as u64 + 1 };
-    let size = size_of::<Stack>() + chunks as usize * CHUNK;
-    emit_part(kind, task.tid(), size, |record: &mut WithCopy| {
-        let stack = &mut record.stack;
-        (stack.pid, stack.registers) = (task.pid(), registers);
-        if kind == RecordType::Sample {
-            stack.nr = arch::call_in_progress(task.user_regs());
-            stack.flags = u32::from(arch::in_compat_call(task)) * flag::COMPAT;
-        }
-        (stack.base, stack.len) = (base, chunks * CHUNK as u64);
-        let (frames, size) = (stack.kernel.as_mut_ptr().cast(), size_of_val(&stack.kernel) as u32);
-        // SAFETY: the helpers check the addresses, and the sizes are the buffers'. A page that was
-        // never touched fails to read, and the chunk is then zeroed, as the page would be.
-        unsafe {
+    let mut parts = Parts::default();
+    if registers.sp != 0 {
+        user_stack::plan(task, memory, registers.sp, &mut parts);
+    }
+    let size = size_of::<Stack>() + parts.size();
+    // Inlined, so that `kind` is a constant: a caller with a `WaitSite` may have no `ctx`.
+    emit_part(
+        kind,
+        task.tid(),
+        size,
+        #[inline(always)]
+        |record: &mut WithCopy| {
+            let stack = &mut record.stack;
+            (stack.pid, stack.registers) = (task.pid(), registers);
+            if kind == RecordType::Sample {
+                stack.nr = arch::call_in_progress(task.user_regs());
+                stack.flags = u32::from(arch::in_compat_call(task)) * flag::COMPAT;
+            }
+            stack.parts = parts;
+            arch::copy_general_registers(task.user_regs(), &mut stack.general_registers);
+            let (frames, size) =
+                (stack.kernel.as_mut_ptr().cast(), size_of_val(&stack.kernel) as u32);
             stack.kernel_len = if kind == RecordType::WaitSite {
                 0
             } else {
-                generated::bpf_get_stack(ctx, frames, size, 0) as i32
+                // SAFETY: the size is the buffer's.
+                unsafe { generated::bpf_get_stack(ctx, frames, size, 0) as i32 }
             };
-            for (index, chunk) in record.chunks.iter_mut().enumerate() {
-                // Read anew, or the compiler merges the two bounds into one that old verifiers lose.
-                if (index * CHUNK) as u64 >= patched(&stack.len) {
-                    break;
-                }
-                let source = (base + (index * CHUNK) as u64) as *const _;
-                generated::bpf_probe_read_user(chunk.as_mut_ptr().cast(), CHUNK as u32, source);
-            }
-        }
-    });
+            user_stack::copy(&stack.parts, stack.registers.fp, &mut record.chunks);
+        },
+    );
 }

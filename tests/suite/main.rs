@@ -38,6 +38,7 @@ mod host {
     mod legacy;
     mod libcs;
     mod locks;
+    mod native;
     mod outputs;
     mod perfetto;
     mod profile;

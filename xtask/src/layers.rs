@@ -8,17 +8,25 @@ use crate::shell::{Run, cargo};
 
 /// Each crate, with the crates of the workspace that it may use, in its tests too. A crate may use
 /// only those above it here, which rules out a cycle.
-const LAYERS: [(&str, &[&str]); 10] = [
+const LAYERS: [(&str, &[&str]); 11] = [
     ("ktrail-common", &[]),
     ("ktrail-ebpf", &["ktrail-common"]),
     ("ktrail-trace", &[]),
+    ("ktrail-elf", &[]),
     ("ktrail-analysis", &["ktrail-trace", "ktrail-common"]),
     ("ktrail-formats", &["ktrail-trace", "ktrail-analysis"]),
-    ("ktrail-live", &["ktrail-trace", "ktrail-common"]),
+    ("ktrail-live", &["ktrail-trace", "ktrail-common", "ktrail-elf"]),
     ("ktrail-tests", &["ktrail-trace"]),
     (
         "ktrail",
-        &["ktrail-trace", "ktrail-analysis", "ktrail-formats", "ktrail-live", "ktrail-tests"],
+        &[
+            "ktrail-trace",
+            "ktrail-analysis",
+            "ktrail-formats",
+            "ktrail-elf",
+            "ktrail-live",
+            "ktrail-tests",
+        ],
     ),
     ("ktrail-fuzz", &["ktrail"]),
     ("xtask", &[]),
@@ -53,7 +61,7 @@ fn the_public_library_depends_on_nothing_of_the_agents() {
     let tree = cargo().args(tree).read().unwrap();
     let linked = BTreeSet::from_iter(tree.lines().filter_map(|line| line.split(' ').next()));
     assert!(linked.contains("zstd"), "{tree}");
-    for name in "aya tokio clap ratatui blazesym parquet libc nix rustix".split(' ') {
+    for name in "aya tokio clap ratatui addr2line parquet libc nix rustix".split(' ') {
         assert!(!linked.iter().any(|used| used.starts_with(name)), "{name} is in\n{tree}");
     }
 }

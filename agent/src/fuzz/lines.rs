@@ -47,7 +47,7 @@ fn settings(text: &[u8]) {
 
 fn jit_map(text: &[u8]) {
     let mut map = JitMap::default();
-    map.add(text);
+    map.add(text, &mut 0);
     for address in [0, 0x1008, u64::MAX] {
         map.find(address);
     }

@@ -6,6 +6,7 @@ mod commands;
 pub mod elf;
 pub mod events;
 pub mod flags;
+pub mod go;
 pub mod kernel;
 pub mod kmon;
 pub mod ktr;

@@ -172,7 +172,10 @@ fn stacks_go_on_through_signal_handlers() {
             );
         }
         let apart = profile(&lab, "-- ./split 200 fault on-another-stack");
-        assert!(share(&apart, "faulty", "total") > 0.9 && fraction(&apart, "cut") > 0.9, "{apart}");
+        assert!(
+            share(&apart, "faulty", "total") > 0.9 && share(&apart, "main", "total") > 0.9,
+            "{apart}"
+        );
     }
 }
 

@@ -86,7 +86,7 @@ fn install_from_git(address: &str, prefix: &Path) -> Result<PathBuf> {
     cargo()
         .args(["install", "--debug", "--locked", "--git", address])
         // The tests turn this on, and it changes a feature of getrandom. Without it, Cargo would
-        // compile blazesym and parquet again.
+        // compile gimli and parquet again.
         .args(["--features", "ktrail-trace/testing"])
         .args(unoptimised())
         .args(["ktrail", "--root"])

@@ -74,7 +74,8 @@ fn join(thread: ScopedJoinHandle<Result<()>>) -> Result<()> {
 
 /// Fetches what the tests need and their build does not.
 fn download(args: &Args) -> Result<()> {
-    let mut packages = vec!["curl", "golang-1.19-go", "linux-perf", "musl-tools", "pajeng", "perl"];
+    let mut packages =
+        vec!["curl", "dwz", "golang-1.19-go", "linux-perf", "musl-tools", "pajeng", "perl"];
     packages.extend(["python3-prometheus-client", "strace", "util-linux", "xz-utils"]);
     packages.extend(["make", "nginx-light", "openssl"]);
     // These two often come from elsewhere than Debian.

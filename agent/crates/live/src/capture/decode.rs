@@ -25,6 +25,7 @@ use super::{
     resources::{self, Resources},
     sleepers::{Sleeper, Sleepers, SleepingStack},
     sockets,
+    user_stack::Extras,
     waits::{call_with, may_be_in_call},
 };
 
@@ -371,10 +372,10 @@ impl Decoder {
 
     fn stack(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
         let header: &record::Stack = view(record);
-        let &record::Stack { head, pid, kernel_len, registers, base, len, ref kernel, .. } = header;
+        let &record::Stack { head, pid, kernel_len, registers, parts, ref kernel, .. } = header;
         let (pid, tid, kernel) =
             (self.tid(pid), self.tid(head.id), kernel[..kernel_len.max(0) as usize / 8].to_vec());
-        let memory = record[size_of_val(header)..][..len as usize].to_vec();
+        let (memory, extras) = Extras::split(header, &record[size_of_val(header)..]);
         self.sleepers.remove(tid);
         let purpose = match head.kind() {
             RecordType::Sample => {
@@ -386,7 +387,8 @@ impl Decoder {
         };
         let at_switch = purpose == Purpose::OffCpu;
         let wait = self.locks.open_wait(tid).filter(|_| purpose == Purpose::WaitSite);
-        let stack = RawStack { pid, tid, at_switch, kernel, registers, wait, base, memory };
+        let base = parts.base;
+        let stack = RawStack { pid, tid, at_switch, kernel, registers, wait, base, memory, extras };
         self.items.push(events, Item::Stack(StackEvent { ts, cpu, purpose, stack }));
     }
 

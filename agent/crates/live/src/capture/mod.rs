@@ -30,13 +30,14 @@ mod sleepers;
 mod sockets;
 mod synthetic;
 mod syscall_hooks;
+mod user_stack;
 mod waits;
 
 use std::{io, path::PathBuf};
 
 pub use gate::Gate;
 pub use live::Live;
-pub use locks::{Pieces, PrivateFile, RawWait};
+pub use locks::{PrivateFile, RawWait};
 pub use probes::{Diagnostics, Probes, max_frequency};
 pub use programs::bpf_functions;
 pub use raw::{Item, LockEvent, Mapping, Purpose, RawStack, SpaceChange, StackEvent};

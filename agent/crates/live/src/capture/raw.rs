@@ -3,7 +3,7 @@
 use ktrail_common::record::Registers;
 use ktrail_trace::{Cpu, Event, Kind, Lock, Name, StackId, Syscall, Tid, Time, hex};
 
-use super::RawWait;
+use super::{RawWait, user_stack::Extras};
 
 /// A piece of a recording that has stacks. Items are in time order.
 pub enum Item {
@@ -115,6 +115,7 @@ pub struct RawStack {
     /// The address of `memory`.
     pub base: u64,
     pub memory: Vec<u8>,
+    pub extras: Box<Extras>,
     /// The futex wait that it was taken for.
     pub wait: Option<RawWait>,
 }
@@ -122,8 +123,8 @@ pub struct RawStack {
 impl RawStack {
     /// `memory` was read from the stack pointer up, while the thread slept.
     pub(super) fn from_outside(pid: Tid, tid: Tid, registers: Registers, memory: Vec<u8>) -> Self {
-        let (kernel, base) = (Vec::new(), registers.sp);
-        Self { pid, tid, at_switch: false, kernel, registers, base, memory, wait: None }
+        let (kernel, base, extras) = (Vec::new(), registers.sp, Box::default());
+        Self { pid, tid, at_switch: false, kernel, registers, base, memory, extras, wait: None }
     }
 }
 

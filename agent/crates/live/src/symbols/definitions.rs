@@ -21,8 +21,14 @@ pub struct LocationKey {
     pub object: ObjectId,
     pub address: u64,
     pub is_return: bool,
-    /// For code that has no file, the serial of its address space; otherwise 0.
-    pub space: u64,
+    /// Tells JIT code from other code that has had its address. Otherwise it is 0.
+    pub version: u64,
+}
+
+/// A location of which only the function is known, if that.
+pub fn named(function: Option<Name>, address: u64) -> Location {
+    let frame = function.map(|function| Frame { function, ..Frame::default() });
+    Location { address, frames: Vec::from_iter(frame), ..Location::default() }
 }
 
 #[derive(Default)]
@@ -54,6 +60,11 @@ fn next_id<Id: Eq + Hash, T>(last: &mut u32, id: fn(u32) -> Id, taken: &HashMap<
     }
 }
 
+fn frame_bytes(location: &Location) -> usize {
+    let names = |frame: &Frame| frame.function.bytes().len() + frame.file.bytes().len();
+    location.frames.iter().map(|frame| 2 * size_of::<Frame>() + names(frame)).sum()
+}
+
 impl Definitions {
     /// A file that is opened again has the id that it had, as long as it is the same `version`.
     pub fn object(&mut self, object: Object, version: Option<Version>) -> ObjectId {
@@ -82,14 +93,20 @@ impl Definitions {
         *self.locations.entry(key).or_insert_with(|| {
             let id = next_id(&mut self.last_location, LocationId, &self.cache.locations);
             let (location, role) = describe();
-            let frame_bytes = |frame: &Frame| {
-                2 * size_of::<Frame>() + frame.function.bytes().len() + frame.file.bytes().len()
-            };
-            self.location_bytes +=
-                ENTRY_BYTES + location.frames.iter().map(frame_bytes).sum::<usize>();
+            self.location_bytes += ENTRY_BYTES + frame_bytes(&location);
             self.cache.locations.insert(id, Arc::new(Location { object: key.object, ..location }));
             (id, role)
         })
+    }
+
+    /// Defines a location again, for the stacks that have it. `key` gets a new one from now on.
+    pub fn replace(&mut self, key: LocationKey, location: Location, defined: &mut Vec<Kind>) {
+        let Some((id, _)) = self.locations.remove(&key) else { return };
+        self.location_bytes += frame_bytes(&location);
+        self.cache.locations.insert(id, Arc::new(Location { object: key.object, ..location }));
+        if self.sent.locations.remove(&id).is_some() {
+            self.sent.copy_location(&self.cache, id, defined);
+        }
     }
 
     /// Adds to `defined` whatever the consumer lacks of the stack.
@@ -139,8 +156,12 @@ mod tests {
     use super::*;
 
     fn stack_at(definitions: &mut Definitions, address: u64, defined: &mut Vec<Kind>) -> StackId {
-        let key =
-            LocationKey { object: definitions.home("[jit]"), address, is_return: false, space: 0 };
+        let key = LocationKey {
+            object: definitions.home("[jit]"),
+            address,
+            is_return: false,
+            version: 0,
+        };
         let (location, _) = definitions.location(key, Default::default);
         definitions.stack(Stack { locations: vec![location], cut: false }, defined)
     }

@@ -19,7 +19,7 @@ use std::{
 use foldhash::HashMap;
 use ktrail_trace::{Name, SECOND, Tid, Time};
 
-use super::{debug_files::DebugFile, names::guarded, unwind::ModuleId};
+use super::{debug_files::DebugFiles, names::guarded};
 use crate::capture::Mapping;
 
 /// Beyond this many, files that no process maps are closed. It is within the usual limit of 1024.
@@ -28,12 +28,16 @@ const MAX_OPEN: usize = 500;
 /// symbols parsed again for each run.
 const IDLE_LIMIT: u64 = SECOND;
 
+/// Stands for a file from when it is opened until it is closed.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ModuleId(u32);
+
 pub struct MappedFile {
     pub module: ModuleId,
     pub path: Name,
     /// None if it could not be found.
     pub file: Option<File>,
-    pub debug_files: Vec<DebugFile>,
+    pub debug_files: DebugFiles,
     pub version: Option<Version>,
 }
 
@@ -60,7 +64,7 @@ impl MappedFile {
 
     /// Whether it, or one of its debug files, has lost its last name.
     pub fn is_deleted(&self) -> bool {
-        let mut files = self.file.iter().chain(self.debug_files.iter().map(|debug| &debug.file));
+        let mut files = self.file.iter().chain(self.debug_files.files());
         files.any(|file| file.metadata().is_ok_and(|file| file.nlink() == 0))
     }
 }
@@ -119,7 +123,9 @@ impl Files {
             known.idle_since = None;
             return (known.file.clone(), false);
         }
-        if self.open.values().map(|it| 1 + it.file.debug_files.len()).sum::<usize>() >= MAX_OPEN {
+        if self.open.values().map(|it| 1 + it.file.debug_files.files().count()).sum::<usize>()
+            >= MAX_OPEN
+        {
             self.open.retain(|_, entry| !entry.is_idle());
         }
         let (file, root) = if mapping.inode == 0 {
@@ -133,9 +139,7 @@ impl Files {
             mapping.path.bytes().strip_suffix(b" (deleted)").unwrap_or(mapping.path.bytes()),
         );
         let debug_files = file.as_ref().zip(root).and_then(|(file, root)| {
-            guarded(|| {
-                DebugFile::candidates(file, Path::new(OsStr::from_bytes(path.bytes())), &root)
-            })
+            guarded(|| DebugFiles::find(file, Path::new(OsStr::from_bytes(path.bytes())), &root))?
         });
         self.last_module = self.last_module.checked_add(1).unwrap_or(1);
         let file = Arc::new(MappedFile {

@@ -7,8 +7,10 @@ mod debug_files;
 mod definitions;
 pub mod elf;
 mod files;
+mod goroutines;
 mod in_root;
 mod jit;
+mod jit_files;
 mod kernel;
 mod locks;
 mod names;
@@ -141,7 +143,7 @@ fn drain(mut source: Enriched<Live>, mut queue: queue::Sender<impl Scheduling>) 
     if source.meta().partial_syscalls {
         queue.lengthen_for_syscalls();
     }
-    let mut spaces = Spaces::new(&source.meta().target);
+    let (mut spaces, gate) = (Spaces::new(&source.meta().target), source.inner.gate());
     while let Some(items) = source.inner.read_items().transpose() {
         let batch = items.map(|mut items| {
             let mut tick = None;
@@ -154,7 +156,7 @@ fn drain(mut source: Enriched<Live>, mut queue: queue::Sender<impl Scheduling>) 
                         .map(|last| last.ts);
                 }
             }
-            let work = spaces.follow(items);
+            let work = spaces.follow(items, gate.is_closed());
             tick.into_iter().for_each(|now| spaces.close_files(now));
             Batch::new(work)
         });
@@ -176,14 +178,16 @@ impl Source for Unwound {
         let start = work.iter().find_map(Work::start);
         start.into_iter().for_each(|start| self.stacks.advance(start, self.share));
         for item in &work {
-            if let Work::Opened(file) = item {
-                self.stacks.opened(file, &mut self.defined);
+            match item {
+                Work::Opened(file) => self.stacks.opened(file, &mut self.defined),
+                Work::Jit(change) => self.stacks.jit_changed(change, &mut self.defined),
+                _ => {}
             }
         }
         start.into_iter().for_each(|start| self.define(start, batch));
         for item in work {
             match item {
-                Work::Opened(_) => {}
+                Work::Opened(_) | Work::Jit(_) => {}
                 Work::Events(mut events) => batch.append(&mut events),
                 Work::Stack(event, space) => self.unwind(event, &space, batch),
                 Work::Lock(event, space) => self.name_lock(event, &space, batch),

@@ -1,124 +1,137 @@
-//! Functions, lines and inlining for an address, from blazesym.
+//! The names and unwind rules of one mapped file.
 
 use std::{
-    os::{fd::AsRawFd, unix::ffi::OsStrExt},
+    fs::File,
     panic::{self, AssertUnwindSafe},
+    rc::Rc,
 };
 
-use blazesym::symbolize::{
-    CodeInfo, Input, Sym, Symbolizer,
-    source::{Elf, Source},
+use foldhash::HashMap;
+use ktrail_elf::{Binary, Image, Unwinding};
+use ktrail_trace::{Frame, Location, Name};
+
+use super::{
+    files::MappedFile,
+    roles::{Role, is_in_entry_code},
+    unwind::Caller,
 };
-use ktrail_trace::{Frame, Name};
 
-use super::{elf::Layout, files::MappedFile};
+const MAX_NAME: usize = 1024;
+const MAX_INLINED: usize = 24;
+/// The answers that are kept for unwinding. All are forgotten when there are this many.
+const MAX_REMEMBERED: usize = 1 << 14;
+/// About what each of those takes.
+const REMEMBERED_BYTES: usize = 256;
 
-/// With more DWARF than this, a file gives only its symbols. Parsing takes several times its size.
-const MOST_DEBUG_BYTES: u64 = 256 << 20;
-const LONGEST_NAME: usize = 1024;
-const MOST_INLINED: usize = 24;
-
-/// The names of one object. Dropping it frees what was parsed.
-pub struct Names {
-    symbolizer: Symbolizer,
-    /// Each is tried in turn. One that fails is dropped, so that it costs its time once.
-    sources: Vec<Source<'static>>,
-    /// An estimate of the memory that is taken once the sources are parsed, from their sizes.
-    pub bytes: usize,
+/// An instruction. For a return address, it is the last byte of the call.
+#[derive(Clone, Copy)]
+pub struct Instruction {
+    pub linked: u64,
+    /// In the file.
+    pub offset: u64,
+    pub is_return: bool,
 }
 
-fn elf(file: &std::fs::File, debug_syms: bool) -> Source<'static> {
-    Source::Elf(Elf { debug_syms, ..Elf::new(format!("/proc/self/fd/{}", file.as_raw_fd())) })
+/// Dropping it frees what was parsed, and closes its own descriptors of the files.
+#[derive(Default)]
+pub struct Names {
+    /// None if the file is no ELF file, or has made a parser panic.
+    binary: Option<Binary>,
+    unwindings: HashMap<(u64, bool), Rc<Unwinding>>,
+    calls: HashMap<u64, Caller>,
 }
 
 impl Names {
-    /// It reads through the descriptors of `mapped`, so it is of use only while that lives.
-    pub fn of(mapped: &MappedFile, layout: &Layout) -> Self {
-        let separate = mapped
-            .debug_files
-            .iter()
-            .find_map(|debug| Some((&debug.file, debug.verified(layout)?)));
-        let separate = separate.as_ref().map(|(file, layout)| (*file, layout));
-        let (mut sources, mut bytes) = (Vec::new(), 0);
-        for (file, layout) in
-            separate.into_iter().chain(mapped.file.iter().map(|file| (file, layout)))
-        {
-            // Asked for DWARF that is not there, blazesym would follow the debug link on its own.
-            if sources.is_empty() && (1..=MOST_DEBUG_BYTES).contains(&layout.debug_bytes) {
-                sources.push(elf(file, true));
-                bytes += layout.debug_bytes;
-            }
-            sources.push(elf(file, false));
-            bytes += layout.symbol_bytes.min(MOST_DEBUG_BYTES);
-        }
-        let symbolizer = Symbolizer::builder().enable_auto_reload(false).build();
-        Self { symbolizer, sources, bytes: bytes as usize }
+    pub fn of(mapped: &MappedFile) -> Self {
+        let read = |file| Some(Binary::new(mapped.debug_files.parts(Image::open(file)?)));
+        let binary = mapped.unchanged().and_then(|file| guarded(|| read(file))?);
+        Self { binary, ..Self::default() }
     }
 
-    /// The frames, innermost first, and the offset in the function.
-    pub fn look_up(&mut self, address: u64) -> Option<(Vec<Frame>, u64)> {
-        let mut found = None;
-        self.sources.retain(|source| {
-            if found.is_some() {
-                return true;
-            }
-            let result = guarded(|| {
-                self.symbolizer
-                    .symbolize_single(source, Input::VirtOffset(address))
-                    .map(|symbolized| symbolized.as_sym().map(frames))
-            });
-            result.and_then(Result::ok).map(|frames| found = frames).is_some()
-        });
-        found
+    /// An estimate of its memory.
+    pub fn bytes(&self) -> usize {
+        let remembered = self.unwindings.len() + self.calls.len();
+        self.binary.as_ref().map_or(0, Binary::bytes) + remembered * REMEMBERED_BYTES
     }
+
+    fn ask<T>(&mut self, question: impl FnOnce(&mut Binary) -> T) -> Option<T> {
+        let binary = self.binary.as_mut()?;
+        let answer = guarded(|| question(binary));
+        self.binary.take_if(|_| answer.is_none());
+        answer
+    }
+
+    /// `entry` is the file's entry point.
+    pub fn describe(&mut self, file: &File, entry: u64, at: Instruction) -> (Location, Role) {
+        let (Instruction { linked, offset, is_return }, back) = (at, u64::from(at.is_return));
+        let mut location = Location { address: linked + back, ..Location::default() };
+        let trampoline = Role::of_trampoline(file, offset.wrapping_add(back), is_return);
+        let own = if trampoline.is_some() { location.address } else { linked };
+        let frames = self.ask(|binary| binary.frames(own)).unwrap_or_default();
+        let outer = &frames[frames.len().saturating_sub(MAX_INLINED + 1)..];
+        location.frames = Vec::from_iter(outer.iter().map(|frame| Frame {
+            function: short(frame.function.as_bytes()),
+            file: short(&frame.file),
+            line: frame.line,
+        }));
+        let mut entry_start = |address| self.ask(|binary| binary.entry_start(address)).flatten();
+        location.function_start = frames.is_empty().then(|| entry_start(own)).flatten();
+        // The loader's entry code has no unwind entry to say that it is the outermost.
+        let is_entry = is_in_entry_code(file, offset, linked.wrapping_sub(entry))
+            && entry_start(linked).is_none();
+        let role = match frames.last() {
+            _ if is_entry => Role::Outermost,
+            Some(frame) => Role::of_function(&frame.function),
+            None => Role::Ordinary,
+        };
+        (location, trampoline.unwrap_or(role))
+    }
+
+    /// The variable at a link-time address, and the offset in it.
+    pub fn variable(&mut self, address: u64) -> Option<(Name, u64)> {
+        let (name, offset) = self.ask(|binary| binary.variable(address))??;
+        Some((short(name.as_bytes()), offset))
+    }
+
+    pub fn unwinding(&mut self, at: Instruction) -> Option<Rc<Unwinding>> {
+        let key = (at.linked, at.is_return);
+        if let Some(known) = self.unwindings.get(&key) {
+            return Some(known.clone());
+        }
+        let unwinding = Rc::new(self.ask(|binary| binary.unwinding(at.linked, at.is_return))?);
+        remember(&mut self.unwindings, key, unwinding.clone());
+        Some(unwinding)
+    }
+
+    /// What made the call that `at` would be the end of. Its target is a link-time address.
+    pub fn caller(&mut self, file: &File, at: Instruction) -> Caller {
+        if let Some(known) = self.calls.get(&at.linked) {
+            return *known;
+        }
+        let caller = match self.ask(|binary| binary.call_before(at.linked + 1)) {
+            _ if Role::of_trampoline(file, at.offset.wrapping_add(1), true).is_some() => {
+                Caller::Unchecked
+            }
+            Some(call) => call.map_or(Caller::None, Caller::Call),
+            None => Caller::Unchecked,
+        };
+        remember(&mut self.calls, at.linked, caller);
+        caller
+    }
+}
+
+fn remember<K: Eq + std::hash::Hash, V>(answers: &mut HashMap<K, V>, key: K, value: V) {
+    if answers.len() >= MAX_REMEMBERED {
+        answers.clear();
+    }
+    answers.insert(key, value);
+}
+
+fn short(bytes: &[u8]) -> Name {
+    Name::new(&bytes[..bytes.len().min(MAX_NAME)])
 }
 
 /// The parsers were not written for hostile files, and may panic on one.
 pub fn guarded<T>(parse: impl FnOnce() -> T) -> Option<T> {
     panic::catch_unwind(AssertUnwindSafe(parse)).ok()
-}
-
-/// Without the check of its start, a C function called `f` would be taken for the type `float`.
-fn demangled(name: &str) -> Option<String> {
-    if let Ok(rust) = rustc_demangle::try_demangle(name)
-        && name.starts_with('_')
-    {
-        return Some(format!("{rust:#}"));
-    }
-    cpp_demangle::Symbol::new(Some(name).filter(|name| name.starts_with("_Z"))?)
-        .ok()?
-        .demangle()
-        .ok()
-}
-
-fn frames(symbol: &Sym) -> (Vec<Frame>, u64) {
-    let short = |bytes: &[u8]| Name::new(&bytes[..bytes.len().min(LONGEST_NAME)]);
-    let frame = |function: &str, code: Option<&CodeInfo>| Frame {
-        function: short(demangled(function).as_deref().unwrap_or(function).as_bytes()),
-        file: code.map(|code| short(code.to_path().as_os_str().as_bytes())).unwrap_or_default(),
-        line: code.and_then(|code| code.line).unwrap_or(0),
-    };
-    let inlined = symbol
-        .inlined
-        .iter()
-        .rev()
-        .take(MOST_INLINED)
-        .map(|inlined| frame(&inlined.name, inlined.code_info.as_ref()));
-    (
-        inlined.chain([frame(&symbol.name, symbol.code_info.as_deref())]).collect(),
-        symbol.offset as u64,
-    )
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_mangled_names_are_demangled() {
-        let names = ["f", "Pi", "ZN3fooE", "_Z1fi", "_ZN3foo3bar17h0123456789abcdefE"]
-            .map(super::demangled);
-        assert_eq!(
-            names.each_ref().map(Option::as_deref),
-            [None, None, None, Some("f(int)"), Some("foo::bar")]
-        );
-    }
 }

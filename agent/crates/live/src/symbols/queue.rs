@@ -40,7 +40,7 @@ pub struct Batch {
 impl Batch {
     pub fn new(work: Vec<Work>) -> Self {
         let bytes = |item: &Work| {
-            if let Work::Stack(event, _) = item { event.stack.memory.len() } else { 0 }
+            if let Work::Stack(event, _) = item { event.stack.copied_bytes() } else { 0 }
         };
         Self { bytes: work.iter().map(bytes).sum(), work }
     }

@@ -10,9 +10,6 @@ const RESTORERS: [&[u8]; 2] = [b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0
 /// How glibc's `__start_context` begins: it takes the next context from where `%rbx` points.
 const CONTEXT_END: &[u8] = b"\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff";
 const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
-/// Where Go's goroutines, threads and scheduler have their stacks begin.
-const GO_ROOTS: [&[u8]; 4] =
-    [b"runtime.goexit", b"runtime.mstart", b"runtime.rt0_go", b"runtime.mcall"];
 const LONGEST_ENTRY_CODE: u64 = 256;
 
 /// What a frame means to a walk.
@@ -26,6 +23,23 @@ pub enum Role {
     Outermost,
     /// Kernel code that belongs to the tracing of a switch.
     Tracing,
+    Go(GoRole),
+}
+
+/// Functions of Go's runtime whose callers are not simply next on the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GoRole {
+    /// These three go from a goroutine's stack to the thread's: for the runtime's work, to grow
+    /// the stack or be preempted, and to call C.
+    SystemStack,
+    MoreStack,
+    CgoCall,
+    /// Goes from C back to the goroutine's stack.
+    Callback,
+    /// Lets go of the goroutine or chooses the next, so the frames outside it are no longer its own.
+    Scheduler,
+    /// A signal handler has made it look as if the interrupted code had called it.
+    Injected,
 }
 
 impl Role {
@@ -50,6 +64,21 @@ impl Role {
             .then_some(Self::Outermost)
     }
 
+    pub fn of_function(name: &str) -> Self {
+        let Some(name) = name.strip_prefix("runtime.") else { return Self::Ordinary };
+        Self::Go(match name.strip_suffix(".abi0").unwrap_or(name) {
+            // Goroutines, threads and the scheduler have their stacks begin here.
+            "goexit" | "mstart" | "rt0_go" | "mcall" => return Self::Outermost,
+            "systemstack" => GoRole::SystemStack,
+            "morestack" => GoRole::MoreStack,
+            "asmcgocall" => GoRole::CgoCall,
+            "cgocallback" => GoRole::Callback,
+            "schedule" | "goschedImpl" | "preemptPark" => GoRole::Scheduler,
+            "asyncPreempt" | "sigpanic" | "sigpanic0" => GoRole::Injected,
+            _ => return Self::Ordinary,
+        })
+    }
+
     pub fn of_kernel(function: Option<&Name>) -> Self {
         let starts: [&[u8]; _] = [
             b"bpf_",
@@ -62,10 +91,6 @@ impl Role {
         let is_tracing = |name: &Name| starts.iter().any(|start| name.bytes().starts_with(start));
         if function.is_none_or(is_tracing) { Self::Tracing } else { Self::Ordinary }
     }
-}
-
-pub fn is_go_root(function: &Name) -> bool {
-    GO_ROOTS.contains(&function.bytes().strip_suffix(b".abi0").unwrap_or(function.bytes()))
 }
 
 /// Whether `offset` is `distance` bytes into code that runs straight on, calls, and never returns,

@@ -10,7 +10,10 @@ use std::{
 use foldhash::HashMap;
 use ktrail_trace::{Event, Kind, Scope, Tid, Time};
 
-use super::files::{Files, MappedFile};
+use super::{
+    files::{Files, MappedFile},
+    jit_files::{JitChange, JitFiles, JitProcess},
+};
 use crate::{
     capture::{Item, LockEvent, Mapping, SpaceChange, StackEvent},
     enrich::is_gone,
@@ -33,6 +36,8 @@ pub struct Space {
     pub serial: u64,
     /// The process's id in its own namespace.
     pub own_pid: Tid,
+    /// It has mapped code that is in no program or library, as a JIT compiler does.
+    has_generated_code: bool,
 }
 
 impl Space {
@@ -64,6 +69,12 @@ impl Space {
 
     /// What it covers of earlier mappings has gone, which is the only sign of an unmapping.
     fn map(&mut self, mapping: Mapping) {
+        let path = mapping.path.bytes();
+        self.has_generated_code |= match mapping.inode {
+            0 => ![&b"[vdso]"[..], b"[vsyscall]", b"[uprobes]"].contains(&path),
+            // Such as a memfd, which some compilers map twice.
+            _ => path.ends_with(b" (deleted)") || path.starts_with(b"/dev/"),
+        };
         let (start, end) = (mapping.start, mapping.end);
         let covered =
             self.regions.range(..end).rev().take_while(|(_, old)| old.mapping.end > start);
@@ -109,9 +120,10 @@ fn has_other_threads(pid: Tid) -> bool {
     fs::metadata(format!("/proc/{pid}/task")).is_ok_and(|tasks| tasks.nlink() > 3)
 }
 
-/// An [`Item`] with the address space that it had at its time, or a file that is newly open.
+/// An [`Item`] with the address space that it had at its time, or news of a file.
 pub enum Work {
     Opened(Arc<MappedFile>),
+    Jit((JitProcess, JitChange)),
     Events(Vec<Event>),
     Stack(StackEvent, Arc<Space>),
     Lock(LockEvent, Arc<Space>),
@@ -121,7 +133,7 @@ impl Work {
     /// The time of its first event.
     pub fn start(&self) -> Option<Time> {
         match self {
-            Self::Opened(_) => None,
+            Self::Opened(_) | Self::Jit(_) => None,
             Self::Events(events) => events.first().map(|event| event.ts),
             Self::Stack(event, _) => Some(event.ts),
             Self::Lock(event, _) => Some(event.ts),
@@ -143,6 +155,7 @@ pub struct Spaces {
     /// The processes that have mapped a new file since files were last closed.
     loading: Vec<Tid>,
     files: Files,
+    jit_files: JitFiles,
     serials: u64,
     /// Opens the files of a target that was already there, though it may never have a stack.
     is_eager: bool,
@@ -156,7 +169,8 @@ impl Spaces {
         }
     }
 
-    pub fn follow(&mut self, items: Vec<Item>) -> Vec<Work> {
+    /// `is_ending` says that the recording has been told to stop.
+    pub fn follow(&mut self, items: Vec<Item>, is_ending: bool) -> Vec<Work> {
         let (mut work, mut changed, mut found) = (Vec::new(), Vec::new(), Vec::new());
         let runs = items
             .iter()
@@ -180,6 +194,9 @@ impl Spaces {
                     } else {
                         self.space_of(event.stack.pid, event.stack.tid, &mut work)
                     };
+                    if space.has_generated_code {
+                        self.jit_files.note_stack(event.stack.pid, &space);
+                    }
                     work.push(Work::Stack(event, space));
                 }
                 Item::Lock(event) => {
@@ -207,6 +224,7 @@ impl Spaces {
                 Item::Change(SpaceChange::Exited(pid)) => {
                     self.open_if_traced(pid, &mut work);
                     self.traced.remove(&pid);
+                    self.jit_files.note_exit(pid);
                     self.exited.push_back(pid);
                     self.exiting.push(pid);
                     if self.exited.len() > LINGERING
@@ -223,6 +241,7 @@ impl Spaces {
         }
         found.into_iter().for_each(|pid| _ = self.space_of(pid, pid, &mut work));
         changed.into_iter().for_each(|pid| self.open_if_traced(pid, &mut work));
+        work.extend(self.jit_files.changes(is_ending).into_iter().map(Work::Jit));
         work
     }
 

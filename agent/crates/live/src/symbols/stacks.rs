@@ -2,60 +2,52 @@
 
 use std::{cell::OnceCell, sync::Arc};
 
-use foldhash::HashMap;
-use ktrail_trace::{
-    Frame, Kind, Location, LocationId, Name, Object, ObjectId, Stack, StackId, Time,
-};
+use ktrail_elf::x86_64::Call;
+use ktrail_trace::{Kind, LocationId, Name, Object, ObjectId, Stack, StackId, Time};
 
 use super::{
-    definitions::{Definitions, LocationKey},
+    definitions::{Definitions, LocationKey, named},
     files::MappedFile,
-    jit::JitMap,
+    jit::JitMaps,
+    jit_files::{JitChange, JitProcess},
     kernel::KernelFunctions,
-    names::guarded,
+    names::Instruction,
     roles::Role,
-    spaces::Space,
-    tables::{IN_USE, Tables},
-    unwind::{Place, Unwinder},
+    spaces::{Region, Space},
+    tables::Tables,
+    unwind::{self, Caller, Code, Site},
 };
 use crate::capture::RawStack;
-
-const MAX_JIT_MAPS: usize = 64;
-
-fn named(function: Option<Name>, address: u64) -> Location {
-    let frame = function.map(|function| Frame { function, ..Frame::default() });
-    Location { address, frames: Vec::from_iter(frame), ..Location::default() }
-}
 
 #[derive(Default)]
 pub struct Stacks {
     pub definitions: Definitions,
     tables: Tables,
     kernel: OnceCell<KernelFunctions>,
-    /// By the serial of the address space, with when each was last used.
-    jit_maps: HashMap<u64, (JitMap, Time)>,
-    /// Taken out for each walk.
-    unwinder: Option<Unwinder>,
+    jit_maps: JitMaps,
 }
 
 impl Stacks {
     /// Begins a batch of events. Under a limit, tables that are not in use are dropped to fit it.
     pub fn advance(&mut self, now: Time, table_limit: Option<usize>) {
-        let unwinder = self.unwinder.get_or_insert_default();
         self.tables.now = now;
-        self.tables.drop_closed(unwinder);
+        self.tables.drop_closed();
         if let Some(limit) = table_limit {
-            self.tables.shrink_to(limit.saturating_sub(jit_bytes(&self.jit_maps)), unwinder);
-            if self.tables.bytes() + jit_bytes(&self.jit_maps) > limit {
-                self.jit_maps.retain(|_, (_, last_use)| now.since(*last_use) < IN_USE);
+            self.tables.shrink_to(limit.saturating_sub(self.jit_maps.bytes()));
+            if self.tables.bytes() + self.jit_maps.bytes() > limit {
+                self.jit_maps.forget_idle(now);
             }
         }
+    }
+
+    pub fn jit_changed(&mut self, change: &(JitProcess, JitChange), defined: &mut Vec<Kind>) {
+        self.jit_maps.apply(change, &mut self.definitions, defined);
     }
 
     /// An estimate of the memory of all symbol tables and unwind tables.
     pub fn table_bytes(&self) -> usize {
         let kernel = self.kernel.get().map_or(0, KernelFunctions::bytes);
-        kernel + self.tables.bytes() + jit_bytes(&self.jit_maps)
+        kernel + self.tables.bytes() + self.jit_maps.bytes()
     }
 
     /// Forgets definitions until they take at most `bytes`: stacks first, and then all the rest.
@@ -64,6 +56,7 @@ impl Stacks {
         if self.definitions.bytes() > bytes {
             self.definitions.forget_all();
             self.tables.forget_objects();
+            self.jit_maps.forget_locations();
         }
     }
 
@@ -88,15 +81,10 @@ impl Stacks {
     }
 
     pub fn resolve(&mut self, raw: &RawStack, space: &Space, defined: &mut Vec<Kind>) -> StackId {
-        let mut locations = self.kernel_part(raw);
-        let mut unwinder = self.unwinder.take().unwrap_or_default();
-        let visit = |unwinder: &mut Unwinder, address, is_return| {
-            let (location, place) = self.user_frame(unwinder, (raw, space), address, is_return)?;
-            locations.push(location);
-            Some(place)
-        };
-        let cut = raw.registers.ip != 0 && guarded(|| unwinder.walk(raw, visit)) != Some(true);
-        self.unwinder = Some(unwinder);
+        let process = JitProcess { pid: raw.pid, serial: space.serial };
+        let mut walk = Walk { locations: self.kernel_part(raw), stacks: self, space, process };
+        let cut = raw.registers.ip != 0 && !unwind::walk(raw, &mut walk);
+        let locations = walk.locations;
         self.definitions.stack(Stack { locations, cut }, defined)
     }
 
@@ -111,20 +99,15 @@ impl Stacks {
         let file = region.file.as_ref()?;
         self.opened(file, defined);
         let linked = self.tables.open(file).layout.variable(&region.mapping, address)?;
-        let open = self.tables.parse(file, self.unwinder.get_or_insert_default());
-        let parsed = open.parsed.as_mut().filter(|_| file.unchanged().is_some());
-        let symbol = parsed.and_then(|parsed| parsed.names.look_up(linked));
-        Some((
-            file.path.clone(),
-            symbol.and_then(|(mut frames, offset)| Some((frames.pop()?.function, offset))),
-        ))
+        let symbol = file.unchanged().and_then(|_| self.tables.names(file).variable(linked));
+        Some((file.path.clone(), symbol))
     }
 
     /// A stack from a switch starts in the probe itself, which is left out.
     fn kernel_part(&mut self, raw: &RawStack) -> Vec<LocationId> {
         let object = self.definitions.home(Object::KERNEL);
         let locate = |(depth, &address): (usize, &u64)| {
-            let key = LocationKey { object, address, is_return: depth > 0, space: 0 };
+            let key = LocationKey { object, address, is_return: depth > 0, version: 0 };
             self.definitions.location(key, || {
                 let functions = self.kernel.get_or_init(KernelFunctions::read);
                 let (function, offset) =
@@ -138,59 +121,84 @@ impl Stacks {
             .map(|location| location.0)
             .collect()
     }
+}
 
-    fn user_frame(
+/// Collects the locations of one stack while it is unwound.
+struct Walk<'a> {
+    stacks: &'a mut Stacks,
+    space: &'a Space,
+    process: JitProcess,
+    locations: Vec<LocationId>,
+}
+
+impl<'a> Walk<'a> {
+    /// A return address may lie just past its function, and past the line of the call.
+    fn region(&self, address: u64, is_return: bool) -> Option<&'a Region> {
+        self.space.region(address.checked_sub(is_return.into())?)
+    }
+
+    /// None if the code is not that of an ELF file.
+    fn in_file(
         &mut self,
-        unwinder: &mut Unwinder,
-        (raw, space): (&RawStack, &Space),
+        region: &'a Region,
         address: u64,
         is_return: bool,
-    ) -> Option<(LocationId, Option<Place>)> {
-        // A return address may lie just past its function, and past the line of the call.
-        let back = u64::from(is_return);
-        let Some(region) = space.region(address.wrapping_sub(back)) else {
-            let object = self.definitions.home("[unknown]");
-            let key = LocationKey { object, address: 0, is_return: false, space: 0 };
-            return (!is_return)
-                .then(|| (self.definitions.location(key, Default::default).0, None));
-        };
-        let offset = (address - back - region.mapping.start).wrapping_add(region.mapping.offset);
-        let object = match &region.file {
-            Some(file) => self.object(file),
-            // The kernel runs a probed instruction on this page.
-            None if region.mapping.path.bytes() == b"[uprobes]" => {
-                self.definitions.home("[uprobes]")
-            }
-            None => self.definitions.home("[jit]"),
-        };
-        let linked = region.file.as_ref().and_then(|file| {
-            Some((file, self.tables.open(file).layout.address(offset)?.checked_add(back)?))
-        });
-        let Some((file, linked)) = linked else {
-            if self.jit_maps.len() > MAX_JIT_MAPS {
-                self.jit_maps.clear();
-            }
-            let name = || {
-                let (map, last_use) = self.jit_maps.entry(space.serial).or_default();
-                *last_use = self.tables.now;
-                (named(map.name(raw.pid, space.own_pid, address - back), address), Role::Ordinary)
-            };
-            let key = LocationKey { object, address, is_return, space: space.serial };
-            return Some((self.definitions.location(key, name).0, None));
-        };
-        let open = self.tables.parse(file, unwinder);
-        let describe = || match open.parsed.as_mut().zip(file.unchanged()) {
-            Some((parsed, file)) => {
-                parsed.describe(file, open.layout.entry, (linked - back, offset), is_return)
-            }
-            None => (named(None, linked), Role::Ordinary),
-        };
-        let key = LocationKey { object, address: linked, is_return, space: 0 };
-        let (id, role) = self.definitions.location(key, describe);
-        Some((id, Some(Place { module: file.module, address: linked, role })))
+    ) -> Option<(&'a Arc<MappedFile>, Instruction)> {
+        let (file, mapping) = (region.file.as_ref()?, &region.mapping);
+        let offset = (address - u64::from(is_return) - mapping.start).wrapping_add(mapping.offset);
+        let linked = self.stacks.tables.open(file).layout.address(offset)?;
+        (linked < u64::MAX).then_some((file, Instruction { linked, offset, is_return }))
     }
 }
 
-fn jit_bytes(maps: &HashMap<u64, (JitMap, Time)>) -> usize {
-    maps.values().map(|(map, _)| map.bytes()).sum()
+impl Code for Walk<'_> {
+    fn visit(&mut self, address: u64, is_return: bool) -> Option<Site> {
+        let Some(region) = self.region(address, is_return) else {
+            if is_return {
+                return None;
+            }
+            let object = self.stacks.definitions.home("[unknown]");
+            let key = LocationKey { object, address: 0, is_return, version: 0 };
+            self.locations.push(self.stacks.definitions.location(key, Default::default).0);
+            return Some(Site::default());
+        };
+        let object = match &region.file {
+            Some(file) => self.stacks.object(file),
+            // The kernel runs a probed instruction on this page.
+            None if region.mapping.path.bytes() == b"[uprobes]" => {
+                self.stacks.definitions.home("[uprobes]")
+            }
+            None => self.stacks.definitions.home("[jit]"),
+        };
+        let in_file = self.in_file(region, address, is_return);
+        let Stacks { definitions, tables, jit_maps, .. } = &mut *self.stacks;
+        let Some((file, at)) = in_file else {
+            let place = (object, address, is_return);
+            self.locations.push(jit_maps.location((self.process, tables.now), place, definitions));
+            return Some(Site::default());
+        };
+        let (linked, entry) = (at.linked + u64::from(is_return), tables.open(file).layout.entry);
+        let names = tables.names(file);
+        let describe = || match file.unchanged() {
+            Some(file) => names.describe(file, entry, at),
+            None => (named(None, linked), Role::Ordinary),
+        };
+        let key = LocationKey { object, address: linked, is_return, version: 0 };
+        let (id, role) = definitions.location(key, describe);
+        self.locations.push(id);
+        Some(Site { role, unwinding: names.unwinding(at), bias: address.wrapping_sub(linked) })
+    }
+
+    fn caller(&mut self, address: u64) -> Caller {
+        let Some(region) = self.region(address, true) else { return Caller::None };
+        let Some((mapped, at)) = self.in_file(region, address, true) else {
+            return Caller::Unchecked;
+        };
+        let Some(file) = &mapped.file else { return Caller::Unchecked };
+        let mut caller = self.stacks.tables.names(mapped).caller(file, at);
+        if let Caller::Call(Call::Direct { target, .. }) = &mut caller {
+            *target = target.wrapping_add(address.wrapping_sub(at.linked + 1));
+        }
+        caller
+    }
 }

@@ -1,117 +1,166 @@
-//! Walks a copy of a user stack, with .eh_frame where there is one and frame pointers elsewhere.
+//! Walks a copy of a user stack, with unwind tables where there are any and frame pointers elsewhere.
 //!
-//! Each object is given an address range of its own, whichever processes map it and wherever. So
-//! there is one unwinder, and what it learns from one process serves all.
+//! Where a frame's caller is in doubt the walk ends, and the stack is cut.
 
-use std::{fs::File, mem::offset_of};
+use std::{mem::offset_of, rc::Rc, sync::LazyLock};
 
-use framehop::{
-    FrameAddress, Module, Unwinder as _,
-    x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64},
+use ktrail_elf::{
+    Registers, Rule, Step, Unwinding,
+    x86_64::{Call, FP, IP, REGISTERS, SP},
 };
-use ktrail_common::record::Registers;
 
-use super::{elf, roles::Role};
+use super::{goroutines::GoStacks, roles::Role};
 use crate::capture::RawStack;
 
-const MOST_FRAMES: usize = 512;
-/// An address in no object's range.
-const NOWHERE: u64 = 2;
+const MAX_FRAMES: usize = 512;
+/// How far an instruction without a symbol may be from the start of the function that was called.
+const MAX_UNNAMED_FUNCTION: u64 = 16 << 10;
 
-/// Stands for a file from when it is opened until it is closed.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct ModuleId(pub u32);
+/// DWARF's numbers for the members of `pt_regs`, and for those of `mcontext_t`.
+const PT_REGS: [usize; 15] = [15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5];
+const MCONTEXT: [usize; 17] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
 
-/// Code that has a file.
-#[derive(Clone, Copy)]
-pub struct Place {
-    pub module: ModuleId,
-    /// As linked.
-    pub address: u64,
-    pub role: Role,
-}
+pub static FRAME_POINTER: LazyLock<Rule> = LazyLock::new(Rule::frame_pointer);
 
+/// What is known of an instruction.
 #[derive(Default)]
-pub struct Unwinder {
-    unwinder: UnwinderX86_64<Vec<u8>>,
-    cache: CacheX86_64,
+pub struct Site {
+    pub role: Role,
+    /// None for code that has no file.
+    pub unwinding: Option<Rc<Unwinding>>,
+    /// Its address in the process, less its link-time address.
+    pub bias: u64,
 }
 
-fn base(module: ModuleId) -> u64 {
-    u64::from(module.0) << 32
+/// What an address would return to.
+#[derive(Clone, Copy)]
+pub enum Caller {
+    /// The target of a direct call is an address in the process.
+    Call(Call),
+    /// Code that has no file, or that is returned to though it made no call.
+    Unchecked,
+    /// It is no return address.
+    None,
 }
 
-fn word(stack: &RawStack, address: u64) -> Option<u64> {
-    let bytes = stack.memory.get(address.wrapping_sub(stack.base) as usize..)?;
-    Some(u64::from_ne_bytes(*bytes.first_chunk()?))
+/// The code of the process whose stack is walked.
+pub trait Code {
+    /// Adds a frame to the stack. Returns None, and adds none, if there is no code at `address`.
+    fn visit(&mut self, address: u64, is_return: bool) -> Option<Site>;
+    fn caller(&mut self, return_address: u64) -> Caller;
 }
 
-/// The registers in the `ucontext_t` that the kernel left at `context` for a signal's handler.
-fn interrupted(stack: &RawStack, context: u64) -> Option<Registers> {
-    const USER_CODE_SEGMENT: u16 = 0x33;
-    let registers = context.checked_add(offset_of!(libc::ucontext_t, uc_mcontext) as u64)?;
-    let saved = |index: i32| word(stack, registers.checked_add(8 * index as u64)?);
-    saved(libc::REG_CSGSFS).filter(|segments| *segments as u16 == USER_CODE_SEGMENT)?;
-    Some(Registers {
-        ip: saved(libc::REG_RIP)?,
-        sp: saved(libc::REG_RSP)?,
-        fp: saved(libc::REG_RBP)?,
-    })
+/// Where a walk goes from a frame.
+pub enum Next {
+    Returned,
+    /// The next frame made no call, so its address is that of an instruction that has yet to run.
+    Interrupted,
+    Outermost,
+    Cut,
 }
 
-impl Unwinder {
-    /// Returns the size of the tables.
-    pub fn add(&mut self, module: ModuleId, file: &File) -> usize {
-        let Some(tables) = elf::unwind_tables(file) else { return 0 };
-        let parts = [&tables.eh_frame, &tables.eh_frame_hdr, &tables.debug_frame];
-        let bytes = parts.into_iter().flatten().map(Vec::len).sum();
-        let range = base(module)..base(module) + u64::from(u32::MAX);
-        self.unwinder.add_module(Module::new(String::new(), range, base(module), tables));
-        bytes
-    }
-
-    pub fn remove(&mut self, module: ModuleId) {
-        self.unwinder.remove_module(base(module));
-    }
-
-    /// Calls `visit` with each frame's address, and whether that is a return address. It gives the
-    /// place if the code has a file, and None to stop at what is no code.
-    /// Returns whether the walk reached the outermost frame.
-    pub fn walk(
-        &mut self,
-        stack: &RawStack,
-        mut visit: impl FnMut(&mut Self, u64, bool) -> Option<Option<Place>>,
-    ) -> bool {
-        let start = |Registers { ip, sp, fp }| (UnwindRegsX86_64::new(ip, sp, fp), ip, false);
-        let (mut regs, mut address, mut is_return) = start(stack.registers);
-        for _ in 0..MOST_FRAMES {
-            let Some(place) = visit(self, address, is_return) else { break };
-            match place.map(|place| place.role) {
-                Some(Role::Outermost) => return true,
-                Some(Role::Restorer) => {
-                    let Some(registers) = interrupted(stack, regs.sp()) else { break };
-                    (regs, address, is_return) = start(registers);
-                    continue;
-                }
-                _ => {}
-            }
-            let own = place
-                .filter(|place| place.address <= u32::MAX.into())
-                .map_or(NOWHERE, |place| base(place.module) + place.address);
-            let frame = FrameAddress::from_return_address(own).filter(|_| is_return);
-            let mut has_read = false;
-            let mut read = |address| {
-                has_read = true;
-                word(stack, address).ok_or(())
-            };
-            let frame = frame.unwrap_or(FrameAddress::from_instruction_pointer(own));
-            match self.unwinder.unwind_frame(frame, &mut regs, &mut self.cache, &mut read) {
-                Ok(Some(caller)) => (address, is_return) = (caller, true),
-                // The outermost frame says that it is. A return address of 0 is only garbage.
-                Ok(None) => return place.is_some() && !has_read,
-                Err(_) => break,
-            }
+impl From<Step> for Next {
+    fn from(step: Step) -> Self {
+        match step {
+            Step::Returned => Self::Returned,
+            Step::Outermost => Self::Outermost,
+            Step::Stuck => Self::Cut,
         }
-        false
+    }
+}
+
+pub struct Cursor<'a> {
+    pub stack: &'a RawStack,
+    pub registers: Registers,
+    /// Whether the frame's address is a return address.
+    pub is_return: bool,
+}
+
+/// Visits each frame. Returns whether the walk reached the outermost.
+pub fn walk(stack: &RawStack, code: &mut impl Code) -> bool {
+    let (mut cursor, mut go) = (Cursor::new(stack), GoStacks::new(stack));
+    for _ in 0..MAX_FRAMES {
+        let Some(site) = cursor.registers[IP].and_then(|ip| code.visit(ip, cursor.is_return))
+        else {
+            break;
+        };
+        let next = match (site.role, site.unwinding.as_deref()) {
+            (Role::Outermost, _) => Next::Outermost,
+            (Role::Restorer, _) => cursor.leave_handler().map_or(Next::Cut, |()| Next::Interrupted),
+            (role, Some(Unwinding::Go(frame))) => go.step(&mut cursor, role, *frame),
+            // Without Go's own table, nothing says where its runtime changes stacks.
+            (Role::Go(_), _) => Next::Cut,
+            (_, Some(Unwinding::Rule(rule))) => cursor.apply(rule),
+            (_, Some(Unwinding::Unknown { start })) => {
+                cursor.guess(start.map(|start| start.wrapping_add(site.bias)), code)
+            }
+            (_, None) => cursor.guess(None, code),
+        };
+        cursor.is_return = match next {
+            Next::Returned => true,
+            Next::Interrupted => false,
+            Next::Outermost => return true,
+            Next::Cut => break,
+        };
+    }
+    false
+}
+
+impl<'a> Cursor<'a> {
+    fn new(stack: &'a RawStack) -> Self {
+        let mut registers = [None; REGISTERS];
+        for (value, number) in stack.extras.general_registers.into_iter().flatten().zip(PT_REGS) {
+            registers[number] = Some(value);
+        }
+        let own = stack.registers;
+        (registers[IP], registers[SP], registers[FP]) = (Some(own.ip), Some(own.sp), Some(own.fp));
+        Self { stack, registers, is_return: false }
+    }
+
+    pub fn apply(&mut self, rule: &Rule) -> Next {
+        match rule.apply(&mut self.registers, &|address| self.stack.word(address)) {
+            Step::Returned if rule.is_signal_frame => Next::Interrupted,
+            step => step.into(),
+        }
+    }
+
+    /// Takes the registers from the `ucontext_t` that the kernel left for a signal's handler.
+    fn leave_handler(&mut self) -> Option<()> {
+        const USER_CODE_SEGMENT: u16 = 0x33;
+        let start =
+            self.registers[SP]?.checked_add(offset_of!(libc::ucontext_t, uc_mcontext) as u64)?;
+        let saved = |index: usize| self.stack.word(start.checked_add(8 * index as u64)?);
+        saved(libc::REG_CSGSFS as usize).filter(|it| *it as u16 == USER_CODE_SEGMENT)?;
+        for (index, number) in MCONTEXT.into_iter().enumerate() {
+            self.registers[number] = saved(index);
+        }
+        Some(())
+    }
+
+    /// Leaves a function that no table covers. `start` is its address, if that is known.
+    fn guess(&mut self, start: Option<u64>, code: &mut impl Code) -> Next {
+        let (Some(ip), Some(sp)) = (self.registers[IP], self.registers[SP]) else {
+            return Next::Cut;
+        };
+        // A leaf that has pushed nothing has the return address of its own call on top.
+        if !self.is_return
+            && let Some(top) = start.and_then(|_| self.stack.word(sp))
+            && matches!(code.caller(top), Caller::Call(Call::Direct { target, .. }) if Some(target) == start)
+        {
+            return self.apply(&Rule::with_pushed(0));
+        }
+        let fp = self.registers[FP].filter(|fp| *fp >= sp && fp % 8 == 0);
+        let Some(address) = fp.and_then(|fp| self.stack.word(fp.checked_add(8)?)) else {
+            return Next::Cut;
+        };
+        let is_own_frame = match code.caller(address) {
+            // If the call was of another function with a frame, this one has none, and the frame
+            // pointer would skip its caller.
+            Caller::Call(Call::Direct { target, target_sets_frame_pointer: true }) => start
+                .map_or(ip.wrapping_sub(target) < MAX_UNNAMED_FUNCTION, |start| start == target),
+            Caller::Call(_) | Caller::Unchecked => true,
+            Caller::None => false,
+        };
+        if is_own_frame { self.apply(&FRAME_POINTER) } else { Next::Cut }
     }
 }

@@ -18,7 +18,7 @@ use ktrail_common::{
 
 pub use batch::Batches;
 pub use futex::{Look, RawWait};
-pub use pieces::Pieces;
+use pieces::Pieces;
 pub use private::PrivateFile;
 pub use sleeps::WakeCause;
 

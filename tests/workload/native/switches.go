@@ -1,0 +1,68 @@
+// Work for which Go changes stacks. The argument chooses which.
+package main
+
+// void through_c(void);
+import "C"
+
+import (
+	"os"
+	"runtime"
+	"syscall"
+	"time"
+)
+
+var sink uint64
+
+func inlined(i int) { sink = sink*3 + uint64(i) }
+
+//go:noinline
+func hot() {
+	for i := 0; i < 1000000; i++ {
+		inlined(i)
+	}
+}
+
+//go:noinline
+func system() {
+	var frames [32]uintptr
+	for i := 0; i < 1000; i++ {
+		runtime.Callers(0, frames[:])
+	}
+}
+
+//go:noinline
+func clock() {
+	for i := 0; i < 10000; i++ {
+		sink += uint64(time.Now().Nanosecond())
+	}
+}
+
+//go:noinline
+func deep(depth int) {
+	if depth > 0 {
+		deep(depth - 1)
+	}
+	sink++
+}
+
+// Each new goroutine has to grow its stack.
+func grow() {
+	done := make(chan bool)
+	go func() { deep(400); done <- true }()
+	<-done
+}
+
+//go:noinline
+func foreign() { C.through_c() }
+
+//export callback
+func callback() { hot() }
+
+func main() {
+	modes := map[string]func(){"hot": hot, "system": system, "clock": clock, "grow": grow, "foreign": foreign}
+	var usage syscall.Rusage
+	for work := modes[os.Args[1]]; usage.Utime.Nano()+usage.Stime.Nano() < 200e6; {
+		work()
+		syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	}
+}
