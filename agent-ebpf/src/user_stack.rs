@@ -35,8 +35,11 @@ const M_CURG: [u64; 2] = [192, 184];
 /// Gives 0 if the word cannot be read.
 #[inline(always)]
 fn word(address: u64) -> u64 {
-    // SAFETY: the helper checks the address.
-    unsafe { aya_ebpf::helpers::bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
+    let mut value = 0u64;
+    // A test of the helper's result would double the states that the verifier must follow.
+    // SAFETY: the helper checks the address, and writes zeroes if it faults.
+    unsafe { bpf_probe_read_user((&raw mut value).cast(), 8, address as *const _) };
+    value
 }
 
 #[inline(always)]
@@ -127,20 +130,20 @@ pub fn plan(task: Task, memory: Address, sp: u64, parts: &mut Parts) {
 #[inline(always)]
 pub fn copy(parts: &Parts, fp: u64, chunks: &mut Chunks) {
     // Each member is read anew, or the compiler merges bounds into ones that old verifiers lose.
-    let mut source = patched(&parts.base).wrapping_sub(patched(&parts.records_len));
     for (index, chunk) in chunks.iter_mut().enumerate() {
         let done = (index * CHUNK) as u64;
         let first_end = patched(&parts.records_len) + patched(&parts.len);
         if done >= first_end + patched(&parts.second_len) {
             break;
         }
-        if done == first_end {
-            source = patched(&parts.second_base);
-        }
+        // A mask chooses the copy. A branch here would double the verifier's paths at each turn.
+        let is_first = core::hint::black_box((done.wrapping_sub(first_end) as i64 >> 63) as u64);
+        let first = patched(&parts.base).wrapping_sub(patched(&parts.records_len));
+        let second = patched(&parts.second_base).wrapping_sub(first_end);
+        let source = (first & is_first | second & !is_first).wrapping_add(done);
         // SAFETY: the helper checks the address, and the size is the chunk's. A page that was never
         // touched fails to read, and the chunk is then zeroed, as the page would be.
         unsafe { bpf_probe_read_user(chunk.as_mut_ptr().cast(), CHUNK as u32, source as *const _) };
-        source = source.wrapping_add(CHUNK as u64);
     }
     if patched(&parts.records_len) != 0 {
         // SAFETY: the two have one size, and records are aligned to words.
