@@ -28,7 +28,7 @@ macro_rules! record_types {
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
             #[inline(always)]
-            const fn from_number(number: u8) -> Self {
+            pub const fn from_number(number: u8) -> Self {
                 match number {
                     $($number => Self::$name,)*
                     _ => Self::Nothing,
@@ -75,6 +75,8 @@ record_types! {
     Reclaimed = 37,
     Stolen = 38,
     Throttled = 39,
+    PythonFrame = 50,
+    PythonCode = 51,
 }
 
 /// kmon's 11-byte header and the type, held in aligned words: byte stores would nearly triple the
@@ -155,6 +157,8 @@ pub mod flag {
     pub const BYTES: u32 = 1 << 11;
     /// The call's arguments follow the ticket of its first descriptor.
     pub const TICKET: u32 = 1 << 12;
+    /// The records of the stack's Python frames have come before it.
+    pub const PYTHON: u32 = 1 << 15;
 }
 
 /// Where a wake-up was made.
@@ -211,6 +215,7 @@ pub const STACK_LIMIT: usize = 32 << 10;
 pub struct LockMemory {
     pub before: [u32; 2],
     pub after: [u32; 6],
+    pub gil: crate::python::Gil,
 }
 
 /// Where a thread is in its program.
@@ -236,6 +241,8 @@ pub struct Wait {
     pub ticket: u64,
     /// `ip` is 0 for a thread that runs only kernel code.
     pub registers: Registers,
+    /// The thread's `pthread_t`.
+    pub pointer: u64,
 }
 
 /// The longer form of a [`Wait`], for futex calls and `restart_syscall`.
@@ -246,8 +253,6 @@ pub struct LongWait {
     pub restart: crate::restart::RestartBlock,
     /// At the first argument.
     pub memory: LockMemory,
-    /// The thread's `pthread_t`.
-    pub pointer: u64,
 }
 
 macro_rules! records {

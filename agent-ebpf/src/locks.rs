@@ -17,6 +17,7 @@ use ktrail_common::{
 use crate::{
     arch,
     kernel::{Task, Typed, this_cpu},
+    python::read_gil,
     ring::{emit, is_crowded, now},
     settings::{config, control, cpu_state, is_open, rule},
     stacks::emit_stack,
@@ -95,6 +96,7 @@ fn read_user<const N: usize>(words: &mut [u32; N], address: u64) {
 pub fn read_lock(memory: &mut LockMemory, word: u64) {
     read_user(&mut memory.before, (word & !7).wrapping_sub(8));
     read_user(&mut memory.after, word & !7);
+    read_gil(&mut memory.gil, word);
 }
 
 /// What a traced thread's call does to a futex, and the word's address.

@@ -12,6 +12,7 @@ mod kernel;
 mod locks;
 mod messages;
 mod polls;
+mod python;
 mod reaped;
 mod reasons;
 mod resources;

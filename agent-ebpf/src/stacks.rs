@@ -18,6 +18,7 @@ use ktrail_common::{
 use crate::{
     arch,
     kernel::{Address, Task, this_cpu},
+    python::emit_python_frames,
     reaped::Scheduled,
     ring::{count_loss, emit_part, is_crowded},
     sched::TASK_DEAD,
@@ -62,6 +63,19 @@ fn take(ctx: *mut c_void, kind: RecordType, flags: u32) {
 
 #[inline(always)]
 pub fn emit_stack(ctx: *mut c_void, kind: RecordType, task: Task) {
+    let python = if task.is_kernel() { 0 } else { emit_python_frames() * flag::PYTHON };
+    match kind {
+        RecordType::Sample => emit_copy::<{ RecordType::Sample as u8 }>(ctx, task, python),
+        RecordType::OffCpu => emit_copy::<{ RecordType::OffCpu as u8 }>(ctx, task, python),
+        _ => emit_copy::<{ RecordType::WaitSite as u8 }>(ctx, task, python),
+    }
+}
+
+/// A chain of calls has 512 bytes of stack, so this large frame must not lie under Python's. The
+/// type is a constant, since a caller with a `WaitSite` may have no `ctx`.
+#[inline(never)]
+fn emit_copy<const KIND: u8>(ctx: *mut c_void, task: Task, flags: u32) {
+    let kind = RecordType::from_number(KIND);
     let memory: Address = task.0.address().get(Field::TaskMm);
     let registers = if memory.0 == 0 || task.is_kernel() {
         bytemuck::Zeroable::zeroed()
@@ -73,7 +87,6 @@ pub fn emit_stack(ctx: *mut c_void, kind: RecordType, task: Task) {
         user_stack::plan(task, memory, registers.sp, &mut parts);
     }
     let size = size_of::<Stack>() + parts.size();
-    // Inlined, so that `kind` is a constant: a caller with a `WaitSite` may have no `ctx`.
     emit_part(
         kind,
         task.tid(),
@@ -86,6 +99,7 @@ pub fn emit_stack(ctx: *mut c_void, kind: RecordType, task: Task) {
                 stack.nr = arch::call_in_progress(task.user_regs());
                 stack.flags = u32::from(arch::in_compat_call(task)) * flag::COMPAT;
             }
+            stack.flags |= flags;
             stack.parts = parts;
             arch::copy_general_registers(task.user_regs(), &mut stack.general_registers);
             let (frames, size) =

@@ -144,13 +144,12 @@ extern "C" fn describe_wait(record: *mut LongWait, size: usize) -> u32 {
     let (regs, compat) = (task.user_regs(), arch::in_compat_call(task));
     wait.switch.flags |= u16::from(compat) * flag::COMPAT as u16;
     (wait.pid, wait.nr) = (task.pid(), arch::call_in_progress(regs));
-    wait.registers = arch::registers(regs);
+    (wait.registers, wait.pointer) = (arch::registers(regs), arch::thread_pointer(task));
     for (index, arg) in wait.args.iter_mut().enumerate() {
         *arg = arch::argument(regs, compat, index);
     }
     if size == size_of::<LongWait>() {
         record.restart = task.0.address().get(Field::TaskRestart);
-        record.pointer = arch::thread_pointer(task);
         read_lock(&mut record.memory, wait.args[0]);
     }
     0

@@ -17,6 +17,7 @@ mod lockdown;
 mod locks;
 mod outputs;
 mod profile;
+mod python;
 mod reasons;
 mod requests;
 mod resources;
@@ -43,6 +44,7 @@ mod host {
     mod perfetto;
     mod profile;
     mod ptt;
+    mod python;
     mod recording;
     mod requests;
     mod strace;

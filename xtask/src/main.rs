@@ -10,6 +10,7 @@ mod initramfs;
 #[cfg(test)]
 mod layers;
 mod lint;
+mod python;
 mod score;
 mod setup;
 mod shell;

@@ -16,7 +16,7 @@ use tempfile::NamedTempFile;
 
 use crate::{
     initramfs::{self, Job},
-    setup,
+    python, setup,
     shell::{Run, target_dir},
     test::{
         build,
@@ -27,8 +27,8 @@ use crate::{
 
 /// Each test has a deadline inside the VM. This one is for a kernel that hangs.
 const DEADLINE: &str = "45m";
-pub const PACKAGES: [&str; 6] =
-    ["qemu-system-x86", "busybox-static", "cpio", "e2fsprogs", "strace", "util-linux"];
+pub const PACKAGES: [&str; 7] =
+    ["qemu-system-x86", "busybox-static", "cpio", "e2fsprogs", "python3", "strace", "util-linux"];
 /// The size of each disk. Their files are sparse.
 const DISK_SIZE: u64 = 1 << 30;
 /// QEMU's limits make /disk about as slow as a rotating disk, so that a queue builds up.
@@ -124,12 +124,12 @@ impl Machine {
                 .iter()
                 .map(|it| &it.program)
                 .chain(tools)
-                .chain([&xtask])
+                .chain([&xtask, &python::DEBIAN.into()])
                 .cloned()
                 .collect(),
             files: vec![("/tests.json".into(), serde_json::to_vec(&tests)?)],
             folders: tests.iter().map(|test| test.folder.clone()).collect(),
-            ..Job::default()
+            trees: vec![python::DEBIAN_ENCODINGS.into()],
         };
         Self::new(kernel, &job)
     }

@@ -8,7 +8,7 @@ use std::{
 use ktrail_elf::{Binary, Image, Parts, Unwinding};
 use ktrail_live::{
     capture::{Mapping, find_sites},
-    symbols::{elf, roles},
+    symbols::{elf, python::Interpreter, roles},
 };
 use ktrail_trace::Function;
 
@@ -16,6 +16,7 @@ use super::Seeds;
 
 const SOURCE: &str = "int __libc_start_main(void) { return 0; }
 static __attribute__((noinline)) int slow(int *lock) { while (*(volatile int *)lock); return 1; }
+const long Py_Version = 0x030c00f0; int Py_GetVersion(void) { return 0; }
 int pthread_mutex_lock(int *lock) { return *lock ? slow(lock) : 0; }
 #ifdef __cplusplus
 int imported();
@@ -50,6 +51,7 @@ pub fn run(input: &[u8]) {
     _ = find_sites(input, &Vec::from_iter(lock));
     fs::write("file", input).unwrap();
     let file = File::open("file").unwrap();
+    _ = Interpreter::read(&file);
     let (Some(layout), mapping) = (elf::Layout::read(&file), Mapping::parse(MAPS).next().unwrap())
     else {
         return;

@@ -12,6 +12,7 @@ pub mod kmon;
 pub mod ktr;
 pub mod lines;
 pub mod ptt;
+pub mod python;
 pub mod ti_perf;
 
 use std::{

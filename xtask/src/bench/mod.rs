@@ -9,6 +9,7 @@ mod limits;
 mod locks;
 mod measure;
 mod profile;
+mod python;
 mod real;
 mod reports;
 mod scaling;
@@ -71,6 +72,8 @@ enum Part {
     Windows,
     /// What profiling costs, beside perf with DWARF call graphs
     Profile,
+    /// What profiling a Python program costs, beside py-spy
+    Python,
     /// What lock tracing costs, beside bpftrace's uprobes
     Locks,
     /// How fast kmonparse is, beside the original
@@ -118,6 +121,7 @@ pub fn run(args: &Args) -> Result<()> {
                 Part::Reports => reports::run(&bench),
                 Part::Windows => windows::run(&bench),
                 Part::Profile => profile::run(&bench),
+                Part::Python => python::run(&bench),
                 Part::Locks => locks::run(&bench),
                 Part::Legacy => legacy::run(&bench),
             }?;

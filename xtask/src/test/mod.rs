@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::places::{PLACES, Place, Places};
 use crate::{
-    dist, ebpf, glibc, lint, setup,
+    dist, ebpf, glibc, lint, python, setup,
     shell::{Run, cargo, root},
     vm::{self, Kernel},
 };
@@ -84,6 +84,8 @@ fn download(args: &Args) -> Result<()> {
     }
     setup::packages(&packages)?;
     glibc::fetch()?;
+    python::fetch_interpreters()?;
+    python::fetch_py_spy()?;
     if args.host.is_none() {
         setup::packages(&vm::PACKAGES)?;
         KERNELS.into_iter().try_for_each(|kernel| kernel.fetch().map(drop))?;

@@ -128,7 +128,10 @@ impl Profile {
     /// Most own time first. A function that calls itself counts once in each stack's total.
     pub fn rows(&self, symbols: &Symbols, by: By) -> Vec<Row> {
         let key = |level: Level| {
-            let (frame, module) = (level.frame, level.object.path.clone());
+            // Many Python files have a `<module>` or an `__init__`, and each is a module of its own.
+            let is_source = level.object.is_python() && level.is_named && by != By::Module;
+            let module = if is_source { &level.frame.file } else { &level.object.path }.clone();
+            let frame = level.frame;
             match by {
                 By::Function | By::Symbol => (frame.function, module, Name::default(), 0),
                 By::Line => (frame.function, module, frame.file, frame.line),

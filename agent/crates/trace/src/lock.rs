@@ -22,13 +22,15 @@ pub enum LockKind {
     Barrier,
     /// The word that the kernel clears when a thread ends.
     Join,
+    /// Python's global interpreter lock.
+    Gil,
     /// A kind that only a later release can name.
     Unknown,
 }
 
 impl LockKind {
     /// A kind's place here is its code in a trace.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Futex,
         Self::Mutex,
         Self::RwLock,
@@ -36,6 +38,7 @@ impl LockKind {
         Self::Semaphore,
         Self::Barrier,
         Self::Join,
+        Self::Gil,
     ];
 
     /// The word that results show.
@@ -48,6 +51,7 @@ impl LockKind {
             Self::Semaphore => "semaphore",
             Self::Barrier => "barrier",
             Self::Join => "join",
+            Self::Gil => "gil",
             Self::Unknown => "unknown",
         }
     }
@@ -63,7 +67,7 @@ impl LockKind {
 
     /// Whether waiting for one always means that another thread is in the way.
     pub fn excludes(self) -> bool {
-        matches!(self, Self::Mutex | Self::RwLock)
+        matches!(self, Self::Mutex | Self::RwLock | Self::Gil)
     }
 
     /// Where glibc's object starts, given a word that is waited on. A condition variable's layout
@@ -76,7 +80,7 @@ impl LockKind {
         }
     }
 
-    /// The size of the POSIX type on a 64-bit machine, or of a bare futex.
+    /// The size of the type on a 64-bit machine, or of a bare futex.
     pub fn size(self) -> u64 {
         match self {
             Self::Futex | Self::Join | Self::Unknown => 4,
@@ -84,6 +88,7 @@ impl LockKind {
             Self::Mutex => 40,
             Self::Cond => 48,
             Self::RwLock => 56,
+            Self::Gil => 208,
         }
     }
 }
@@ -119,7 +124,7 @@ pub struct FutexWait {
     pub word: u64,
     /// The wait has a timeout.
     pub timed: bool,
-    /// If the memory there is laid out as an object of glibc or musl: its kind, and the thread that it
+    /// If the memory there is laid out as an object of glibc, musl or Python: its kind, and the thread that it
     /// names, by the id in that thread's own pid namespace. Nothing has checked that it exists.
     pub owner: Option<(LockKind, Tid)>,
     /// The wait began earlier, and the agent has just looked at it.

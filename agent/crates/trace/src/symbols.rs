@@ -23,6 +23,14 @@ impl Object {
     /// The path of the object that stands for the kernel.
     pub const KERNEL: &str = "[kernel]";
 
+    /// The path of the object that stands for all Python code.
+    pub const PYTHON: &str = "[python]";
+
+    /// Whether it stands for Python code.
+    pub fn is_python(&self) -> bool {
+        self.path.bytes() == Self::PYTHON.as_bytes()
+    }
+
     /// Whether it stands for the kernel.
     pub fn is_kernel(&self) -> bool {
         self.path.bytes() == Self::KERNEL.as_bytes()
@@ -59,6 +67,12 @@ pub fn is_c_library(path: &Name) -> bool {
     ["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl-"]
         .iter()
         .any(|start| name.starts_with(start.as_bytes()))
+}
+
+/// Whether the file is named as CPython's program or library is.
+pub fn is_python_interpreter(path: &Name) -> bool {
+    let name = path.bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    name.strip_prefix(b"lib").unwrap_or(name).starts_with(b"python")
 }
 
 /// A place in source code.
@@ -182,11 +196,14 @@ impl Symbols {
 
     /// The innermost `most` frames from the one that asked for a lock, or all if none did.
     pub fn call_site(&self, id: StackId, most: usize) -> Vec<Frame> {
+        let has_python = self.places(id).any(|place| place.2.is_python());
         let is_library = |level: &Level| {
             let name = level.frame.function.text();
             let name = name.trim_start_matches("__GI_").trim_start_matches(['_', '<']);
             is_c_library(&level.object.path)
-                || LOCK_CODE.iter().any(|start| name.starts_with(start))
+                || has_python && is_python_interpreter(&level.object.path)
+                || !level.object.is_python()
+                    && LOCK_CODE.iter().any(|start| name.starts_with(start))
         };
         let in_program = || self.levels(id).position(|level| !is_c_library(&level.object.path));
         let skipped =
@@ -203,10 +220,16 @@ impl Symbols {
     }
 
     /// The innermost `most` functions of the user part, or of the kernel's if there is no other.
+    /// In a Python program they start outside the interpreter and the C library.
     pub fn outline(&self, id: StackId, most: usize) -> Vec<Name> {
         let has_user_part = self.places(id).any(|place| !place.2.is_kernel());
         let levels = self.levels(id).filter(|level| level.object.is_kernel() != has_user_part);
         let mut levels: Vec<_> = levels.collect();
+        if levels.iter().any(|level| level.object.is_python()) {
+            let is_runtime = |path| is_c_library(path) || is_python_interpreter(path);
+            let own = levels.iter().position(|level| !is_runtime(&level.object.path));
+            levels.drain(..own.unwrap_or(0));
+        }
         // Several nameless functions of one file say no more than the first.
         levels.dedup_by(|a, b| !a.is_named && !b.is_named && a.object == b.object);
         let mut names: Vec<_> = levels.into_iter().map(|level| level.frame.function).collect();

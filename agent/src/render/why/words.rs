@@ -23,6 +23,7 @@ fn place(place: Place) -> String {
 fn lock(NamedLock { name, kind }: &NamedLock) -> String {
     match kind {
         LockKind::Join => " in a join".into(),
+        LockKind::Gil => " on Python's GIL".into(),
         _ if name.text().starts_with(&format!("{} ", kind.name())) => format!(" on {name}"),
         _ => format!(" on {} {}", kind.name(), cut(&name.text(), MAX_NAME_WIDTH)),
     }

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 use ktrail_common::{
     config::IDS,
     futex::Operation,
+    python::CodeRecord,
     record::{self, ARGS_LIMIT, Head, PATH_LIMIT, RecordType, context, flag, irq},
 };
 use ktrail_trace::{
@@ -20,6 +21,7 @@ use super::{
     locks::{Locks, Look, Output},
     polls::Polls,
     probes::role_of,
+    python::Python,
     raw::Items,
     reasons::Reasons,
     resources::{self, Resources},
@@ -50,6 +52,7 @@ pub struct Decoder {
     pub reasons: Reasons,
     pub resources: Resources,
     pub polls: Polls,
+    pub python: Python,
 }
 
 /// The start of a record, which the ring has aligned.
@@ -87,6 +90,7 @@ impl Decoder {
             locks: Locks::default(),
             sleepers: Sleepers::default(),
             polls: Polls::default(),
+            python: Python::default(),
         }
     }
 
@@ -305,6 +309,10 @@ impl Decoder {
             RecordType::Sample | RecordType::OffCpu | RecordType::WaitSite => {
                 self.stack(cpu, ts, record, events)
             }
+            RecordType::PythonFrame => self.python.add_frame(tid, view(record)),
+            RecordType::PythonCode => {
+                self.python.define(self.tid(view::<CodeRecord>(record).pid), record)
+            }
             RecordType::Polled => {
                 let polled: &record::Polled = view(record);
                 let resource = self.resources.get(polled.ticket);
@@ -388,7 +396,9 @@ impl Decoder {
         let at_switch = purpose == Purpose::OffCpu;
         let wait = self.locks.open_wait(tid).filter(|_| purpose == Purpose::WaitSite);
         let base = parts.base;
-        let stack = RawStack { pid, tid, at_switch, kernel, registers, wait, base, memory, extras };
+        let python = self.python.take_chain(tid).filter(|_| header.flags & flag::PYTHON != 0);
+        let stack =
+            RawStack { pid, tid, at_switch, kernel, registers, wait, base, memory, extras, python };
         self.items.push(events, Item::Stack(StackEvent { ts, cpu, purpose, stack }));
     }
 
@@ -447,7 +457,9 @@ impl Decoder {
         }
         if is_blocked && (features.stacks || features.waits && self.follows(pid)) {
             let (registers, call) = (task.registers, call.filter(|_| features.waits));
-            self.sleepers.insert(tid, Sleeper { pid, cpu, registers, since: ts, due: ts, call });
+            let pointer = task.pointer;
+            self.sleepers
+                .insert(tid, Sleeper { pid, cpu, registers, pointer, since: ts, due: ts, call });
         }
         if features.locks || features.waits && self.follows(pid) {
             let futex =

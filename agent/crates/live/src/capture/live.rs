@@ -129,7 +129,9 @@ impl Live {
     /// with this, since [`Source::read`] has no place for stacks.
     pub fn read_items(&mut self) -> io::Result<Option<Vec<Item>>> {
         let mut events = Vec::with_capacity(BATCH_WITH_STACKS);
-        Ok(self.read(&mut events)?.then(|| self.decoder.items.take(&mut events)))
+        let mut items = self.read(&mut events)?.then(|| self.decoder.items.take(&mut events));
+        items.iter_mut().for_each(|items| self.decoder.python.name(items));
+        Ok(items)
     }
 
     fn snapshot(&mut self) -> Result<(), Error> {

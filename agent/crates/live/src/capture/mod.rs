@@ -21,6 +21,7 @@ mod polls;
 pub mod preflight;
 mod probes;
 mod programs;
+pub mod python;
 mod raw;
 mod reasons;
 mod resources;

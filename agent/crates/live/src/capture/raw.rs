@@ -3,7 +3,7 @@
 use ktrail_common::record::Registers;
 use ktrail_trace::{Cpu, Event, Kind, Lock, Name, StackId, Syscall, Tid, Time, hex};
 
-use super::{RawWait, user_stack::Extras};
+use super::{RawWait, python::Chain, sleepers::StackCopy, user_stack::Extras};
 
 /// A piece of a recording that has stacks. Items are in time order.
 pub enum Item {
@@ -116,15 +116,27 @@ pub struct RawStack {
     pub base: u64,
     pub memory: Vec<u8>,
     pub extras: Box<Extras>,
+    pub python: Option<Box<Chain>>,
     /// The futex wait that it was taken for.
     pub wait: Option<RawWait>,
 }
 
 impl RawStack {
-    /// `memory` was read from the stack pointer up, while the thread slept.
-    pub(super) fn from_outside(pid: Tid, tid: Tid, registers: Registers, memory: Vec<u8>) -> Self {
+    pub(super) fn from_outside(pid: Tid, tid: Tid, registers: Registers, copy: StackCopy) -> Self {
+        let StackCopy { memory, python } = copy;
         let (kernel, base, extras) = (Vec::new(), registers.sp, Box::default());
-        Self { pid, tid, at_switch: false, kernel, registers, base, memory, extras, wait: None }
+        Self {
+            pid,
+            tid,
+            at_switch: false,
+            kernel,
+            registers,
+            base,
+            memory,
+            extras,
+            python,
+            wait: None,
+        }
     }
 }
 

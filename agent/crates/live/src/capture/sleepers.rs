@@ -6,7 +6,10 @@ use foldhash::HashMap;
 use ktrail_common::record::{PATH_LIMIT, Registers, STACK_LIMIT};
 use ktrail_trace::{ArgKind, Args, Cpu, Name, PathArg, Syscall, Tid, Time, Traits};
 
-use super::RawStack;
+use super::{
+    RawStack,
+    python::{Chain, Outside, read_chain},
+};
 
 /// At most 2 MB between two drains of the rings.
 const STACKS_IN_A_ROUND: usize = 64;
@@ -20,11 +23,20 @@ pub fn read_memory(tid: Tid, base: u64, buffer: &mut [u8]) -> Option<usize> {
     len.try_into().ok()
 }
 
-pub fn read_stack(tid: Tid, sp: u64) -> Option<Vec<u8>> {
-    let mut stack = vec![0; STACK_LIMIT];
-    let len = read_memory(tid, sp, &mut stack)?;
-    stack.truncate(len);
-    Some(stack)
+/// What is read of a stack while its thread sleeps.
+#[derive(Default)]
+pub struct StackCopy {
+    /// From the stack pointer up.
+    pub memory: Vec<u8>,
+    pub python: Option<Box<Chain>>,
+}
+
+/// `pointer` is the thread's `pthread_t`.
+pub fn read_stack(tid: Tid, sp: u64, pointer: u64) -> Option<StackCopy> {
+    let mut memory = vec![0; STACK_LIMIT];
+    let len = read_memory(tid, sp, &mut memory)?;
+    memory.truncate(len);
+    Some(StackCopy { memory, python: read_chain(&Outside(tid), pointer) })
 }
 
 /// The kernel shows these two registers only of a thread that is blocked and off its CPU.
@@ -47,6 +59,8 @@ pub struct Sleeper {
     pub pid: Tid,
     pub cpu: Cpu,
     pub registers: Registers,
+    /// Its `pthread_t`.
+    pub pointer: u64,
     /// When it blocked or was found, which tells this wait from a later one.
     pub since: Time,
     /// When it is to be read. [`Time::MAX`] once that is done.
@@ -57,7 +71,7 @@ pub struct Sleeper {
 
 impl Sleeper {
     fn read(&self, tid: Tid) -> Option<SleepingStack> {
-        let memory = read_stack(tid, self.registers.sp)?;
+        let memory = read_stack(tid, self.registers.sp, self.pointer)?;
         let mut paths = Vec::new();
         // An exec may have replaced the memory that its arguments point to.
         if let Some((syscall, args)) = self.call.filter(|call| !call.0.has(Traits::EXECS)) {
@@ -73,7 +87,7 @@ impl Sleeper {
 pub struct SleepingStack {
     tid: Tid,
     since: Time,
-    memory: Vec<u8>,
+    memory: StackCopy,
     paths: Vec<PathArg>,
 }
 
@@ -139,8 +153,10 @@ mod tests {
         const TID: Tid = Tid(7);
         fn find(sleepers: &mut Sleepers, at: u64) {
             let (cpu, registers, since) = (Cpu(0), bytemuck::Zeroable::zeroed(), Time(at));
-            sleepers
-                .insert(TID, Sleeper { pid: TID, cpu, registers, since, due: since, call: None });
+            sleepers.insert(
+                TID,
+                Sleeper { pid: TID, cpu, registers, pointer: 0, since, due: since, call: None },
+            );
         }
         let counts = |meanwhile: fn(&mut Sleepers)| {
             let mut sleepers = Sleepers::default();

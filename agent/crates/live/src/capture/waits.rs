@@ -65,7 +65,7 @@ impl Decoder {
         state: RunState,
         events: &mut Vec<Event>,
     ) {
-        let &record::Wait { ref switch, pid, nr, args, ticket, registers } = view(record);
+        let &record::Wait { ref switch, pid, nr, args, ticket, registers, pointer } = view(record);
         let long = (record.len() == size_of::<LongWait>()).then(|| view::<LongWait>(record));
         let (pid, tid) = (self.tid(pid), self.tid(switch.prev));
         let syscall = (nr >= 0 && may_be_in_call(state)).then(|| {
@@ -89,11 +89,12 @@ impl Decoder {
         {
             let output = &mut Output { ts, cpu, tid, events, items: &mut self.items };
             let raw = RawWait::new(args[0], wait, long.memory);
-            self.locks.begin(pid, raw, (registers, long.pointer), false, output);
+            self.locks.begin(pid, raw, (registers, pointer), false, output);
         }
         if !self.options.features.stacks {
             let due = ts.plus(self.options.wait_site_interval());
-            self.sleepers.insert(tid, Sleeper { pid, cpu, registers, since: ts, due, call: None });
+            self.sleepers
+                .insert(tid, Sleeper { pid, cpu, registers, pointer, since: ts, due, call: None });
         }
     }
 

@@ -109,6 +109,10 @@ impl Definitions {
         }
     }
 
+    pub fn described(&self, id: LocationId) -> Option<&Location> {
+        self.cache.locations.get(&id).map(Arc::as_ref)
+    }
+
     /// Adds to `defined` whatever the consumer lacks of the stack.
     pub fn stack(&mut self, mut stack: Stack, defined: &mut Vec<Kind>) -> StackId {
         let id = self.stacks.get(&stack).copied().unwrap_or_else(|| {

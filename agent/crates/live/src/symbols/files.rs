@@ -12,14 +12,14 @@ use std::{
         fs::{MetadataExt, OpenOptionsExt},
     },
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::SystemTime,
 };
 
 use foldhash::HashMap;
 use ktrail_trace::{Name, SECOND, Tid, Time};
 
-use super::{debug_files::DebugFiles, names::guarded};
+use super::{debug_files::DebugFiles, names::guarded, python::Interpreter};
 use crate::capture::Mapping;
 
 /// Beyond this many, files that no process maps are closed. It is within the usual limit of 1024.
@@ -39,6 +39,8 @@ pub struct MappedFile {
     pub file: Option<File>,
     pub debug_files: DebugFiles,
     pub version: Option<Version>,
+    /// Whether it holds a Python interpreter, once a stack has led to it.
+    pub interpreter: OnceLock<Option<Interpreter>>,
 }
 
 /// Tells a file's contents from earlier ones under the same name.
@@ -148,6 +150,7 @@ impl Files {
             file,
             debug_files: debug_files.unwrap_or_default(),
             version,
+            interpreter: OnceLock::new(),
         });
         self.open.insert(key, Entry { file: file.clone(), idle_since: None });
         (file, true)

@@ -71,6 +71,7 @@ impl Locks {
         }
         let (file, symbol) = stacks.variable(space, address, defined).unwrap_or_default();
         let symbol = match symbol {
+            _ if kind == LockKind::Gil => Name::new("GIL"),
             Some((name, 0)) => name,
             Some((name, offset)) => {
                 Name::new([name.bytes(), format!("+{offset:#x}").as_bytes()].concat())
@@ -100,7 +101,8 @@ impl Locks {
             Caller::Unnamed | Caller::Other => return None,
         };
         let known = self.known.get(&(raw.pid, space.serial, wait.word));
-        known.is_none_or(|known| known.kind != kind).then(|| Lock {
+        // The GIL is made of condition variables and mutexes.
+        known.is_none_or(|known| ![kind, LockKind::Gil].contains(&known.kind)).then(|| Lock {
             address,
             kind,
             ..Lock::default()

@@ -14,6 +14,7 @@ mod jit_files;
 mod kernel;
 mod locks;
 mod names;
+pub mod python;
 mod queue;
 pub mod roles;
 mod spaces;

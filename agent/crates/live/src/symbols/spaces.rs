@@ -46,6 +46,10 @@ impl Space {
             .filter(|region| address < region.mapping.end)
     }
 
+    pub fn files(&self) -> impl Iterator<Item = &MappedFile> {
+        self.regions.values().filter_map(|region| region.file.as_deref())
+    }
+
     /// The nearest code below `address`. A file's variables follow its code.
     pub fn region_below(&self, address: u64) -> Option<&Region> {
         Some(self.regions.range(..=address).next_back()?.1)

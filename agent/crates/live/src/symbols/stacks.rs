@@ -12,10 +12,11 @@ use super::{
     jit_files::{JitChange, JitProcess},
     kernel::KernelFunctions,
     names::Instruction,
+    python::Python,
     roles::Role,
     spaces::{Region, Space},
     tables::Tables,
-    unwind::{self, Caller, Code, Site},
+    unwind::{self, Caller, Code, Position, Site},
 };
 use crate::capture::RawStack;
 
@@ -25,6 +26,7 @@ pub struct Stacks {
     tables: Tables,
     kernel: OnceCell<KernelFunctions>,
     jit_maps: JitMaps,
+    python: Python,
 }
 
 impl Stacks {
@@ -82,10 +84,12 @@ impl Stacks {
 
     pub fn resolve(&mut self, raw: &RawStack, space: &Space, defined: &mut Vec<Kind>) -> StackId {
         let process = JitProcess { pid: raw.pid, serial: space.serial };
-        let mut walk = Walk { locations: self.kernel_part(raw), stacks: self, space, process };
+        let (locations, positions) = (self.kernel_part(raw), Vec::new());
+        let mut walk = Walk { locations, positions, stacks: self, space, process };
         let cut = raw.registers.ip != 0 && !unwind::walk(raw, &mut walk);
-        let locations = walk.locations;
-        self.definitions.stack(Stack { locations, cut }, defined)
+        let (mut stack, positions) = (Stack { locations: walk.locations, cut }, walk.positions);
+        self.python.add_frames((raw, space), &positions, &mut stack, &mut self.definitions);
+        self.definitions.stack(stack, defined)
     }
 
     /// The file that has a variable at `address`, and the variable's name with the offset in it.
@@ -129,6 +133,8 @@ struct Walk<'a> {
     space: &'a Space,
     process: JitProcess,
     locations: Vec<LocationId>,
+    /// Of those locations that are not the kernel's.
+    positions: Vec<Position>,
 }
 
 impl<'a> Walk<'a> {
@@ -187,6 +193,10 @@ impl Code for Walk<'_> {
         let (id, role) = definitions.location(key, describe);
         self.locations.push(id);
         Some(Site { role, unwinding: names.unwinding(at), bias: address.wrapping_sub(linked) })
+    }
+
+    fn note(&mut self, position: Position) {
+        self.positions.push(position);
     }
 
     fn caller(&mut self, address: u64) -> Caller {

@@ -43,10 +43,20 @@ pub enum Caller {
     None,
 }
 
+/// Where a frame is, in the code and on the stack.
+#[derive(Clone, Copy)]
+pub struct Position {
+    /// Of its instruction, or within its call.
+    pub address: u64,
+    pub sp: u64,
+}
+
 /// The code of the process whose stack is walked.
 pub trait Code {
     /// Adds a frame to the stack. Returns None, and adds none, if there is no code at `address`.
     fn visit(&mut self, address: u64, is_return: bool) -> Option<Site>;
+    /// Says where the frame that was just added is.
+    fn note(&mut self, position: Position);
     fn caller(&mut self, return_address: u64) -> Caller;
 }
 
@@ -84,6 +94,7 @@ pub fn walk(stack: &RawStack, code: &mut impl Code) -> bool {
         else {
             break;
         };
+        code.note(cursor.position());
         let next = match (site.role, site.unwinding.as_deref()) {
             (Role::Outermost, _) => Next::Outermost,
             (Role::Restorer, _) => cursor.leave_handler().map_or(Next::Cut, |()| Next::Interrupted),
@@ -115,6 +126,11 @@ impl<'a> Cursor<'a> {
         let own = stack.registers;
         (registers[IP], registers[SP], registers[FP]) = (Some(own.ip), Some(own.sp), Some(own.fp));
         Self { stack, registers, is_return: false }
+    }
+
+    fn position(&self) -> Position {
+        let [ip, sp] = [IP, SP].map(|register| self.registers[register].unwrap_or(0));
+        Position { address: ip.wrapping_sub(self.is_return.into()), sp }
     }
 
     pub fn apply(&mut self, rule: &Rule) -> Next {

@@ -131,11 +131,15 @@ impl Tracker {
         let (now, thread) = (self.now, &self.threads[slot.0]);
         let holder = futex.owner.and_then(|(_, id)| self.owner(thread, id));
         let within = thread.pthread_call.and_then(|call| call.object_around(futex.word));
-        // The word of musl's mutex is its second, which only the capture can tell.
+        // Only the capture can tell where the word lies in musl's mutex, or in the GIL.
         let known = self.lock(thread, futex.word).map(|known| &known.lock);
         let claimed = futex.owner.filter(|_| holder.is_some()).map(|(kind, _)| {
-            let known = known.filter(|known| kind == LockKind::Mutex && known.kind == kind);
-            (known.map_or(kind.start(futex.word), |known| known.address), kind)
+            match known.map(|known| (known.address, known.kind)) {
+                // A thread that is ending takes the GIL's own mutex as any other.
+                Some(gil @ (_, LockKind::Gil)) => gil,
+                Some(mutex @ (_, LockKind::Mutex)) if kind == LockKind::Mutex => mutex,
+                _ => (kind.start(futex.word), kind),
+            }
         });
         let on = match within.or(claimed) {
             Some((address, kind)) => self.learn_kind(slot, futex.word, address, kind),

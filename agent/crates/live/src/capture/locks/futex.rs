@@ -7,7 +7,10 @@ use ktrail_common::{
 use ktrail_trace::{FutexWait, LockKind, Tid, Time};
 
 use super::OpenWait;
-use crate::capture::sleepers::{read_memory, read_stack};
+use crate::capture::{
+    python::{Outside, read_gil},
+    sleepers::{StackCopy, read_memory, read_stack},
+};
 
 /// `PTHREAD_RWLOCK_WRPHASE | PTHREAD_RWLOCK_WRLOCKED`, in the first word of glibc's rwlock. A
 /// condition variable has its internal lock in the same two bits, and that is never 3.
@@ -78,7 +81,10 @@ impl RawWait {
         if let Some(thread) = self.joined {
             return Some((LockKind::Join, thread));
         }
-        let LockMemory { before: [readers, _], after } = self.memory;
+        let LockMemory { before: [readers, _], after, gil } = self.memory;
+        if gil.address != 0 {
+            return (gil.holder != 0).then_some((LockKind::Gil, Tid(gil.holder as u32)));
+        }
         let in_word = after[self.word as usize % 8 / 4] & OWNER_BITS;
         let is_timed_mutex = self.wait.timed && self.wait.value == 2 && self.word.is_multiple_of(8);
         let (kind, id) = match (self.shape()?, after) {
@@ -117,6 +123,7 @@ impl RawWait {
     /// id is left to the tracker, which checks that there is such a thread.
     pub fn object(&self) -> (u64, LockKind) {
         match self.musl_mutex_type() {
+            _ if self.memory.gil.address != 0 => (self.memory.gil.address, LockKind::Gil),
             Some(_) => (self.start(LockKind::Mutex), LockKind::Mutex),
             None => (self.owner().map_or(self.word, |(kind, _)| self.start(kind)), LockKind::Futex),
         }
@@ -132,7 +139,7 @@ pub struct Look {
     pub tid: Tid,
     pub(super) since: Time,
     pub(super) memory: LockMemory,
-    pub(super) stack: Option<Vec<u8>>,
+    pub(super) stack: Option<StackCopy>,
 }
 
 impl Look {
@@ -141,7 +148,8 @@ impl Look {
         let boundary = wait.raw.word & !7;
         read_memory(tid, boundary, bytemuck::bytes_of_mut(&mut memory.after))?;
         read_memory(tid, boundary.wrapping_sub(8), bytemuck::bytes_of_mut(&mut memory.before));
-        let stack = with_stack.then(|| read_stack(tid, wait.registers.sp)).flatten();
+        memory.gil = read_gil(&Outside(tid), wait.pointer, wait.raw.word).unwrap_or_default();
+        let stack = with_stack.then(|| read_stack(tid, wait.registers.sp, wait.pointer)).flatten();
         Some(Self { tid, since: wait.since, memory, stack })
     }
 }

@@ -51,6 +51,8 @@ struct OpenWait {
     cpu: Cpu,
     raw: RawWait,
     registers: record::Registers,
+    /// The thread's `pthread_t`.
+    pointer: u64,
     /// Tells it from the thread's next wait.
     since: Time,
     due: Time,
@@ -168,6 +170,7 @@ impl Locks {
             cpu: output.cpu,
             raw,
             registers,
+            pointer,
             since,
             due,
             looked_at: false,
