@@ -1,9 +1,9 @@
 //! Chooses the few functions that say where some time went, from the stacks that it has.
 
 use foldhash::{HashMap, HashSet};
-use ktrail_trace::{Frame, Level, Name, StackId, Symbols, is_c_library};
+use ktrail_trace::{Frame, Level, Name, StackId, Symbols, is_c_library, is_python_interpreter};
 
-use super::runtimes::{is_of_language, is_python};
+use super::runtimes::is_of_language;
 use crate::tally::Tally;
 
 pub type Stacks = Tally<StackId, 4096>;
@@ -46,10 +46,8 @@ fn telling(symbols: &Symbols, stack: StackId) -> Vec<Level<'_>> {
             && level.frame.function.bytes() != b"_start"
     };
     let mut levels = Vec::from_iter(symbols.levels(stack).filter(tells));
-    if levels.iter().any(is_python) {
-        levels.retain(|level| {
-            is_python(level) || !level.object.file_name().text().contains("python")
-        });
+    if levels.iter().any(|level| level.object.is_python()) {
+        levels.retain(|level| !is_python_interpreter(&level.object.path));
     }
     levels
 }

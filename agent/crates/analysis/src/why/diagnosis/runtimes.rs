@@ -134,11 +134,6 @@ impl Signs {
     }
 }
 
-/// Whether the level is a function of Python code.
-pub fn is_python(level: &Level) -> bool {
-    level.object.path.bytes() == b"[python]"
-}
-
 /// Whether the function belongs to a language's standard library or runtime, which programs link in.
 pub fn is_of_language(function: &Name) -> bool {
     const STARTS: &str = "std:: core:: alloc:: hashbrown:: __gnu_cxx:: runtime. runtime/ internal/ syscall. \
@@ -158,7 +153,7 @@ fn takes_python_lock(symbols: &Symbols, stack: StackId) -> bool {
     let caller = symbols.levels(stack).find(|level| {
         is_acquiring |=
             ACQUIRERS.iter().any(|start| level.frame.function.text().starts_with(start));
-        is_python(level)
+        level.object.is_python()
     });
     is_acquiring
         && caller.is_some_and(|it| {

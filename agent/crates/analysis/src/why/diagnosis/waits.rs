@@ -2,14 +2,14 @@
 //! path or through whom the path goes on.
 
 use ktrail_trace::{
-    Interrupt, Name, ProcessLabel, Reason, Resource, ResourceKind, Serial, Sleep, SocketRole, Time,
-    Traits, WakeSource,
+    Interrupt, LockKind, Name, ProcessLabel, Reason, Resource, ResourceKind, Serial, Sleep,
+    SocketRole, Time, Traits, WakeSource,
 };
 
 use super::{
     blame::{Blame, Guard, Holder, Side},
     facts::Facts,
-    runtimes::Runtime,
+    runtimes::{Runtime, RuntimeLock},
 };
 use crate::why::{Awaited, Cause, Place, journal::Segment};
 
@@ -146,9 +146,10 @@ impl<B> Facts<'_, B> {
         }
         let of_runtime = self.signs(wait.segment.stack).lock.filter(|_| wait.is_in(Traits::FUTEX));
         of_runtime.map(Guard::Runtime).or_else(|| match wait.object {
-            Some(Awaited::Lock(id, _)) => {
-                self.directory.locks.get(id)?.lock.kind.excludes().then_some(Guard::Futex(*id))
-            }
+            Some(Awaited::Lock(id, _)) => match self.directory.locks.get(id)?.lock.kind {
+                LockKind::Gil => Some(Guard::Runtime(RuntimeLock::Gil)),
+                kind => kind.excludes().then_some(Guard::Futex(*id)),
+            },
             _ => wait.segment.details.lock_word.map(Guard::Word),
         })
     }
