@@ -36,13 +36,22 @@ impl Trace {
 
     /// The events end at the first that is malformed.
     fn decode(mut input: Input) -> Result<Self, Malformed> {
-        let flags: u8 = input.uint()?;
-        let [sched, syscalls, stacks, wall, locks, pthread, system] =
+        let flags: u16 = input.uint()?;
+        let [sched, syscalls, stacks, wall, locks, pthread, system, waits, sockets] =
             std::array::from_fn(|bit| flags >> bit & 1 == 0);
         let (cpus, start, wall_start_ns) = (input.uint()?, Time(input.uint()?), input.uint()?);
         let pthread = if pthread { PthreadLevel::ALL.into() } else { Vec::new() };
-        let features =
-            Features { frequency: input.uint()?, sched, syscalls, stacks, wall, locks, pthread };
+        let features = Features {
+            frequency: input.uint()?,
+            sched,
+            syscalls,
+            stacks,
+            wall,
+            locks,
+            pthread,
+            waits,
+            sockets,
+        };
         let target = if system { Scope::System } else { Scope::Command { args: Vec::new() } };
         let meta = Meta { cpus, start, wall_start_ns, features, target, ..Meta::default() };
         let mut ts = meta.start;

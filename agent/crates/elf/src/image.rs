@@ -249,7 +249,8 @@ impl Image {
     pub(crate) fn loaded<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         let (range, offset) = self.segments.iter().find(|it| it.0.contains(&address))?;
         let mut bytes = [0; N];
-        Cursor(self, offset.checked_add(address - range.start)?).read(&mut bytes).ok()?;
+        let cursor = Cursor(self, offset.checked_add(address - range.start)?);
+        io::copy(&mut cursor.take(N as u64), &mut &mut bytes[..]).ok()?;
         Some(bytes)
     }
 
