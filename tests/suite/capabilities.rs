@@ -130,6 +130,10 @@ fn under_debians_perf_setting_only_stacks_need_more() {
     lab.run(&format!("{ktrail} record -a --buffer-size 1M -d 100ms"));
     assert!(of_kind(&lab.events(), "thread").any(|thread| thread["comm"] == "kthreadd"));
     lab.attempt(&format!("{ktrail} record -e samples -- true")).failed(125, &["perf event"]);
+    lab.run(&format!("{ktrail} record -e waits --buffer-size 1M -- sleep 0.1"));
+    let why = lab.json("ktrail why --json");
+    assert!(why["limits"].to_string().contains("mappings"), "{why}");
+    assert!(why["causes"].to_string().contains("nanosleep"), "{why}");
     let doctor = lab.run(&format!("{ktrail} doctor")).out;
     assert!(
         doctor.contains("no    stacks  ") && doctor.contains("perf_event_paranoid"),

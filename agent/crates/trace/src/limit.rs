@@ -53,6 +53,7 @@ limits! {
     Disks in Waits "the disk of a wait, and who else used it, are unknown",
     Reclaim in Waits "time spent in reclaiming memory is unknown",
     MemoryLimits in Waits "reclaim under a cgroup's memory limit, and that cgroup, are unknown",
+    Mappings in Waits "stacks have no native frames of the program, and locks have no names",
     Freezer in Waits "a wait in a frozen cgroup looks like any other sleep",
 
     Transfers in Sockets "requests are found only with -e syscalls, without their time in a queue",

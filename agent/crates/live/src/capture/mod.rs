@@ -102,6 +102,11 @@ impl Options {
         self.features.has_any_stacks()
     }
 
+    /// Whether stacks were asked for, and do not only come with the waits.
+    fn needs_stacks(&self) -> bool {
+        self.features.frequency > 0 || self.features.stacks || self.features.locks
+    }
+
     fn records(&self, call: Syscall) -> bool {
         self.features.syscalls && self.syscall_filter.as_ref().is_none_or(|set| set.contains(call))
     }

@@ -206,6 +206,15 @@ impl Probes {
             return Err(lacking("CPUS"));
         };
         let perf_events = options.unwinds().then(|| PerfEvents::open(cpus.fd(), possible, sampler));
+        let perf_events = match perf_events.transpose() {
+            // Debian keeps perf events for CAP_SYS_ADMIN, and waits are of use without their stacks.
+            Err(error) if !options.needs_stacks() => {
+                let cause = format!("{error}; see kernel.perf_event_paranoid");
+                layout.add_lack(Limit::Mappings, Cause::Refused(cause));
+                None
+            }
+            opened => opened?,
+        };
         let probes = Self {
             present_cpus: present,
             gate: Arc::new(Gate::new(typed(map(".data.control")?)?)),
@@ -217,7 +226,7 @@ impl Probes {
             overflows: Overflows::new(cpus.fd(), possible, ring_count)
                 .map_err(Error::doing("map the counters"))?,
             skips,
-            perf_events: perf_events.transpose()?,
+            perf_events,
             lacks: layout.lacks,
             private_files,
             diagnostics,

@@ -144,7 +144,7 @@ fn drain(mut source: Enriched<Live>, mut queue: queue::Sender<impl Scheduling>) 
     if source.meta().partial_syscalls {
         queue.lengthen_for_syscalls();
     }
-    let (mut spaces, gate) = (Spaces::new(&source.meta().target), source.inner.gate());
+    let (mut spaces, gate) = (Spaces::new(source.meta()), source.inner.gate());
     while let Some(items) = source.inner.read_items().transpose() {
         let batch = items.map(|mut items| {
             let mut tick = None;

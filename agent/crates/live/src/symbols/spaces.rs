@@ -8,7 +8,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use ktrail_trace::{Event, Kind, Scope, Tid, Time};
+use ktrail_trace::{Event, Kind, Limit, Meta, Scope, Tid, Time};
 
 use super::{
     files::{Files, MappedFile},
@@ -163,12 +163,15 @@ pub struct Spaces {
     serials: u64,
     /// Opens the files of a target that was already there, though it may never have a stack.
     is_eager: bool,
+    /// No change of a mapping is reported. What /proc says would go stale, and give wrong names.
+    is_blind: bool,
 }
 
 impl Spaces {
-    pub fn new(target: &Scope) -> Self {
+    pub fn new(meta: &Meta) -> Self {
         Self {
-            is_eager: matches!(target, Scope::Pids { .. } | Scope::Cgroup { .. }),
+            is_eager: matches!(meta.target, Scope::Pids { .. } | Scope::Cgroup { .. }),
+            is_blind: meta.limits.contains(&Limit::Mappings),
             ..Self::default()
         }
     }
@@ -274,6 +277,9 @@ impl Spaces {
     }
 
     fn space_of(&mut self, pid: Tid, tid: Tid, work: &mut Vec<Work>) -> Arc<Space> {
+        if self.is_blind {
+            return Arc::default();
+        }
         if self.processes.get(&pid).is_none_or(|process| !process.is_whole) {
             let mut space = self.new_space();
             let text = fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
