@@ -177,13 +177,18 @@ fn plant_all(lab: &Lab, device: &str) -> u32 {
     plant("over-high", &below("high", &[("memory.high", "8M"), ("memory.swap.max", "0")]));
     // The multi-generational LRU kills a process rather than wait for a slow swap disk.
     _ = fs::write("/sys/kernel/mm/lru_gen/enabled", "n");
-    plant("over-max", &below("max", &[("memory.max", "8M")]));
+    // Any LRU does so now and then, if all of a cgroup's pages are on their way there.
+    let survive = |line: &str| {
+        let end = (0..8).map(|_| lab.attempt(line)).find(|ran| ran.code.is_some());
+        end.expect("it was killed every time").ok();
+    };
+    survive(&planting("over-max", &below("max", &[("memory.max", "8M")])));
     // Reclaim sleeps if the crowd has all of its CPU's tags for requests to the swap disk.
     let tags = "/sys/block/nvme0n2/queue/nr_requests";
     let usual = fs::read(tags).unwrap();
     fs::write(tags, "4").unwrap();
     let crowd = ready(lab, "taskset -c 0 workload crowd-disk /dev/nvme0n2");
-    lab.run(&format!("taskset -c 0 {}", planting("reclaiming", &format!("{ROOT}/max/inner"))));
+    survive(&format!("taskset -c 0 {}", planting("reclaiming", &format!("{ROOT}/max/inner"))));
     drop(crowd);
     fs::write(tags, usual).unwrap();
     plant("quota", &below("quota", &[("cpu.max", "10000 50000")]));

@@ -109,6 +109,8 @@ fn why_names_the_slow_stage_of_a_pipeline_also_from_a_plain_kmon_log() {
             > 10 * on_path(&explained, "source", "running")
     );
     let text = lab.run("ktrail why trace.ktr").out;
+    assert!(text.lines().nth(1).unwrap().contains("of that was slow-filter"), "{text}");
+    let (_, text) = text.split_once("sched, syscalls.\n\n").unwrap();
     assert!(text.contains("workload > sink > slow-filter") && text.lines().count() <= 23, "{text}");
     let shares = text.lines().filter_map(|line| line.split_once("% ")?.0.trim().split_once('.'));
     assert_eq!(
@@ -141,7 +143,7 @@ fn why_names_the_sender_behind_a_loopback_softirq() {
     let explained = why(&lab, "trace.ktr");
     let cause = &explained["causes"][0];
     assert!(cause["by_tid"] == server && cause["syscall"] == "recvfrom", "{explained}");
-    assert!(cause["file"].as_str().unwrap().starts_with("socket fd"));
+    assert!(cause["file"].as_str().unwrap().contains("->127.0.0.1:"), "{cause}");
 }
 
 #[test]

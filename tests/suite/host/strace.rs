@@ -69,6 +69,8 @@ fn compare(lab: &Lab) -> BTreeMap<String, usize> {
         }
         if let Some((resource, call)) = event.get("resource").zip(calls.last_mut())
             && event["place"] != "address"
+            // strace does not name the descriptor that ends a poll.
+            && event["kind"] != "ready"
             // Only a call with `AT_FDCWD` has a place for it in strace's line.
             && (event["place"] != "working_directory" || call.0.ends_with("at"))
         {
