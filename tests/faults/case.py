@@ -40,6 +40,8 @@ class Case:
     kinds: Sequence[str]
     # The kernel's facts are not enough: the answer needs knowledge of a language's runtime.
     needs_runtime: bool
+    # It can also run without its fault: see `Scene.either`.
+    has_twin: bool = False
 
     @property
     def name(self) -> str:
@@ -57,7 +59,9 @@ class Case:
 _registered: dict[str, Case] = {}
 
 
-def case(*kinds: str, needs_runtime: bool = False) -> Callable[[Plant], Plant]:
+def case(
+    *kinds: str, needs_runtime: bool = False, has_twin: bool = False
+) -> Callable[[Plant], Plant]:
     """Registers a case. The docstring of its function is the true cause."""
 
     def register(plant: Plant) -> Plant:
@@ -65,7 +69,7 @@ def case(*kinds: str, needs_runtime: bool = False) -> Callable[[Plant], Plant]:
             raise ValueError(f"two cases are named {plant.__name__}")
         if not kinds or not set(kinds) <= {*KINDS, *VERDICTS}:
             raise ValueError(f"{plant.__name__} needs known kinds, and has {kinds}")
-        _registered[plant.__name__] = Case(plant, kinds, needs_runtime)
+        _registered[plant.__name__] = Case(plant, kinds, needs_runtime, has_twin)
         return plant
 
     return register

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -16,7 +17,9 @@ from scene import Broken, Scene, Skipped
 HEADLINE_LINES = 6
 HEADLINE_CHARACTERS = 600
 TRACE = "t.ktr"
-KEPT = (TRACE, "answer.txt", "answer.json", "log")
+HEALTHY = ("healthy1.ktr", "healthy2.ktr")
+GATE = "20%"
+KEPT = (TRACE, *HEALTHY, "answer.txt", "answer.json", "log")
 
 
 class Grade(StrEnum):
@@ -53,11 +56,22 @@ def grade(kinds: Sequence[str], answer: Answer, text: str, report: dict[str, Any
     return Result(Grade.MISSED if remark else Grade.NAMED, headline, remark)
 
 
-def run(case: Case, ktrail: Path, keep_files: bool) -> Result:
+def grade_diff(kinds: Sequence[str], answer: Answer, diff: dict[str, Any], gates: set[int]) -> Result:
+    """Grades `diff` of a healthy run and a faulty one, and the statuses of two healthy ones."""
+    first = diff["changes"][0]
+    report = {"verdict": "found" if diff["verdict"] == "slower" else "same", "findings": [first]}
+    result = grade(kinds, answer, first["text"], report)
+    result.text = " ".join(diff["answer"])
+    if gates != {0}:
+        return Result(Grade.WRONG, result.text, f"two healthy runs fail a gate of {GATE}")
+    return result
+
+
+def run(case: Case, ktrail: Path, keep_files: bool, is_diff: bool = False) -> Result:
     # The folder's name is random, so that no path in a headline gives the cause away.
     with tempfile.TemporaryDirectory() as folder:
         try:
-            result = _run_in(Scene(Path(folder)), case, ktrail)
+            result = (_diff_in if is_diff else _run_in)(Scene(Path(folder)), case, ktrail)
         except Skipped as reason:
             result = Result(Grade.SKIPPED, str(reason))
         except (Broken, OSError, json.JSONDecodeError, subprocess.TimeoutExpired) as error:
@@ -68,13 +82,36 @@ def run(case: Case, ktrail: Path, keep_files: bool) -> Result:
         return result
 
 
-def _run_in(scene: Scene, case: Case, ktrail: Path) -> Result:
+def _record(scene: Scene, case: Case, ktrail: Path) -> Answer:
     try:
         answer = case.plant(scene)
         scene.run(ktrail, *answer.recorder, "-o", TRACE, *answer.target)
         scene.check()
+        return answer
     finally:
         scene.end()
+
+
+def _diff_in(scene: Scene, case: Case, ktrail: Path) -> Result:
+    for name in HEALTHY:
+        with tempfile.TemporaryDirectory() as folder:
+            _record(Scene(Path(folder), is_faulty=False), case, ktrail)
+            shutil.move(Path(folder, TRACE), scene.folder / name)
+    answer = _record(scene, case, ktrail)
+    (scene.folder / "answer.txt").write_text(scene.run(ktrail, "diff", HEALTHY[0], TRACE))
+    report = scene.run(ktrail, "diff", HEALTHY[0], TRACE, "--json")
+    (scene.folder / "answer.json").write_text(report)
+    gates = {
+        subprocess.run(
+            [ktrail, "diff", *pair, "--fail-above", GATE], cwd=scene.folder, capture_output=True
+        ).returncode
+        for pair in (HEALTHY, HEALTHY[::-1])
+    }
+    return grade_diff(case.kinds, answer, json.loads(report), gates)
+
+
+def _run_in(scene: Scene, case: Case, ktrail: Path) -> Result:
+    answer = _record(scene, case, ktrail)
     text = scene.run(ktrail, "why", TRACE)
     (scene.folder / "answer.txt").write_text(text)
     report = scene.run(ktrail, "why", TRACE, "--json")

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 PYTHON = "/usr/bin/python3"
 PROGRAMS = Path(__file__).parent / "programs"
@@ -29,6 +29,7 @@ Word = str | int | float | Path
 # A TCP port on loopback, or the path of a Unix socket.
 Address = int | Path
 Stream = int | IO[Any]
+T = TypeVar("T")
 
 
 class Broken(Exception):
@@ -40,13 +41,18 @@ class Skipped(Exception):
 
 
 class Scene:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, is_faulty: bool = True) -> None:
         self.folder = folder
+        # False in the healthy twin of a case, with which `ktrail diff` compares it.
+        self.is_faulty = is_faulty
         # What must be undone once the processes have ended.
         self.cleanup = ExitStack()
         self._started: dict[subprocess.Popen[bytes], str] = {}
         # Some servers give up root, and still need their files.
         folder.chmod(0o755)
+
+    def either(self, faulty: T, healthy: T) -> T:
+        return faulty if self.is_faulty else healthy
 
     def write(self, name: str, text: str) -> str:
         (self.folder / name).write_text(textwrap.dedent(text).lstrip("\n"))

@@ -24,6 +24,7 @@ class Options:
     names: list[str]
     sets: list[str]
     only_list: bool
+    diff: bool
     ktrail: Path
     xtask: Path
     kvm: bool
@@ -36,6 +37,7 @@ def parse_options() -> Options:
     parser.add_argument("names", nargs="*", metavar="CASE")
     parser.add_argument("--set", dest="sets", action="append", choices=SETS, default=[])
     parser.add_argument("--list", dest="only_list", action="store_true")
+    parser.add_argument("--diff", action="store_true", help="grade `ktrail diff` instead")
     parser.add_argument("--ktrail", type=Path, required="--list" not in sys.argv)
     parser.add_argument("--xtask", type=Path, default="xtask", help="it boots the VM")
     parser.add_argument("--kvm", action="store_true", help="the VM runs under KVM")
@@ -60,7 +62,7 @@ def results(cases: list[Case], options: Options) -> Iterator[tuple[Case, Result]
     cases = cases * options.runs
     for case in cases:
         if case.set != "vm":
-            yield case, grading.run(case, ktrail, keep_files)
+            yield case, grading.run(case, ktrail, keep_files, options.diff)
     in_vm = [case for case in cases if case.set == "vm" and "steal" not in case.kinds]
     yield from zip(in_vm, guest.run(in_vm, ktrail, keep_files, options.xtask), strict=True)
     # Virtual CPUs that share one real CPU steal from each other. That would spoil the other cases.
@@ -105,6 +107,8 @@ def main() -> int:
     # A reader such as `head` may leave early. Nothing is printed while a case runs on this machine.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     cases = choose(options.names, options.sets)
+    if options.diff and not (cases := [case for case in cases if case.has_twin]):
+        sys.exit("none of those cases has a healthy twin; --diff --list shows those that do")
     if options.only_list:
         for case in cases:
             kinds = ",".join(case.kinds) + ("*" if case.needs_runtime else "")

@@ -38,6 +38,16 @@ class Grading(unittest.TestCase):
         self.assertEqual(grade(RIGHT, "found", "lock", kinds="healthy"), Grade.WRONG)
         self.assertEqual(grade(RIGHT + " And :6379.", "found", "lock"), Grade.WRONG)
 
+    def test_a_diff_needs_its_first_change_right_and_healthy_runs_that_pass(self) -> None:
+        def grade_diff(verdict: str, kind: str, *gates: int) -> Grade:
+            diff = {"verdict": verdict, "answer": [], "changes": [{"kind": kind, "text": RIGHT}]}
+            return grading.grade_diff(["lock"], ANSWER, diff, set(gates)).grade
+
+        self.assertEqual(grade_diff("slower", "lock", 0), Grade.NAMED)
+        self.assertEqual(grade_diff("same", "lock", 0), Grade.MISSED)
+        self.assertEqual(grade_diff("slower", "disk", 0), Grade.WRONG)
+        self.assertEqual(grade_diff("slower", "lock", 0, 3), Grade.WRONG)
+
     def test_a_case_counts_only_if_every_run_names_it(self) -> None:
         first, second, third = all_cases()[:3]
         named, skipped = [Grade.NAMED] * 2, [Grade.SKIPPED] * 2

@@ -77,6 +77,16 @@ impl Lab {
         command
     }
 
+    /// Runs Python with a package that `cargo xtask test` has installed, and returns its output.
+    #[track_caller]
+    pub fn python_with(&self, package: &str, arguments: &[&str]) -> String {
+        let folder = built("../python").join(package);
+        assert!(folder.exists(), "{package} is missing; `cargo xtask test` installs it");
+        let mut python = self.command("python3 -B");
+        python.args(arguments).env("PYTHONPATH", folder).env("TZ", "UTC");
+        Ran::from(python.output().unwrap()).ok().out
+    }
+
     pub fn attempt(&self, line: &str) -> Ran {
         self.command(line).output().unwrap().into()
     }

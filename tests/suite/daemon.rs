@@ -145,6 +145,34 @@ fn a_request_with_no_answer_fires_and_why_opens_at_it() {
 }
 
 #[test]
+fn findings_lie_beside_their_snapshot_and_go_with_it() {
+    let lab = tracing!();
+    lab.run(&format!("{DAEMON} --findings -e waits --trigger request>10ms -- workload shop"));
+    let [json, first] = &files(&lab)[..] else { panic!("{:?}", files(&lab)) };
+    let found: Value = serde_json::from_str(&lab.read(json)).unwrap();
+    let why = lab.json(&format!("ktrail why --json {first}"));
+    assert_eq!(format!("snaps/{}", found["snapshot"].as_str().unwrap()), *first);
+    assert!(
+        found["work"] == "request" && found["host"] == lab.run("uname -n").out.trim(),
+        "{found}"
+    );
+    assert!(["findings", "answer", "address", "trigger"].iter().all(|it| found[it] == why[it]));
+
+    // The first snapshot now takes too much room. A file that only has the name is somebody's own.
+    let (limit, own) = (lab.size(first), lab.read(json));
+    for (contents, is_kept) in [("my notes", true), (&own, false)] {
+        fs::copy(lab.path(first), lab.path("copy")).unwrap();
+        fs::write(lab.path(json), contents).unwrap();
+        let server = lab.start_server();
+        let daemon = start(&lab, &format!("-e sched --max-size {limit}B -p {}", server.pid()));
+        snapshot(&lab, &daemon);
+        daemon.interrupt().ok();
+        assert_eq!((lab.path(first).exists(), lab.path(json).exists()), (false, is_kept));
+        fs::rename(lab.path("copy"), lab.path(first)).unwrap();
+    }
+}
+
+#[test]
 fn many_waits_for_a_cpu_yield_one_snapshot() {
     let lab = tracing!();
     lab.run(&format!("{DAEMON} --cooldown 1h --trigger runq>1ms -- workload one-cpu 400"));

@@ -8,6 +8,7 @@ mod bounded;
 mod capabilities;
 mod capture;
 mod daemon;
+mod diff;
 mod facts;
 mod failure;
 mod harness;
@@ -36,6 +37,7 @@ mod host {
     mod daemon;
     mod files;
     mod fleet;
+    mod html;
     mod legacy;
     mod libcs;
     mod locks;

@@ -4,6 +4,7 @@ mod bench;
 mod demo;
 mod dist;
 mod ebpf;
+mod fleet;
 mod fuzz;
 mod glibc;
 mod initramfs;
@@ -39,6 +40,8 @@ enum Task {
     Bench(bench::Args),
     /// Plant faults in real programs, and grade what `ktrail why` says of each
     Score(score::Args),
+    /// Run the queries of docs/fleet.md in DuckDB, ClickHouse and Spark, and try Prometheus
+    Fleet(fleet::Args),
     /// Build the static binary and the .deb in target/dist, and check them
     Dist(dist::Args),
     /// Check that the daemon's memory stays flat while processes come and go
@@ -72,6 +75,7 @@ fn main() -> Result<ExitCode> {
         Task::Bench(args) => bench::run(&args),
         Task::Score(args) => return score::run(&args),
         Task::ScoreVm(args) => score::boot(args),
+        Task::Fleet(args) => fleet::run(args),
         Task::Dist(args) => dist::run(&args),
         Task::Soak(args) => bench::soak::run(&args),
         Task::Ebpf { check: true } => ebpf::check(),

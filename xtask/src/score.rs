@@ -49,6 +49,9 @@ pub struct Args {
     /// Only list the cases, each with its set, its right kinds and its true cause
     #[arg(long)]
     list: bool,
+    /// Grade `ktrail diff` instead, on the cases that can also run without their fault
+    #[arg(long)]
+    diff: bool,
     /// Use the ktrail in this folder [default: a release build]
     #[arg(long, value_name = "DIR")]
     built: Option<PathBuf>,
@@ -66,6 +69,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let score = |mut python: Command| {
         python.arg("-B").arg(root().join("tests/faults/score.py")).args(&args.cases);
         python.args(args.sets.iter().map(|set| format!("--set={set}")));
+        python.args(args.diff.then_some("--diff"));
         python
     };
     // A mistyped name fails here, before anything is built or installed.

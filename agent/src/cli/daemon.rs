@@ -22,6 +22,9 @@ pub struct Args {
     /// Write a snapshot on 'runq>20ms', 'syscall:NAME>500ms', 'lock>100ms', 'request>100ms' or 'deadlock'; may be repeated
     #[arg(long, value_name = "RULE")]
     trigger: Vec<Rule>,
+    /// Write what `why` finds in each snapshot beside it, as NAME.findings.json
+    #[arg(long)]
+    findings: bool,
     /// How far back a snapshot reaches
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
     window: Duration,
@@ -58,6 +61,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let settings = Settings {
         dir: args.dir,
         rules: args.trigger,
+        findings: args.findings,
         window: args.window,
         memory: args.memory,
         aftermath: args.aftermath,

@@ -15,22 +15,41 @@ use super::{
 };
 use crate::{
     export::{self, Split},
+    input::Rewindable,
     output::{is_standard, profile_files},
 };
 
 const PIDS_HELP: &str = "With --format kmon, where the new pid file goes [default: LOG.pids, with a copy as pids.dat]; else the pid file that names a kmon log's threads";
 
-/// Write a trace in another program's format
+/// The format that each ending of the output's name stands for.
+const ENDINGS: [(&str, Format); 13] = [
+    (".html", Format::Html),
+    (".htm", Format::Html),
+    (".pftrace", Format::Perfetto),
+    (".perfetto-trace", Format::Perfetto),
+    (".svg", Format::Flamegraph),
+    (".folded", Format::Folded),
+    (".pb.gz", Format::Pprof),
+    (".pprof", Format::Pprof),
+    (".parquet", Format::Parquet),
+    (".kmon", Format::Kmon),
+    (".ktop", Format::Ktop),
+    (".paje", Format::Paje),
+    ("gmon.out", Format::Gmon),
+];
+
+/// Write a trace as a report for a browser, or in another program's format
 #[derive(clap::Args)]
 #[command(mut_arg("pids", |arg| arg.help(PIDS_HELP)))]
 #[command(after_help = "Examples:
-  ktrail export trace.ktr --format perfetto -o trace.pftrace
+  ktrail export trace.ktr -o report.html
+  ktrail export trace.ktr -o trace.pftrace
   sudo ktrail record -e pthread -- ./app
   ktrail export trace.ktr --format ptt -o app --split 10M --max-parts 5")]
 pub struct Args {
-    /// The format to write
+    /// The format to write [default: by the ending of -o]
     #[arg(long, ignore_case = true)]
-    format: Format,
+    format: Option<Format>,
     /// Where to write; - is standard output
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
@@ -62,6 +81,8 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
+    /// One page with the answer and its evidence, which loads nothing from the network
+    Html,
     /// The log that kmonparse reads, with its pid file
     Kmon,
     /// ktop's log: calls and time for each interval, thread and syscall
@@ -102,16 +123,22 @@ impl Format {
 }
 
 impl Args {
-    /// Refuses the flags that the format has no use for.
-    fn check(&self) -> Result<()> {
-        let is = |format| self.format == format;
+    /// The format, if it has a use for all the flags.
+    fn checked_format(&self) -> Result<Format> {
+        let chosen = self.format.or_else(|| values::by_ending(&self.output, &ENDINGS)).ok_or(Usage(
+            "give --format, or end the name after -o with .html, .pftrace, .svg, .folded, .pb.gz, .parquet, .kmon, .ktop or .paje",
+        ))?;
+        let is = |format| chosen == format;
         ensure!(
             is(Format::Kmon) || !self.kmon_extended,
             Usage("--kmon-extended needs --format kmon")
         );
         ensure!(
-            is(Format::Paje) || is(Format::Perfetto) || self.aliases.aliases.is_none(),
-            Usage("--aliases needs --format paje or perfetto")
+            is(Format::Paje)
+                || is(Format::Perfetto)
+                || is(Format::Html)
+                || self.aliases.aliases.is_none(),
+            Usage("--aliases needs --format html, paje or perfetto")
         );
         ensure!(is(Format::Ptt) || self.split.is_none(), Usage("--split needs --format ptt"));
         let is_folder = self.output.as_os_str().as_encoded_bytes().ends_with(b"/");
@@ -123,29 +150,40 @@ impl Args {
             is(Format::TiPerf) || self.word_size.is_none(),
             Usage("--word-size needs --format ti-perf")
         );
-        Ok(())
+        ensure!(
+            !is(Format::Html) || self.input.filters().cpu.is_empty(),
+            Usage("the report follows a thread across CPUs, so it takes no --cpu")
+        );
+        Ok(chosen)
     }
 }
 
 pub fn run(mut args: Args) -> Result<()> {
-    args.check()?;
-    let pids = args.input.pids.take_if(|_| args.format == Format::Kmon);
-    let histogram = args.histogram.for_format(args.format.of_profile())?;
-    let (aliases, trace) = (args.aliases.read()?, args.input.open()?);
-    let format = match args.format {
+    let chosen = args.checked_format()?;
+    let pids = args.input.pids.take_if(|_| chosen == Format::Kmon);
+    let histogram = args.histogram.for_format(chosen.of_profile())?;
+    let aliases = args.aliases.read()?;
+    let explained = |format| {
+        let input = Rewindable::open(&args.input.files, args.input.filters())?;
+        export::run_explained(input, format, &args.output)
+    };
+    let mut opened = None;
+    let format = match chosen {
+        Format::Html => return explained(export::Explained::Html(aliases)),
+        Format::Parquet => return explained(export::Explained::Parquet),
         Format::Kmon => export::Format::Kmon { extended: args.kmon_extended, pids },
         Format::Ktop => export::Format::Ktop { interval: args.interval },
         Format::TiPerf => export::Format::TiPerf(args.word_size.unwrap_or(WordSize::Four)),
         Format::Perfetto => export::Format::Perfetto(aliases),
-        Format::Parquet => export::Format::Parquet,
         Format::Ptt => {
             export::Format::Ptt(args.split.map(|size| Split { size, max_parts: args.max_parts }))
         }
         Format::Paje => export::Format::Paje(aliases),
         Format::Ozone | Format::Gmon | Format::Pprof | Format::Folded | Format::Flamegraph => {
-            let format = args.format.of_profile().context("that format holds no profile")?;
+            let format = chosen.of_profile().context("that format holds no profile")?;
+            let trace = opened.insert(args.input.open()?);
             export::Format::Profile(format, args.weight.profile(trace.meta())?.into(), histogram)
         }
     };
-    export::run(trace, format, &args.output)
+    export::run(opened.map_or_else(|| args.input.open(), Ok)?, format, &args.output)
 }

@@ -40,6 +40,7 @@ pub fn values(text: &[u8]) {
     _ = (values::duration(text), values::interval(text), values::size(text));
     _ = (values::ring_size(text), values::ids(text), values::cpus(text), values::frequency(text));
     _ = (values::range(text), values::step(text), values::pthread_levels(text));
+    _ = values::percentage(text);
     _ = (values::address(text), values::processes(text), values::features(text));
 }
 

@@ -3,6 +3,7 @@
 mod aliases;
 mod choices;
 mod daemon;
+mod diff;
 mod dump;
 mod export;
 #[cfg(fuzzing)]
@@ -57,6 +58,7 @@ enum Command {
     Profile(profile::Args),
     Daemon(daemon::Args),
     Why(why::Args),
+    Diff(diff::Args),
     /// Sum up a trace
     #[command(subcommand)]
     #[command(after_help = "Example:
@@ -89,6 +91,7 @@ impl Command {
             Self::Profile(args) => profile::run(args),
             Self::Daemon(args) => daemon::run(args),
             Self::Why(args) => why::run(args),
+            Self::Diff(args) => diff::run(args),
             Self::Info(args) => info::run(args).map(done),
             Self::Dump(args) => dump::run(args),
             Self::Export(args) => export::run(args).map(done),

@@ -94,10 +94,8 @@ impl Args {
     fn file_format(&self) -> Option<profile_files::Format> {
         let endings =
             [(".svg", Format::Flamegraph), (".folded", Format::Folded), (".pb.gz", Format::Pprof)];
-        let by_ending = endings.into_iter().find(|ending| {
-            self.output.as_ref().is_some_and(|path| path.to_string_lossy().ends_with(ending.0))
-        });
-        Some(match self.format.or(by_ending.map(|ending| ending.1))? {
+        let by_ending = self.output.as_ref().and_then(|path| values::by_ending(path, &endings));
+        Some(match self.format.or(by_ending)? {
             Format::Ktr => return None,
             Format::Ozone => profile_files::Format::Ozone,
             Format::Gmon => profile_files::Format::Gmon,

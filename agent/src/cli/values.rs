@@ -3,6 +3,7 @@
 use std::{
     net::{Ipv4Addr, SocketAddr},
     ops::{Range, RangeInclusive},
+    path::Path,
     time::Duration,
 };
 
@@ -49,6 +50,24 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 pub fn interval(text: &str) -> Result<Duration, String> {
     let is_long_enough = |interval: &Duration| interval.as_nanos() >= SHORTEST_INTERVAL.into();
     Some(duration(text)?).filter(is_long_enough).ok_or("an interval is at least 1ms".into())
+}
+
+/// `10%` or `10`, as a share.
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse::<f64>();
+    match number {
+        Ok(percent) if percent > 0.0 && percent < 1.0 && !text.contains('%') => {
+            Err("that could be a share or a percentage; write it with %, such as 10%")
+        }
+        Ok(percent) if percent.is_finite() && percent >= 0.0 => Ok(percent / 100.0),
+        _ => Err("a percentage is a number from zero up, such as 10% or 2.5%"),
+    }
+}
+
+/// What the first of `endings` that the path has stands for, in any letter case.
+pub fn by_ending<T: Copy>(path: &Path, endings: &[(&str, T)]) -> Option<T> {
+    let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+    endings.iter().find(|(ending, _)| name.ends_with(ending)).map(|&(_, meaning)| meaning)
 }
 
 /// A size, in bytes if it has no unit, as the legacy tools have it.

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use ktrail_analysis::why::{Options, explain};
+use anyhow::{Result, ensure};
+use ktrail_analysis::why::Options;
 use ktrail_formats::aliases::Aliases;
 
 use super::{
@@ -12,11 +12,7 @@ use super::{
     report::print_result,
     source::{self, Source},
 };
-use crate::{
-    input::{Rewindable, SpillFile},
-    render,
-    session::diagnosing,
-};
+use crate::{input::Rewindable, render, session::diagnosing};
 
 /// Say why a command, a running service or a trace is slow
 ///
@@ -83,10 +79,8 @@ pub fn run(Args { view, source }: Args) -> Result<ExitCode> {
 /// Explains a trace, whether it was given or has just been recorded.
 fn answer(mut input: Rewindable, view: &View, aliases: &Aliases) -> Result<()> {
     let clock = view.clock.clock(input.trace.meta())?;
-    let options = Options { worst: view.worst, name_lock: &|pid, lock| aliases.name(pid, lock) };
-    let why = explain(&mut input, SpillFile::create, &options)?.with_context(|| {
-        format!("{} has no traced thread that the filters choose", input.trace.name)
-    })?;
+    let why = input.explain(aliases, Options { worst: view.worst, ..Options::default() })?;
+    let why = why.ok_or_else(|| input.trace.no_thread_chosen())?;
     print_result(&why, &why.integrity, view.json, || {
         render::why::text(&why, view.all, &clock) + "\n"
     })

@@ -1,9 +1,8 @@
 //! The folder of snapshots: files appear in it whole, and only the daemon's own are ever removed.
 
 use std::{
-    ffi::{OsStr, OsString},
     fs::File,
-    io::{self, Write},
+    io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -14,6 +13,7 @@ use ktrail_trace::{
 };
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
+use super::findings;
 use crate::{
     output::{self, Access, Outputs},
     render::units::bytes,
@@ -28,7 +28,10 @@ pub struct Folder {
 }
 
 struct Snapshot {
-    name: OsString,
+    name: String,
+    /// The file of its findings, if the daemon wrote one.
+    findings: Option<String>,
+    /// Of both files.
     size: u64,
 }
 
@@ -75,13 +78,25 @@ impl Folder {
         match write() {
             // Only snapshots that the limit removes anyway go early, and only if that is enough.
             Err(error) if is_full(&error) && makes_room(&folder, &surplus, size) => {
-                surplus.drain(..).for_each(|snapshot| remove(&folder, &snapshot.name));
+                surplus.drain(..).for_each(|snapshot| remove(&folder, &snapshot));
                 write()?;
             }
             written => written?,
         }
-        surplus.iter().for_each(|snapshot| remove(&folder, &snapshot.name));
+        surplus.iter().for_each(|snapshot| remove(&folder, snapshot));
         Ok(size)
+    }
+
+    /// Explains a snapshot that has been added, and writes its findings beside it.
+    pub fn add_findings(&self, name: &str, host: &str) -> Result<()> {
+        let folder = output::Folder::create(&self.path, Access::Everyone)?;
+        let (snapshot, _) = open_regular(&folder, name).context("the snapshot is gone")?;
+        let (json, mut outputs) = (findings::of(name, snapshot)?, Outputs::default());
+        outputs.create_in(&folder, &findings::name_for(name))?.write_all(&json)?;
+        outputs.commit()?;
+        let older = surplus(&folder, host, self.limit)?.into_iter().filter(|it| it.name != name);
+        older.for_each(|snapshot| remove(&folder, &snapshot));
+        Ok(())
     }
 }
 
@@ -112,9 +127,11 @@ fn makes_room(folder: &output::Folder, snapshots: &[Snapshot], size: u64) -> boo
     })
 }
 
-fn remove(folder: &output::Folder, name: &OsStr) {
-    if let Err(error) = fs::unlinkat(folder, name, AtFlags::empty()) {
-        say!("ktrail: warning: cannot remove {}: {error}", Name::from_os(name));
+fn remove(folder: &output::Folder, snapshot: &Snapshot) {
+    for name in snapshot.findings.iter().chain([&snapshot.name]) {
+        if let Err(error) = fs::unlinkat(folder, name, AtFlags::empty()) {
+            say!("ktrail: warning: cannot remove {}: {error}", Name::new(name));
+        }
     }
 }
 
@@ -123,8 +140,7 @@ fn surplus(folder: &output::Folder, host: &str, room: u64) -> io::Result<Vec<Sna
     let mut names = folder.names()?;
     names.sort();
     let newest_first = names.into_iter().rev();
-    let own = newest_first
-        .filter_map(|name| Some(Snapshot { size: own_size(folder, &name, host)?, name }));
+    let own = newest_first.filter_map(|name| own_snapshot(folder, name.to_str()?, host));
     let mut total = 0;
     let fits = |snapshot: &Snapshot| {
         total += snapshot.size;
@@ -133,14 +149,28 @@ fn surplus(folder: &output::Folder, host: &str, room: u64) -> io::Result<Vec<Sna
     Ok(own.skip_while(fits).collect())
 }
 
-/// The file's size, if it says that a daemon on this host wrote it under this very name.
-fn own_size(folder: &output::Folder, name: &OsStr, host: &str) -> Option<u64> {
-    let name = name.to_str().filter(|name| name.starts_with(PREFIX))?;
+/// The file and its size. It follows no link.
+fn open_regular(folder: &output::Folder, name: &str) -> Option<(File, u64)> {
     let found = fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).ok();
     let found = found.filter(|found| FileType::from_raw_mode(found.st_mode).is_file())?;
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let reader =
-        Reader::open(File::from(fs::openat(folder, name, flags, Mode::empty()).ok()?)).ok()?;
+    Some((fs::openat(folder, name, flags, Mode::empty()).ok()?.into(), found.st_size as u64))
+}
+
+/// None unless the file says that a daemon on this host wrote it under this very name.
+fn own_snapshot(folder: &output::Folder, name: &str, host: &str) -> Option<Snapshot> {
+    let (file, size) = open_regular(folder, Some(name).filter(|it| it.starts_with(PREFIX))?)?;
+    let reader = Reader::open(file).ok()?;
     let meta = reader.meta();
-    (meta.trigger.as_ref()?.file == name && meta.host == host).then_some(found.st_size as u64)
+    let is_own = meta.trigger.as_ref()?.file == name && meta.host == host;
+    let (beside, opening) = (findings::name_for(name), findings::opening(name));
+    let findings_size = open_regular(folder, &beside).and_then(|(mut file, size)| {
+        let mut start = vec![0; opening.len()];
+        (file.read_exact(&mut start).is_ok() && start == opening.as_bytes()).then_some(size)
+    });
+    is_own.then(|| Snapshot {
+        name: name.into(),
+        findings: findings_size.map(|_| beside),
+        size: size + findings_size.unwrap_or(0),
+    })
 }

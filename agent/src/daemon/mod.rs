@@ -3,6 +3,7 @@
 //! The draining thread does no I/O. Snapshots are written and scrapers are served by threads of
 //! their own, so neither a disk nor a client can hold up the capture.
 
+mod findings;
 mod folder;
 mod memory;
 mod reading;
@@ -43,6 +44,7 @@ pub const LEAST_MEMORY: u64 = 1_000_000;
 pub struct Settings {
     pub dir: PathBuf,
     pub rules: Vec<Rule>,
+    pub findings: bool,
     pub window: Duration,
     pub memory: u64,
     pub aftermath: Duration,
@@ -104,7 +106,8 @@ pub fn run(
     })?;
     (session.duration, session.budget) = (settings.duration, Some(settings.memory));
     let (address, scrapes) = settings.listen.map(server::start).transpose()?.unzip();
-    let (snapshots, writer) = Snapshots::start(Folder::open(&settings.dir, settings.max_size)?)?;
+    let (snapshots, writer) =
+        Snapshots::start(Folder::open(&settings.dir, settings.max_size)?, settings.findings)?;
     let (tally, folder) = (snapshots.tally.clone(), Name::from_os(settings.dir));
 
     let consume = move |feed: &mut Feed| {

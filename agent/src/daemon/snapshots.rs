@@ -41,14 +41,20 @@ pub struct Snapshots {
 
 impl Snapshots {
     /// The thread ends when this is dropped and all is written.
-    pub fn start(folder: Folder) -> io::Result<(Self, JoinHandle<()>)> {
+    pub fn start(folder: Folder, with_findings: bool) -> io::Result<(Self, JoinHandle<()>)> {
         let (queue, waiting) = channel();
         let snapshots = Self { queue, sent: 0, tally: Arc::default() };
         let (tally, mut declared) = (snapshots.tally.clone(), 0);
         let thread = thread::Builder::new().name("ktrail-snapshot".into()).spawn(move || {
             for (excerpt, meta, trigger) in waiting {
-                let is_written = save(&folder, excerpt, meta, trigger);
-                if is_written { &tally.written } else { &tally.failed }.fetch_add(1, Relaxed);
+                let host = meta.host.clone();
+                let name = save(&folder, excerpt, meta, trigger);
+                if name.is_some() { &tally.written } else { &tally.failed }.fetch_add(1, Relaxed);
+                if let Some(name) = name.filter(|_| with_findings)
+                    && let Err(error) = folder.add_findings(&name, &host)
+                {
+                    say!("ktrail: warning: no findings for {name}: {}", Name::new(format!("{error:#}")));
+                }
                 for _ in std::mem::replace(&mut declared, tally.given_up.load(Relaxed))..declared {
                     say!("ktrail: warning: a snapshot was dropped, as that one took too long to write");
                 }
@@ -72,7 +78,8 @@ impl Snapshots {
     }
 }
 
-fn save(folder: &Folder, excerpt: Excerpt, mut meta: Meta, trigger: Trigger) -> bool {
+/// Returns its name, if it was written.
+fn save(folder: &Folder, excerpt: Excerpt, mut meta: Meta, trigger: Trigger) -> Option<String> {
     let name = Folder::name_for(&trigger, meta.starting_at(trigger.fired).wall_start_ns);
     meta.trigger = Some(Trigger { file: name.clone(), ..trigger });
     let why = trigger::text(&meta, &Clock::wall(&meta).unwrap_or(Clock::offsets(&meta)))
@@ -83,5 +90,5 @@ fn save(folder: &Folder, excerpt: Excerpt, mut meta: Meta, trigger: Trigger) -> 
         Ok(size) => say!("ktrail: {why}; wrote {path} ({})", bytes(*size)),
         Err(error) => say!("ktrail: warning: {why}; {}", Name::new(format!("{error:#}"))),
     }
-    saved.is_ok()
+    saved.ok().map(|_| name)
 }

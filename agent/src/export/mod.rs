@@ -1,5 +1,6 @@
 //! Writes a trace in another program's format, and says what it wrote.
 
+mod html;
 mod parquet;
 mod ptt;
 mod ti_perf;
@@ -20,7 +21,7 @@ use ktrail_formats::{
 use ktrail_trace::Name;
 
 use crate::{
-    input::Trace,
+    input::{Rewindable, Trace},
     output::{
         Output, Outputs, is_standard,
         kmon_files::{KmonFiles, PidsPlace, pids_notice},
@@ -44,14 +45,41 @@ pub enum Format {
     Perfetto(Aliases),
     /// With an empty profile, which has the weights to use.
     Profile(profile_files::Format, Box<Profile>, Histogram),
-    Parquet,
     Ptt(Option<Split>),
     Paje(Aliases),
 }
 
-pub fn run(mut trace: Trace, format: Format, path: &Path) -> Result<()> {
-    // An empty export must not take the place of an earlier one.
+/// A format that has the answer of `why`, and so reads the trace more than once.
+pub enum Explained {
+    Html(Aliases),
+    Parquet,
+}
+
+/// An empty export must not take the place of an earlier one.
+fn guard_earlier(trace: &mut Trace, path: &Path) {
     trace.must_match = path.is_file() || path.is_dir();
+}
+
+pub fn run_explained(mut input: Rewindable, format: Explained, path: &Path) -> Result<()> {
+    guard_earlier(&mut input.trace, path);
+    let mut outputs = Outputs::default();
+    let written = match format {
+        Explained::Html(aliases) => html::write(&mut input, &aliases, path, &mut outputs),
+        Explained::Parquet => parquet::write(&mut input, path, &mut outputs),
+    }?;
+    outputs.commit()?;
+    say_written(written, path);
+    input.trace.warn_of_integrity();
+    Ok(())
+}
+
+pub fn say_written(written: u64, path: &Path) {
+    let name = if is_standard(path) { Name::new("standard output") } else { Name::from_os(path) };
+    say!("ktrail: wrote {} to {name}", bytes(written));
+}
+
+pub fn run(mut trace: Trace, format: Format, path: &Path) -> Result<()> {
+    guard_earlier(&mut trace, path);
     let (mut outputs, mut notice) = (Outputs::default(), None);
     let written = match format {
         Format::TiPerf(word_size) => return ti_perf::run(trace, word_size, path),
@@ -59,7 +87,6 @@ pub fn run(mut trace: Trace, format: Format, path: &Path) -> Result<()> {
         Format::Paje(aliases) => {
             return ptt::run(trace, |trace| ptt::write_paje(trace, aliases, path));
         }
-        Format::Parquet => parquet::write(&mut trace, path, &mut outputs),
         Format::Kmon { extended, pids } => {
             let place = pids_place(&trace, extended, pids.as_deref())?;
             let log = outputs.create_binary(path)?;
@@ -97,8 +124,7 @@ pub fn run(mut trace: Trace, format: Format, path: &Path) -> Result<()> {
         }
     }?;
     outputs.commit()?;
-    let name = if is_standard(path) { Name::new("standard output") } else { Name::from_os(path) };
-    say!("ktrail: wrote {} to {name}", bytes(written));
+    say_written(written, path);
     notice.iter().for_each(|notice| say!("{notice}"));
     trace.warn_of_integrity();
     Ok(())

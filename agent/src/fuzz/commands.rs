@@ -37,6 +37,8 @@ pub const READERS: &[&str] = &[
     "export in -o out/file --format ktop --interval 1day",
     "export in -o out --format ti-perf",
     "export in -o out/file --format perfetto",
+    "export in -o out/file --format html",
+    "diff in in -o out/file.html -o out/file.svg",
     "export in -o out/file --format ozone",
     "export in -o out/file --format gmon",
     "export in -o out/file --format pprof",

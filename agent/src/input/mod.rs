@@ -88,6 +88,8 @@ pub struct Trace {
     edges: [Option<Moment>; 2],
     /// A replay in which nothing passes the filters is a failure, and not only worth a warning.
     pub must_match: bool,
+    /// Another reader of the same files gives the warnings.
+    is_quiet: bool,
 }
 
 pub fn open_file(path: &Path) -> Result<(File, Name)> {
@@ -131,6 +133,7 @@ impl Trace {
             integrity: Integrity::UNKNOWN,
             edges: [filters.from, filters.to],
             must_match: false,
+            is_quiet: false,
         })
     }
 
@@ -163,13 +166,17 @@ impl Trace {
         for edge in self.edges.into_iter().flatten() {
             edge.require_plausible(&tracker.meta, tracker.now).map_err(|cause| anyhow!(cause))?;
         }
-        if !selected.matched() {
+        if !selected.matched() && !self.is_quiet {
             ensure!(!self.must_match, "nothing in {} passes the filters", self.name);
             say!("ktrail: warning: nothing in {} passes the filters", self.name);
         }
         self.integrity = selected.integrity(&tracker);
         self.warn();
         Ok(tracker)
+    }
+
+    pub fn no_thread_chosen(&self) -> anyhow::Error {
+        anyhow!("{} has no traced thread that the filters choose", self.name)
     }
 
     pub fn require_sched(&self) -> Result<()> {
@@ -207,7 +214,7 @@ impl Trace {
     }
 
     pub fn warn(&self) {
-        for fault in self.source.faults() {
+        for fault in self.source.faults().iter().filter(|_| !self.is_quiet) {
             say!("ktrail: warning: {}: {fault}", self.name);
         }
     }

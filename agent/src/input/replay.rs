@@ -3,11 +3,16 @@
 use std::{
     fs::File,
     io::{self, BufWriter, Seek, Write},
+    os::fd::AsRawFd,
     path::PathBuf,
 };
 
 use anyhow::{Context, Result};
-use ktrail_analysis::{Replay, Replayed, Rewind, why::Spill};
+use ktrail_analysis::{
+    Replay, Replayed, Rewind,
+    why::{Explanation, Options, Spill, explain},
+};
+use ktrail_formats::aliases::Aliases;
 use ktrail_trace::{Meta, Name, Observer, Reach, Selection, Time, replay_window};
 use memmap2::Mmap;
 
@@ -56,6 +61,23 @@ impl Rewindable {
         }
         Ok(Self { trace: Trace::read(duplicates(&files)?, &filters)?, files, filters })
     }
+
+    /// A second reader with a position of its own, which can run beside the first.
+    pub fn quiet_twin(&self) -> Result<Self> {
+        let reopen = |(file, name): &(File, Name)| {
+            let twin = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()));
+            Ok((twin.with_context(|| format!("cannot open {name} again"))?, name.clone()))
+        };
+        let files = self.files.iter().map(reopen).collect::<Result<_>>()?;
+        let mut twin = Self::of(files, self.filters.clone())?;
+        twin.trace.is_quiet = true;
+        Ok(twin)
+    }
+
+    /// What `why` says. None if the filters choose no traced thread.
+    pub fn explain(&mut self, aliases: &Aliases, options: Options) -> Result<Option<Explanation>> {
+        explain(self, SpillFile::create, options, &|pid, lock| aliases.name(pid, lock))
+    }
 }
 
 fn duplicates(files: &[(File, Name)]) -> io::Result<Vec<(File, Name)>> {
@@ -91,21 +113,24 @@ pub struct SpillFile(BufWriter<File>);
 
 impl SpillFile {
     pub fn create() -> io::Result<Self> {
-        let file = tempfile::tempfile().map_err(|error| {
-            io::Error::other(format!("cannot create a temporary file: {error}"))
-        })?;
+        let file = tempfile::tempfile().map_err(spill_error)?;
         Ok(Self(BufWriter::with_capacity(1 << 20, file)))
     }
+}
+
+fn spill_error(error: io::Error) -> io::Error {
+    let folder = Name::from_os(std::env::temp_dir());
+    io::Error::other(format!("cannot write a temporary file in {folder} (see TMPDIR): {error}"))
 }
 
 impl Write for SpillFile {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
+        self.0.write(bytes).map_err(spill_error)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        self.0.flush().map_err(spill_error)
     }
 }
 
@@ -113,7 +138,8 @@ impl Spill for SpillFile {
     type Bytes = Mmap;
 
     fn into_bytes(self) -> io::Result<Mmap> {
+        let file = self.0.into_inner().map_err(|error| spill_error(error.into()))?;
         // SAFETY: the file has no name, so nothing else can change it.
-        unsafe { Mmap::map(&self.0.into_inner()?) }
+        unsafe { Mmap::map(&file) }
     }
 }

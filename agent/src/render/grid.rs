@@ -12,6 +12,8 @@ pub enum Cell {
     Blank,
     Id(Tid),
     Text(Name),
+    /// Text whose names are already escaped.
+    Words(String),
     Syscall(Syscall),
     Count(u64),
     Bytes(u64),
@@ -45,6 +47,7 @@ impl Cell {
             Self::Blank => String::new(),
             Self::Id(id) => id.to_string(),
             Self::Text(name) => name.to_string(),
+            Self::Words(words) => words.clone(),
             Self::Syscall(syscall) => syscall.to_string(),
             Self::Count(count) => count.to_string(),
             Self::Bytes(bytes) => units::bytes(*bytes),
@@ -56,9 +59,9 @@ impl Cell {
         }
     }
 
-    /// In the order that a reader wants first: names and ids rising, figures falling.
-    fn order(&self, other: &Self) -> Ordering {
-        let figure = |cell: &Self| match *cell {
+    /// None for a name, an id or a blank.
+    pub fn figure(&self) -> Option<u64> {
+        match *self {
             Self::Count(n)
             | Self::Bytes(n)
             | Self::BytesAtLeast(n)
@@ -66,12 +69,16 @@ impl Cell {
             | Self::AtLeast(n)
             | Self::Share(n) => Some(n),
             _ => None,
-        };
+        }
+    }
+
+    /// In the order that a reader wants first: names and ids rising, figures falling.
+    fn order(&self, other: &Self) -> Ordering {
         match (self, other) {
             (Self::Id(a), Self::Id(b)) => a.cmp(b),
             (Self::Text(a), Self::Text(b)) => a.cmp(b),
             (Self::Syscall(a), Self::Syscall(b)) => a.name().cmp(&b.name()),
-            _ => figure(other).cmp(&figure(self)),
+            _ => other.figure().cmp(&self.figure()),
         }
     }
 }

@@ -2,9 +2,11 @@
 
 pub mod call;
 pub mod clock;
+pub mod diff;
 pub mod dump;
 pub mod grid;
 pub mod histogram;
+pub mod html;
 pub mod integrity;
 pub mod kmonparse;
 pub mod overview;

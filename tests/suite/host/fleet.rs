@@ -1,12 +1,12 @@
 //! Parquet exports, read by DuckDB.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path};
+use std::{fs, os::unix::fs::MetadataExt};
 
 use serde_json::{Value, json};
 
 use crate::{harness::*, sched};
 
-const DUCKDB: &str = "duckdb==2.0.1";
+const ENGINES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fleet/engines.py");
 /// The host of the fixture, which was recorded in a VM.
 const OTHER: &str = "example";
 const FIXTURE: &[u8] = include_bytes!("../../fixtures/whole-system.ktr");
@@ -15,16 +15,12 @@ fn query(lab: &Lab, sql: &str) -> Vec<Value> {
     const SCRIPT: &str = "import duckdb, json, sys
 result = duckdb.connect(config={'autoinstall_known_extensions': False}).sql(sys.argv[1])
 print(json.dumps([dict(zip(result.columns, row)) for row in result.fetchall()]))";
-    let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join(DUCKDB);
-    if !home.exists() {
-        let staging = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let pip = format!("python3 -m pip install -q --no-deps --only-binary=:all: {DUCKDB} -t");
-        Ran::from(lab.command(&pip).arg(staging.path()).output().unwrap()).ok();
-        // Another test may have been faster.
-        _ = fs::rename(staging.path(), &home);
-    }
-    let output = lab.command("python3 -c").args([SCRIPT, sql]).env("PYTHONPATH", home).output();
-    serde_json::from_str(&Ran::from(output.unwrap()).ok().out).unwrap()
+    serde_json::from_str(&lab.python_with("duckdb", &["-c", SCRIPT, sql])).unwrap()
+}
+
+/// The rows of each query in the docs.
+fn answers(lab: &Lab) -> Vec<Vec<Value>> {
+    serde_json::from_str(&lab.python_with("duckdb", &[ENGINES, "DuckDB"])).unwrap()
 }
 
 fn export(lab: &Lab, words: &str) -> Ran {
@@ -49,18 +45,14 @@ fn the_queries_of_the_docs_answer_for_two_hosts() {
     export(&lab, "trace.ktr -o fleet/a");
     export(&lab, "other.ktr -o fleet/b/");
 
-    let blocks = include_str!("../../../docs/fleet.md").split("```sql").skip(1);
-    let answers = blocks.map(|block| query(&lab, block.split("```").next().unwrap()));
-    let [traces, calls, waits, files, behind, functions, mutexes] =
-        &answers.collect::<Vec<_>>()[..]
-    else {
+    let [traces, _, _, files, calls, waits, behind, functions, mutexes] = &answers(&lab)[..] else {
         panic!("the docs have a query that is not checked")
     };
     for (host, file) in [(&*here, "trace.ktr"), (OTHER, "other.ktr")] {
         let of_host = |rows: &[Value]| -> Vec<_> {
             rows.iter().filter(|row| row["host"] == host).cloned().collect()
         };
-        let whole = json!({"host": host, "traces": 1, "lost": 0, "complete": true});
+        let whole = json!({"host": host, "recordings": 1, "lost_events": 0, "cut": 0});
         assert_eq!(of_host(traces), [whole]);
         let report = lab.json(&format!("ktrail report syscalls --json {file}"));
         let reported = report["rows"].as_array().unwrap();
@@ -85,8 +77,12 @@ fn the_queries_of_the_docs_answer_for_two_hosts() {
             _ => (&*earliest, &*latest),
         };
         let waits = of_host(waits);
-        assert!(sum(&waits, "waits") > 20);
-        assert!(waits.iter().all(|row| (first..=last).contains(&row["minute"].as_str().unwrap())));
+        assert!(sum(&waits, "times") > 20);
+        assert!(
+            waits
+                .iter()
+                .all(|row| (first..=last).contains(&&row["minute"].as_str().unwrap()[..16]))
+        );
     }
     let here = |row: &&Value| row["host"] == here;
     let call = |name| calls.iter().filter(here).find(|row| row["syscall"] == name).unwrap();
@@ -95,10 +91,10 @@ fn the_queries_of_the_docs_answer_for_two_hosts() {
     assert!(number(&call("openat")["errors"]) > 0);
     assert!(files.iter().filter(here).any(|row| row["file"].to_string().contains("pipe:[")));
     assert!(behind.iter().any(|row| row["comm"] == "spinner" && row["behind"] == "spinner"));
-    assert_eq!(sum(functions, "samples"), lab.info()["events_by_kind"]["sample"]);
+    assert_eq!(sum(functions, "hits"), lab.info()["events_by_kind"]["sample"]);
     assert!(functions.iter().any(|row| row["function"].to_string().contains("spin")));
     let crossed = mutexes.iter().filter(|row| row["name"].to_string().contains("MUTEXES"));
-    assert_eq!(crossed.map(|row| number(&row["waits"])).collect::<Vec<_>>(), [1, 1]);
+    assert_eq!(crossed.map(|row| number(&row["times"])).collect::<Vec<_>>(), [1, 1]);
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     let sql = "SELECT boot_id, errno, file FROM 'fleet/*/syscalls.parquet' \
                WHERE list_contains(paths, '/no/such/file')";
@@ -106,6 +102,37 @@ fn the_queries_of_the_docs_answer_for_two_hosts() {
         query(&lab, sql),
         [json!({"boot_id": boot.trim(), "errno": "ENOENT", "file": "/no/such/file"})]
     );
+}
+
+#[test]
+fn findings_requests_and_waits_are_those_of_the_reports() {
+    let lab = tracing!();
+    let why = lab.json("ktrail why --json -o trace.ktr -- workload shop");
+    fs::create_dir(lab.path("fleet")).unwrap();
+    lab.run("ktrail export trace.ktr -o fleet/shop.PARQUET");
+    let [_, causes, slow, ..] = &answers(&lab)[..] else { panic!("the docs lack a query") };
+    let (finding, today) = (&why["findings"][0], lab.run("date -u +%Y").out);
+    assert!(causes[0]["kind"] == finding["kind"] && causes[0]["address"] == why["address"]);
+    assert_eq!(causes[0]["host"], lab.run("uname -n").out.trim());
+    assert!(causes[0]["since"].as_str().unwrap()[..4] <= today[..4], "{causes:?}");
+    assert_eq!(sum(slow, "served"), why["services"][0]["requests"]);
+    let sql = "SELECT duration_ns AS ns, text, share, cgroup FROM 'fleet/*/findings.parquet' WHERE place = 1";
+    let row = query(&lab, sql).remove(0);
+    assert!(["ns", "text", "share"].iter().all(|it| row[it] == finding[it]), "{row} {finding}");
+    assert!(row["cgroup"].is_string());
+
+    let sql = "SELECT role, address, count(*) AS requests, max(duration_ns) AS max_ns, \
+               sum(duration_ns) AS total_ns FROM 'fleet/*/requests.parquet' GROUP BY ALL ORDER BY role DESC";
+    let (rows, report) = (query(&lab, sql), lab.json("ktrail report requests --json trace.ktr"));
+    assert_eq!(rows.len(), 2);
+    for (row, reported) in rows.iter().zip(report["rows"].as_array().unwrap()) {
+        assert!(
+            row.as_object().unwrap().iter().all(|(key, it)| reported[key] == *it),
+            "{row} {reported}"
+        );
+    }
+    let waits = query(&lab, "SELECT sum(duration_ns) AS ns FROM 'fleet/*/waits.parquet'");
+    assert_eq!(sum(&waits, "ns"), sum(&sched::rows(&lab, "trace.ktr"), "blocked_ns"));
 }
 
 #[test]
@@ -174,9 +201,9 @@ fn a_failed_export_leaves_the_earlier_one() {
     assert_eq!(lab.path("out").metadata().unwrap().mode() & 0o777, 0o700);
     let again = "ktrail export trace.ktr --format parquet -o";
     lab.attempt(&format!("sh -c 'trap \"\" XFSZ; ulimit -f 8; exec {again} out'"))
-        .failed(1, &["cannot write out/syscalls.parquet"]);
+        .failed(1, &["cannot write"]);
     assert_eq!(query(&lab, names), [json!({"comm": "slow-filter"})]);
-    assert_eq!(fs::read_dir(lab.path("out")).unwrap().count(), 8);
+    assert_eq!(fs::read_dir(lab.path("out")).unwrap().count(), 11);
     lab.attempt(&format!("{again} -")).failed(2, &["folder"]);
     lab.attempt(&format!("{again} trace.ktr")).failed(1, &["cannot create the folder"]);
 }

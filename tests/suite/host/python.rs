@@ -4,7 +4,7 @@ use std::{fs, io::BufRead};
 
 use serde_json::{Value, json};
 
-use crate::{harness::*, python::*};
+use crate::{daemon, harness::*, python::*};
 
 /// The most Python frames of one stack, less those that the interpreter hides.
 const MAX_FRAMES: usize = 256;
@@ -142,4 +142,48 @@ fn an_unknown_interpreter_has_native_frames_and_one_line_says_so() {
     let seen = stacks(&lab);
     assert!(seen.iter().all(|stack| stack.python.is_empty()));
     assert!(seen.iter().any(|stack| stack.objects.iter().any(|path| path.ends_with("python3.8"))));
+}
+
+#[test]
+fn a_lock_that_is_never_released_has_its_waiters_in_a_snapshot_and_in_every_export() {
+    let lab = tracing!();
+    let script = "import signal, threading
+lock = threading.Lock()
+def settle_accounts():
+    print('ready', flush=True)
+    lock.acquire()
+signal.alarm(300)
+lock.acquire()
+settle_accounts()";
+    fs::write(lab.path("stuck.py"), script).unwrap();
+    // The snapshot must not need the interpreter.
+    fs::copy(DEBIAN, lab.path("python")).unwrap();
+    let mut stuck = lab.spawn("./python stuck.py");
+    stuck.expect("ready");
+    stuck.wait_until_asleep();
+    let recorder = daemon::start(&lab, &format!("-e waits,stacks,samples -p {}", stuck.pid()));
+    let has_function = |text: &str| text.contains("settle_accounts");
+    wait_until("a snapshot has the stack", || {
+        fs::rename(lab.path(&daemon::snapshot(&lab, &recorder)), lab.path("trace.ktr")).unwrap();
+        has_function(&lab.run("ktrail dump").out)
+    });
+    recorder.interrupt().ok();
+    drop(stuck);
+    fs::remove_file(lab.path("python")).unwrap();
+
+    let answer = lab.json("ktrail why --json")["answer"].to_string();
+    assert!(
+        answer.contains("threading.Lock") && answer.contains("settle_accounts (stuck.py:5)"),
+        "{answer}"
+    );
+    for command in ["report locks", "report profile --wall"] {
+        assert!(has_function(&lab.run(&format!("ktrail {command} trace.ktr")).out), "{command}");
+    }
+    for name in ["a.html", "a.pftrace", "a.svg", "a.folded", "a.pb.gz"] {
+        lab.run(&format!("ktrail export trace.ktr --wall -o {name}"));
+        assert!(has_function(&lab.run(&format!("sh -c 'zcat -f {name} | strings'")).out), "{name}");
+    }
+    lab.run("ktrail export trace.ktr -o a.parquet");
+    let read = "import duckdb; print(duckdb.sql(\"SELECT functions FROM 'a.parquet/waits.parquet'\").fetchall())";
+    assert!(has_function(&lab.python_with("duckdb", &["-c", read])));
 }

@@ -2,6 +2,7 @@
 
 mod capture;
 mod daemon;
+mod debug_info;
 mod floor;
 mod ftrace;
 mod legacy;
@@ -72,6 +73,8 @@ enum Part {
     Windows,
     /// What profiling costs, beside perf with DWARF call graphs
     Profile,
+    /// The memory for the first profile of a program with 500 MB of debug information
+    DebugInfo,
     /// What profiling a Python program costs, beside py-spy
     Python,
     /// What lock tracing costs, beside bpftrace's uprobes
@@ -121,6 +124,7 @@ pub fn run(args: &Args) -> Result<()> {
                 Part::Reports => reports::run(&bench),
                 Part::Windows => windows::run(&bench),
                 Part::Profile => profile::run(&bench),
+                Part::DebugInfo => debug_info::run(&bench),
                 Part::Python => python::run(&bench),
                 Part::Locks => locks::run(&bench),
                 Part::Legacy => legacy::run(&bench),

@@ -1,4 +1,5 @@
 //! What `why` costs a saturated server, and how its own time and memory grow with a trace.
+//! `diff` and the HTML report are timed on the same trace.
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
@@ -70,7 +71,7 @@ impl Counter {
 
 /// Runs a command with its output dropped, and calls `meanwhile` until it ends. Returns when that
 /// was, and its peak resident memory in MB, which includes the rings.
-fn run_watched(
+pub fn run_watched(
     bench: &Bench,
     words: &str,
     mut meanwhile: impl FnMut() -> Result<()>,
@@ -171,5 +172,11 @@ pub fn run(bench: &Bench) -> Result<()> {
     at_most("time, as a multiple of the short trace's", long[0] / short[0], 12.0);
     at_most("memory, MB", long[1], 256.0);
     println!("  memory: {:.2} times the short trace's", long[1] / short[1]);
+    println!("\ndiff and the HTML report on the longer trace, as multiples of why");
+    let (_, diff) = bench.race("ktrail diff long.ktr long.ktr", "ktrail why long.ktr")?;
+    at_most("diff, over why on both traces", diff / 2.0, 1.3);
+    let (_, report) = bench.race("ktrail export long.ktr -o report.html", "ktrail why long.ktr")?;
+    at_most("the report", report, 1.3);
+    at_most("its size, MB", bench.path("report.html").metadata()?.len() as f64 / 1e6, 2.0);
     Ok(())
 }

@@ -31,6 +31,7 @@ pub fn build(binary: &Path, folder: &Path, compression: &str) -> Result<PathBuf>
         ("packaging/ktrail.default", CONFIGURATION, "644"),
         ("packaging/postinst", "DEBIAN/postinst", "755"),
         ("packaging/prerm", "DEBIAN/prerm", "755"),
+        ("packaging/prometheus/ktrail-alerts.yml", "usr/share/ktrail/ktrail-alerts.yml", "644"),
         ("LICENSE-MIT", "usr/share/doc/ktrail/copyright", "644"),
         ("LICENSE-APACHE", "usr/share/doc/ktrail/LICENSE-APACHE", "644"),
     ] {

@@ -77,7 +77,7 @@ fn download(args: &Args) -> Result<()> {
     let mut packages =
         vec!["curl", "dwz", "golang-1.19-go", "linux-perf", "musl-tools", "pajeng", "perl"];
     packages.extend(["python3-prometheus-client", "strace", "util-linux", "xz-utils"]);
-    packages.extend(["make", "nginx-light", "openssl"]);
+    packages.extend(["chromium", "make", "nginx-light", "openssl"]);
     // These two often come from elsewhere than Debian.
     for (program, package) in [("node", "nodejs"), ("pip3", "python3-pip")] {
         packages.extend(which::which(program).is_err().then_some(package));
@@ -86,6 +86,7 @@ fn download(args: &Args) -> Result<()> {
     glibc::fetch()?;
     python::fetch_interpreters()?;
     python::fetch_py_spy()?;
+    python::fetch_readers()?;
     if args.host.is_none() {
         setup::packages(&vm::PACKAGES)?;
         KERNELS.into_iter().try_for_each(|kernel| kernel.fetch().map(drop))?;

@@ -1,6 +1,8 @@
 //! Distributions of durations. There is one for each thread and syscall, so it holds only the
 //! range that it has seen: most take a few dozen bytes, where an HDR histogram takes kilobytes.
 
+use std::ops::Range;
+
 use serde::Serialize;
 
 /// Each power of two has this many bits of buckets, so a quantile is within 1/32 of the truth.
@@ -80,6 +82,12 @@ impl Histogram {
         }
     }
 
+    pub fn merged(all: &[Self]) -> Self {
+        let mut merged = Self::default();
+        all.iter().for_each(|other| merged.merge(other));
+        merged
+    }
+
     pub fn mean(&self) -> Option<u64> {
         self.total.checked_div(self.len)
     }
@@ -100,6 +108,15 @@ impl Histogram {
         })
     }
 
+    /// How many values lie in the range. One within 1/32 of an edge may count on its other side.
+    pub fn count_in(&self, range: Range<u64>) -> u64 {
+        let is_inside = |&(bucket, _): &(usize, u64)| {
+            let (least, width) = bounds(bucket);
+            range.contains(&(least + width / 2).clamp(!self.not_min, self.max))
+        };
+        self.buckets().filter(is_inside).map(|bucket| bucket.1).sum()
+    }
+
     /// By powers of two, from the least to the greatest that occurs.
     pub fn octaves(&self) -> Vec<Octave> {
         let mut octaves: Vec<Octave> = Vec::new();
@@ -114,12 +131,54 @@ impl Histogram {
     }
 }
 
+/// Durations by when they began, in slices of time that grow wider as the trace goes on.
+#[derive(Clone, Debug, Default)]
+pub struct Course {
+    pub slices: Vec<Histogram>,
+    /// How often the slices have been doubled in width.
+    doublings: u32,
+}
+
+impl Course {
+    const MAX_SLICES: u64 = 128;
+    /// The narrowest slice is about a millisecond.
+    const LEAST_WIDTH_BITS: u32 = 20;
+
+    pub fn width_ns(&self) -> u64 {
+        1 << (Self::LEAST_WIDTH_BITS + self.doublings)
+    }
+
+    #[inline]
+    pub fn add(&mut self, offset_ns: u64, ns: u64) {
+        while offset_ns / self.width_ns() >= Self::MAX_SLICES {
+            self.slices = Vec::from_iter(self.slices.chunks(2).map(Histogram::merged));
+            self.doublings += 1;
+        }
+        let slice = (offset_ns / self.width_ns()) as usize;
+        if slice >= self.slices.len() {
+            self.slices.resize(slice + 1, Histogram::default());
+        }
+        self.slices[slice].add(ns);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use ktrail_trace::testing::seeded;
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_course_keeps_each_duration_at_its_time_as_its_slices_widen() {
+        let mut course = Course::default();
+        (0..1000).for_each(|second| course.add(second * 1_000_000_000, second));
+        assert!((64..=128).contains(&course.slices.len()));
+        assert_eq!(Histogram::merged(&course.slices).len, 1000);
+        for (at, slice) in course.slices.iter().enumerate() {
+            assert_eq!(slice.max * 1_000_000_000 / course.width_ns(), at as u64);
+        }
+    }
 
     proptest! {
         #![proptest_config(seeded(500))]
@@ -138,6 +197,8 @@ mod tests {
                 prop_assert!(all.percentile(percent as u64).unwrap().abs_diff(truth) <= truth / 32);
             }
             for octave in all.octaves() {
+                prop_assert!(octave.from_ns == 1 || octave.from_ns >> 63 == 1
+                    || all.count_in(octave.from_ns..2 * octave.from_ns) == octave.count);
                 let within = values.iter().filter(|&&value| 1 << value.max(1).ilog2() == octave.from_ns);
                 prop_assert_eq!(within.count() as u64, octave.count);
             }

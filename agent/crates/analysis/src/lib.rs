@@ -6,7 +6,7 @@
 //! each works alike on a recording and on a live system. [`intervals`] feeds `top`, [`metrics`]
 //! and [`triggers`] feed the daemon, and [`profile`], [`syscalls`] and [`locks`] are shared.
 //!
-//! **Results** are what a command answers with: [`why::Explanation`], and a `Report` in each module
+//! **Results** are what a command answers with: [`why::Explanation`], [`diff::Diff`], and a `Report` in each module
 //! of [`report`]. [`why::explain`] and each report's `run` take a [`Replay`], which is any way to
 //! feed a trace to observers, and return one value. That value
 //!
@@ -25,8 +25,10 @@
 //! selection: locks (a holder need not be chosen), stalls and the process tree (whole lives).
 
 pub mod cpus;
+pub mod diff;
 pub mod directory;
 pub mod files;
+pub mod flame;
 pub mod histogram;
 pub mod intervals;
 mod json;

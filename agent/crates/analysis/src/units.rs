@@ -11,6 +11,12 @@ pub fn duration(ns: u64) -> String {
     format!("{} {unit}", significant(ns as f64 / size))
 }
 
+/// `+1.25 ms` or `-812 ns`.
+pub fn difference(before_ns: u64, after_ns: u64) -> String {
+    let sign = if after_ns < before_ns { '-' } else { '+' };
+    format!("{sign}{}", duration(after_ns.abs_diff(before_ns)))
+}
+
 fn significant(value: f64) -> String {
     let decimals = usize::from(value < 9.995) + usize::from(value < 99.95);
     format!("{value:.decimals$}")

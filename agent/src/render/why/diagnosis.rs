@@ -8,7 +8,7 @@ use ktrail_trace::Feature;
 use crate::render::{
     clock::Clock,
     table::Table,
-    units::{count, duration, whole_percent},
+    units::{count, difference, duration, whole_percent},
 };
 
 /// Without `--all`, this many addresses are listed.
@@ -17,13 +17,7 @@ const MAX_SERVICES: usize = 4;
 pub fn write(text: &mut String, diagnosis: &Diagnosis, all: bool, clock: &Clock) {
     diagnosis.answer.iter().for_each(|sentence| _ = writeln!(text, "{sentence}"));
     write_services(text, diagnosis, if all { usize::MAX } else { MAX_SERVICES });
-    let whose = match diagnosis.work {
-        WorkKind::Requests => "the requests",
-        WorkKind::SlowRequests => "the slow requests",
-        WorkKind::Thread => "its critical path",
-        WorkKind::BusyThreads => "the threads' work",
-    };
-    _ = writeln!(text, "\nWhere the {} of {whose} went", duration(diagnosis.work_ns));
+    _ = writeln!(text, "\n{}", heading(diagnosis));
     for Row { depth, ns, text: what, .. } in &diagnosis.evidence {
         let (share, indent) = (whole_percent(*ns, diagnosis.work_ns), 2 * usize::from(*depth));
         _ = writeln!(text, "{share:>6} {:>8}  {:indent$}{what}", duration(*ns), "");
@@ -39,7 +33,19 @@ pub fn write(text: &mut String, diagnosis: &Diagnosis, all: bool, clock: &Clock)
     for Row { ns, text: what, .. } in &diagnosis.set_aside {
         _ = writeln!(text, "{:>15}  {what}", duration(*ns));
     }
-    write_recorded(text, &diagnosis.recorded);
+    _ = writeln!(text, "\n{}", recorded(&diagnosis.recorded));
+}
+
+/// That of the evidence.
+pub fn heading(diagnosis: &Diagnosis) -> String {
+    let whose = match diagnosis.work {
+        WorkKind::Requests => "the requests",
+        WorkKind::SlowRequests => "the slow requests",
+        WorkKind::Request => "the request",
+        WorkKind::Thread => "its critical path",
+        WorkKind::BusyThreads => "the threads' work",
+    };
+    format!("Where the {} of {whose} went", duration(diagnosis.work_ns))
 }
 
 fn write_services(text: &mut String, diagnosis: &Diagnosis, most: usize) {
@@ -65,12 +71,7 @@ fn write_services(text: &mut String, diagnosis: &Diagnosis, most: usize) {
 fn write_comparison(text: &mut String, Comparison { rows, example }: &Comparison, clock: &Clock) {
     let mut table = Table::new(["<ONE REQUEST", "TYPICAL", "SLOW", "DIFFERENCE"]);
     let mut add = |what: &str, typical: u64, slow: u64| {
-        let difference = format!(
-            "{}{}",
-            if slow < typical { "-" } else { "+" },
-            duration(slow.abs_diff(typical))
-        );
-        table.row([what.into(), duration(typical), duration(slow), difference]);
+        table.row([what.into(), duration(typical), duration(slow), difference(typical, slow)]);
     };
     let (typical, slow) =
         rows.iter().fold((0, 0), |sum, it| (sum.0 + it.typical_ns, sum.1 + it.slow_ns));
@@ -86,7 +87,7 @@ fn write_comparison(text: &mut String, Comparison { rows, example }: &Comparison
     );
 }
 
-fn write_recorded(text: &mut String, Recorded { ns, events, syscalls_ns, gaps_ns }: &Recorded) {
+pub fn recorded(Recorded { ns, events, syscalls_ns, gaps_ns }: &Recorded) -> String {
     let is_partial = *syscalls_ns < ns / 100 * 99;
     let name = |feature: Feature| match feature {
         Feature::Syscalls if *syscalls_ns == 0 => None,
@@ -97,5 +98,5 @@ fn write_recorded(text: &mut String, Recorded { ns, events, syscalls_ns, gaps_ns
     let gaps =
         if *gaps_ns > 0 { format!(", with gaps of {}", duration(*gaps_ns)) } else { String::new() };
     let names = Vec::from_iter(events.iter().filter_map(name)).join(", ");
-    _ = writeln!(text, "\nRecorded for {}{gaps}: {names}.", duration(*ns));
+    format!("Recorded for {}{gaps}: {names}.", duration(*ns))
 }

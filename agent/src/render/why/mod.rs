@@ -1,6 +1,6 @@
 //! `why` as text: the answer and its evidence, and then one thread's time in detail.
 
-mod diagnosis;
+pub mod diagnosis;
 mod words;
 
 use std::fmt::Write;

@@ -27,28 +27,28 @@ def slow_pipeline_stage(s: Scene) -> Answer:
     return Answer(command(script), ["gzip"])
 
 
-@case("compute")
+@case("compute", has_twin=True)
 def hot_function(s: Scene) -> Answer:
     """A forked worker on a Unix socket spends 24 ms of each request in one function, and 2 ms in
     another."""
     source = """
         KEEP void parse_form(void) { COMPUTE_MS(2); }
-        KEEP void hash_password(void) { COMPUTE_MS(24); }
+        KEEP void hash_password(void) { COMPUTE_MS(%d); }
         void work(void) { parse_form(); hash_password(); }
         int main(int argc, char **argv) { serve_forks(argv[1], 3); }
     """
     address = s.folder / "login.sock"
-    pid = s.serve(address, c_service(s, "logind", source), address)
+    pid = s.serve(address, c_service(s, "logind", source % s.either(24, 1)), address)
     load(s, address, pause_ms=5)
     return Answer(attach(pid), ["hash_password"])
 
 
-@case("spawn")
+@case("spawn", has_twin=True)
 def shell_loop_forks(s: Scene) -> Answer:
     """A shell loop starts basename 1,200 times."""
-    source = """
+    source = f"""
         for n in $(seq 1200); do
-            name=$(basename "/photos/$n.jpg" .jpg)
+            name={s.either('$(basename "/photos/$n.jpg" .jpg)', "$n")}
         done
     """
     return Answer(command(s.script("rename.sh", source)), ["basename", r"\b1,?20\d\b"])
@@ -75,7 +75,7 @@ def xargs_one_at_a_time(s: Scene) -> Answer:
     return Answer(target, [r"-P|one at a time|parallel|\b(1|1\.0|one) of (the )?\d+ CPUs"])
 
 
-@case("cpu_wait")
+@case("cpu_wait", has_twin=True)
 def service_behind_batch_jobs(s: Scene) -> Answer:
     """Four processes that are not traced spin on the service's CPU, so 10 ms of work takes 50."""
     source = """
@@ -85,9 +85,9 @@ def service_behind_batch_jobs(s: Scene) -> Answer:
     port = s.port()
     pid = s.serve(port, "taskset", "-c", 0, c_service(s, "thumbnails", source), port)
     neighbour = spinner(s, "transcode", cpu=0)
-    for _ in range(4):
+    for _ in range(s.either(4, 0)):
         s.start(neighbour)
-    s.wait_for("spinning", times=4)
+    s.wait_for("spinning", times=s.either(4, 0))
     load(s, port)
     return Answer(attach(pid), ["transcode"])
 

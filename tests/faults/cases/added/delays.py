@@ -11,21 +11,22 @@ from scene import LIFETIME, Scene
 from servers import c_service, load, memcached, python
 
 
-@case("sleep")
+@case("sleep", has_twin=True)
 def script_sleeps(s: Scene) -> Answer:
     """A script that another script calls sleeps between steps that take no time."""
-    s.script("rollout.sh", "for host in a b c; do tar cf $host.tar release.sh; sleep 0.5; done")
+    step = f"tar cf $host.tar release.sh; sleep {s.either(0.5, 0.05)}"
+    s.script("rollout.sh", f"for host in a b c; do {step}; done")
     script = s.script("release.sh", "date >started; ./rollout.sh; date >finished")
     return Answer(command(script), ["rollout"])
 
 
-@case("sleep")
+@case("sleep", has_twin=True)
 def handler_sleeps(s: Scene) -> Answer:
     """Each request sleeps for 30 ms in one function. A background thread's longer sleeps delay
     nobody."""
     source = """
         volatile int calls;
-        KEEP void rate_limit(void) { usleep(30000); calls++; }
+        KEEP void rate_limit(void) { usleep(%d); calls++; }
         KEEP void *expire_sessions(void *_) { for (;;) usleep(700000); }
         void work(void) { rate_limit(); COMPUTE_MS(1); }
         int main(int argc, char **argv) {
@@ -35,7 +36,7 @@ def handler_sleeps(s: Scene) -> Answer:
         }
     """
     port = s.port()
-    pid = s.serve(port, c_service(s, "gateway", source), port)
+    pid = s.serve(port, c_service(s, "gateway", source % s.either(30000, 1000)), port)
     load(s, port, connections=2, pause_ms=10)
     return Answer(attach(pid), ["rate_limit"], never=["expire_sessions"])
 

@@ -7,13 +7,13 @@ from scene import LIFETIME, Scene
 from servers import c_service, load, python
 
 
-@case("lock")
+@case("lock", has_twin=True)
 def writer_blocks_readers(s: Scene) -> Answer:
     """A thread computes for 100 ms in every 300 while it holds the rwlock that requests read
     under. The median request is fast."""
     source = """
         pthread_rwlock_t routes_lock = PTHREAD_RWLOCK_INITIALIZER;
-        KEEP void rebuild_table(void) { COMPUTE_MS(100); }
+        KEEP void rebuild_table(void) { COMPUTE_MS(%d); }
         void *reload(void *_) {
             pthread_setname_np(pthread_self(), "reloader");
             for (;; usleep(200000)) {
@@ -33,7 +33,7 @@ def writer_blocks_readers(s: Scene) -> Answer:
         }
     """
     port = s.port()
-    pid = s.serve(port, c_service(s, "router", source), port)
+    pid = s.serve(port, c_service(s, "router", source % s.either(100, 0)), port)
     load(s, port, connections=3, pause_ms=10)
     return Answer(attach(pid), ["routes_lock", "reloader|rebuild_table"])
 

@@ -8,12 +8,12 @@ from scene import Scene
 from servers import http_server, load, memcached, python
 
 
-@case("peer")
+@case("peer", has_twin=True)
 def curl_slow_server(s: Scene) -> Answer:
     """A script fetches from two servers with curl. One takes 400 ms to answer."""
     fast, slow = s.port(), s.port()
     s.serve(fast, *http_server(s, "a.py", "def work(): pass"), fast)
-    s.serve(slow, *http_server(s, "b.py", "def work(): time.sleep(.4)"), slow)
+    s.serve(slow, *http_server(s, "b.py", f"def work(): time.sleep({s.either(0.4, 0.04)})"), slow)
     source = f"""
         for port in {fast} {slow} {fast} {slow} {fast} {slow}; do
             curl -qsSf --noproxy '*' -o /dev/null http://127.0.0.1:$port/ || exit

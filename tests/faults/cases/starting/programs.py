@@ -30,7 +30,7 @@ def slow_peer(s: Scene) -> Answer:
     return Answer(attach(pid, seconds=3), [f":{slow}"], never=[f":{fast}"])
 
 
-@case("network")
+@case("network", has_twin=True)
 def nagle(s: Scene) -> Answer:
     """The server writes head and body apart, so Nagle's algorithm and a delayed ACK cost each
     request 40 ms."""
@@ -39,13 +39,14 @@ def nagle(s: Scene) -> Answer:
         server = socket.create_server(('127.0.0.1', 0))
         if os.fork() == 0:
             c, _ = server.accept()
+            c.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, %d)
             while c.recv(9): c.send(b'head'); c.send(b'body')
             os._exit(0)
         c = socket.create_connection(server.getsockname())
         for _ in range(40): c.send(b'q'); c.recv(8, socket.MSG_WAITALL)
         c.close(); os.wait()
     """
-    return Answer(command(PYTHON, s.write("s.py", source)), ["Nagle|NODELAY"])
+    return Answer(command(PYTHON, s.write("s.py", source % s.either(0, 1))), ["Nagle|NODELAY"])
 
 
 @case("page_fault")
@@ -120,7 +121,7 @@ def cpu_neighbour(s: Scene) -> Answer:
     return Answer(target, ["batchjob"])
 
 
-@case("serial")
+@case("serial", has_twin=True)
 def make_without_jobs(s: Scene) -> Answer:
     """Eight independent files are compiled one at a time while a CPU idles."""
     function = (
@@ -129,25 +130,28 @@ def make_without_jobs(s: Scene) -> Answer:
     for n in range(8):
         s.write(f"part{n}.c", "".join(function % (n, i, i) for i in range(120)))
     s.write("Makefile", "CFLAGS = -O2\nall: " + " ".join(f"part{n}.o" for n in range(8)))
-    return Answer(command("make", "-s"), ["-j|one at a time|parallel"])
+    return Answer(command("make", s.either("-s", "-sj2")), ["-j|one at a time|parallel"])
 
 
-@case("small_io")
+@case("small_io", has_twin=True)
 def one_byte_writes(s: Scene) -> Answer:
     """300,000 writes of one byte."""
     source = """
         int main() {
             int f = creat("report.csv", 0600);
-            for (int i = 0; i < 300000; i++) write(f, "x", 1);
+            static char text[%d];
+            for (int i = 0; i < 300000; i += sizeof text) write(f, text, sizeof text);
         }
     """
-    return Answer(command(s.c("report", source)), [r"report\.csv", r"300,?000"])
+    return Answer(command(s.c("report", source % s.either(1, 4000))), [r"report\.csv", r"300,?000"])
 
 
-@case("retry")
+@case("retry", has_twin=True)
 def waits_for_missing_file(s: Scene) -> Answer:
     """It retries a file that is not there, with a sleep between tries."""
     source = """
         int main() { for (int i = 0; i < 100 && open("ready.flag", 0) < 0; i++) usleep(10000); }
     """
+    if not s.is_faulty:
+        s.write("ready.flag", "")
     return Answer(command(s.c("starter", source)), [r"ready\.flag"])

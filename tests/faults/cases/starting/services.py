@@ -28,33 +28,34 @@ def postgres_row_lock(s: Scene) -> Answer:
     return Answer(attach(pid, seconds=3), [rf"\b{holder}\b"])
 
 
-@case("sync")
+@case("sync", has_twin=True)
 def postgres_commit_sync(s: Scene) -> Answer:
     """Each tiny commit waits for the write-ahead log to reach the disk."""
-    pid, server = postgres(s)
+    pid, server = postgres(s, "-c", "synchronous_commit=" + s.either("on", "off"))
     s.write("insert.sql", "INSERT INTO pgbench_history VALUES (1, 1, 1, 1, now());")
     s.start(POSTGRES + "pgbench", *server, "-n", "-f", "insert.sql", "-T", 9)
     time.sleep(0.5)
     return Answer(attach(pid, seconds=3), ["pg_wal"])
 
 
-@case("peer")
+@case("peer", has_twin=True)
 def nginx_slow_upstream(s: Scene) -> Answer:
     """The upstream, which is not traced, takes 50 ms a request. The user names only nginx's
     master."""
     front, back = s.port(), s.port()
-    s.serve(back, *http_server(s, "up.py", "def work(): time.sleep(.05)"), back)
+    work = f"def work(): time.sleep({s.either(0.05, 0.005)})"
+    s.serve(back, *http_server(s, "up.py", work), back)
     pid = nginx(s, front, f"proxy_pass http://127.0.0.1:{back};")
     http_load(s, front, 3)
     return Answer(attach(pid, seconds=3), [f":{back}"])
 
 
-@case("compute")
+@case("compute", has_twin=True)
 def redis_slow_command(s: Scene) -> Answer:
     """One client runs KEYS each second. The other's median is fine, and its tail is not."""
     pid, cli = redis(s)
     s.run(*cli, "debug", "populate", 400000)
-    s.start(*cli, "-r", 10, "-i", 1, "keys", "*nothing*")
+    s.start(*cli, "-r", 10, "-i", 1, s.either("keys", "get"), "*nothing*")
     s.start(*cli, "-r", 4000, "-i", 0.002, "get", "key:1")
     return Answer(attach(pid, seconds=3), ["keysCommand"])
 

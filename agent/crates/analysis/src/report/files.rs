@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Some 20 MB of rows.
-const MAX_ROWS: usize = 1 << 16;
+pub(super) const MAX_ROWS: usize = 1 << 16;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -51,8 +51,12 @@ pub struct FileRow {
 
 pub fn run<T: Replay>(trace: &mut T) -> Result<Report, T::Error> {
     let mut files = Files::new(MAX_ROWS);
-    let Replayed { tracker, integrity } = trace.feed(Reach::Waits, &mut files, &mut ())?;
-    let (meta, coverage) = (&tracker.meta, Coverage::of(&tracker));
+    let replayed = trace.feed(Reach::Waits, &mut files, &mut ())?;
+    Ok(report(files, &replayed))
+}
+
+pub(super) fn report(mut files: Files, Replayed { tracker, integrity }: &Replayed) -> Report {
+    let (meta, coverage) = (&tracker.meta, Coverage::of(tracker));
     let has_calls = meta.features.syscalls && (coverage.syscall_ns > 0 || !coverage.is_partial());
     let has_transfers = meta.features.sockets && !meta.limits.contains(&Limit::Transfers);
     let row = |Row { file, kind, figures, other }| {
@@ -73,11 +77,11 @@ pub fn run<T: Replay>(trace: &mut T) -> Result<Report, T::Error> {
             other,
         }
     };
-    Ok(Report {
-        integrity,
+    Report {
+        integrity: *integrity,
         rows: files.take_rows().into_iter().map(row).collect(),
         coverage,
         syscall_filter: meta.syscall_filter.as_ref().map(Name::new),
         has_resources: meta.resources,
-    })
+    }
 }

@@ -9,3 +9,4 @@ pub mod profile;
 pub mod requests;
 pub mod sched;
 pub mod syscalls;
+pub mod tables;

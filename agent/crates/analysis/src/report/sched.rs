@@ -125,8 +125,14 @@ impl Report {
 pub fn run<T: Replay>(trace: &mut T) -> Result<Report, T::Error> {
     let (mut accounts, mut directory) = (Accounts::default(), Directory::default());
     let mut cpus = (trace.meta().target == Scope::System).then(|| Cpus::new(trace.meta()));
-    let Replayed { tracker, integrity } =
-        trace.feed(Reach::Waits, &mut accounts, &mut (&mut directory, &mut cpus))?;
+    let replayed = trace.feed(Reach::Waits, &mut accounts, &mut (&mut directory, &mut cpus))?;
+    let cpus = cpus.map(|cpus| cpus.finish(&replayed.tracker)).unwrap_or_default();
+    Ok(Report { cpus, ..report(accounts, &directory, &replayed) })
+}
+
+/// It has no `cpus`.
+pub(super) fn report(accounts: Accounts, directory: &Directory, replayed: &Replayed) -> Report {
+    let Replayed { tracker, integrity } = replayed;
     let mut accounts = accounts.ended;
     accounts.sort_by_key(|Account { figures, uninterruptible_ns, who, .. }| {
         (Reverse(figures.running_ns + figures.runnable_ns + uninterruptible_ns), who.serial)
@@ -135,14 +141,14 @@ pub fn run<T: Replay>(trace: &mut T) -> Result<Report, T::Error> {
     accounts.iter().for_each(|account| waits.merge(&account.figures.waits));
     let worst = accounts.iter().max_by_key(|account| account.figures.waits.percentile(100));
     let latency = Latency::new(&waits, worst.and_then(|account| account.worst_wait_at));
-    let row = |account| ThreadRow::new(account, &tracker.meta, &directory);
-    Ok(Report {
-        integrity,
+    let row = |account| ThreadRow::new(account, &tracker.meta, directory);
+    Report {
+        integrity: *integrity,
         rows: accounts.into_iter().map(row).collect(),
-        cpus: cpus.map(|cpus| cpus.finish(&tracker)).unwrap_or_default(),
+        cpus: Vec::new(),
         latency,
         has_sleep_kinds: !tracker.meta.plain_kmon,
-    })
+    }
 }
 
 impl ThreadRow {

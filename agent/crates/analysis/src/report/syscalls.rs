@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Some 40 MB of rows.
-const MAX_PAIRS: usize = 1 << 16;
+pub(super) const MAX_PAIRS: usize = 1 << 16;
 
 /// In each list of rows, the most time comes first.
 #[derive(Debug, Serialize)]
@@ -147,25 +147,31 @@ impl Report {
 
 pub fn run<T: Replay>(trace: &mut T, by: Grouping, slowest: usize) -> Result<Report, T::Error> {
     let (mut pairs, mut slowest) = (Pairs::new(MAX_PAIRS), Slowest::new(slowest));
-    let Replayed { tracker, integrity } =
-        trace.feed(Reach::Events, &mut (&mut pairs, &mut slowest), &mut ())?;
+    let replayed = trace.feed(Reach::Events, &mut (&mut pairs, &mut slowest), &mut ())?;
+    let slowest = slowest.calls.into_iter().map(SlowRow::new).collect();
+    Ok(Report { slowest, ..report(pairs, by, &replayed) })
+}
+
+/// It has no `slowest`.
+pub(super) fn report(pairs: Pairs, by: Grouping, replayed: &Replayed) -> Report {
+    let Replayed { tracker, integrity } = replayed;
     let rows = pairs.into_rows();
     let mut total = Stats::default();
     rows.iter().for_each(|row| total.merge(&row.overall.stats));
     let by_syscall = ranked(&rows, Grouping::Syscall);
     let has_owners = matches!(by, Grouping::Process | Grouping::Cgroup);
-    Ok(Report {
-        integrity,
+    Report {
+        integrity: *integrity,
         by_thread: ranked(&rows, Grouping::Thread),
-        slowest: slowest.calls.into_iter().map(SlowRow::new).collect(),
-        coverage: Coverage::of(&tracker),
-        syscall_filter: tracker.meta.syscall_filter.map(Name::new),
+        slowest: Vec::new(),
+        coverage: Coverage::of(tracker),
+        syscall_filter: tracker.meta.syscall_filter.as_ref().map(Name::new),
         by,
         by_owner: if has_owners { ranked(&rows, by) } else { Vec::new() },
         total: Figures::new(&total),
         errors: errors(&by_syscall),
         by_syscall,
-    })
+    }
 }
 
 fn ranked(rows: &[Row], by: Grouping) -> Vec<CallRow> {

@@ -8,8 +8,8 @@ use std::{
 use ktrail_trace::{MILLISECOND, Meta, Reach, Scope, Selection, Time, Tracker};
 
 use super::{
-    Causes, Doing, End, Explanation, Journal, Segments, Sites, Stalls, Step, Subject, Window,
-    critical_path,
+    Causes, Diagnosis, Doing, End, Explanation, Journal, Segments, Sites, Stalls, Step, Subject,
+    Survey, Window, critical_path,
     diagnosis::{Facts, Focus, Observers},
     groups,
     naming::Namer,
@@ -35,17 +35,20 @@ impl Spill for Vec<u8> {
     }
 }
 
-pub struct Options<'a> {
+#[derive(Clone, Copy, Default)]
+pub struct Options {
     /// Explain the worst stall of the chosen threads, even if one thread is the obvious subject.
     pub worst: bool,
-    pub name_lock: LockNamer<'a>,
+    /// Give the diagnosis its timelines.
+    pub timelines: bool,
 }
 
 /// Explains the chosen thread, or the worst stall. None if the selection has no traced thread.
 pub fn explain<T: Rewind, S: Spill>(
     trace: &mut T,
     new_spill: impl Fn() -> io::Result<S>,
-    options: &Options,
+    options: Options,
+    name_lock: LockNamer,
 ) -> Result<Option<Explanation>, <T::Trace as Replay>::Error> {
     let opened = trace.first_pass();
     let (meta, mut selection) = (opened.meta().clone(), opened.selection().clone());
@@ -60,7 +63,7 @@ pub fn explain<T: Rewind, S: Spill>(
     let reach = if stalls.is_some() { Reach::Whole } else { Reach::Waits };
     let window = (selection.from, selection.to);
     let (mut journal, mut directory) = (Journal::new(new_spill()?, window), Directory::default());
-    let mut gathering = Observers::new(&selection);
+    let mut gathering = Observers::new(&selection, meta.start);
     let Replayed { tracker, integrity } = trace.first_pass().feed(
         reach,
         &mut (),
@@ -87,13 +90,14 @@ pub fn explain<T: Rewind, S: Spill>(
         Some(subject) if stalls.is_none() => Focus::Life(subject),
         _ => Focus::All,
     };
-    let diagnosis =
-        Facts::new(gathering, &segments, &directory, &tracker, &selection, options.name_lock)
-            .diagnose(focus, &integrity);
+    let facts = Facts::new(gathering, &segments, &directory, &tracker, &selection, name_lock);
+    let case = facts.case(focus);
+    let timelines = if options.timelines { facts.timelines(&case) } else { Vec::new() };
+    let diagnosis = Diagnosis { timelines, ..facts.diagnose(&case, &integrity) };
+    drop((facts, case));
     let thread = subject.map_or_else(Who::default, |subject| directory.thread(subject.thread));
     let has_loss = integrity.lost() > Some(0);
-    let namer =
-        Namer { meta: &meta, directory: &directory, name_lock: options.name_lock, has_loss };
+    let namer = Namer { meta: &meta, directory: &directory, name_lock, has_loss };
 
     let (mut causes, mut path, mut stacks) = (Vec::new(), Vec::new(), Vec::new());
     if let Some(subject) = subject {
@@ -127,6 +131,28 @@ pub fn explain<T: Rewind, S: Spill>(
         outlived: is_default && ended_early(chosen, &selection, &tracker),
         judges_sleeps: meta.features.syscalls || meta.features.has_futex_waits(),
     }))
+}
+
+/// Adds up all the work of a trace by cause, in one pass. None if the selection has no traced thread.
+pub fn survey<T: Replay, S: Spill>(
+    trace: &mut T,
+    spill: S,
+    name_lock: LockNamer,
+) -> Result<Option<Survey>, T::Error> {
+    let (start, selection) = (trace.meta().start, trace.selection().clone());
+    let mut journal = Journal::new(spill, (selection.from, selection.to));
+    let (mut gathering, mut directory) = (Observers::new(&selection, start), Directory::default());
+    let Replayed { tracker, integrity } = trace.feed(
+        Reach::Waits,
+        &mut (),
+        &mut (gathering.all(), (&mut journal, &mut directory)),
+    )?;
+    let segments = journal.finish(Spill::into_bytes)?;
+    let Some(chosen) = choose(&segments, &directory, &selection) else { return Ok(None) };
+    let has_life =
+        matches!(tracker.meta.target, Scope::Command { .. }) || !selection.tids.is_empty();
+    let facts = Facts::new(gathering, &segments, &directory, &tracker, &selection, name_lock);
+    Ok(Some(facts.survey(if has_life { Focus::Life(chosen) } else { Focus::All }, integrity)))
 }
 
 /// Whether the path stops at a waker that was born after the window. It goes on through that

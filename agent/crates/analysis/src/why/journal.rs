@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ktrail_trace::{
     Activity, Behind, Event, Flow, Kind, Observer, PerThread, ProcessLabel, Serial, Sleep, Span,
     StackId, Thread, Tid, Time, Tracker, WakeSource, Waker,
@@ -41,7 +41,7 @@ struct Record {
     situation: u32,
     stack: u32,
     connection: u32,
-    /// The part of a disk wait that was spent behind [`Details::culprit`].
+    /// The part of a disk wait that was spent behind untraced processes.
     behind: f32,
 }
 
@@ -91,12 +91,23 @@ pub struct Journal<W> {
     lives: HashMap<Serial, Life>,
     /// Who last sent each process a stop signal.
     stoppers: HashMap<Tid, Option<ProcessLabel>>,
+    traced_pids: HashSet<Tid>,
 }
 
 impl<W: Write> Journal<W> {
     pub fn new(output: W, window: (Time, Time)) -> Self {
-        let (situations, live, creators, lives, stoppers) = Default::default();
-        Self { output, window, records: 0, situations, live, creators, lives, stoppers }
+        let (situations, live, creators, lives, stoppers, traced_pids) = Default::default();
+        Self {
+            output,
+            window,
+            records: 0,
+            situations,
+            live,
+            creators,
+            lives,
+            stoppers,
+            traced_pids,
+        }
     }
 
     /// `load` gives back the bytes that were written.
@@ -114,6 +125,14 @@ impl<W: Write> Journal<W> {
             situations: labelled.collect(),
             lives: self.lives,
         })
+    }
+
+    /// Whether a user of a disk is neither traced nor one of the kernel's own writers. What those
+    /// write is everybody's.
+    fn is_outsider(&self, ProcessLabel { pid, comm }: &ProcessLabel) -> bool {
+        let writers = [ktrail_trace::DiskQueue::WRITE_BACK, "kworker", "jbd2", "xfsaild", "kswapd"];
+        !self.traced_pids.contains(pid)
+            && !writers.iter().any(|start| comm.bytes().starts_with(start.as_bytes()))
     }
 
     fn wait(
@@ -141,8 +160,10 @@ impl<W: Write> Journal<W> {
             details.culprit = self.stoppers.get(&thread.info.pid).cloned().flatten();
         }
         if let Some(queue) = thread.waiting.as_ref().and_then(|waiting| waiting.disk.as_ref()) {
-            let most = queue.others.iter().map(|other| other.1).max().unwrap_or(0);
-            record.behind = (most as f32 / (record.to - record.from) as f32).min(1.0);
+            let outsiders = queue.others.iter().filter(|(other, _)| self.is_outsider(other));
+            details.culprit = outsiders.clone().max_by_key(|it| it.1).map(|it| it.0.clone());
+            let behind_ns: f32 = outsiders.map(|other| other.1 as f32).sum();
+            record.behind = (behind_ns / (record.to - record.from) as f32).min(1.0);
         }
         if let Some(resource) = details.resource.as_mut().filter(|it| it.kind.is_socket()) {
             record.connection = Connection::of(resource).0;
@@ -188,7 +209,10 @@ impl<W: Write> Observer for Journal<W> {
 
     #[inline]
     fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
-        let new = || Live { life: Life { from: span.from, ..Life::default() }, stacks: Vec::new() };
+        let new = || {
+            self.traced_pids.insert(thread.info.pid);
+            Live { life: Life { from: span.from, ..Life::default() }, stacks: Vec::new() }
+        };
         self.live.slot(thread.slot).get_or_insert_with(new).life.to = span.to;
         if span.to <= self.window.0 || span.from >= self.window.1 {
             return Ok(());
@@ -251,7 +275,7 @@ pub struct Segment<'a> {
     pub stack: Option<StackId>,
     /// That of [`Details::resource`], if it is a socket.
     pub connection: Connection,
-    /// The part of a disk wait that was spent behind [`Details::culprit`].
+    /// The part of a disk wait that was spent behind untraced processes.
     pub behind: f32,
 }
 

@@ -6,7 +6,7 @@
 //! chosen thread itself was doing, and in which functions. The result is an [`Explanation`].
 
 mod causes;
-mod diagnosis;
+pub(crate) mod diagnosis;
 mod explain;
 mod explanation;
 mod futexes;
@@ -25,10 +25,11 @@ mod walk;
 pub use causes::Place;
 use causes::{Awaited, Cause, Causes};
 pub use diagnosis::{
-    Comparison, ComparisonRow, Diagnosis, Example, Finding, FindingKind, Recorded, Row, ServiceRow,
-    Verdict, WorkKind,
+    CauseSum, Comparison, ComparisonRow, Diagnosis, Example, Finding, FindingKind, Identity,
+    Latency, Life, Recorded, Row, Served, ServiceRow, Survey, Tallied, Timeline, TimelineCause,
+    TimelineOf, TimelineStep, Verdict, WorkKind,
 };
-pub use explain::{Options, Spill, explain};
+pub use explain::{Options, Spill, explain, survey};
 pub use explanation::*;
 use journal::{Journal, Segments};
 use path::{Doing, End, Step, critical_path};

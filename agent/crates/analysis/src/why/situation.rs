@@ -59,7 +59,6 @@ impl Details {
             (details.watched, details.reason) = (waiting.watched.clone(), waiting.reason.clone());
             if let Some(queue) = &waiting.disk {
                 details.subject = Some(queue.device.clone());
-                details.culprit = queue.others.iter().max_by_key(|it| it.1).map(|it| it.0.clone());
             }
         }
         details

@@ -1,5 +1,6 @@
 //! Parquet tables, whose rows say which machine and moment they are from.
 
+mod requests;
 mod rows;
 mod table;
 #[cfg(test)]
@@ -8,13 +9,16 @@ mod tests;
 use std::io::{self, Write};
 
 use foldhash::HashMap;
+use ktrail_analysis::why::Diagnosis;
 use ktrail_trace::{
     Activity, Behind, Call, Cpu, Entry, Errno, Event, Feature, Flow, Integrity, Kind, LockWait,
     Loss, LossClass, Meta, Name, Observer, Outcome, PerThread, RunState, SECOND, Selection, Span,
     StackId, Thread, Time, Tracker, WaitEnd, WakeSource,
 };
+pub use requests::RequestWriter;
 use rows::{
-    LockRow, LossRow, Origin, RunqRow, SampleRow, SchedRow, SyscallRow, ThreadRow, TraceRow,
+    FindingRow, LockRow, LossRow, Origin, RunqRow, SampleRow, SchedRow, SyscallRow, ThreadRow,
+    TraceRow, WaitRow,
 };
 use table::{Table, Timestamp, Word};
 
@@ -47,7 +51,15 @@ impl Clock {
     }
 }
 
+/// The name that JSON has for a variant.
+fn json_name(variant: impl serde::Serialize) -> Option<Name> {
+    serde_json::to_value(variant).ok()?.as_str().map(Name::new)
+}
+
+/// Writes every table but that of requests.
 pub struct Writer<W: Write> {
+    findings: Table<W, FindingRow>,
+    waits: Table<W, WaitRow>,
     syscalls: Table<W, SyscallRow>,
     sched: Table<W, SchedRow>,
     runq: Table<W, RunqRow>,
@@ -73,6 +85,8 @@ impl<W: Write + Send> Writer<W> {
         selection: Selection,
     ) -> Result<Self, E> {
         Ok(Self {
+            findings: Table::new(create("findings.parquet")?)?,
+            waits: Table::new(create("waits.parquet")?)?,
             syscalls: Table::new(create("syscalls.parquet")?)?,
             sched: Table::new(create("sched.parquet")?)?,
             runq: Table::new(create("runq.parquet")?)?,
@@ -90,8 +104,14 @@ impl<W: Write + Send> Writer<W> {
         })
     }
 
-    pub fn finish(mut self, tracker: &Tracker, integrity: &Integrity) -> io::Result<()> {
+    pub fn finish(
+        mut self,
+        tracker: &Tracker,
+        integrity: &Integrity,
+        diagnosis: Option<&Diagnosis>,
+    ) -> io::Result<()> {
         let meta = &tracker.meta;
+        diagnosis.map_or(Ok(()), |diagnosis| self.add_findings(diagnosis, meta))?;
         // No table has the pthread calls.
         let recorded = meta.features.iter().filter(|&feature| feature != Feature::Pthread);
         self.traces.add(&TraceRow {
@@ -106,7 +126,12 @@ impl<W: Write + Send> Writer<W> {
             unreported_wakeups: integrity.unreported.wakeups,
             complete: integrity.complete,
             syscall_ns: tracker.syscall_ns(),
+            rule: meta.trigger.as_ref().map(|trigger| Name::new(&trigger.rule)),
+            verdict: diagnosis.and_then(|it| json_name(it.verdict)),
+            answer: diagnosis.map(|it| Name::new(it.answer.join(" "))),
         })?;
+        self.findings.finish()?;
+        self.waits.finish()?;
         self.syscalls.finish()?;
         self.sched.finish()?;
         self.runq.finish()?;
@@ -115,6 +140,59 @@ impl<W: Write + Send> Writer<W> {
         self.threads.finish()?;
         self.loss.finish()?;
         self.traces.finish()
+    }
+
+    fn add_findings(&mut self, diagnosis: &Diagnosis, meta: &Meta) -> io::Result<()> {
+        let delay = meta.trigger.as_ref().and_then(|trigger| trigger.delay.as_ref());
+        let from = delay.map_or(meta.start, |delay| delay.from).max(self.selection.from);
+        for (place, finding) in (1..).zip(&diagnosis.findings) {
+            let thread = finding.threads.first().map(|who| &who.label);
+            self.findings.add(&FindingRow {
+                origin: self.clock.at(from),
+                pid: thread.map(|it| it.pid.0.into()),
+                tid: thread.map(|it| it.tid.0.into()),
+                comm: thread.map(|it| it.comm.clone()),
+                cgroup: thread.and_then(|it| it.cgroup.clone()),
+                place,
+                kind: finding.kind.name(),
+                duration_ns: finding.ns,
+                share: finding.share,
+                count: finding.count,
+                work: json_name(diagnosis.work),
+                work_ns: diagnosis.work_ns,
+                address: diagnosis.address.clone(),
+                text: Name::new(&finding.text),
+                advice: Name::new(&finding.advice),
+                objects: finding.objects.clone(),
+                functions: finding.functions.clone(),
+            })?;
+        }
+        Ok(())
+    }
+
+    /// `row` is the same sleep in the table `sched`.
+    fn add_wait(&mut self, thread: &Thread, row: &SchedRow) -> io::Result<()> {
+        let cause = thread.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
+        let resource = thread.resource().filter(|_| row.file.is_some());
+        let socket = resource.filter(|resource| resource.kind.is_socket());
+        let (peer, named) = (resource.and_then(|it| it.peer.as_ref()), |it: &Name| !it.is_empty());
+        self.waits.add(&WaitRow {
+            origin: row.origin.clone(),
+            who: row.who.clone(),
+            duration_ns: row.duration_ns,
+            sleep: row.reason,
+            syscall: row.syscall.clone(),
+            file: row.file.clone(),
+            address: socket.map(|socket| socket.service().clone()).filter(named),
+            peer_pid: peer.map(|peer| peer.pid.0.into()),
+            peer_comm: peer.map(|peer| peer.comm.clone()),
+            reason: row.wait_reason.clone(),
+            subject: cause.map(|cause| cause.subject.clone()).filter(named),
+            holder_pid: row.holder_pid,
+            holder_comm: cause.and_then(|cause| Some(cause.holder.as_ref()?.comm.clone())),
+            waker_tid: row.by_tid,
+            functions: row.functions.clone(),
+        })
     }
 
     fn functions(&self, stack: Option<StackId>) -> Vec<Name> {
@@ -190,7 +268,7 @@ impl<W: Write + Send> Observer for Writer<W> {
         let is_named = is_blocked && !thread.call().is_some_and(|call| call.broken);
         let cause =
             thread.waiting.as_ref().and_then(|it| it.reason.as_deref()).filter(|_| is_blocked);
-        self.sched.add(&SchedRow {
+        let row = SchedRow {
             origin: self.clock.at(span.from),
             who: thread.into(),
             cpu: span.cpu.0.into(),
@@ -202,9 +280,13 @@ impl<W: Write + Send> Observer for Writer<W> {
             by_tid: by.map(|peer| peer.tid.0.into()),
             functions: self.functions(thread.stack.filter(|_| is_blocked)),
             file: is_named.then(|| thread.call_object()).flatten(),
-            wait_reason: cause.and_then(|it| serde_json::json!(it.reason).as_str().map(Name::new)),
+            wait_reason: cause.and_then(|it| json_name(it.reason)),
             holder_pid: cause.and_then(|cause| Some(cause.holder.as_ref()?.pid.0.into())),
-        })?;
+        };
+        if is_blocked {
+            self.add_wait(thread, &row)?;
+        }
+        self.sched.add(&row)?;
         Ok(())
     }
 

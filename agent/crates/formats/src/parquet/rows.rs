@@ -60,6 +60,56 @@ rows! {
         holder_pid: Option<u64>,
     }
 
+    struct WaitRow {
+        origin: Origin,
+        who: Who,
+        duration_ns: u64,
+        sleep: Option<&'static str>,
+        syscall: Option<Text>,
+        file: Option<Name>,
+        address: Option<Name>,
+        peer_pid: Option<u64>,
+        peer_comm: Option<Name>,
+        reason: Option<Name>,
+        subject: Option<Name>,
+        holder_pid: Option<u64>,
+        holder_comm: Option<Name>,
+        waker_tid: Option<u64>,
+        functions: Vec<Name>,
+    }
+
+    struct RequestRow {
+        origin: Origin,
+        who: Who,
+        role: &'static str,
+        address: Name,
+        connection: Name,
+        duration_ns: u64,
+        answered: bool,
+        nagle_ns: u64,
+        retransmits: u64,
+    }
+
+    struct FindingRow {
+        origin: Origin,
+        pid: Option<u64>,
+        tid: Option<u64>,
+        comm: Option<Name>,
+        cgroup: Option<Name>,
+        place: u64,
+        kind: &'static str,
+        duration_ns: u64,
+        share: f64,
+        count: u64,
+        work: Option<Name>,
+        work_ns: u64,
+        address: Option<Name>,
+        text: Name,
+        advice: Name,
+        objects: Vec<Name>,
+        functions: Vec<Name>,
+    }
+
     struct RunqRow {
         origin: Origin,
         who: Who,
@@ -126,6 +176,9 @@ rows! {
         unreported_wakeups: u64,
         complete: bool,
         syscall_ns: u64,
+        rule: Option<Name>,
+        verdict: Option<Name>,
+        answer: Option<Name>,
     }
 }
 

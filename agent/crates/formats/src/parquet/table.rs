@@ -10,7 +10,7 @@ use std::{
 use ktrail_trace::Name;
 use parquet::{
     basic::{Compression, Encoding, ZstdLevel},
-    data_type::{BoolType, ByteArray, ByteArrayType, Int64Type},
+    data_type::{BoolType, ByteArray, ByteArrayType, DoubleType, Int64Type},
     errors::{ParquetError, Result},
     file::{
         properties::WriterProperties,
@@ -49,11 +49,12 @@ macro_rules! rows {
 }
 pub(super) use rows;
 
-/// Only one of the three kinds of value is in use.
+/// Only one of the four kinds of value is in use.
 #[derive(Default)]
 pub struct Column {
     schema: String,
     numbers: Vec<i64>,
+    fractions: Vec<f64>,
     flags: Vec<bool>,
     texts: Vec<ByteArray>,
     text_bytes: usize,
@@ -94,6 +95,7 @@ scalars! {
     u64, "INT64" "", |value, column| column.numbers.push(0i64.saturating_add_unsigned(*value));
     Word, "INT64" "(INTEGER(64, false))", |word, column| column.numbers.push(word.0.cast_signed());
     Timestamp, "INT64" "(TIMESTAMP(MICROS, true))", |time, column| column.numbers.push(time.0);
+    f64, "DOUBLE" "", |value, column| column.fractions.push(*value);
     bool, "BOOLEAN" "", |value, column| column.flags.push(*value);
     &'static str, "BINARY" "(STRING)", |text, column| column.push_text(text);
     std::borrow::Cow<'static, str>, "BINARY" "(STRING)", |text, column| column.push_text(text);
@@ -163,7 +165,9 @@ impl Column {
     }
 
     fn write(&mut self, mut chunk: SerializedColumnWriter) -> Result<()> {
-        use parquet::column::writer::ColumnWriter::{BoolColumnWriter, ByteArrayColumnWriter};
+        use parquet::column::writer::ColumnWriter::{
+            BoolColumnWriter, ByteArrayColumnWriter, DoubleColumnWriter,
+        };
         let levels = Some(&*self.definitions);
         let repeats = Some(&*self.repetitions).filter(|levels| !levels.is_empty());
         match chunk.untyped() {
@@ -172,6 +176,9 @@ impl Column {
             }
             ByteArrayColumnWriter(_) => {
                 chunk.typed::<ByteArrayType>().write_batch(&self.texts, levels, repeats)
+            }
+            DoubleColumnWriter(_) => {
+                chunk.typed::<DoubleType>().write_batch(&self.fractions, levels, repeats)
             }
             _ => chunk.typed::<Int64Type>().write_batch(&self.numbers, levels, repeats),
         }?;

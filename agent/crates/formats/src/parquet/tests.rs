@@ -23,7 +23,7 @@ fn a_lock_wait_has_its_name_holder_and_time() {
     let create = |name: &str| File::create(folder.path().join(name));
     let mut writer = Writer::new(create, &Meta::default(), Selection::default()).unwrap();
     let tracker = script.replay(&mut writer);
-    writer.finish(&tracker, &tracker.integrity()).unwrap();
+    writer.finish(&tracker, &tracker.integrity(), None).unwrap();
 
     let file = SerializedFileReader::try_from(&*folder.path().join("locks.parquet")).unwrap();
     let rows: Vec<_> = file.into_iter().map(|row| row.unwrap().to_string()).collect();

@@ -22,24 +22,34 @@ pub fn run<T: Replay>(trace: &mut T, name_lock: LockNamer) -> Result<Report, T::
     let (mut locks, mut directory, mut unprobed) =
         (Locks::new(trace.selection().clone()), Directory::default(), Unprobed::default());
     // A lock may have been taken long before the window.
-    let Replayed { tracker, integrity } =
+    let replayed =
         trace.feed(Reach::Whole, &mut (), &mut (&mut locks, (&mut directory, &mut unprobed)))?;
+    Ok(Report { unprobed: unprobed.names, ..report(locks, &directory, name_lock, &replayed) })
+}
+
+/// It has no `unprobed`.
+pub fn report(
+    mut locks: Locks,
+    directory: &Directory,
+    name_lock: LockNamer,
+    Replayed { tracker, integrity }: &Replayed,
+) -> Report {
     locks.waiters.sort_by_key(|waiter| Reverse((waiter.waits.ns, waiter.idle.ns)));
     let rows = locks.rows();
     let busy = rows.iter().filter(|row| Section::of(row.lock.kind) != Section::Idle);
     let total_ns = busy.fold(0u64, |sum, row| sum.saturating_add(row.waits.ns));
-    let (directory, symbols, sites) = (&directory, &tracker.symbols, HashMap::default());
+    let (symbols, sites) = (&tracker.symbols, HashMap::default());
     let mut builder = Builder { directory, symbols, name_lock, total_ns, sites };
-    Ok(Report {
-        integrity,
+    Report {
+        integrity: *integrity,
         rows: rows.into_iter().map(|row| builder.lock(&row)).collect(),
         threads: locks.waiters.iter().map(|waiter| builder.thread(waiter, &locks)).collect(),
         deadlocks: locks.deadlocks.iter().map(|cycle| builder.deadlock(cycle)).collect(),
-        unprobed: unprobed.names,
+        unprobed: Default::default(),
         total_ns,
         has_cut_waits: integrity.declared.is_some_and(|lost| tracker.meta.breaks_locks(lost)),
         sleeps_only: !tracker.meta.features.locks,
-    })
+    }
 }
 
 struct Builder<'a> {

@@ -4,6 +4,7 @@ mod build;
 
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
+pub(super) use build::report;
 pub use build::run;
 use ktrail_trace::{Integrity, LockKind, Name, ThreadLabel, Tid, Time};
 use serde::{Serialize, Serializer};

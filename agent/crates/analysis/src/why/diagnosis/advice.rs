@@ -6,7 +6,7 @@ use super::{
     blame::{Amount, Blame, Guard, Holder, Side},
     facts::Facts,
     parts::Part,
-    phrases::other,
+    phrases::{optional, other},
     runtimes::RuntimeLock,
 };
 
@@ -89,7 +89,15 @@ impl<B> Facts<'_, B> {
                     "finding what that client does while the lock is held for it"
                 }
                 Some((Holder::Traced(_), _)) => {
-                    "doing that outside the lock, or splitting the lock"
+                    let flags = holders.first().and_then(|it| self.flags_for_names(&it.amount));
+                    let names = flags.map(|flags| format!("{flags} will name its functions"));
+                    return format!(
+                        "doing that outside the lock, or splitting the lock{}",
+                        optional("; ", names)
+                    );
+                }
+                _ if amount.mean_wait_ns() >= self.duration_ns() / 10 * 9 => {
+                    "finding who took it: it was never released, as in a deadlock or after a missed release"
                 }
                 _ => "a longer recording that has the lock's release, to see who holds it",
             },
@@ -130,10 +138,14 @@ impl<B> Facts<'_, B> {
         text.into()
     }
 
+    /// What the user must do to have the functions of that time named, if they are not.
+    fn flags_for_names(&self, amount: &Amount) -> Option<&'static str> {
+        let flags = self.runtime(amount.threads.ranked().first()?.0)?.flags_for_names();
+        flags.filter(|_| self.site(amount).has_unnamed_code)
+    }
+
     fn on_computing(&self, amount: &Amount) -> String {
-        let (site, thread) = (self.site(amount), amount.threads.ranked().first().map(|it| it.0));
-        let flags = thread.and_then(|thread| self.runtime(thread)?.flags_for_names());
-        match flags.filter(|_| site.has_unnamed_code) {
+        match self.flags_for_names(amount) {
             Some(flags) => format!("{flags}, which will name its own functions"),
             None if self.tracker.meta.features.frequency == 0 => {
                 "`ktrail why` or `ktrail profile` on it, to name the functions; this trace has no samples".into()

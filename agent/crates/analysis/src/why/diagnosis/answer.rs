@@ -1,16 +1,17 @@
 //! The verdict, the first paragraph and the evidence for it.
 
-use ktrail_trace::{Integrity, Name, ProcessLabel, Scope};
+use ktrail_trace::{Integrity, Name, ProcessLabel, SocketRole};
 
 use super::{
-    Comparison, ComparisonRow, Diagnosis, Example, Finding, FindingKind, Recorded, Row, ServiceRow,
-    Verdict, WorkKind,
+    Comparison, ComparisonRow, Diagnosis, Example, Finding, FindingKind, Latency, Recorded, Row,
+    ServiceRow, Verdict, WorkKind,
     blame::{Amount, Awaiting, Blame, Guard, Holder},
     facts::Facts,
+    functions::elsewhere,
     parts::{Group, Holding, Part},
-    phrases::{as_sentence, chain, in_call, optional, others},
+    phrases::{Figures, as_sentence, chain, in_call, optional, others},
     traffic::{SLOW_NS, stratum_of, stratum_start},
-    work::{Case, Explained, Focus},
+    work::{Case, Explained},
 };
 use crate::{
     requests::Evidence,
@@ -28,10 +29,9 @@ const MAX_THREADS: usize = 8;
 const MAX_SET_ASIDE: usize = 5;
 
 impl<B: AsRef<[u8]>> Facts<'_, B> {
-    pub fn diagnose(&self, focus: Focus, integrity: &Integrity) -> Diagnosis {
-        let case = self.case(focus);
-        let (whole, services) = (case.ns(), self.service_rows(&case));
-        let hidden = self.what_hides_the_answer(&case, integrity);
+    pub fn diagnose(&self, case: &Case, integrity: &Integrity) -> Diagnosis {
+        let (whole, services) = (case.ns(), self.service_rows(case));
+        let hidden = self.what_hides_the_answer(case, integrity);
         let verdict = if hidden.is_some() { Verdict::Unknown } else { case.verdict };
         let notable = || {
             case.groups.iter().filter(|it| it.ns as f64 >= whole as f64 * NEGLIGIBLE && it.ns > 0)
@@ -39,7 +39,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         let found = notable().filter(|_| verdict == Verdict::Found);
         let findings = Vec::from_iter(found.filter_map(|group| self.finding(group, whole)));
 
-        let mut answer = vec![self.opening(&case, verdict, services.first())];
+        let mut answer = vec![self.opening(case, verdict, services.first())];
         match (hidden, case.leader()) {
             (Some(sentences), _) => answer.extend(sentences),
             (None, Some(leader)) if verdict == Verdict::Found => {
@@ -51,7 +51,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 }));
                 answer.push(format!("Try {}.", self.advice(&leader.parts[0])));
             }
-            (None, _) => answer.extend(self.reassurance(&case)),
+            (None, _) => answer.extend(self.reassurance(case)),
         }
         if self.vitals.gaps_ns > 0 && verdict != Verdict::Unknown {
             answer.push("The trace lacks some events, so the counts may be too low.".into());
@@ -63,15 +63,20 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             work: match case.explained {
                 Explained::Requests { is_tail: false, .. } => WorkKind::Requests,
                 Explained::Requests { is_tail: true, .. } => WorkKind::SlowRequests,
+                Explained::Request { .. } => WorkKind::Request,
                 Explained::Thread(_) => WorkKind::Thread,
                 Explained::Busy(_) => WorkKind::BusyThreads,
             },
+            address: case.address().cloned(),
             work_ns: whole,
             findings,
             evidence: notable().flat_map(|group| self.rows(group, whole)).collect(),
-            comparison: self.comparison(&case),
-            set_aside: self.set_aside(&case),
+            comparison: self.comparison(case),
+            set_aside: self.set_aside(case),
             services,
+            latency: case.address().and_then(|it| self.traffic.services.get(it)).map(Latency::of),
+            timelines: Vec::new(),
+            overlapping: self.traffic.overlapping.clone(),
             recorded: Recorded {
                 ns: self.duration_ns(),
                 events: meta.features.clone(),
@@ -116,11 +121,12 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                     )
                 }
             }
+            (Explained::Request { address, request }, _) => {
+                let thread = self.directory.thread(request.last.0);
+                format!("the request to {address}, in {thread}, took {work}")
+            }
             (Explained::Thread(subject), _) => {
-                let is_over = self.thread(subject.thread).is_some_and(|it| it.has_exited);
-                let is_command = matches!(self.tracker.meta.target, Scope::Command { .. });
-                let is_cut = is_command && !is_over && subject.to >= self.tracker.now;
-                let verb = if is_cut { "was still running after" } else { "took" };
+                let verb = if self.is_cut(*subject) { "was still running after" } else { "took" };
                 format!("{} {verb} {work}", self.directory.thread(subject.thread))
             }
             _ if verdict == Verdict::Idle => {
@@ -151,7 +157,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
     }
 
     fn overlap_note(&self) -> Option<String> {
-        let address = self.traffic.overlapping.first()?;
+        let (_, address) = self.traffic.overlapping.iter().find(|it| it.0 == SocketRole::Server)?;
         Some(format!(
             "Requests to {address} overlap (pipelining, HTTP/2 or a stream), so they were not timed."
         ))
@@ -207,7 +213,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 let place = optional(", in ", chain(&self.site(&part.amount)));
                 let (share, what) = (
                     whole_percent(part.amount.ns, case.ns()),
-                    self.phrase(&part.blame, &part.amount),
+                    self.phrase(&part.blame, &part.amount, Figures::With),
                 );
                 Some([
                     format!("No answer: {share} of that was {what}{place}."),
@@ -222,8 +228,8 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
     }
 
     /// A part with who did it, where that is not plain from the phrase.
-    fn part_phrase(&self, Part { blame, amount, .. }: &Part) -> String {
-        let (what, who) = (self.phrase(blame, amount), self.threads_of(amount));
+    pub fn part_phrase(&self, Part { blame, amount, .. }: &Part, figures: Figures) -> String {
+        let (what, who) = (self.phrase(blame, amount, figures), self.threads_of(amount));
         match blame {
             Blame::Sleep { .. } => {
                 format!("{who}{}, {what}", optional(" under ", self.sleeps_for(amount)))
@@ -244,7 +250,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         Some(self.process_label(self.parent(sleeper)?))
     }
 
-    fn holding_phrase(&self, Holding { holder, blame, amount }: &Holding) -> String {
+    pub fn holding_phrase(&self, Holding { holder, blame, amount }: &Holding) -> String {
         let Some(name) = self.holder_name(holder) else {
             return "the trace does not show who held it".into();
         };
@@ -258,7 +264,8 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         );
         let site = self.site(amount);
         let place = optional(", in ", chain(&site).filter(|_| site.has_own_code));
-        format!("{name} held it, and was {through}{}{place}", self.phrase(blame, amount))
+        let what = self.phrase(blame, amount, Figures::With);
+        format!("{name} held it, and was {through}{what}{place}")
     }
 
     /// Where in the code a part's time went, with how much of it.
@@ -279,10 +286,28 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         Some((format!("{verb} {functions}"), (part.amount.ns as f64 * site.share) as u64))
     }
 
+    /// The other places at which threads wait for a lock, or in a deadlock.
+    fn further_sites(&self, part: &Part) -> Vec<(String, u64)> {
+        let (mut amount, mut sites) = (part.amount.clone(), Vec::new());
+        let total = |amount: &Amount| amount.stacks.ranked().iter().map(|it| it.1.ns).sum::<u64>();
+        let scale = part.amount.ns as f64 / total(&amount).max(1) as f64;
+        let mut site = self.site(&amount);
+        while matches!(part.blame, Blame::Lock(_) | Blame::Deadlock(_)) && sites.len() < MAX_PARTS {
+            amount.stacks = elsewhere(&self.tracker.symbols, &amount.stacks, &site);
+            site = self.site(&amount);
+            let ns = (total(&amount) as f64 * scale * site.share) as u64;
+            match chain(&site).filter(|_| site.has_own_code && ns >= part.amount.ns / 10) {
+                Some(functions) => sites.push((functions, ns)),
+                None => break,
+            }
+        }
+        sites
+    }
+
     /// The sentences of a finding.
     fn sentences(&self, group: &Group, whole: u64) -> Vec<String> {
         let (part, share) = (&group.parts[0], whole_percent(group.ns, whole));
-        let what = self.part_phrase(part);
+        let what = self.part_phrase(part, Figures::With);
         let is_all = part.amount.ns >= group.ns / 10 * 9 || group.kind == Some(FindingKind::Spawn);
         let mut sentences = vec![match group.kind {
             Some(FindingKind::CpuWait) if !is_all => {
@@ -307,7 +332,8 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                     whole_percent(part.amount.ns, whole)
                 )
             }
-            _ => format!("{share} of that was {what}."),
+            Some(FindingKind::Spawn) => format!("{share} of that was {what}."),
+            _ => format!("{} of that was {what}.", whole_percent(part.amount.ns, whole)),
         }];
         let queue =
             (part.amount.queued_ns >= part.amount.ns / 3 && part.holders.is_empty()).then(|| {
@@ -321,7 +347,9 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         let kernel = kernel.map(|(what, ns)| {
             format!("for {} of the time it was {what}", whole_percent(ns, whole))
         });
-        let more = [holder, self.site_phrase(part).map(|it| it.0), kernel, queue];
+        let second = self.further_sites(part).into_iter().next().map(|it| it.0);
+        let site = self.site_phrase(part).map(|it| it.0 + &optional(", and in ", second));
+        let more = [holder, site, kernel, queue];
         sentences.extend(more.into_iter().flatten().take(2).map(|text| as_sentence(&text)));
         sentences
     }
@@ -361,7 +389,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         })
     }
 
-    fn objects(&self, blame: &Blame, amount: &Amount) -> Vec<Name> {
+    pub fn objects(&self, blame: &Blame, amount: &Amount) -> Vec<Name> {
         let lock = |guard: &Guard| match guard {
             Guard::File(file) => file.clone(),
             Guard::Futex(id) => {
@@ -380,9 +408,10 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             | Blame::Memory { cgroup: name, .. }
             | Blame::Sync { file: name }
             | Blame::Fault { file: name }
-            | Blame::SharedDisk { device: name }
             | Blame::Peer { address: name, .. } => vec![name.clone()],
-            Blame::Disk { file, device, .. } => vec![file.clone(), device.clone()],
+            Blame::Disk { file, device, .. } | Blame::SharedDisk { file, device } => {
+                vec![file.clone(), device.clone()]
+            }
             Blame::Network { address, .. } => vec![Some(address.clone())],
             Blame::Lock(guard) => vec![lock(guard)],
             Blame::Deadlock(links) => {
@@ -400,7 +429,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
     fn rows(&self, group: &Group, whole: u64) -> Vec<Row> {
         let row = |depth, ns, text| Row { kind: group.kind, depth, ns, text };
         if group.kind == Some(FindingKind::Spawn) {
-            return vec![row(0, group.ns, self.part_phrase(&group.parts[0]))];
+            return vec![row(0, group.ns, self.part_phrase(&group.parts[0], Figures::With))];
         }
         let heading = group.kind.filter(|_| group.parts.len() > 1);
         let mut rows = Vec::from_iter(heading.map(|kind| row(0, group.ns, kind.words().into())));
@@ -408,7 +437,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         let is_notable = |at: usize, ns: u64| at == 0 || ns as f64 >= whole as f64 * NEGLIGIBLE;
         let parts = group.parts.iter().take(MAX_PARTS).enumerate();
         for (at, part) in parts.filter(|(at, part)| is_notable(*at, part.amount.ns)) {
-            rows.push(row(depth, part.amount.ns, self.part_phrase(part)));
+            rows.push(row(depth, part.amount.ns, self.part_phrase(part, Figures::With)));
             if at > 0 {
                 continue;
             }
@@ -422,7 +451,10 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             let calls = in_kernel(part).take(2).filter(|it| it.1 >= part.amount.ns / 10);
             let queue = Some(("requests queued behind that".into(), part.amount.queued_ns));
             let queue = queue.filter(|it| it.1 > 0 && it.1 >= part.amount.ns / 10);
-            let details = holders.chain(self.site_phrase(part)).chain(calls).chain(queue);
+            let further = self.further_sites(part).into_iter();
+            let further = further.map(|(functions, ns)| (format!("it waited in {functions}"), ns));
+            let details =
+                holders.chain(self.site_phrase(part)).chain(further).chain(calls).chain(queue);
             rows.extend(details.map(|(text, ns)| row(depth + 1, ns, text)));
         }
         rows
@@ -491,8 +523,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             typical_ns: mean(typical, kind),
             slow_ns: mean(slow, kind),
         };
-        let strata = self.traffic.services.get(address)?.strata.iter();
-        let slowest = strata.flat_map(|it| &it.sample).max_by_key(|it| (it.ns(), it.from))?;
+        let slowest = self.traffic.services.get(address)?.slowest()?;
         let tid = self.directory.thread(slowest.last.0).label.tid;
         Some(Comparison {
             rows: kinds.into_iter().map(row).collect(),

@@ -48,8 +48,9 @@ pub enum Blame {
         reason: Option<Reason>,
         device: Option<Name>,
     },
-    /// Most of a disk's queue was another process's.
+    /// Most of a disk's queue was that of untraced processes.
     SharedDisk {
+        file: Option<Name>,
         device: Option<Name>,
     },
     Fault {

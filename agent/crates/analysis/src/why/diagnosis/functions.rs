@@ -10,6 +10,8 @@ pub type Stacks = Tally<StackId, 4096>;
 
 /// A function stands for some time if it is on the stack for this share of it.
 const MOST: f64 = 0.5;
+/// Where no function has that, the largest is named if it has this share.
+const NOTABLE: f64 = 0.15;
 /// How many of the program's own functions are named.
 const MAX_OWN: usize = 5;
 
@@ -34,16 +36,26 @@ fn is_library(level: &Level) -> bool {
     let file = file.text();
     file.starts_with("lib") && file.contains(".so")
         || file == "[vdso]"
-        || is_of_language(&level.frame.function)
+        || comes_with_language(level)
+}
+
+/// A Python installation's modules are its library, and the packages that were added to it.
+fn comes_with_language(Level { frame, object, .. }: &Level) -> bool {
+    if !object.is_python() {
+        return is_of_language(&frame.function);
+    }
+    let file = frame.file.text();
+    ["/lib/python3", "/lib64/python3", "<frozen "].iter().any(|part| file.contains(part))
 }
 
 /// Of the user part, the functions that are named, and are not the C library's or an interpreter's.
-fn telling(symbols: &Symbols, stack: StackId) -> Vec<Level<'_>> {
+pub fn telling(symbols: &Symbols, stack: StackId) -> Vec<Level<'_>> {
     let tells = |level: &Level| {
         level.is_named
             && !level.object.is_kernel()
             && !is_c_library(&level.object.path)
             && level.frame.function.bytes() != b"_start"
+            && !level.frame.function.bytes().ends_with(b"@plt")
     };
     let mut levels = Vec::from_iter(symbols.levels(stack).filter(tells));
     if levels.iter().any(|level| level.object.is_python()) {
@@ -70,8 +82,7 @@ pub fn site(symbols: &Symbols, stacks: &Stacks) -> Site {
         }
     }
     let largest = totals.values().map(|total| total.0).fold(0.0, f64::max);
-    // Where no function has most of the time, the largest is the best there is.
-    let enough = (whole * MOST).min(largest * 0.9);
+    let enough = (largest * 0.9).clamp(whole * NOTABLE, whole * MOST);
     let candidates = totals.iter().filter(|(_, total)| total.0 >= enough);
     let innermost =
         candidates.min_by(|a, b| (a.1.1 / a.1.0).total_cmp(&(b.1.1 / b.1.0)).then(a.0.cmp(b.0)));
@@ -100,15 +111,40 @@ pub fn site(symbols: &Symbols, stacks: &Stacks) -> Site {
         line,
     });
     let source = lines.take(1).find(|it| it.line > 0 && functions.contains(&it.function));
-    let is_own = |level: &Level| !is_library(level) && functions.contains(&level.frame.function);
-    let has_own_code = stacks.iter().any(|(levels, _)| levels.iter().any(is_own));
+    // Every program has a `main`, so without its line that name tells nothing.
+    let is_own = |level @ Level { frame, .. }: &Level| {
+        !is_library(level)
+            && functions.contains(&frame.function)
+            && (frame.line > 0 || frame.function.bytes() != b"main")
+    };
+    let is_packaged = |level: &Level| level.frame.file.text().contains("-packages/");
+    let has_own_code = stacks.iter().flat_map(|(levels, _)| levels).any(|level| {
+        is_own(level) || is_packaged(level) && functions.contains(&level.frame.function)
+    });
     Site { functions, source, has_own_code, share: ns / whole, has_unnamed_code }
+}
+
+/// Those of `stacks` that lack one of the two innermost functions of `site`. The first may be a library's.
+pub fn elsewhere(symbols: &Symbols, stacks: &Stacks, site: &Site) -> Stacks {
+    let mut others = Stacks::default();
+    for (stack, sum) in stacks.ranked() {
+        let lacks =
+            |function: &Name| symbols.levels(stack).all(|it| it.frame.function != *function);
+        if site.functions.iter().take(2).any(lacks) {
+            others.add(stack, sum.ns);
+        }
+    }
+    others
 }
 
 /// The names to show of some levels, and the innermost frame that is the program's own.
 fn chain<'a>(levels: &'a [Level]) -> (Vec<Name>, &'a Frame) {
-    let own = levels.iter().position(|level| !is_library(level)).unwrap_or(0);
-    let callers = levels[own + 1..].iter().filter(|level| !is_of_language(&level.frame.function));
+    let own = levels.iter().position(|level| !is_library(level));
+    // A Python program may be installed as a package, and so have no code of its own.
+    let is_shown =
+        |level: &&Level| !comes_with_language(level) || own.is_none() && level.object.is_python();
+    let own = own.unwrap_or(0);
+    let callers = levels[own + 1..].iter().filter(is_shown);
     let shown = levels[own.saturating_sub(1)..=own].iter().chain(callers);
     let mut names = Vec::from_iter(shown.map(|level| level.frame.function.clone()));
     names.dedup();

@@ -8,6 +8,8 @@
 //!    the paths up by cause.
 //! 3. `answer` gives the verdict, in the words of `phrases` and `advice`.
 //!
+//! `timeline` draws one path, and `survey` keeps a run's sums so that two runs can be compared.
+//!
 //! `vitals`, `loops` and `traffic` are the observers that gather what these need, and `facts` holds
 //! it. No rule here names an application. Only `runtimes` knows any function by name.
 
@@ -22,8 +24,10 @@ mod paths;
 mod phrases;
 mod result;
 mod runtimes;
+mod survey;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
+mod timeline;
 mod traffic;
 mod vitals;
 mod waits;
@@ -31,7 +35,9 @@ mod work;
 
 pub(super) use facts::Facts;
 use ktrail_trace::{Observer, Selected, Selection, Time};
+pub(crate) use phrases::{call_chain, optional};
 pub use result::*;
+pub use survey::{CauseSum, Identity, Life, Served, Survey, Tallied};
 pub(super) use work::Focus;
 
 /// What gathers the [`Facts`], beside the journal. It sees nothing from before the window, so the
@@ -44,10 +50,10 @@ pub(super) struct Observers {
 }
 
 impl Observers {
-    pub fn new(selection: &Selection) -> Self {
+    pub fn new(selection: &Selection, start: Time) -> Self {
         let (vitals, loops) = Default::default();
         let window = Selection { from: selection.from, to: selection.to, ..Selection::default() };
-        Self { vitals, loops, traffic: traffic::Traffic::new(selection.clone()), window }
+        Self { vitals, loops, traffic: traffic::Traffic::new(selection.clone(), start), window }
     }
 
     pub fn all(&mut self) -> impl Observer {

@@ -9,6 +9,7 @@ use super::{
     FindingKind,
     blame::{Amount, Blame, Charge, Holder, InKernel, Ledger},
     facts::Facts,
+    functions::Stacks,
 };
 use crate::tally::Tally;
 
@@ -78,7 +79,7 @@ impl<B> Facts<'_, B> {
             return false;
         };
         let limit = if process.has_execed { BRIEF_PROGRAM_NS } else { BRIEF_FORK_NS };
-        main.is_born && main.has_exited && process.cpu_ns < limit
+        main.is_born && main.wait_status.is_some() && process.cpu_ns < limit
     }
 
     /// The programs that were started again and again, with how often, the commonest first.
@@ -118,7 +119,12 @@ impl<B> Facts<'_, B> {
                 continue;
             };
             let share = work.ns as f64 / amount.ns.max(1) as f64;
-            pieces.push((blame, Amount { count: 0.0, waits_ns: 0.0, ..amount.scaled(share) }));
+            // The stacks are those of all its running, and would put the program's computing here.
+            let stacks = Stacks::default();
+            pieces.push((
+                blame,
+                Amount { count: 0.0, waits_ns: 0.0, stacks, ..amount.scaled(share) },
+            ));
             left -= share;
         }
         let rest = Amount { in_kernel: other_work, ..amount.scaled(left.max(0.0)) };

@@ -10,6 +10,7 @@ use super::{
         Side,
     },
     facts::Facts,
+    timeline::Raster,
     traffic::Outcall,
     waits::{Ending, Wait, peer},
 };
@@ -95,6 +96,8 @@ enum Resumer {
 pub struct Paths<'f, 'a, B> {
     pub facts: &'f Facts<'a, B>,
     pub ledger: Ledger,
+    /// Set where the path is to be drawn.
+    pub raster: Option<Raster>,
 }
 
 impl Passed {
@@ -112,7 +115,7 @@ impl Passed {
 
 impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
     pub fn new(facts: &'f Facts<'a, B>) -> Self {
-        Self { facts, ledger: Ledger::default() }
+        Self { facts, ledger: Ledger::default(), raster: None }
     }
 
     pub fn add(&mut self, subject: Subject, work: Work) {
@@ -404,11 +407,14 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
         for (done, sample) in samples.iter().enumerate() {
             let part = ns / (samples.len() - done) as u64;
             ns -= part;
-            let blame =
-                facts.signs(Some(sample.stack)).collector.map_or(Blame::Running, Blame::Collect);
+            let signs = facts.signs(Some(sample.stack));
+            let blame = match signs.is_swapping {
+                true => Blame::Memory { reason: Reason::Swap, cgroup: vitals.limiting_cgroup() },
+                false => signs.collector.map_or(Blame::Running, Blame::Collect),
+            };
             let (amount, part) = self.enter(errand, entry, blame, part);
             amount.stacks.add(sample.stack, part);
-            let fault = facts.signs(Some(sample.stack)).is_faulting.then_some(InKernel::PageFaults);
+            let fault = signs.is_faulting.then_some(InKernel::PageFaults);
             sample
                 .call
                 .map(InKernel::Call)
@@ -501,8 +507,11 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
         }
         self.ledger.walked_ns += scaled;
         let hold = entry.lock.as_ref().map(|lock| lock.hold.clone());
-        let amount =
-            self.ledger.charges.entry(Charge { thread: entry.thread, blame, hold }).or_default();
+        let charge = Charge { thread: entry.thread, blame, hold };
+        if let Some(raster) = &mut self.raster {
+            raster.add(entry.from, entry.to, ns, &charge);
+        }
+        let amount = self.ledger.charges.entry(charge).or_default();
         // The very end of an idle wait lies in the request that ends it, and counts as no wait.
         let length = entry.whole.1.since(entry.whole.0);
         add(amount, entry.thread, entry.whole.0, length, ns >= length / 100);

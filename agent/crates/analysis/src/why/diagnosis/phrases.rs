@@ -22,6 +22,19 @@ const MAX_FUNCTION_WIDTH: usize = 48;
 /// No further caller is named once a chain is this wide.
 const FULL_CHAIN_WIDTH: usize = 56;
 
+/// Whether a phrase has its counts and mean times. `diff` gives those of two runs instead.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Figures {
+    With,
+    Without,
+}
+
+impl Figures {
+    fn choose(self, with: String, without: &str) -> String {
+        if self == Self::With { with } else { without.into() }
+    }
+}
+
 /// `before` and the value, or nothing.
 pub fn optional(before: &str, value: Option<impl Display>) -> String {
     value.map(|value| format!("{before}{value}")).unwrap_or_default()
@@ -76,6 +89,11 @@ pub fn chain(site: &Site) -> Option<String> {
     let mut names = site.functions.iter().map(short);
     let innermost = names.next()?;
     Some(names.enumerate().fold(innermost, join))
+}
+
+/// As [`chain`], of functions that have no lines.
+pub fn call_chain(functions: &[Name]) -> Option<String> {
+    chain(&Site { functions: functions.into(), ..Site::default() })
 }
 
 /// A C++ function's name without its list of parameters.
@@ -133,13 +151,18 @@ impl<B> Facts<'_, B> {
         let program = self.program(first);
         let alike =
             Vec::from_iter(threads.iter().map(|it| it.0).filter(|&it| self.program(it) == program));
-        match alike.iter().all(|&it| self.process_of(it) == self.process_of(first)) {
+        let named = match alike.iter().all(|&it| self.process_of(it) == self.process_of(first)) {
             _ if alike.len() == 1 => self.thread_name(first),
             true => {
                 format!("{} threads of {}", count(alike.len() as u64), self.process_label(first))
             }
             false => format!("{} {program} processes", count(self.processes_among(&alike))),
-        }
+        };
+        let unlike = Vec::from_iter(threads.iter().filter(|it| self.program(it.0) != program));
+        let unlike_ns: u64 = unlike.iter().map(|it| it.1.ns).sum();
+        let are_notable = unlike_ns as f64 > amount.ns as f64 * (1.0 - MOSTLY);
+        named
+            + &optional(" and ", are_notable.then(|| counted(unlike.len() as u64, "other thread")))
     }
 
     fn processes_among(&self, threads: &[Serial]) -> u64 {
@@ -178,7 +201,7 @@ impl<B> Facts<'_, B> {
     }
 
     /// Says that a count of calls is from only part of the trace.
-    fn while_hooked(&self) -> String {
+    pub fn while_hooked(&self) -> String {
         let (hooked, whole) = (self.tracker.syscall_ns(), self.duration_ns());
         optional(
             " in the ",
@@ -186,7 +209,7 @@ impl<B> Facts<'_, B> {
         )
     }
 
-    fn repeat(&self, call: &Repeated) -> String {
+    fn repeat(&self, call: &Repeated, figures: Figures) -> String {
         let (counts, syscall, watched) =
             (self.loops.counts(call), call.syscall, self.while_hooked());
         let (calls, object) = (count(counts.calls), optional(" on ", call.object.as_ref()));
@@ -194,16 +217,13 @@ impl<B> Facts<'_, B> {
             Some(error) => {
                 let meaning =
                     error.description().map(|words| format!(" ({words})")).unwrap_or_default();
-                format!(
-                    "retrying {syscall}{object}, which failed {calls} times{watched} with {}{meaning}",
-                    error.name()
-                )
+                let failed = figures.choose(format!("failed {calls} times{watched}"), "fails");
+                format!("retrying {syscall}{object}, which {failed} with {}{meaning}", error.name())
             }
             None => {
                 let mean = bytes((counts.bytes as f64 / counts.calls.max(1) as f64).round() as u64);
-                format!(
-                    "making tiny {syscall} calls{object}: {calls}{watched}, of {mean} on average"
-                )
+                let sizes = figures.choose(format!(": {calls}{watched}, of {mean} on average"), "");
+                format!("making tiny {syscall} calls{object}{sizes}")
             }
         }
     }
@@ -247,17 +267,18 @@ impl<B> Facts<'_, B> {
     }
 
     /// What was going on, to follow "was".
-    pub fn phrase(&self, blame: &Blame, amount: &Amount) -> String {
-        let (waits, others) = (waits(amount), others(amount));
+    pub fn phrase(&self, blame: &Blame, amount: &Amount, figures: Figures) -> String {
+        let (waits, others) = (figures.choose(format!(" ({})", waits(amount)), ""), others(amount));
         match blame {
             Blame::Running | Blame::Compute { .. } => "computing".into(),
-            Blame::Repeat(call) => self.repeat(call),
+            Blame::Repeat(call) => self.repeat(call, figures),
             Blame::Spawn { .. } => {
                 let programs = self.brief_programs();
+                let many = |number| figures.choose(format!("{} ", count(number)), "");
                 let named =
-                    programs.iter().take(3).map(|(name, runs)| format!("{} {name}", count(*runs)));
-                let total = count(self.count_of(blame, amount));
-                format!("starting {total} short processes ({})", Vec::from_iter(named).join(", "))
+                    programs.iter().take(3).map(|(name, runs)| format!("{}{name}", many(*runs)));
+                let total = many(self.count_of(blame, amount));
+                format!("starting {total}short processes ({})", Vec::from_iter(named).join(", "))
             }
             Blame::Serial { program } => {
                 let (jobs, used) =
@@ -277,36 +298,35 @@ impl<B> Facts<'_, B> {
             }
             Blame::Quota { cgroup } => {
                 format!(
-                    "held back by the CPU quota of {} ({waits})",
+                    "held back by the CPU quota of {}{waits}",
                     cgroup.as_ref().map_or("its cgroup".into(), Name::text)
                 )
             }
             Blame::Steal => "waiting for the hypervisor, which had taken the CPU away".into(),
-            Blame::Sleep { place } => format!("asleep{} until a timer ({waits})", in_call(*place)),
+            Blame::Sleep { place } => format!("asleep{} until a timer{waits}", in_call(*place)),
             Blame::Sync { file } => {
                 let (syncs, name) =
                     (self.loops.syncs(file), file.as_ref().map_or("data".into(), Name::text));
                 let is_counted = syncs > 0 && self.while_hooked().is_empty();
-                format!(
-                    "syncing {name} to disk ({})",
-                    if is_counted { counted(syncs, "time") } else { waits }
-                )
+                let times = figures.choose(format!(" ({})", counted(syncs, "time")), "");
+                format!("syncing {name} to disk{}", if is_counted { times } else { waits })
             }
             Blame::Disk { file, reason, device } => {
                 let what = reason.map_or("the disk", Reason::words);
                 format!(
-                    "waiting for {what}{}{} ({waits})",
+                    "waiting for {what}{}{}{waits}",
                     optional(", on ", file.as_ref()),
                     optional(", disk ", device.as_ref())
                 )
             }
-            Blame::SharedDisk { device } => {
+            Blame::SharedDisk { file, device } => {
                 let (device, others) = (optional(" ", device.as_ref()), optional("", others));
-                format!("waiting for the disk{device}, whose queue {others} filled ({waits})")
+                let file = optional(" under ", file.as_ref());
+                format!("waiting for the disk{device}{file}, whose queue {others} filled{waits}")
             }
             Blame::Fault { file } => {
                 format!(
-                    "reading pages{} from disk in major faults ({waits})",
+                    "reading pages{} from disk in major faults{waits}",
                     optional(" of ", file.as_ref())
                 )
             }
@@ -317,17 +337,17 @@ impl<B> Facts<'_, B> {
                     reason.words()
                 )
             }
-            Blame::Lock(guard) => format!("waiting for {} ({waits})", self.guard_name(guard)),
+            Blame::Lock(guard) => format!("waiting for {}{waits}", self.guard_name(guard)),
             Blame::Deadlock(links) => self.deadlock(links),
             Blame::Peer { side, address } => {
-                format!("{} ({waits})", peer(*side, address.as_ref(), others))
+                format!("{}{waits}", peer(*side, address.as_ref(), others))
             }
             Blame::Network { holdup, address } => network(*holdup, address, amount, &waits),
-            Blame::Stopped { is_frozen: true } => format!("frozen with its cgroup ({waits})"),
+            Blame::Stopped { is_frozen: true } => format!("frozen with its cgroup{waits}"),
             Blame::Stopped { is_frozen: false } => {
                 let by = others
                     .map_or("a signal or a debugger".into(), |it| format!("a signal from {it}"));
-                format!("stopped by {by} ({waits})")
+                format!("stopped by {by}{waits}")
             }
             Blame::Parked { place: Place::Call(call), runtime: Some(runtime) }
                 if call.has(Traits::EPOLLS) && *runtime != Runtime::Go =>
@@ -394,9 +414,7 @@ fn network(holdup: Holdup, address: &Name, amount: &Amount, waits: &str) -> Stri
     let times = amount.count.round() as u64;
     match holdup {
         Holdup::Nagle => {
-            format!(
-                "Nagle's algorithm holding bytes back for a delayed ACK, on {address} ({waits})"
-            )
+            format!("Nagle's algorithm holding bytes back for a delayed ACK, on {address}{waits}")
         }
         Holdup::AcceptQueueFull if is_unseen => {
             format!(
@@ -405,13 +423,13 @@ fn network(holdup: Holdup, address: &Name, amount: &Amount, waits: &str) -> Stri
             )
         }
         Holdup::AcceptQueueFull => {
-            format!("waiting for room in the full accept queue of {address} ({waits})")
+            format!("waiting for room in the full accept queue of {address}{waits}")
         }
         Holdup::Retransmit if is_unseen => {
             format!("{} of lost packets from {address}", counted(times, "retransmit"))
         }
         Holdup::Retransmit => {
-            format!("waiting for retransmits of lost packets, on {address} ({waits})")
+            format!("waiting for retransmits of lost packets, on {address}{waits}")
         }
         Holdup::Unknown => format!("held up by the network, on {address}"),
     }

@@ -1,9 +1,13 @@
 //! The result of a diagnosis.
 
-use ktrail_trace::{Features, Name, Time};
+use ktrail_trace::{Features, Name, SocketRole, Time};
 use serde::Serialize;
 
-use crate::directory::Who;
+use super::traffic::Service;
+use crate::{
+    directory::Who,
+    histogram::{Course, Histogram},
+};
 
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
@@ -11,6 +15,9 @@ pub struct Diagnosis {
     /// The first paragraph, a sentence each.
     pub answer: Vec<String>,
     pub work: WorkKind,
+    /// Where the requests that are explained were sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<Name>,
     /// The time that was explained. Findings are shares of this.
     pub work_ns: u64,
     /// The largest first. Empty unless the verdict is `found`.
@@ -24,6 +31,15 @@ pub struct Diagnosis {
     /// The longest waits that are no part of any work.
     pub set_aside: Vec<Row>,
     pub recorded: Recorded,
+    /// Of all requests to `address`.
+    #[serde(skip)]
+    pub latency: Option<Latency>,
+    /// Empty unless they were asked for.
+    #[serde(skip)]
+    pub timelines: Vec<Timeline>,
+    /// The addresses, served or called, whose requests cannot be timed.
+    #[serde(skip)]
+    pub overlapping: Vec<(SocketRole, Name)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -47,6 +63,8 @@ pub enum WorkKind {
     Requests,
     /// The slowest of those.
     SlowRequests,
+    /// One request, which a window or a snapshot's rule chose.
+    Request,
     /// One thread's time, such as that of a command's main thread.
     Thread,
     /// The time of the threads that were trying to go on.
@@ -61,6 +79,13 @@ macro_rules! finding_kinds {
         }
 
         impl FindingKind {
+            /// As in JSON.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $name,)*
+                }
+            }
+
             /// What the time went to, for a reader.
             pub fn words(self) -> &'static str {
                 match self {
@@ -161,6 +186,55 @@ pub struct Example {
     pub from: Time,
     #[serde(rename = "to_ns")]
     pub to: Time,
+}
+
+/// The times of the requests to one address.
+#[derive(Clone, Debug)]
+pub struct Latency {
+    pub times: Histogram,
+    /// By their arrival, from the start of the time that is explained.
+    pub course: Course,
+}
+
+impl Latency {
+    pub(super) fn of(service: &Service) -> Self {
+        Self { times: service.times.clone(), course: service.course.clone() }
+    }
+}
+
+/// One critical path in order of time. A step that is too brief to draw goes to its neighbours.
+#[derive(Clone, Debug)]
+pub struct Timeline {
+    pub of: TimelineOf,
+    pub from: Time,
+    pub to: Time,
+    /// All of the path's time, the largest first.
+    pub causes: Vec<TimelineCause>,
+    pub steps: Vec<TimelineStep>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimelineOf {
+    SlowestRequest,
+    TypicalRequest,
+    /// The one request or thread that is explained.
+    Work,
+}
+
+#[derive(Clone, Debug)]
+pub struct TimelineStep {
+    pub thread: Who,
+    /// Its index in [`Timeline::causes`].
+    pub cause: usize,
+    pub from: Time,
+    pub to: Time,
+}
+
+#[derive(Clone, Debug)]
+pub struct TimelineCause {
+    pub kind: Option<FindingKind>,
+    pub ns: u64,
+    pub text: String,
 }
 
 /// What the diagnosis had to go by.

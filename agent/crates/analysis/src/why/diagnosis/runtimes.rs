@@ -31,6 +31,8 @@ pub struct Signs {
     pub mentions_lock: bool,
     /// The kernel is handling a page fault.
     pub is_faulting: bool,
+    /// That fault is for a page in swap. With zram or zswap, all of its cost is time on a CPU.
+    pub is_swapping: bool,
 }
 
 enum Sign {
@@ -111,12 +113,16 @@ const TELLING_DEPTH: usize = 8;
 
 impl Signs {
     pub fn of(symbols: &Symbols, stack: StackId) -> Self {
-        let mut kernel = symbols.levels(stack).take_while(|level| level.object.is_kernel());
-        let is_faulting = kernel.any(|level| level.frame.function.text().ends_with("_fault"));
-        let mut signs = Self { is_faulting, ..Self::default() };
+        let mut signs = Self::default();
+        for level in symbols.levels(stack).take_while(|level| level.object.is_kernel()) {
+            signs.is_faulting |= level.frame.function.bytes().ends_with(b"_fault");
+            signs.is_swapping |= level.frame.function.bytes() == b"do_swap_page";
+        }
         let user = symbols.levels(stack).filter(|level| !level.object.is_kernel());
-        for (depth, Level { frame, .. }) in user.enumerate() {
+        for (depth, Level { frame, object, .. }) in user.enumerate() {
             let name = frame.function.bytes();
+            // Python's functions take the place of the interpreter's.
+            signs.runtime = object.is_python().then_some(Runtime::Python).or(signs.runtime);
             signs.mentions_lock |= depth < TELLING_DEPTH && mentions_lock(&frame.function);
             let shown =
                 SIGNS.iter().filter(|it| it.1.iter().any(|it| name.starts_with(it.as_bytes())));

@@ -10,7 +10,7 @@ use ktrail_trace::{
 };
 
 use crate::{
-    histogram::Histogram,
+    histogram::{Course, Histogram},
     requests::{Request, Requests},
     tally::Sum,
     why::situation::Connection,
@@ -41,6 +41,7 @@ pub struct Stratum {
 #[derive(Default)]
 pub struct Service {
     pub times: Histogram,
+    pub course: Course,
     pub unanswered: u64,
     pub longest_unanswered_ns: u64,
     /// Those that one thread both received and answered.
@@ -69,11 +70,13 @@ pub struct Traffic {
 #[derive(Default)]
 pub struct Found {
     selection: Selection,
+    /// When the trace begins.
+    start: Time,
     /// The threads that the selection has chosen, if it names any.
     chosen: HashSet<Serial>,
     pub services: HashMap<Name, Service>,
-    /// The addresses served whose requests overlap, and so have no times.
-    pub overlapping: Vec<Name>,
+    /// The addresses whose requests overlap, and so have no times.
+    pub overlapping: Vec<(SocketRole, Name)>,
     /// The threads that have answered a request.
     pub servers: HashSet<Serial>,
     /// By the thread that read the reply, in the order of reading.
@@ -97,8 +100,10 @@ pub fn stratum_start(stratum: usize) -> u64 {
 }
 
 impl Service {
-    fn add(&mut self, request: Request) {
+    /// `start` is that of the time which is explained.
+    fn add(&mut self, request: Request, start: Time) {
         self.times.add(request.ns());
+        self.course.add(request.from.since(start), request.ns());
         if request.is_open {
             self.unanswered += 1;
             self.longest_unanswered_ns = self.longest_unanswered_ns.max(request.ns());
@@ -115,6 +120,11 @@ impl Service {
         if let Some(kept) = sample.get_mut(((chance * sum.count) >> 32) as usize) {
             *kept = request;
         }
+    }
+
+    /// The slowest of those that were sampled.
+    pub fn slowest(&self) -> Option<&Request> {
+        self.strata.iter().flat_map(|it| &it.sample).max_by_key(|it| (it.ns(), it.from))
     }
 
     /// The requests from a stratum up.
@@ -135,16 +145,16 @@ impl Found {
             return self.add_outcall(request);
         }
         self.servers.insert(request.last.0);
-        let address = request.socket.service();
+        let (address, start) = (request.socket.service(), self.start.max(self.selection.from));
         if self.selection.clip(request.from, request.to).is_none()
             || self.selection.names_threads() && !self.chosen.contains(&request.last.0)
         {
             return;
         }
         if let Some(service) = self.services.get_mut(address) {
-            service.add(request);
+            service.add(request, start);
         } else if self.services.len() < MAX_SERVICES {
-            self.services.entry(address.clone()).or_default().add(request);
+            self.services.entry(address.clone()).or_default().add(request, start);
         }
     }
 
@@ -213,8 +223,8 @@ impl Found {
 }
 
 impl Traffic {
-    pub fn new(selection: Selection) -> Self {
-        Self { found: Found { selection, ..Found::default() }, ..Self::default() }
+    pub fn new(selection: Selection, start: Time) -> Self {
+        Self { found: Found { selection, start, ..Found::default() }, ..Self::default() }
     }
 }
 
@@ -245,11 +255,11 @@ impl Observer for Traffic {
         for (role, address) in self.requests.overlapping() {
             if role == SocketRole::Server {
                 found.services.remove(&address);
-                found.overlapping.push(address);
             } else {
                 let is_elsewhere = |call: &Outcall| *call.socket.service() != address;
                 found.outcalls.values_mut().for_each(|calls| calls.retain(is_elsewhere));
             }
+            found.overlapping.push((role, address));
         }
         found.overlapping.sort();
         found.outcalls.values_mut().for_each(|calls| calls.sort_by_key(|call| call.read));

@@ -39,7 +39,8 @@ pub struct ThreadVitals {
     pub ppid: Tid,
     /// It was created during the trace.
     pub is_born: bool,
-    pub has_exited: bool,
+    /// Some if it has exited.
+    pub wait_status: Option<u32>,
     /// In order of time, as are the reclaims.
     pub samples: Vec<Sample>,
     pub reclaims: Vec<Reclaim>,
@@ -108,6 +109,11 @@ impl ThreadVitals {
         Some((ns.min(to.since(from)), &later.first().filter(|_| ns > 0)?.cgroup))
     }
 
+    /// The cgroup for whose limit it last freed memory, and so the likely reason why it swaps.
+    pub fn limiting_cgroup(&self) -> Option<Name> {
+        Some(self.reclaims.last()?.cgroup.clone()).filter(|cgroup| !cgroup.is_empty())
+    }
+
     fn add_reclaim(&mut self, reclaim: Reclaim) {
         if self.reclaims.len() >= MAX_RECLAIMS {
             // A joined stretch has the length of both, and the end of the later.
@@ -168,8 +174,8 @@ impl Observer for Vitals {
                 self.live.entry(thread).forks += u64::from(child.process != thread.process);
                 self.live.entry(child).is_born = true;
             }
-            Kind::Exit { .. } if let Some(thread) = thread() => {
-                self.live.entry(thread).has_exited = true;
+            &Kind::Exit { status } if let Some(thread) = thread() => {
+                self.live.entry(thread).wait_status = Some(status);
             }
             Kind::CpuIdle { ns } => {
                 self.idle_cpu_ns = Some(self.idle_cpu_ns.unwrap_or(0).saturating_add(*ns))

@@ -13,11 +13,8 @@ use super::{
 };
 use crate::why::{Awaited, Cause, Place, journal::Segment};
 
-/// A disk wait is put down to another process if that had this share of the queue.
+/// A disk wait is put down to other processes if they had this share of the queue.
 const MOSTLY_BEHIND: f32 = 0.5;
-/// How the names of the kernel's own writers begin. What they write is everybody's.
-const KERNEL_WRITERS: [&str; 5] =
-    [ktrail_trace::DiskQueue::WRITE_BACK, "kworker", "jbd2", "xfsaild", "kswapd"];
 
 /// A blocked segment of a thread.
 #[derive(Clone, Copy)]
@@ -223,6 +220,7 @@ impl<B> Facts<'_, B> {
             Some(reason @ (Reason::Swap | Reason::Reclaim | Reason::MemoryHigh)) => {
                 let cgroup = details.reason.as_ref().map(|why| why.subject.clone());
                 let cgroup = cgroup.filter(|name| name.bytes().starts_with(b"/"));
+                let cgroup = cgroup.or_else(|| self.thread(wait.thread)?.limiting_cgroup());
                 return Some(Blame::Memory { reason, cgroup }.into());
             }
             Some(Reason::MajorFault) => Blame::Fault { file },
@@ -241,14 +239,9 @@ impl<B> Facts<'_, B> {
                 return Some(Blame::Network { holdup, address: socket.service().clone() }.into());
             }
         };
-        let is_kernels = |it: &ProcessLabel| {
-            KERNEL_WRITERS.iter().any(|start| it.comm.bytes().starts_with(start.as_bytes()))
-        };
-        Some(match details.culprit.clone().filter(|culprit| !is_kernels(culprit)) {
-            Some(other)
-                if wait.segment.behind >= MOSTLY_BEHIND && self.traced(other.pid).is_none() =>
-            {
-                Ending { blame: Blame::SharedDisk { device }, other: Some(other) }
+        Some(match details.culprit.clone() {
+            other @ Some(_) if wait.segment.behind >= MOSTLY_BEHIND => {
+                Ending { blame: Blame::SharedDisk { device, file: wait.file() }, other }
             }
             _ => blame.into(),
         })

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use ktrail_trace::{MILLISECOND, Name, Serial};
+use ktrail_trace::{MILLISECOND, Name, Scope, Serial};
 
 use super::{
     FindingKind, Verdict,
@@ -12,7 +12,7 @@ use super::{
     paths::{Paths, Work},
     traffic::{SLOW_NS, Service, stratum_of},
 };
-use crate::{tally::Sum, why::Subject};
+use crate::{requests::Request, tally::Sum, why::Subject};
 
 /// Work that fills this share of the time is worth explaining.
 const BUSY: f64 = 0.25;
@@ -50,6 +50,10 @@ pub enum Explained {
         slow: usize,
         is_tail: bool,
     },
+    Request {
+        address: Name,
+        request: Request,
+    },
     Thread(Subject),
     /// With the threads whose time it is.
     Busy(Box<Amount>),
@@ -73,6 +77,16 @@ impl Case {
 
     pub fn ns(&self) -> u64 {
         self.groups.iter().map(|group| group.ns).sum()
+    }
+
+    /// Where the requests that it explains were sent.
+    pub fn address(&self) -> Option<&Name> {
+        match &self.explained {
+            Explained::Requests { address, .. } | Explained::Request { address, .. } => {
+                Some(address)
+            }
+            Explained::Thread(_) | Explained::Busy(_) => None,
+        }
     }
 
     /// The largest group that is a finding.
@@ -121,6 +135,13 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         if is_server || other.verdict == Verdict::Found && is_substantial { other } else { life }
     }
 
+    /// Whether the subject is a command that the trace does not follow to its end.
+    pub fn is_cut(&self, subject: Subject) -> bool {
+        matches!(self.tracker.meta.target, Scope::Command { .. })
+            && self.thread(subject.thread).is_none_or(|it| it.wait_status.is_none())
+            && subject.to >= self.tracker.now
+    }
+
     fn life(&self, subject: Subject) -> Case {
         let mut paths = Paths::new(self);
         paths.add(subject, Work::Life);
@@ -146,7 +167,8 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         (request.from, request.to) = (request.from.max(subject.from), request.to.min(subject.to));
         let mut paths = Paths::new(self);
         paths.add_request(&request, 1.0, has_own_threads(service));
-        Case::new(Explained::Thread(subject), Verdict::Found, self.groups(&[&paths.ledger], false))
+        let explained = Explained::Request { address: request.socket.service().clone(), request };
+        Case::new(explained, Verdict::Found, self.groups(&[&paths.ledger], false))
     }
 
     /// The service whose requests are in the most trouble, or else the threads that try to go on.
@@ -171,7 +193,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         })
     }
 
-    fn busy(&self) -> Case {
+    pub fn busy(&self) -> Case {
         let (mut paths, mut workers) = (Paths::new(self), Amount::default());
         for thread in self.threads().into_iter().filter(|&thread| self.is_chosen(thread)) {
             let life = &self.segments.lives[&thread];
@@ -220,7 +242,8 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         }
     }
 
-    fn requests(&self, address: &Name, service: &Service) -> Case {
+    /// A ledger for each stratum of its requests, and one of the hold-ups outside them.
+    pub fn ledgers(&self, address: &Name, service: &Service) -> (Vec<Ledger>, Ledger) {
         let ledgers = Vec::from_iter(service.strata.iter().map(|stratum| {
             let mut paths = Paths::new(self);
             let sampled: u64 = stratum.sample.iter().map(|request| request.ns()).sum();
@@ -232,6 +255,11 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         }));
         let mut unseen = Ledger::default();
         self.add_unseen(&mut unseen, Some(address));
+        (ledgers, unseen)
+    }
+
+    fn requests(&self, address: &Name, service: &Service) -> Case {
+        let (ledgers, unseen) = self.ledgers(address, service);
         let groups = |ledgers: &[Ledger], more: Option<&Ledger>| {
             self.groups(&Vec::from_iter(ledgers.iter().chain(more)), false)
         };
@@ -303,6 +331,6 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
     }
 }
 
-fn has_own_threads(service: &Service) -> bool {
+pub fn has_own_threads(service: &Service) -> bool {
     service.in_one_thread >= service.times.len / 10 * 9
 }

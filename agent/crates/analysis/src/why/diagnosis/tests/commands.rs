@@ -125,7 +125,7 @@ fn a_disk_wait_is_put_down_to_a_neighbour_only_if_that_had_most_of_the_queue() {
         let mut stage = Stage::new("app");
         let queue = DiskQueue {
             device: Name::new("sda"),
-            others: vec![(process(9, comm), ms * MILLISECOND)],
+            others: Vec::from_iter((7..=9).map(|pid| (process(pid, comm), ms * MILLISECOND / 3))),
         };
         stage
             .pass(MS)
@@ -133,7 +133,7 @@ fn a_disk_wait_is_put_down_to_a_neighbour_only_if_that_had_most_of_the_queue() {
             .pass(50 * MS);
         stage.add(1, Kind::DiskQueue(Arc::new(queue))).wake(0, 1).as_command()
     };
-    assert_names(&behind("backup", 45), Disk, &["sda", "backup 9"]);
+    assert_names(&behind("backup", 45), Disk, &["sda under /db", "backup 9"]);
     assert_names(&behind("backup", 5), Sync, &["/db"]);
     assert_names(&behind("kworker/u8:1", 45), Sync, &["/db"]);
 }
@@ -257,4 +257,37 @@ fn threads_that_only_wait_for_work_are_idle_unless_the_trace_cannot_tell() {
     assert_says(&stage.as_service(), Verdict::Unknown, &["-e sockets"]);
     stage.script.meta.features = Features::from_iter([Feature::Syscalls]);
     assert_says(&stage.as_service(), Verdict::Unknown, &["no scheduler events"]);
+}
+
+#[test]
+fn each_waiter_for_a_python_lock_is_named_by_its_own_function() {
+    let mut stage = Stage::new("app");
+    stage.start(2, 1, "app").pass(10);
+    for (thread, function) in [(1, "transfer@/srv/bank.py"), (2, "settle@/srv/bank.py")] {
+        let stack = [
+            "PyThread_acquire_lock_timed",
+            function,
+            "Thread.run@/usr/lib/python3.11/threading.py",
+        ];
+        stage.block(thread, "futex", None).waits_in(thread, &stack);
+    }
+    let diagnosis = stage.pass(900 * MS).as_service();
+    assert_names(&diagnosis, Lock, &["threading.Lock", "settle", "transfer", "never released"]);
+    assert!(!diagnosis.answer.concat().contains("Thread.run"));
+}
+
+#[test]
+fn no_function_is_named_for_a_small_share_and_no_thread_for_the_time_of_others() {
+    let mut stage = Stage::new("app");
+    stage.repeat(10, |it, turn| it.compute(1, &[&format!("step_{turn}")], 50 * MS));
+    assert!(!stage.as_command().answer.concat().contains("step_"));
+    let two = Stage::new("app").start(2, 2, "gzip").pass(900 * MS).as_service();
+    assert_says(&two, Verdict::Found, &["app 1 and 1 other thread spent 1.80 s"]);
+}
+
+#[test]
+fn time_on_a_cpu_in_swapping_is_a_shortage_of_memory() {
+    let mut stage = Stage::new("app");
+    stage.compute(1, &["lzo_decompress@", "do_swap_page@", "handle_mm_fault@", "rank"], 500 * MS);
+    assert_names(&stage.as_command(), Memory, &["swap", "rank"]);
 }

@@ -2,7 +2,7 @@
 
 mod commands;
 mod services;
-mod stage;
+pub mod stage;
 
 use ktrail_trace::testing::{Script, any_events, seeded};
 use proptest::prelude::*;

@@ -46,6 +46,11 @@ fn a_rare_slow_command_explains_the_tail_and_the_queue_behind_it() {
     let diagnosis = stage.as_service();
     assert_names(&diagnosis, Compute, &["9 of 909 requests", "match < scan_keys", "queued"]);
     assert_eq!(diagnosis.work, WorkKind::SlowRequests);
+    let lengths = diagnosis.timelines.iter().map(|it| {
+        assert!(it.steps.iter().all(|step| it.causes[step.cause].kind == Some(Compute)));
+        it.steps.iter().map(|step| step.to.since(step.from)).sum::<u64>()
+    });
+    assert_eq!(Vec::from_iter(lengths), [90_020_000, 50_000]);
     let rows = diagnosis.comparison.unwrap().rows;
     let gap: u64 = rows.iter().map(|row| row.slow_ns - row.typical_ns).sum();
     assert_eq!(gap / MILLISECOND, (90 + 80 + 80) / 3);
@@ -90,7 +95,7 @@ fn an_event_loop_waits_for_its_dependency_or_its_timer_and_not_for_other_clients
     let mut delaying = overlapping_turns(|it, _| _ = it.wake(0, 1), |_, _| {});
     assert_names(&delaying.as_service(), Sleep, &["100%"]);
     // In a runtime, each of those timers may have been for another task.
-    let diagnosis = delaying.compute(1, &["_PyEval_EvalFrameDefault"], 10).as_service();
+    let diagnosis = delaying.compute(1, &["handle@/srv/api.py"], 10).as_service();
     assert_names(&diagnosis, Runtime, &["event loop of Python"]);
 }
 

@@ -8,7 +8,7 @@ use crate::{
     directory::Directory,
     why::{
         Journal, Subject,
-        diagnosis::{Diagnosis, Facts, Focus, Observers},
+        diagnosis::{Diagnosis, Facts, Focus, Observers, Survey},
     },
 };
 
@@ -47,8 +47,10 @@ impl Stage {
         let mut script = Script::new();
         script.meta.features = Features::from_iter([Feature::Sockets, Feature::Samples]);
         script.meta.cpus = 4;
-        let object = Object { path: Name::new("/srv/app"), ..Object::default() };
-        script.add(0, Kind::Object { id: ObjectId(0), object: Arc::new(object) });
+        for (id, path) in [(0, "/srv/app"), (1, Object::PYTHON), (2, Object::KERNEL)] {
+            let object = Object { path: Name::new(path), ..Object::default() };
+            script.add(0, Kind::Object { id: ObjectId(id), object: Arc::new(object) });
+        }
         let mut stage = Self { script, now: 0, definitions: 0 };
         stage.start(1, 1, comm);
         stage
@@ -184,17 +186,21 @@ impl Stage {
         self.pass(1).add(1, Kind::SysExit { syscall, result })
     }
 
-    /// `functions` begins with the innermost.
+    /// `functions` begins with the innermost. A Python function is `name@file`, and the kernel's `name@`.
     pub fn stack(&mut self, functions: &[&str]) -> StackId {
         let mut define = |function: &&str| {
-            let frames = vec![Frame { function: Name::new(function), ..Frame::default() }];
+            let object =
+                ObjectId(u32::from(function.contains('@')) + u32::from(function.ends_with('@')));
+            let (function, file) = function.split_once('@').unwrap_or((function, ""));
+            let frames =
+                vec![Frame { function: Name::new(function), file: Name::new(file), line: 0 }];
             self.definitions += 1;
             let id = LocationId(self.definitions);
             self.add(
                 0,
                 Kind::Location {
                     id,
-                    location: Arc::new(Location { frames, ..Location::default() }),
+                    location: Arc::new(Location { object, frames, ..Location::default() }),
                 },
             );
             id
@@ -234,6 +240,18 @@ impl Stage {
         self.diagnose(false)
     }
 
+    /// A command ends now, with status 0.
+    pub fn survey(&mut self, is_command: bool) -> Survey {
+        if is_command {
+            self.script.meta.target = Scope::Command { args: Vec::new() };
+            self.add(1, Kind::Exit { status: 0 });
+        }
+        self.on(0).tick();
+        with_facts(&self.script, is_command, |facts, focus| {
+            facts.survey(focus, Integrity { complete: true, ..facts.tracker.integrity() })
+        })
+    }
+
     fn diagnose(&mut self, is_command: bool) -> Diagnosis {
         self.on(0).tick();
         diagnose(&self.script, is_command)
@@ -241,8 +259,20 @@ impl Stage {
 }
 
 pub fn diagnose(script: &Script, is_command: bool) -> Diagnosis {
+    with_facts(script, is_command, |facts, focus| {
+        let case = facts.case(focus);
+        let timelines = facts.timelines(&case);
+        Diagnosis { timelines, ..facts.diagnose(&case, &facts.tracker.integrity()) }
+    })
+}
+
+fn with_facts<T>(
+    script: &Script,
+    is_command: bool,
+    ask: impl FnOnce(&Facts<Vec<u8>>, Focus) -> T,
+) -> T {
     let selection = Selection::default();
-    let mut observers = Observers::new(&selection);
+    let mut observers = Observers::new(&selection, script.meta.start);
     let mut survey = (Journal::new(Vec::new(), (Time(0), Time::MAX)), Directory::default());
     let tracker = script.replay(&mut (observers.all(), &mut survey));
     let segments = survey.0.finish(Ok).unwrap();
@@ -251,6 +281,5 @@ pub fn diagnose(script: &Script, is_command: bool) -> Diagnosis {
         Focus::Life(Subject { thread: Serial(1), from: life.from, to: life.to })
     });
     let name_lock = |_, lock: &Lock| lock.symbol.clone();
-    Facts::new(observers, &segments, &survey.1, &tracker, &selection, &name_lock)
-        .diagnose(focus, &tracker.integrity())
+    ask(&Facts::new(observers, &segments, &survey.1, &tracker, &selection, &name_lock), focus)
 }
