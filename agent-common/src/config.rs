@@ -334,6 +334,7 @@ fields! {
     TcpWrittenSeq Optional "tcp_sock.write_seq",
     TcpSentSeq Optional "tcp_sock.snd_nxt",
     TcpAckedSeq Optional "tcp_sock.snd_una",
+    TcpAckerSeq Optional "tcp_sock.snd_wl1",
     TcpSmallSeq Optional "tcp_sock.snd_sml",
     TcpWindow Optional "tcp_sock.snd_wnd",
     TcpSegmentSize Optional "tcp_sock.mss_cache",

@@ -41,6 +41,9 @@ fn the_planted_change_comes_first_and_fails_the_gate() {
         let ran = gate(&format!("{pair} --fail-above 10%"));
         assert!(ran.code == Some(1) && ran.err.contains("cannot pass"), "{}", ran.err);
     }
+    lab.attempt("ktrail why -o failed.ktr -- sh -c 'ls; exit 1'");
+    let ran = gate("after.ktr failed.ktr --fail-above 10%");
+    assert!(ran.code == Some(1) && ran.err.contains("exited with 1 in AFTER"), "{}", ran.err);
     lab.attempt("ktrail why -d 50ms -o stopped.ktr -- sleep 60");
     assert_eq!(gate("after.ktr stopped.ktr --fail-above 10%").code, Some(1));
 }

@@ -2,7 +2,8 @@
 
 use std::{
     fs,
-    io::BufRead,
+    io::{BufRead, Read, Write},
+    net::TcpStream,
     thread,
     time::{Duration, Instant},
 };
@@ -144,4 +145,40 @@ fn a_target_that_naps_is_hooked_and_one_that_waits_is_not() {
     let events = lab.events();
     let attached = switches(&events)[0];
     assert!(of_kind(&events, "sys_enter").all(|call| number(&call["ts_ns"]) >= attached));
+}
+
+#[test]
+fn a_hang_from_before_the_trace_is_told_from_idle_connections() {
+    let lab = tracing!();
+    let script = "import signal, socket, threading, time
+def hang(): print('hung', flush=True); time.sleep(300)
+def serve(connection):
+    while connection.recv(9) == b'?': connection.send(b'!')
+    hang()
+signal.alarm(300)
+listener = socket.create_server(('127.0.0.1', 0))
+print(listener.getsockname()[1], flush=True)
+while True: threading.Thread(target=serve, args=listener.accept()[:1]).start()";
+    fs::write(lab.path("server.py"), script).unwrap();
+    let (mut server, mut port) = (lab.spawn("/usr/bin/python3 server.py"), String::new());
+    server.output.read_line(&mut port).unwrap();
+    let connect = |_| TcpStream::connect(format!("127.0.0.1:{}", port.trim())).unwrap();
+    // The last never sends.
+    let mut clients = [0, 1, 2, 3].map(connect);
+    for client in &mut clients[..3] {
+        client.write_all(b"?").and_then(|()| client.read_exact(&mut [0])).unwrap();
+    }
+    let why = format!("ktrail why --json -d 2s -p {}", server.pid());
+    assert_eq!(lab.json(&why)["verdict"], "idle");
+    for client in &mut clients[..2] {
+        client.write_all(b"x").unwrap();
+        server.expect("hung");
+    }
+    let why = lab.json(&why);
+    let says = |words| why["answer"].to_string().contains(words);
+    assert!(
+        why["verdict"] == "unknown" && says("2 connections") && says("in hang"),
+        "{}",
+        why["answer"]
+    );
 }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     kernel::{Address, Task},
-    ring::now,
+    ring::{is_crowded, now},
     settings::{control, is_open},
     targets::is_target,
 };
@@ -112,7 +112,14 @@ fn look_at_connection(sock: Sock, tcp: Option<Tcp<Address>>, entry: &mut Entry) 
         let fin = u32::from(sock.state() != state::ESTABLISHED);
         let has_bytes = sock.unread_packets() != 0
             && tcp.between(Field::TcpReadSeq, Field::TcpArrivedSeq) > fin;
-        return long_unread(has_bytes.then(|| sock.key())?, tcp.seq(Field::TcpReadSeq));
+        if has_bytes {
+            return long_unread(sock.key(), tcp.seq(Field::TcpReadSeq));
+        }
+        // A request that was read before the trace makes no event either.
+        let is_silent = fin == 0 && entry.last_move == Move::None as u8;
+        (is_silent && !is_crowded() && tcp.has_unanswered_bytes()).then_some(())?;
+        entry.looks += 1;
+        return (entry.looks % FIRST_LOOKS == 2).then_some(0);
     }
     if sock.unread_packets() != 0 {
         return long_unread(sock.key(), 0);

@@ -177,6 +177,15 @@ impl<M: Members> Tcp<M> {
         self.transmitted()
     }
 
+    /// Whether the last bytes on the connection were the other end's. `tcp_ack` notes the sequence
+    /// number of the segment that acknowledged ours, and only one with bytes moves `rcv_nxt` past that.
+    #[inline(always)]
+    pub fn has_unanswered_bytes(self) -> bool {
+        has(Field::TcpAckerSeq)
+            && self.between(Field::TcpAckedSeq, Field::TcpWrittenSeq) == 0
+            && self.between(Field::TcpAckerSeq, Field::TcpArrivedSeq) != 0
+    }
+
     /// Whether it has neither `TCP_NODELAY` nor `TCP_CORK`.
     #[inline(always)]
     pub fn has_nagle(self) -> bool {

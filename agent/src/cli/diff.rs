@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use ktrail_analysis::{
-    diff::{Diff, SIDES, compare},
+    diff::{Diff, SIDES, Verdict, compare},
     why::{Survey, survey},
 };
 use ktrail_formats::{aliases::Aliases, folded};
@@ -23,7 +23,12 @@ use crate::{
     export::say_written,
     input::{Filters, SpillFile, Trace},
     output::{Output, Outputs, is_standard},
-    render::{self, clock::Moment, grid::cut, units::percent},
+    render::{
+        self,
+        clock::Moment,
+        grid::cut,
+        units::{duration, percent},
+    },
     say,
 };
 
@@ -40,7 +45,7 @@ pub struct Args {
     before: PathBuf,
     /// The trace of the later run
     after: PathBuf,
-    /// Exit with 3 if AFTER is slower by more than this, and with 1 if a trace is incomplete
+    /// Exit with 3 if AFTER is slower by more than this, and with 1 if a trace is incomplete or the runs are unlike
     #[arg(long, value_name = "PERCENT", value_parser = values::percentage, allow_hyphen_values = true)]
     fail_above: Option<f64>,
     /// Also write a report (.html), a differential flame graph (.svg) or its stacks (.folded); may be repeated
@@ -138,10 +143,24 @@ fn gate(diff: &Diff, share: f64) -> Result<ExitCode> {
             bail!("{side} {flaw}, so it cannot pass --fail-above");
         }
     }
+    let gap = diff.after_ns.saturating_sub(diff.before_ns);
     if !diff.is_slower_by(share) {
+        if let Some(difference) = diff.differences.first() {
+            bail!("unlike runs cannot pass --fail-above. {difference}");
+        }
+        if gap as f64 > diff.before_ns as f64 * share {
+            let excuse = match diff.verdict {
+                Verdict::Same => "the difference is within the noise".into(),
+                _ => format!(
+                    "{} more went to the hypervisor or to ktrail",
+                    duration(diff.intrusion_ns)
+                ),
+            };
+            say!("ktrail: --fail-above passes, since {excuse}");
+        }
         return Ok(ExitCode::SUCCESS);
     }
-    let growth = percent(diff.after_ns - diff.before_ns, diff.before_ns);
+    let growth = percent(gap, diff.before_ns);
     say!("ktrail: AFTER is {growth} slower, which is above --fail-above");
     Ok(SLOWER.into())
 }

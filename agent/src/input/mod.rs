@@ -176,7 +176,14 @@ impl Trace {
     }
 
     pub fn no_thread_chosen(&self) -> anyhow::Error {
-        anyhow!("{} has no traced thread that the filters choose", self.name)
+        let whole = Selection::default();
+        let has_window = (self.selection.from, self.selection.to) != (whole.from, whole.to);
+        let by = if has_window || self.selection.names_threads() {
+            " that the filters choose"
+        } else {
+            ""
+        };
+        anyhow!("{} has no traced thread{by}", self.name)
     }
 
     pub fn require_sched(&self) -> Result<()> {

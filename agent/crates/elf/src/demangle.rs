@@ -26,7 +26,16 @@ pub fn demangled(name: &[u8]) -> String {
     } else {
         Err(fmt::Error)
     };
-    if result.is_ok() || text.0.len() >= MAX_LEN { text.0 } else { raw.into_owned() }
+    if result.is_err() && text.0.len() < MAX_LEN {
+        return raw.into_owned();
+    }
+    thunk_target(&text.0).map(|target| format!("thunk to {target}")).unwrap_or(text.0)
+}
+
+/// The function in `{virtual override thunk({offset(-8)}, FUNCTION)}`.
+fn thunk_target(name: &str) -> Option<&str> {
+    let (_, rest) = name.strip_prefix("{virtual override thunk(")?.split_once("}, ")?;
+    rest.strip_suffix(")}")
 }
 
 struct Bounded(String);
@@ -46,5 +55,6 @@ mod tests {
             names.map(|name| super::demangled(name.as_bytes())),
             ["f", "Pi", "ZN3fooE", "_Z!", "f(int)", "foo::bar"]
         );
+        assert_eq!(super::demangled(b"_ZThn8_N3Job3runEv"), "thunk to Job::run()");
     }
 }

@@ -219,7 +219,7 @@ pub fn flames(room: Room, flame: &Flame, views: &[FlameView]) -> Markup {
                 button.reset type="button" { "Reset zoom" }
             }
             @for FlameView { title, weight, note } in views {
-                figure.flame data-weight=(weight) {
+                figure.flame id={ "flame-" (weight) } tabindex="-1" data-weight=(weight) {
                     figcaption { h3 { (title) } p.note { (note) } }
                     div.graph role="group" aria-label={ "Flame graph: " (title) } {}
                     p.status aria-live="polite" {}

@@ -1,17 +1,20 @@
 //! The report of two traces.
 
-use ktrail_analysis::diff::{Change, Diff, Requests, SIDES, Verdict};
+use ktrail_analysis::{
+    diff::{Change, Diff, Requests, SIDES, Verdict},
+    why::TimelineOf,
+};
 use maud::{Markup, html};
 
 use super::{
     Opening, Room, Section,
     charts::{self, FlameView, bar},
-    fitted, kind_words, origin, page, tables,
+    fitted, kind_words, origin, page, tables, target,
 };
 use crate::render::{
     diff::{extent, unit},
     grid::{Cell, cut},
-    integrity, overview,
+    integrity,
     units::{difference, duration},
 };
 
@@ -30,7 +33,7 @@ pub fn of_diff(diff: &Diff) -> String {
         Verdict::Same => ("Within the noise", "plain"),
     };
     let runs = || SIDES.into_iter().zip(diff.runs());
-    let [before, after] = diff.runs().map(|run| cut(&overview::target(&run.meta), 70));
+    let [before, after] = diff.runs().map(|run| cut(&target(&run.meta, run.program.as_ref()), 70));
     let title = if before == after {
         format!("{after}, before and after")
     } else {
@@ -54,16 +57,8 @@ pub fn of_diff(diff: &Diff) -> String {
         if let (Some(before), Some(after)) = (&diff.before.requests, &diff.after.requests) {
             sections.push(Section::new("requests", "Requests", requests([before, after])));
         }
-        let timelines = runs().filter_map(|(side, run)| {
-            let what = if run.requests.is_some() { ", a typical request" } else { "" };
-            Some(charts::timeline(room, &format!("{side}{what}"), run.timeline.as_ref()?))
-        });
-        if let timelines @ [_, ..] = &Vec::from_iter(timelines)[..] {
-            let body = html! {
-                p.note { "Who was holding the work up at each moment. Each timeline has its own scale." }
-                div.pair { @for timeline in timelines { (timeline) } }
-            };
-            sections.push(Section::new("path", "Critical path", body));
+        if diff.runs().iter().any(|run| !run.timelines.is_empty()) {
+            sections.push(Section::new("path", "Critical path", paths(room, diff)));
         }
         let flame = charts::flames(room, &diff.flame, &[FLAME_VIEW]);
         sections.push(Section::new("stacks", "Differential flame graph", flame));
@@ -115,6 +110,20 @@ fn requests(runs: [&Requests; 2]) -> Markup {
     html! {
         div.pair { @for (side, run) in SIDES.iter().zip(runs) { (charts::over_time(side, &run.latency, decades)) } }
         (charts::distribution(&times))
+    }
+}
+
+fn paths(room: Room, diff: &Diff) -> Markup {
+    let rows = [
+        (TimelineOf::Work, ""),
+        (TimelineOf::SlowestRequest, ", a slow request"),
+        (TimelineOf::TypicalRequest, ", a typical request"),
+    ];
+    html! {
+        p.note { "Who was holding the work up at each moment. Each timeline has its own scale." }
+        @for (of, what) in rows { div.pair { @for (side, run) in SIDES.iter().zip(diff.runs()) {
+            @for it in run.timelines.iter().filter(|it| it.of == of) { (charts::timeline(room, &format!("{side}{what}"), it)) }
+        } } }
     }
 }
 

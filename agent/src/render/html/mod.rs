@@ -10,11 +10,11 @@ mod trace;
 
 pub use diff::of_diff;
 use ktrail_analysis::why::FindingKind;
-use ktrail_trace::Meta;
+use ktrail_trace::{Meta, Name, Scope};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 pub use trace::of_trace;
 
-use super::{clock, grid::cut};
+use super::{clock, grid::cut, overview};
 
 const MAX_BYTES: usize = 2_000_000;
 /// Even a name that slipped through as markup could then fetch nothing.
@@ -129,13 +129,23 @@ fn with_code(sentence: &str) -> Markup {
     html! { @for (at, part) in parts { @if at % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
+/// What was traced. A command line has the name of its program, and a list of ids has not.
+fn target(meta: &Meta, program: Option<&Name>) -> String {
+    match (overview::target(meta), program) {
+        (ids, Some(program)) if matches!(meta.target, Scope::Pids { .. }) => {
+            format!("{program}, {ids}")
+        }
+        (target, _) => target,
+    }
+}
+
 /// Where and when a trace was recorded.
 fn origin(meta: &Meta) -> String {
     let host = Some(meta.host.clone()).filter(|host| !host.is_empty());
     let kernel = (!meta.kernel.is_empty()).then(|| format!("Linux {}", meta.kernel));
     let parts = [host, kernel, Some(format!("{} CPUs", meta.cpus)), clock::started(meta)];
     let text = Vec::from_iter(parts.into_iter().flatten()).join(", ");
-    cut(&ktrail_trace::Name::new(text).text(), 200)
+    cut(&Name::new(text).text(), 200)
 }
 
 /// The style that a kind of cause is drawn in. Each has a colour and a pattern of its own.

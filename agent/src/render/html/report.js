@@ -191,7 +191,7 @@ function drawFlames(box) {
 /** A link from a finding searches for its name in the section that it leads to. */
 function makeLead(link) {
   link.onclick = () => {
-    const search = document.querySelector(`${link.hash} input`);
+    const search = document.querySelector(link.hash)?.closest('section').querySelector('input');
     if (!search) return;
     search.value = link.dataset.find;
     search.oninput();

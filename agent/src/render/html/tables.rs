@@ -103,7 +103,9 @@ fn threads(room: Room, report: &sched::Report) -> Markup {
 }
 
 fn coverage(coverage: syscalls::Coverage) -> Markup {
-    html! { @if let Some(part) = overview::coverage(coverage) {
+    html! { @if coverage.syscall_ns == 0 {
+        p.note { "No syscalls were recorded, so only waits are counted." }
+    } @else if let Some(part) = overview::coverage(coverage) {
         p.note { "Syscalls were recorded " (part) ". Counts of calls and bytes cover only that." }
     } }
 }

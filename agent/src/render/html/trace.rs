@@ -12,14 +12,14 @@ use maud::{Markup, html};
 use super::{
     Opening, Room, Section,
     charts::{self, FlameView, bar},
-    fitted, kind_words, origin, page, tables, with_code,
+    family, fitted, kind_words, origin, page, tables, target, with_code,
 };
 use crate::render::{
     clock::Clock,
     grid::Cell,
-    integrity, overview, trigger,
+    integrity, trigger,
     units::{difference, duration, whole_percent},
-    why::diagnosis::{heading, recorded},
+    why::diagnosis::{MAX_SET_ASIDE, heading, recorded},
 };
 
 const FLAME_VIEWS: [FlameView; 2] = [
@@ -51,7 +51,10 @@ pub fn of_trace(meta: &Meta, why: &Explanation, tables: &Tables) -> String {
             }
             p.note { (origin(meta)) }
         };
-        let (title, links) = (overview::target(meta), finding_links(diagnosis));
+        let threads = tables.threads.iter().flat_map(|it| &it.rows).map(|row| &row.thread);
+        let program =
+            threads.filter(|it| it.tid == it.pid).min_by_key(|it| it.pid).map(|it| &it.comm);
+        let (title, links) = (target(meta, program), finding_links(diagnosis));
         let opening = Opening { title, verdict, tone, answer: &diagnosis.answer, links, trust };
         let time = Section::new("time", "Where the time went", evidence(room, diagnosis, tables));
         let mut sections = vec![Section { title: heading(diagnosis), ..time }];
@@ -114,7 +117,7 @@ fn evidence(room: Room, diagnosis: &Diagnosis, tables: &Tables) -> Markup {
         }
         @if !diagnosis.set_aside.is_empty() {
             h3 { "Waits for work, which were set aside" }
-            @for Row { ns, text, .. } in &diagnosis.set_aside {
+            @for Row { ns, text, .. } in diagnosis.set_aside.iter().take(MAX_SET_ASIDE) {
                 p.aside { span.figure { (duration(*ns)) } span { (room.text(text)) } }
             }
         }
@@ -137,7 +140,10 @@ fn leads(room: Room, finding: &Finding, tables: &Tables, has_path: bool) -> Mark
         }
     }
     let functions = finding.functions.iter().take(2);
-    leads.extend(functions.map(|function| ("stacks", "function", function.to_string())));
+    let is_running =
+        family(Some(finding.kind)) == "running" || finding.kind == FindingKind::CpuWait;
+    let graph = if is_running { "stacks" } else { "flame-second" };
+    leads.extend(functions.map(|function| (graph, "function", function.to_string())));
     let threads = tables.threads.iter().flat_map(|it| it.rows.iter().take(room.rows));
     let listed = finding
         .threads

@@ -31,11 +31,23 @@ pub fn heading(summary: &Summary) -> String {
 /// The tree of callers if the report has one, and else a table of its `top` rows.
 pub fn text(report: &Report, top: usize) -> String {
     let mut text = heading(&report.summary) + "\n\n";
-    let Some(functions) = &report.callers else { return text + &table(report, top) };
+    let Some(functions) = &report.callers else {
+        return text + &table(report, top) + jit_advice(report);
+    };
     for function in functions {
         write_branch(&mut text, function, None, report.summary.times.total_ns, 0);
     }
     text
+}
+
+/// Empty unless a tenth of the time has unnamed JIT code on its stack.
+fn jit_advice(report: &Report) -> &'static str {
+    let mut unnamed = report.rows.iter().filter(|row| row.function.bytes() == b"[jit]");
+    if !unnamed.any(|row| row.total_ns > report.summary.times.total_ns / 10) {
+        return "";
+    }
+    "\n[jit] is code that no perf map names. Run node with --perf-basic-prof --interpreted-frames-native-stack,\n\
+     or java with -XX:+PreserveFramePointer and then `jcmd PID Compiler.perfmap`.\n"
 }
 
 fn table(report: &Report, top: usize) -> String {

@@ -11,13 +11,16 @@ use crate::render::{
     units::{count, difference, duration, whole_percent},
 };
 
-/// Without `--all`, this many addresses are listed.
+/// Without `--all`, this many addresses and waits for work are listed.
 const MAX_SERVICES: usize = 4;
+pub const MAX_SET_ASIDE: usize = 5;
 
 pub fn write(text: &mut String, diagnosis: &Diagnosis, all: bool, clock: &Clock) {
     diagnosis.answer.iter().for_each(|sentence| _ = writeln!(text, "{sentence}"));
     write_services(text, diagnosis, if all { usize::MAX } else { MAX_SERVICES });
-    _ = writeln!(text, "\n{}", heading(diagnosis));
+    if !diagnosis.evidence.is_empty() {
+        _ = writeln!(text, "\n{}", heading(diagnosis));
+    }
     for Row { depth, ns, text: what, .. } in &diagnosis.evidence {
         let (share, indent) = (whole_percent(*ns, diagnosis.work_ns), 2 * usize::from(*depth));
         _ = writeln!(text, "{share:>6} {:>8}  {:indent$}{what}", duration(*ns), "");
@@ -30,7 +33,9 @@ pub fn write(text: &mut String, diagnosis: &Diagnosis, all: bool, clock: &Clock)
     if !diagnosis.set_aside.is_empty() {
         *text += "\nWaits for work, which were set aside\n";
     }
-    for Row { ns, text: what, .. } in &diagnosis.set_aside {
+    for Row { ns, text: what, .. } in
+        diagnosis.set_aside.iter().take(if all { usize::MAX } else { MAX_SET_ASIDE })
+    {
         _ = writeln!(text, "{:>15}  {what}", duration(*ns));
     }
     _ = writeln!(text, "\n{}", recorded(&diagnosis.recorded));

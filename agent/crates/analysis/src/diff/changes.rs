@@ -98,6 +98,9 @@ impl Pair<'_> {
             let sample = counted(if shown == "1" { 1 } else { 2 }, noun);
             format!("{}{per}", &sample[2..])
         };
+        if before == 0.0 && after > 0.0 && work != Work::Command {
+            return Some(format!("{} {}, against none", number(after), nouns(&number(after))));
+        }
         if (after - before).abs() > before.max(after) * SAME_COUNT {
             let (change, more) =
                 (number((after - before).abs()), if after > before { "more" } else { "fewer" });

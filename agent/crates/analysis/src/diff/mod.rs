@@ -11,14 +11,14 @@ mod work;
 
 use std::fmt;
 
-use ktrail_trace::{Ending, Feature, Integrity, Meta, Name};
+use ktrail_trace::{Feature, Integrity, Meta, Name};
 use serde::Serialize;
-use work::Measured;
+use work::{Measured, Noise};
 
 use crate::{
     flame::Flame,
     units::{counted, difference, duration, whole_percent},
-    why::{FindingKind, Latency, Survey, Timeline},
+    why::{FindingKind, Latency, Survey, Timeline, diagnosis::ending_words},
 };
 
 /// What the two runs are called in messages.
@@ -37,6 +37,8 @@ pub struct Diff {
     pub after_ns: u64,
     /// Two runs of the same work may differ by this much.
     pub noise_ns: u64,
+    /// How much more of AFTER than of BEFORE went to the hypervisor and to ktrail itself.
+    pub intrusion_ns: u64,
     /// The largest first. Their times add up to `before_ns` and `after_ns`.
     pub changes: Vec<Change>,
     /// How the recordings themselves differ, a sentence each.
@@ -93,9 +95,11 @@ pub struct Run {
     pub requests: Option<Requests>,
     #[serde(skip)]
     pub meta: Meta,
-    /// The command's critical path, or that of a typical request.
+    /// The name of the process that used the most CPU time.
+    pub program: Option<Name>,
+    /// The command's critical path, or those of a slow request and a typical one.
     #[serde(skip)]
-    pub timeline: Option<Timeline>,
+    pub timelines: Vec<Timeline>,
 }
 
 #[derive(Debug, Serialize)]
@@ -104,6 +108,8 @@ pub struct Requests {
     pub requests: u64,
     pub p50_ns: u64,
     pub p99_ns: u64,
+    /// Beyond those in progress at the end.
+    pub unanswered: u64,
     #[serde(skip)]
     pub latency: Latency,
 }
@@ -146,7 +152,14 @@ impl Run {
             let times = &served.latency.times;
             let [p50_ns, p99_ns] = [50, 99].map(|percent| times.percentile(percent).unwrap_or(0));
             let (address, latency) = (served.identity.name.clone(), served.latency.clone());
-            Requests { address, requests: times.len, p50_ns, p99_ns, latency }
+            Requests {
+                address,
+                requests: times.len,
+                p50_ns,
+                p99_ns,
+                unanswered: served.unanswered,
+                latency,
+            }
         });
         Self {
             integrity: survey.integrity,
@@ -154,10 +167,13 @@ impl Run {
             is_cut: life.is_some_and(|life| life.is_cut),
             requests,
             meta: survey.meta.clone(),
-            timeline: life
+            program: survey.programs.first().cloned(),
+            timelines: life
                 .map(|it| &it.timeline)
-                .or(served.and_then(|it| it.typical.as_ref()))
-                .cloned(),
+                .into_iter()
+                .chain(served.into_iter().flat_map(|it| &it.timelines))
+                .cloned()
+                .collect(),
         }
     }
 
@@ -176,10 +192,11 @@ impl Diff {
         [&self.before, &self.after]
     }
 
-    /// Whether AFTER is slower by more than `share` of BEFORE, and by more than the noise.
+    /// Whether AFTER is slower by more than `share` of BEFORE and by more than the noise, without
+    /// the intrusions.
     pub fn is_slower_by(&self, share: f64) -> bool {
-        self.verdict == Verdict::Slower
-            && (self.after_ns - self.before_ns) as f64 > self.before_ns as f64 * share
+        let own_ns = self.after_ns.saturating_sub(self.before_ns).saturating_sub(self.intrusion_ns);
+        self.verdict == Verdict::Slower && own_ns as f64 > self.before_ns as f64 * share
     }
 
     fn opening(&self, program: Option<&Name>) -> String {
@@ -189,7 +206,9 @@ impl Diff {
             _ if self.verdict == Verdict::Same => {
                 format!("within the noise of {}", duration(self.noise_ns))
             }
-            times @ 2.0.. if after > before && before > 0 => format!("{times:.1} times as long"),
+            times @ 2.0.. if after > before && before > 0 => {
+                format!("{times:.*} times as long", usize::from(times < 10.0))
+            }
             _ if before == 0 => "up from nothing".into(),
             _ => {
                 let more = if after > before { "more" } else { "less" };
@@ -199,7 +218,7 @@ impl Diff {
         let lead = match self.verdict {
             Verdict::Slower => "Slower",
             Verdict::Faster => "Faster",
-            Verdict::Same => "No change",
+            Verdict::Same => "No clear change",
         };
         let what = match (&self.after.requests, program) {
             (Some(it), _) => format!("the mean request to {} took", it.address),
@@ -210,20 +229,33 @@ impl Diff {
         format!("{lead}: {what} {now} against {then} ({}, {by}).", difference(before, after))
     }
 
-    fn answer(&self, program: Option<&Name>) -> Vec<String> {
+    fn answer(&self, program: Option<&Name>, stall_ns: u64) -> Vec<String> {
         let mut answer = vec![self.opening(program)];
         if let (Some(before), Some(after)) = (&self.before.requests, &self.after.requests) {
             let [a, b, c, d] =
                 [before.p50_ns, after.p50_ns, before.p99_ns, after.p99_ns].map(duration);
             answer.push(format!("The median went from {a} to {b}, and p99 from {c} to {d}."));
+            if before.unanswered + after.unanswered > 0 {
+                let now = counted(after.unanswered, "request");
+                answer.push(format!("{now} had no answer, against {}.", before.unanswered));
+            }
         }
-        let least = self.after_ns.abs_diff(self.before_ns) as f64 * NOTABLE;
-        let notable = self.changes.iter().take(3).filter(|it| {
-            self.verdict != Verdict::Same && it.after_ns.abs_diff(it.before_ns) as f64 >= least
-        });
+        let gap = self.after_ns.abs_diff(self.before_ns);
+        let (least, is_notable) = (gap as f64 * NOTABLE, gap > self.noise_ns - stall_ns);
+        let notable = self
+            .changes
+            .iter()
+            .take(3)
+            .filter(|it| is_notable && it.after_ns.abs_diff(it.before_ns) as f64 >= least);
         answer.extend(
             notable.map(|it| format!("{}: {}.", difference(it.before_ns, it.after_ns), it.text)),
         );
+        if is_notable && self.verdict == Verdict::Same {
+            let side = SIDES[usize::from(self.after_ns > self.before_ns)];
+            answer.push(format!(
+                "That rests on one slow stretch of {side}; record for longer to see whether it recurs."
+            ));
+        }
         if self.work == Work::BusyThreads {
             answer.push("Neither trace has requests or a whole command, so more time may be more work done.".into());
         }
@@ -240,7 +272,8 @@ pub fn compare(runs: [&Survey; 2]) -> Result<Diff, Incomparable> {
     let (changes, flame) = changes::changes(work, &sides);
     let before_ns: u64 = changes.iter().map(|change| change.before_ns).sum();
     let after_ns: u64 = changes.iter().map(|change| change.after_ns).sum();
-    let noise_ns = work::noise_ns(work, &sides);
+    let Noise { ns: noise_ns, stall_ns } = work::noise(work, &sides);
+    let [intruded_before, intruded_after] = sides.map(|side| side.ns(|it| it.is_intrusion));
     let [first, second] = runs.map(|run| run.integrity);
     let mut diff = Diff {
         verdict: match after_ns > before_ns {
@@ -253,6 +286,7 @@ pub fn compare(runs: [&Survey; 2]) -> Result<Diff, Incomparable> {
         before_ns,
         after_ns,
         noise_ns,
+        intrusion_ns: intruded_after.saturating_sub(intruded_before),
         changes,
         differences: differences(runs, &sides),
         complete: first.complete && second.complete,
@@ -262,7 +296,7 @@ pub fn compare(runs: [&Survey; 2]) -> Result<Diff, Incomparable> {
         after: Run::new(runs[1], sides[1]),
         flame,
     };
-    diff.answer = diff.answer(sides[1].life.map(|life| &life.program));
+    diff.answer = diff.answer(sides[1].life.map(|life| &life.program), stall_ns);
     Ok(diff)
 }
 
@@ -287,12 +321,7 @@ fn differences(runs: [&Survey; 2], sides: &[Measured; 2]) -> Vec<String> {
             "They recorded different events, which changes both the cost and the names: {list}."
         ));
     }
-    let ending = |at: usize| {
-        Some(match sides[at].life?.ending? {
-            Ending::Exited(code) => format!("exited with {code}"),
-            Ending::Killed(signal) => format!("was killed by signal {signal}"),
-        })
-    };
+    let ending = |at: usize| sides[at].life?.ending.map(ending_words);
     if let Some((before, after)) = ending(0).zip(ending(1)).filter(|(a, b)| a != b) {
         sentences.push(format!("The command {before} in BEFORE, and {after} in AFTER."));
     }

@@ -1,6 +1,6 @@
 //! Comparisons of made-up runs.
 
-use ktrail_trace::{Feature, MILLISECOND, Reason, Sleep, SocketRole};
+use ktrail_trace::{Feature, MILLISECOND, Reason, RunState, Sleep, SocketRole, Tid};
 
 use super::*;
 use crate::why::diagnosis::tests::stage::*;
@@ -87,8 +87,20 @@ fn one_stall_is_noise_and_regular_ones_are_not() {
     let before = proxy(800, 81, |_| MS);
     let stalling =
         |every| proxy(800, 81, move |turn| if turn % every == 9 { 400 * MS } else { MS });
-    diff(&before, &stalling(800), Verdict::Same, &[]);
-    diff(&before, &stalling(25), Verdict::Slower, &[]);
+    diff(&before, &stalling(800), Verdict::Same, &["replies from", "one slow stretch of AFTER"]);
+    diff(&before, &stalling(300), Verdict::Slower, &[]);
+}
+
+#[test]
+fn time_behind_ktrail_is_noise() {
+    let run = |ms| {
+        let mut stage = Stage::new("job");
+        stage.script.meta.agent_pid = Some(Tid(9));
+        stage.bystander(9, "ktrail").pass(100 * MS).on(1).switch(1, RunState::Runnable, 9);
+        stage.pass(ms * MS).on(1).switch(9, RunState::Runnable, 1);
+        stage.pass(MS).survey(true)
+    };
+    assert_eq!(diff(&run(1), &run(81), Verdict::Same, &[]).intrusion_ns, 80 * MILLISECOND);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Chooses the work that two runs are compared by, and says how much it may differ by chance.
 
+use std::f64::consts::SQRT_2;
+
 use ktrail_trace::{MILLISECOND, SECOND};
 
 use super::{Incomparable, Work, matching::pair};
@@ -49,7 +51,7 @@ impl<'a> Measured<'a> {
         (ns as f64 / self.units).round() as u64
     }
 
-    fn ns(&self, is_counted: impl Fn(&CauseSum) -> bool) -> u64 {
+    pub fn ns(&self, is_counted: impl Fn(&CauseSum) -> bool) -> u64 {
         self.each(self.causes.iter().filter(|it| is_counted(it)).map(|it| it.ns).sum())
     }
 }
@@ -85,7 +87,7 @@ fn most_changed(runs: [&Survey; 2]) -> [Measured<'_>; 2] {
     });
     let rank = |sides: &[Measured; 2]| {
         let [before, after] = sides.map(|side| side.ns(|_| true));
-        let lost = after.saturating_sub(before).saturating_sub(noise_ns(Work::Requests, sides));
+        let lost = after.saturating_sub(before).saturating_sub(noise(Work::Requests, sides).ns);
         [lost, after].map(|ns| (ns as f64 * sides[1].units) as u64)
     };
     busiest
@@ -94,27 +96,52 @@ fn most_changed(runs: [&Survey; 2]) -> [Measured<'_>; 2] {
 }
 
 /// How much one unit of the same work may differ between two runs.
-pub fn noise_ns(work: Work, sides: &[Measured; 2]) -> u64 {
-    let [before, after] = sides.map(|side| side.ns(|it| it.kind != Some(FindingKind::Sleep)));
-    let [first, second] =
-        sides.map(|side| side.served.map_or(0.0, |it| standard_error(&it.latency)));
+pub struct Noise {
+    pub ns: u64,
+    /// The part of that which excuses the slower run's one worst stretch.
+    pub stall_ns: u64,
+}
+
+/// The slower run's scatter may be the very change, so it counts only as far as one stall explains it.
+pub fn noise(work: Work, sides: &[Measured; 2]) -> Noise {
+    let is_after_faster = sides[1].ns(|_| true) < sides[0].ns(|_| true);
+    let [faster, slower] = [is_after_faster, !is_after_faster].map(|at| sides[usize::from(at)]);
+    let speed = faster.ns(|it| it.kind != Some(FindingKind::Sleep)) as f64 * SPEED_NOISE;
+    let error = faster.served.map_or(0.0, |it| standard_error(&it.latency));
+    let stall_ns = slower.served.map_or(0.0, |it| worst_excess(&it.latency)) as u64;
     let floor = match work {
         Work::Command => COMMAND_NOISE_NS,
         Work::Requests => REQUEST_NOISE_NS,
         Work::BusyThreads => BUSY_NOISE_NS,
     };
-    let varying =
-        (before.min(after) as f64 * SPEED_NOISE).hypot(STANDARD_ERRORS * first.hypot(second));
-    floor.saturating_add(varying as u64)
+    // Both runs have that error.
+    let varying = speed.hypot(STANDARD_ERRORS * error * SQRT_2) as u64;
+    let is_tracer = |it: &CauseSum| it.is_intrusion && it.kind.is_none();
+    let floor = floor + slower.ns(is_tracer).saturating_sub(faster.ns(is_tracer));
+    Noise { ns: floor.saturating_add(varying).saturating_add(stall_ns), stall_ns }
+}
+
+/// The time and the number of the requests in each part of the trace that has any.
+fn batches(Latency { course, .. }: &Latency) -> Vec<(f64, f64)> {
+    let size = course.slices.len().div_ceil(BATCHES).max(1);
+    let batches = course.slices.chunks(size).map(Histogram::merged).filter(|it| it.len > 0);
+    batches.map(|it| (it.total as f64, it.len as f64)).collect()
 }
 
 /// That of the mean request, by the method of batch means: requests near in time are not independent.
-fn standard_error(Latency { times, course }: &Latency) -> f64 {
-    let size = course.slices.len().div_ceil(BATCHES).max(1);
-    let batches = course.slices.chunks(size).map(Histogram::merged).filter(|it| it.len > 0);
-    let mean = times.total as f64 / times.len.max(1) as f64;
-    let residuals = Vec::from_iter(batches.map(|it| it.total as f64 - mean * it.len as f64));
-    let count = residuals.len() as f64;
-    let squares: f64 = residuals.iter().map(|it| it * it).sum();
-    (squares * count / (count - 1.0).max(1.0)).sqrt() / times.len.max(1) as f64
+fn standard_error(latency: &Latency) -> f64 {
+    let (batches, requests) = (batches(latency), latency.times.len.max(1) as f64);
+    let (mean, count) = (latency.times.total as f64 / requests, batches.len() as f64);
+    let squares: f64 = batches.iter().map(|(ns, len)| (ns - mean * len).powi(2)).sum();
+    (squares * count / (count - 1.0).max(1.0)).sqrt() / requests
+}
+
+/// What the worst part of the trace adds to the mean request, beyond what a middling part would.
+fn worst_excess(latency: &Latency) -> f64 {
+    let batches = batches(latency);
+    let mut means = Vec::from_iter(batches.iter().map(|(ns, len)| ns / len));
+    means.sort_by(f64::total_cmp);
+    let middling = means.get(means.len() / 2).copied().unwrap_or(0.0);
+    let worst = batches.iter().map(|(ns, len)| ns - middling * len).fold(0.0, f64::max);
+    worst / latency.times.len.max(1) as f64
 }

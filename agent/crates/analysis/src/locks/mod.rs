@@ -11,16 +11,16 @@ mod tests;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use deadlock::{Deadlock, cycle_through};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use queue::Queue;
 pub use row::{Evidence, Row, Times};
 
 use ktrail_trace::{
-    Event, Flow, Kind, LockId, LockKind, LockRef, LockWait, Observer, PerThread, Selection, Slot,
-    Thread, ThreadLabel, Time, Tracker, WaitEnd,
+    Event, Flow, Kind, Lock, LockId, LockKind, LockRef, LockWait, Name, Observer, PerThread,
+    Selection, Slot, StackId, Thread, ThreadLabel, Time, Tracker, WaitEnd,
 };
 
-use crate::tally::Tally;
+use crate::{tally::Tally, why::diagnosis::is_in_java_monitor};
 
 /// Past this many, the half with the least waiting is added up by kind.
 const MAX_OBJECTS: usize = 1 << 14;
@@ -72,6 +72,8 @@ pub struct Locks {
     /// The size at which `objects` is next cut down.
     limit: usize,
     live: PerThread<Live>,
+    /// The stacks that wait to enter a Java monitor.
+    monitor_stacks: HashSet<StackId>,
     /// The threads that waited and have ended.
     pub waiters: Vec<Waiter>,
     pub deadlocks: Vec<Deadlock>,
@@ -159,6 +161,15 @@ impl Locks {
     }
 }
 
+/// A Java thread waits for any monitor on a condition variable of its own. The kernel does not see
+/// which monitor that is, so all those of a process are one lock.
+fn on_java_monitors(wait: &LockWait) -> LockWait {
+    let lock =
+        Lock { kind: LockKind::Mutex, symbol: Name::new("Java monitors"), ..Lock::default() };
+    let on = LockRef { id: LockId(!wait.on.space), space: wait.on.space, lock: lock.into() };
+    LockWait { on, ..wait.clone() }
+}
+
 impl Observer for Locks {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
@@ -195,6 +206,10 @@ impl Observer for Locks {
                     object.row.lock = on.lock.clone();
                 }
             }
+            &Kind::Stack { id, .. } => {
+                self.monitor_stacks.remove(&id);
+                self.monitor_stacks.extend(is_in_java_monitor(&tracker.symbols, id).then_some(id));
+            }
             Kind::PthreadEnter(_) | Kind::PthreadExit { .. } => {
                 if let Some(thread) = thread() {
                     self.call(thread, &event.kind, tracker);
@@ -209,6 +224,9 @@ impl Observer for Locks {
     }
 
     fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) -> Flow {
+        let is_monitor = wait.stack.is_some_and(|stack| self.monitor_stacks.contains(&stack));
+        let monitor = is_monitor.then(|| on_java_monitors(wait));
+        let wait = monitor.as_ref().unwrap_or(wait);
         let got_it = end.result.is_some_and(|result| result >= 0) || !end.slept();
         self.deadlocks.retain_mut(|deadlock| deadlock.outlasts(thread, wait, got_it));
         let at = self.within(end.at);

@@ -133,3 +133,22 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn waits_to_enter_a_java_monitor_are_one_mutex_and_other_parking_is_not() {
+    use crate::why::diagnosis::tests::stage::Stage;
+    let mut stage = Stage::new("java");
+    for (thread, function) in
+        [(2, "ObjectMonitor::EnterI"), (3, "ObjectMonitor::EnterI"), (4, "JVM_Sleep")]
+    {
+        stage.start(thread, 1, "worker").add(thread, wait(u64::from(thread) * 64, 0, false));
+        stage.block(thread, "futex", None).waits_in(thread, &["os::PlatformEvent::park", function]);
+        stage.pass(500).wake(1, thread).add(thread, end(1));
+    }
+    let rows = analyse(&stage.script, Selection::default()).rows();
+    let rows = rows.iter().map(|row| (row.lock.symbol.to_string(), row.waits.count, row.waits.ns));
+    assert_eq!(
+        Vec::from_iter(rows),
+        [("Java monitors".into(), 2, 1_000_000), (String::new(), 1, 500_000)]
+    );
+}

@@ -8,8 +8,8 @@ use std::{
 use bytemuck::{Pod, Zeroable};
 use foldhash::{HashMap, HashSet};
 use ktrail_trace::{
-    Activity, Behind, Event, Flow, Kind, Observer, PerThread, ProcessLabel, Serial, Sleep, Span,
-    StackId, Thread, Tid, Time, Tracker, WakeSource, Waker,
+    Activity, Behind, Event, Flow, Kind, LockWait, Observer, PerThread, ProcessLabel, Serial,
+    Sleep, Span, StackId, Thread, Tid, Time, Tracker, WaitEnd, WakeSource, Waker, errno,
 };
 
 use super::{
@@ -60,6 +60,8 @@ pub struct Life {
 #[derive(Default)]
 struct Live {
     life: Life,
+    /// The index of its latest record of a wait.
+    last_wait: Option<u64>,
     /// Stacks are rationed. A wait that has none gets that of the thread's latest like it.
     stacks: Vec<((Place, Option<Awaited>), StackId)>,
 }
@@ -92,11 +94,14 @@ pub struct Journal<W> {
     /// Who last sent each process a stop signal.
     stoppers: HashMap<Tid, Option<ProcessLabel>>,
     traced_pids: HashSet<Tid>,
+    /// By the index of a record, what stands in for its waker. See `lock_wait_ended`.
+    corrections: HashMap<u64, u64>,
 }
 
 impl<W: Write> Journal<W> {
     pub fn new(output: W, window: (Time, Time)) -> Self {
-        let (situations, live, creators, lives, stoppers, traced_pids) = Default::default();
+        let (situations, live, creators, lives, stoppers, traced_pids, corrections) =
+            Default::default();
         Self {
             output,
             window,
@@ -107,6 +112,7 @@ impl<W: Write> Journal<W> {
             lives,
             stoppers,
             traced_pids,
+            corrections,
         }
     }
 
@@ -124,6 +130,7 @@ impl<W: Write> Journal<W> {
             bytes: load(self.output)?,
             situations: labelled.collect(),
             lives: self.lives,
+            corrections: self.corrections,
         })
     }
 
@@ -211,7 +218,11 @@ impl<W: Write> Observer for Journal<W> {
     fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         let new = || {
             self.traced_pids.insert(thread.info.pid);
-            Live { life: Life { from: span.from, ..Life::default() }, stacks: Vec::new() }
+            Live {
+                life: Life { from: span.from, ..Life::default() },
+                last_wait: None,
+                stacks: Vec::new(),
+            }
         };
         self.live.slot(thread.slot).get_or_insert_with(new).life.to = span.to;
         if span.to <= self.window.0 || span.from >= self.window.1 {
@@ -238,14 +249,34 @@ impl<W: Write> Observer for Journal<W> {
         record.stack = live.stack(thread, &situation.cause).map_or(NO_STACK, |stack| stack.0);
         record.previous = live.life.last.replace(self.records).unwrap_or(NONE);
         live.life.records += 1;
+        if matches!(situation.cause, Cause::Blocked { .. }) {
+            live.last_wait = Some(self.records);
+        }
         if live.life.records.is_multiple_of(INDEX_STRIDE) {
             live.life.index.push((span.from, self.records));
         }
         record.situation = self.intern(situation);
         self.records += 1;
-        self.output.write_all(bytemuck::bytes_of(&record)).map_err(|error| {
-            io::Error::other(format!("cannot write a temporary file (see TMPDIR): {error}"))
-        })?;
+        self.output.write_all(bytemuck::bytes_of(&record))?;
+        Ok(())
+    }
+
+    /// A thread that ends a wait by a signal, as an exit of the process does, has released nothing.
+    /// That is known only after the wait's record was written.
+    fn lock_wait_ended(&mut self, thread: &Thread, wait: &LockWait, end: &WaitEnd) -> Flow {
+        const MAX_CORRECTIONS: usize = 1 << 16;
+        let is_signalled = end.slept()
+            && end
+                .result
+                .is_some_and(|result| result < 0 && result != -i64::from(errno::ETIMEDOUT));
+        if is_signalled
+            && self.corrections.len() < MAX_CORRECTIONS
+            && end.at <= self.window.1
+            && let Some(record) =
+                self.live.slot(thread.slot).as_mut().and_then(|live| live.last_wait.take())
+        {
+            self.corrections.insert(record, wait.holder.map_or(0, |holder| holder.serial.0));
+        }
         Ok(())
     }
 
@@ -260,6 +291,7 @@ impl<W: Write> Observer for Journal<W> {
 /// A finished journal.
 pub struct Segments<B> {
     bytes: B,
+    corrections: HashMap<u64, u64>,
     situations: Vec<Situation>,
     pub lives: HashMap<Serial, Life>,
 }
@@ -298,8 +330,9 @@ impl<B: AsRef<[u8]>> Segments<B> {
         loop {
             let bytes =
                 self.bytes.as_ref().chunks_exact(size_of::<Record>()).nth(*cursor as usize)?;
-            let record: Record = bytemuck::pod_read_unaligned(bytes);
+            let mut record: Record = bytemuck::pod_read_unaligned(bytes);
             if record.from < time.0 {
+                record.waker = self.corrections.get(cursor).copied().unwrap_or(record.waker);
                 let Situation { cause, details } =
                     self.situations.get(record.situation as usize)?;
                 return Some(Segment {

@@ -9,6 +9,10 @@ use super::{
     phrases::{optional, other},
     runtimes::RuntimeLock,
 };
+use crate::{units::counted, why::Place};
+
+/// This many calls to a dependency, each quicker than the second figure, are slow only by their number.
+const CHATTY: (u64, u64) = (1000, 500_000);
 
 fn look_at(process: &ProcessLabel) -> String {
     format!("`ktrail why -p {}`, to see what holds {} up", process.pid, process.comm)
@@ -16,7 +20,21 @@ fn look_at(process: &ProcessLabel) -> String {
 
 impl<B> Facts<'_, B> {
     /// To follow "Try".
-    pub fn advice(&self, Part { blame, amount, holders }: &Part) -> String {
+    pub fn advice(&self, part: &Part) -> String {
+        let is_thread_waiting = matches!(part.blame, Blame::Peer { .. } | Blame::Sleep { .. });
+        if !is_thread_waiting || part.amount.queued_ns <= part.amount.ns / 2 {
+            return self.on_cause(part);
+        }
+        let threads = part.amount.threads.ranked().into_iter();
+        let servers = threads.filter(|it| self.traffic.servers.contains(&it.0)).count() as u64;
+        let queue =
+            optional(": they queued for ", (servers > 0).then(|| counted(servers, "thread")));
+        format!(
+            "serving more requests at once, with more workers or calls that do not block{queue}"
+        )
+    }
+
+    fn on_cause(&self, Part { blame, amount, holders }: &Part) -> String {
         let other = other(amount);
         let text = match blame {
             Blame::Running | Blame::Compute { .. } => return self.on_computing(amount),
@@ -54,6 +72,11 @@ impl<B> Facts<'_, B> {
             }
             Blame::Steal => {
                 "a virtual machine with CPUs of its own; nothing in this one can prevent it"
+            }
+            Blame::Sleep { place: Place::Call(call), .. }
+                if call.has(Traits::EPOLLS) && !self.traffic.services.is_empty() =>
+            {
+                "shortening the delay or timeout that this timer is for. If these are long polls, nothing is wrong"
             }
             Blame::Sleep { .. } => {
                 "removing or shortening that sleep, or waiting for the event that it stands for"
@@ -96,7 +119,7 @@ impl<B> Facts<'_, B> {
                         optional("; ", names)
                     );
                 }
-                _ if amount.mean_wait_ns() >= self.duration_ns() / 10 * 9 => {
+                _ if amount.waits.mean_ns() >= self.duration_ns() / 10 * 9 => {
                     "finding who took it: it was never released, as in a deadlock or after a missed release"
                 }
                 _ => "a longer recording that has the lock's release, to see who holds it",
@@ -104,9 +127,17 @@ impl<B> Facts<'_, B> {
             Blame::Deadlock(_) => {
                 "a restart, since this will not end; then have them take their turns in one order"
             }
+            Blame::Peer { side: Side::Reply, .. }
+                if amount.waits.count() >= CHATTY.0 && amount.waits.mean_ns() < CHATTY.1 =>
+            {
+                "making fewer calls, by batching or pipelining them: each one is quick"
+            }
             Blame::Peer { side, .. } => match other {
                 Some(peer) if self.traced(peer.pid).is_none() => return look_at(&peer),
-                _ if matches!(side, Side::Reply | Side::Connect) => {
+                Some(peer) => {
+                    return format!("finding why {peer}, which is traced too, does not respond");
+                }
+                _ if matches!(side, Side::Reply | Side::NoReply | Side::Connect) => {
                     "running ktrail where that address is served; this trace cannot tell the service there from the network"
                 }
                 _ => "recording the other end too; this trace does not show what it was doing",

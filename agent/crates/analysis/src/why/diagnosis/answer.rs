@@ -1,6 +1,6 @@
 //! The verdict, the first paragraph and the evidence for it.
 
-use ktrail_trace::{Integrity, Name, ProcessLabel, SocketRole};
+use ktrail_trace::{Ending, Integrity, Name, ProcessLabel, SocketRole};
 
 use super::{
     Comparison, ComparisonRow, Diagnosis, Example, Finding, FindingKind, Latency, Recorded, Row,
@@ -8,8 +8,10 @@ use super::{
     blame::{Amount, Awaiting, Blame, Guard, Holder},
     facts::Facts,
     functions::elsewhere,
+    overdue::Overdue,
     parts::{Group, Holding, Part},
-    phrases::{Figures, as_sentence, chain, in_call, optional, others},
+    phrases::{Figures, as_sentence, chain, ending_words, in_call, optional, others},
+    runtimes::Runtime,
     traffic::{SLOW_NS, stratum_of, stratum_start},
     work::{Case, Explained},
 };
@@ -26,7 +28,7 @@ const SECOND_FINDING: f64 = 0.3;
 const NEGLIGIBLE: f64 = 0.01;
 const MAX_PARTS: usize = 3;
 const MAX_THREADS: usize = 8;
-const MAX_SET_ASIDE: usize = 5;
+const MAX_SET_ASIDE: usize = 50;
 
 impl<B: AsRef<[u8]>> Facts<'_, B> {
     pub fn diagnose(&self, case: &Case, integrity: &Integrity) -> Diagnosis {
@@ -73,8 +75,12 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             evidence: notable().flat_map(|group| self.rows(group, whole)).collect(),
             comparison: self.comparison(case),
             set_aside: self.set_aside(case),
+            latency: case
+                .address()
+                .filter(|_| !services.is_empty())
+                .and_then(|it| self.traffic.services.get(it))
+                .map(Latency::of),
             services,
-            latency: case.address().and_then(|it| self.traffic.services.get(it)).map(Latency::of),
             timelines: Vec::new(),
             overlapping: self.traffic.overlapping.clone(),
             recorded: Recorded {
@@ -100,19 +106,15 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             }
             (&Explained::Requests { is_tail, .. }, Some(it)) => {
                 let (address, median) = (&it.address, duration(it.p50_ns));
-                // Some requests are always in progress as a trace ends.
-                let longest_open = self.traffic.services[address].longest_unanswered_ns;
-                let is_stuck = longest_open >= it.max_ns.max(SLOW_NS);
-                let unanswered = optional(
-                    "; ",
-                    is_stuck.then(|| format!("{} had no answer yet", count(it.unanswered))),
-                );
+                let stuck = self.traffic.services[address].stuck();
+                let unanswered =
+                    optional("; ", stuck.map(|it| format!("{} had no answer", count(it))));
                 let requests = counted(it.requests, "request");
                 if is_tail {
                     let (slow, limit, max) =
                         (count(it.slow), duration(it.slow_ns), duration(it.max_ns));
                     format!(
-                        "{slow} of {requests} to {address} took from {limit} to {max}, though the median was {median}{unanswered}"
+                        "{slow} of {requests} to {address} took over {limit} (up to {max}), though the median was {median}{unanswered}"
                     )
                 } else {
                     format!(
@@ -127,10 +129,14 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             }
             (Explained::Thread(subject), _) => {
                 let verb = if self.is_cut(*subject) { "was still running after" } else { "took" };
-                format!("{} {verb} {work}", self.directory.thread(subject.thread))
+                let status = self.thread(subject.thread).and_then(|it| it.wait_status);
+                let failure = status
+                    .filter(|&it| it != 0 && subject.to >= self.segments.lives[&subject.thread].to);
+                let failure = optional(", and ", failure.map(|it| ending_words(Ending::of(it))));
+                format!("{} {verb} {work}{failure}", self.directory.thread(subject.thread))
             }
-            _ if verdict == Verdict::Idle => {
-                format!("it had no work in {length}")
+            _ if verdict == Verdict::Idle || case.ns() == 0 => {
+                format!("it did no work in {length}")
             }
             (Explained::Busy(workers), _) => {
                 format!("in {length}, {} spent {work} working or held up", self.threads_of(workers))
@@ -153,7 +159,13 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 "If it is slow at other times, record it then; `ktrail daemon` can catch a rare stall."
             }
         };
-        rest.into_iter().chain(self.overlap_note()).chain([hint.into()]).collect()
+        let overdue = self.overdue().map(|it| format!("{}, as long polls do not.", it.connections));
+        let runtime = case.rests.iter().find_map(|(rest, _)| self.runtime(rest.thread));
+        let hidden = runtime.filter(|&it| it != Runtime::Python && case.verdict == Verdict::Healthy).map(|it| {
+            format!("A wait for a lock or a queue inside {} looks like one for work; for those, use {}.", it.name(), it.tool_for_waits())
+        });
+        let notes = [rest, self.overlap_note(), overdue, hidden, Some(hint.into())];
+        notes.into_iter().flatten().collect()
     }
 
     fn overlap_note(&self) -> Option<String> {
@@ -196,13 +208,21 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 ]);
             }
         }
+        if let Some(Overdue { connections, threads }) = self.overdue().filter(|_| !is_slow)
+            && (threads.is_some() || case.address().is_none())
+        {
+            return Some([
+                format!("No answer: {connections}.{}", optional(" ", threads)),
+                "Try finding what those requests wait for: it is hung, unless they are long polls or need no reply.".into(),
+            ]);
+        }
         if matches!(case.explained, Explained::Busy(_))
             && !is_slow
             && let Some(note) = self.overlap_note()
         {
             return Some([
                 format!("No answer. {note}"),
-                "Try recording it with a client that waits for each reply.".into(),
+                "Try --tid with a thread that serves them, which explains all of its time and not only its work.".into(),
             ]);
         }
         let unexplained = case.groups.iter().find(|group| group.kind.is_none()).filter(|_| is_slow);
@@ -233,6 +253,9 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         match blame {
             Blame::Sleep { .. } => {
                 format!("{who}{}, {what}", optional(" under ", self.sleeps_for(amount)))
+            }
+            Blame::Repeat(_) if let Some(parent) = self.sleeps_for(amount) => {
+                format!("{parent}, {what}")
             }
             Blame::Compute { .. }
             | Blame::Repeat(_)
@@ -482,7 +505,9 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             }
             _ => None,
         };
-        let mut services = Vec::from_iter(&self.traffic.services);
+        // A window around one request cuts all others off.
+        let is_one = matches!(case.explained, Explained::Request { .. });
+        let mut services = Vec::from_iter(self.traffic.services.iter().filter(|_| !is_one));
         services.sort_by_key(|(address, it)| {
             (chosen(address).is_none(), std::cmp::Reverse(it.times.total), *address)
         });

@@ -1,10 +1,11 @@
 //! What a stretch of a critical path is put down to, and the sums of those stretches.
 
 use foldhash::HashMap;
-use ktrail_trace::{Holdup, LockId, Name, ProcessLabel, Reason, Serial, Syscall, Time};
+use ktrail_trace::{Holdup, LockId, Name, ProcessLabel, Reason, Serial, Syscall};
 
 use super::{
     FindingKind,
+    counting::Waits,
     functions::Stacks,
     loops::Repeated,
     runtimes::{Runtime, RuntimeLock},
@@ -39,6 +40,8 @@ pub enum Blame {
     /// A timer ended the wait.
     Sleep {
         place: Place,
+        /// The innermost function of the program's own.
+        function: Option<Name>,
     },
     Sync {
         file: Option<Name>,
@@ -91,6 +94,8 @@ pub enum Blame {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Side {
     Reply,
+    /// The caller gave up, or the trace ended first.
+    NoReply,
     Connect,
     /// It is a client of the waiting thread, and has yet to send.
     Client,
@@ -197,10 +202,7 @@ impl std::fmt::Display for InKernel {
 #[derive(Clone, Default)]
 pub struct Amount {
     pub ns: u64,
-    /// How many waits, or stretches of running, it is made of.
-    pub count: f64,
-    /// The whole length of those waits, of which the path may have only a part.
-    pub waits_ns: f64,
+    pub waits: Waits,
     /// The part in which a request had arrived and had not been read.
     pub queued_ns: u64,
     pub threads: Tally<Serial, 1024>,
@@ -209,15 +211,12 @@ pub struct Amount {
     pub in_kernel: Tally<InKernel, 64>,
     /// The processes outside the path that took part: rivals, peers, senders of signals.
     pub others: Tally<ProcessLabel, 64>,
-    /// The wait that was counted last: the number of its walk, and its start.
-    pub counted: Option<(u64, Time)>,
 }
 
 impl Amount {
     pub fn merge(&mut self, other: &Self) {
         self.ns += other.ns;
-        self.count += other.count;
-        self.waits_ns += other.waits_ns;
+        self.waits.merge(&other.waits);
         self.queued_ns += other.queued_ns;
         self.threads.merge(&other.threads);
         self.stacks.merge(&other.stacks);
@@ -225,7 +224,7 @@ impl Amount {
         self.others.merge(&other.others);
     }
 
-    /// A share of it, with the same mix of threads, stacks and calls.
+    /// A share of it, with the same mix of threads, stacks and calls, and no waits.
     pub fn scaled(&self, share: f64) -> Self {
         let scale = |ns: u64| (ns as f64 * share).round() as u64;
         Self {
@@ -235,12 +234,8 @@ impl Amount {
             stacks: self.stacks.scaled(scale),
             in_kernel: self.in_kernel.scaled(scale),
             others: self.others.scaled(scale),
-            ..*self
+            waits: Waits::default(),
         }
-    }
-
-    pub fn mean_wait_ns(&self) -> u64 {
-        (self.waits_ns / self.count.max(1.0)) as u64
     }
 }
 

@@ -7,6 +7,7 @@ use ktrail_trace::{Name, ProcessLabel, Selection, Serial, StackId, Tid, Time, Tr
 
 use super::{
     Observers,
+    functions::own_function,
     loops::Loops,
     runtimes::{Runtime, Signs},
     traffic::Found,
@@ -27,6 +28,7 @@ pub struct Facts<'a, B> {
     pub loops: Loops,
     pub traffic: Found,
     signs: RefCell<HashMap<StackId, Signs>>,
+    own_functions: RefCell<HashMap<StackId, Option<Name>>>,
     runtimes: RefCell<HashMap<Serial, Option<Runtime>>>,
     /// The last traced thread that had each id.
     by_tid: HashMap<Tid, Serial>,
@@ -44,7 +46,7 @@ impl<'a, B> Facts<'a, B> {
         name_lock: LockNamer<'a>,
     ) -> Self {
         loops.finish();
-        let (signs, runtimes, by_tid, children) = Default::default();
+        let (signs, own_functions, runtimes, by_tid, children) = Default::default();
         let mut facts = Self {
             segments,
             directory,
@@ -55,6 +57,7 @@ impl<'a, B> Facts<'a, B> {
             loops,
             traffic: traffic.found,
             signs,
+            own_functions,
             runtimes,
             by_tid,
             children,
@@ -142,6 +145,12 @@ impl<'a, B> Facts<'a, B> {
             .borrow_mut()
             .entry(stack)
             .or_insert_with(|| Signs::of(&self.tracker.symbols, stack))
+    }
+
+    /// The innermost function of the stack that is no library's.
+    pub fn own_function(&self, stack: Option<StackId>) -> Option<Name> {
+        let (stack, mut known) = (stack?, self.own_functions.borrow_mut());
+        known.entry(stack).or_insert_with(|| own_function(&self.tracker.symbols, stack)).clone()
     }
 
     pub fn runtime(&self, thread: Serial) -> Option<Runtime> {

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use ktrail_trace::{Frame, Level, Name, StackId, Symbols, is_c_library, is_python_interpreter};
 
-use super::runtimes::is_of_language;
+use super::runtimes::{is_of_language, stands_for_unnamed_code};
 use crate::tally::Tally;
 
 pub type Stacks = Tally<StackId, 4096>;
@@ -41,11 +41,9 @@ fn is_library(level: &Level) -> bool {
 
 /// A Python installation's modules are its library, and the packages that were added to it.
 fn comes_with_language(Level { frame, object, .. }: &Level) -> bool {
-    if !object.is_python() {
-        return is_of_language(&frame.function);
-    }
-    let file = frame.file.text();
+    let file = if object.is_python() { &frame.file } else { &object.path }.text();
     ["/lib/python3", "/lib64/python3", "<frozen "].iter().any(|part| file.contains(part))
+        || !object.is_python() && is_of_language(&frame.function)
 }
 
 /// Of the user part, the functions that are named, and are not the C library's or an interpreter's.
@@ -56,12 +54,17 @@ pub fn telling(symbols: &Symbols, stack: StackId) -> Vec<Level<'_>> {
             && !is_c_library(&level.object.path)
             && level.frame.function.bytes() != b"_start"
             && !level.frame.function.bytes().ends_with(b"@plt")
+            && !stands_for_unnamed_code(&level.frame.function)
     };
     let mut levels = Vec::from_iter(symbols.levels(stack).filter(tells));
     if levels.iter().any(|level| level.object.is_python()) {
         levels.retain(|level| !is_python_interpreter(&level.object.path));
     }
     levels
+}
+
+pub fn own_function(symbols: &Symbols, stack: StackId) -> Option<Name> {
+    telling(symbols, stack).into_iter().find(|level| !is_library(level)).map(|it| it.frame.function)
 }
 
 /// The innermost function that has most of the time, and its callers. If it is a library's, the
@@ -87,10 +90,13 @@ pub fn site(symbols: &Symbols, stacks: &Stacks) -> Site {
     let innermost =
         candidates.min_by(|a, b| (a.1.1 / a.1.0).total_cmp(&(b.1.1 / b.1.0)).then(a.0.cmp(b.0)));
     let unnamed = ranked.iter().filter(|it| {
-        symbols
+        let mut levels = symbols
             .levels(it.0)
-            .find(|it| !it.object.is_kernel() && !is_c_library(&it.object.path))
-            .is_some_and(|it| !it.is_named)
+            .filter(|it| !it.object.is_kernel() && !is_c_library(&it.object.path));
+        let own = levels.find(|it| {
+            !is_of_language(&it.frame.function) || stands_for_unnamed_code(&it.frame.function)
+        });
+        own.is_some_and(|it| !it.is_named || stands_for_unnamed_code(&it.frame.function))
     });
     let has_unnamed_code = unnamed.map(|it| it.1.ns as f64).sum::<f64>() >= whole * MOST;
     let Some((&function, &(ns, _))) = innermost else {

@@ -16,9 +16,11 @@
 mod advice;
 mod answer;
 mod blame;
+mod counting;
 mod facts;
 mod functions;
 mod loops;
+mod overdue;
 mod parts;
 mod paths;
 mod phrases;
@@ -35,8 +37,9 @@ mod work;
 
 pub(super) use facts::Facts;
 use ktrail_trace::{Observer, Selected, Selection, Time};
-pub(crate) use phrases::{call_chain, optional};
+pub(crate) use phrases::{call_chain, ending_words, optional};
 pub use result::*;
+pub(crate) use runtimes::is_in_java_monitor;
 pub use survey::{CauseSum, Identity, Life, Served, Survey, Tallied};
 pub(super) use work::Focus;
 

@@ -102,10 +102,7 @@ impl<B> Facts<'_, B> {
         io: &IoWaits,
     ) -> Vec<(Blame, Amount)> {
         let program = self.program(thread);
-        let only_forks = self.process(thread).is_some_and(|process| {
-            process.forks >= MIN_SPAWNS as u64 && process.cpu_ns / process.forks < BRIEF_FORK_NS
-        });
-        if spawns && (only_forks || self.is_brief(thread)) {
+        if spawns && self.is_brief(thread) {
             return vec![(Blame::Spawn { program }, amount.clone())];
         }
         // The kernel's work to start and finish I/O belongs with the waits for it, unless those are
@@ -121,13 +118,20 @@ impl<B> Facts<'_, B> {
             let share = work.ns as f64 / amount.ns.max(1) as f64;
             // The stacks are those of all its running, and would put the program's computing here.
             let stacks = Stacks::default();
-            pieces.push((
-                blame,
-                Amount { count: 0.0, waits_ns: 0.0, stacks, ..amount.scaled(share) },
-            ));
+            pieces.push((blame, Amount { stacks, ..amount.scaled(share) }));
             left -= share;
         }
         let rest = Amount { in_kernel: other_work, ..amount.scaled(left.max(0.0)) };
+        // A parent that does little between its children is starting them.
+        let forking = self.thread(thread).filter(|it| {
+            spawns
+                && it.quick_forks.count >= MIN_SPAWNS as u64
+                && it.quick_forks.ns / it.quick_forks.count < BRIEF_FORK_NS
+        });
+        let forking =
+            forking.map_or(0.0, |it| (it.quick_forks.ns as f64 / it.cpu_ns.max(1) as f64).min(1.0));
+        pieces.push((Blame::Spawn { program: program.clone() }, rest.scaled(forking)));
+        let rest = rest.scaled(1.0 - forking);
         let loops = self.loops.of_process(self.process_of(thread));
         let computing = 1.0 - loops.iter().map(|it| it.1).sum::<f64>();
         pieces.extend(

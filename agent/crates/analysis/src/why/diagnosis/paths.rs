@@ -9,6 +9,7 @@ use super::{
         Amount, Awaiting, Blame, Charge, DeadlockLink, Guard, Hold, Holder, InKernel, Ledger, Rest,
         Side,
     },
+    counting::Sighting,
     facts::Facts,
     timeline::Raster,
     traffic::Outcall,
@@ -50,6 +51,8 @@ pub struct Serving {
     received: Time,
     /// From then on one thread had it, so that thread's waits are the request's own.
     has_own_thread: bool,
+    /// If it was never answered, when the last of it was read.
+    abandoned: Option<Time>,
 }
 
 /// One walk, or a part of one.
@@ -63,6 +66,8 @@ struct Errand {
     /// The lock that the path went through before this part.
     lock: Option<Passed>,
     tier: u8,
+    /// A wait that began before this is counted by another part of the walk.
+    counts_from: Time,
 }
 
 /// A lock that a path goes through, and the wait for it.
@@ -128,6 +133,7 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
                 length: subject.to.since(subject.from),
                 lock: None,
                 tier: 0,
+                counts_from: Time(0),
             },
         );
     }
@@ -139,6 +145,7 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
             connection: Connection::of(&request.socket),
             received: request.first.1,
             has_own_thread: has_own_thread && request.first.0 == request.last.0,
+            abandoned: request.is_open.then_some(request.last.1),
         };
         let errand = Errand {
             work: Work::Request(serving),
@@ -146,6 +153,7 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
             length: request.ns(),
             lock: None,
             tier: 0,
+            counts_from: Time(0),
         };
         let (thread, to) = (request.last.0, request.to);
         let sent = Time(to.0.saturating_sub(request.nagle_ns)).max(request.from);
@@ -241,7 +249,7 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
     fn pass_call(&mut self, walk: &mut Walk<'a, B>, call: &Outcall, errand: &Errand) {
         let Some(&Link { thread, floor, .. }) = walk.chain.last() else { return };
         let (from, to, connection) = (call.from, call.to, Connection::of(&call.socket));
-        let after = Errand { tier: MAX_TIERS, ..errand.clone() };
+        let after = Errand { tier: MAX_TIERS, counts_from: to, ..errand.clone() };
         self.walk(Subject { thread, from: to, to: walk.now }, &after);
 
         let holdup = self.facts.traffic.holdup(connection, from, to);
@@ -249,7 +257,8 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
         let waker = waits.find_map(|it| it.waker.filter(|_| it.connection == connection));
         match waker.filter(|&(waker, _)| holdup.is_none() && self.facts.is_traced(waker)) {
             Some((thread, _)) => {
-                let serving = Serving { connection, received: from, has_own_thread: true };
+                let serving =
+                    Serving { connection, received: from, has_own_thread: true, abandoned: None };
                 let inner = Errand {
                     work: Work::Request(serving),
                     tier: errand.tier + 1,
@@ -260,19 +269,29 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
             None => {
                 let address = call.socket.service().clone();
                 let mut ending = holdup.map_or_else(
-                    || peer(&call.socket, Side::Reply),
+                    || {
+                        peer(
+                            &call.socket,
+                            if call.is_open && to < self.facts.tracker.now {
+                                Side::NoReply
+                            } else {
+                                Side::Reply
+                            },
+                        )
+                    },
                     |holdup| Blame::Network { holdup, address }.into(),
                 );
                 let waker =
                     waker.filter(|it| self.facts.thread(it.0).is_some_and(|it| !it.is_kernel));
                 ending.other = waker.map(|it| self.facts.process_label(it.0)).or(ending.other);
-                let entry =
-                    Entry { thread, from, to, whole: (from, to), lock: errand.lock.clone() };
                 let mut waits = self.facts.segments.between(thread, from, to).take(MAX_CANDIDATES);
                 let own_wait = waits.find(|it| {
                     it.connection == connection
                         && Wait::of(thread, *it).is_some_and(|it| !it.is_in(Traits::EPOLLS))
                 });
+                // The requests that queued behind this call know it by that wait.
+                let whole = (own_wait.map_or(from, |wait| wait.from), to);
+                let entry = Entry { thread, from, to, whole, lock: errand.lock.clone() };
                 self.charge(errand, &entry, ending, own_wait.and_then(|it| it.stack));
             }
         }
@@ -490,23 +509,29 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
             }
             _ => 0,
         };
-        let add = |amount: &mut Amount, thread, since, length: u64, is_counted: bool| {
+        let may_be_shared = !matches!(errand.work, Work::Life);
+        let add = |amount: &mut Amount, thread, since, length: u64, weight: Option<f64>| {
             amount.ns += scaled;
             amount.queued_ns +=
                 (scaled as f64 * queued as f64 / entry.to.since(entry.from).max(1) as f64) as u64;
             amount.threads.add(thread, scaled);
-            if is_counted && amount.counted.replace((walk, since)) != Some((walk, since)) {
-                amount.count += errand.weight;
-                amount.waits_ns += errand.weight * length as f64;
+            if let Some(weight) = weight.filter(|_| since >= errand.counts_from) {
+                amount.waits.add(
+                    walk,
+                    (thread, since),
+                    Sighting { ns: length, weight },
+                    may_be_shared,
+                );
             }
         };
         if let Some(lock) = &entry.lock {
             let amount = self.ledger.waiters.entry(lock.hold.guard.clone()).or_default();
-            add(amount, lock.waiter, lock.since, lock.length, true);
+            add(amount, lock.waiter, lock.since, lock.length, Some(errand.weight));
             lock.stack.into_iter().for_each(|stack| amount.stacks.add(stack, scaled));
         }
         self.ledger.walked_ns += scaled;
         let hold = entry.lock.as_ref().map(|lock| lock.hold.clone());
+        let is_wait = !matches!(blame, Blame::Running);
         let charge = Charge { thread: entry.thread, blame, hold };
         if let Some(raster) = &mut self.raster {
             raster.add(entry.from, entry.to, ns, &charge);
@@ -514,7 +539,16 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
         let amount = self.ledger.charges.entry(charge).or_default();
         // The very end of an idle wait lies in the request that ends it, and counts as no wait.
         let length = entry.whole.1.since(entry.whole.0);
-        add(amount, entry.thread, entry.whole.0, length, ns >= length / 100);
+        // A wait that the request queued behind is another request's, and is scaled with that one.
+        let is_anothers = queued >= entry.to.since(entry.from) || entry.lock.is_some();
+        let weight = if is_anothers { 1.0 } else { errand.weight };
+        add(
+            amount,
+            entry.thread,
+            entry.whole.0,
+            length,
+            (is_wait && ns >= length / 100).then_some(weight),
+        );
         (amount, scaled)
     }
 }
@@ -524,8 +558,10 @@ fn is_for_another_client(wait: &Wait, errand: &Errand) -> bool {
     let (Work::Request(serving), Some(socket)) = (errand.work, wait.resource()) else {
         return false;
     };
+    // Its own client has only given up.
+    let is_close = serving.abandoned.is_some_and(|read| wait.segment.from >= read);
     matches!(socket.role, SocketRole::Server | SocketRole::Listener)
-        && wait.segment.connection != serving.connection
+        && (wait.segment.connection != serving.connection || is_close)
         && wait.is_in(Traits::EPOLLS | Traits::POLLS)
         && wait.segment.to > serving.received
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use ktrail_trace::{Holdup, Name, ProcessLabel, Reason, Serial, Traits};
+use ktrail_trace::{Ending, Holdup, Name, ProcessLabel, Reason, Serial, Traits};
 
 use super::{
     blame::{Amount, Awaiting, Blame, DeadlockLink, Guard, Holder, Side},
@@ -18,6 +18,8 @@ use crate::{
 
 /// One thread, or one other process, stands for all that took part if it has this share.
 const MOSTLY: f64 = 0.8;
+/// A thread with less than one part in this many of the largest one's time hardly took part.
+const HARDLY: u64 = 50;
 const MAX_FUNCTION_WIDTH: usize = 48;
 /// No further caller is named once a chain is this wide.
 const FULL_CHAIN_WIDTH: usize = 56;
@@ -50,15 +52,22 @@ pub fn as_sentence(text: &str) -> String {
     }
 }
 
+pub fn ending_words(ending: Ending) -> String {
+    match ending {
+        Ending::Exited(code) => format!("exited with {code}"),
+        Ending::Killed(signal) => format!("was killed by signal {signal}"),
+    }
+}
+
 pub fn in_call(place: Place) -> String {
     optional(" in ", if let Place::Call(call) = place { Some(call) } else { None })
 }
 
 /// `12 waits of 200 ms on average`.
 fn waits(amount: &Amount) -> String {
-    match amount.count.round() as u64 {
-        ..=1 => format!("one wait of {}", duration(amount.mean_wait_ns())),
-        many => format!("{} waits of {} on average", count(many), duration(amount.mean_wait_ns())),
+    match amount.waits.count() {
+        ..=1 => format!("one wait of {}", duration(amount.waits.mean_ns())),
+        many => format!("{} waits of {} on average", count(many), duration(amount.waits.mean_ns())),
     }
 }
 
@@ -143,8 +152,9 @@ impl<B> Facts<'_, B> {
 
     /// The thread that had most of `amount`, or how many shared it.
     pub fn threads_of(&self, amount: &Amount) -> String {
-        let threads = amount.threads.ranked();
+        let mut threads = amount.threads.ranked();
         let Some(&(first, sum)) = threads.first() else { return "it".into() };
+        threads.retain(|it| it.1.ns >= sum.ns / HARDLY);
         if sum.ns as f64 >= amount.ns as f64 * MOSTLY {
             return self.thread_name(first);
         }
@@ -262,7 +272,7 @@ impl<B> Facts<'_, B> {
             {
                 self.loops.syncs(file)
             }
-            _ => amount.count.round() as u64,
+            _ => amount.waits.count(),
         }
     }
 
@@ -303,7 +313,7 @@ impl<B> Facts<'_, B> {
                 )
             }
             Blame::Steal => "waiting for the hypervisor, which had taken the CPU away".into(),
-            Blame::Sleep { place } => format!("asleep{} until a timer{waits}", in_call(*place)),
+            Blame::Sleep { place, .. } => format!("asleep{} until a timer{waits}", in_call(*place)),
             Blame::Sync { file } => {
                 let (syncs, name) =
                     (self.loops.syncs(file), file.as_ref().map_or("data".into(), Name::text));
@@ -398,6 +408,7 @@ fn peer(side: Side, address: Option<&Name>, process: Option<String>) -> String {
     };
     match side {
         Side::Reply => format!("waiting for replies from {named}"),
+        Side::NoReply => format!("waiting for {named} and then giving up, with no reply"),
         Side::Connect => format!("connecting to {named}"),
         Side::Client => format!("waiting for its client{} to send", optional(" ", process)),
         Side::Input => format!("waiting for input from {named}"),
@@ -410,8 +421,8 @@ fn peer(side: Side, address: Option<&Name>, process: Option<String>) -> String {
 }
 
 fn network(holdup: Holdup, address: &Name, amount: &Amount, waits: &str) -> String {
-    let is_unseen = amount.mean_wait_ns() == 0;
-    let times = amount.count.round() as u64;
+    let is_unseen = amount.waits.mean_ns() == 0;
+    let times = amount.waits.count();
     match holdup {
         Holdup::Nagle => {
             format!("Nagle's algorithm holding bytes back for a delayed ACK, on {address}{waits}")

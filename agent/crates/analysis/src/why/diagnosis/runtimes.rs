@@ -41,6 +41,8 @@ enum Sign {
     Locks(RuntimeLock),
 }
 
+const ENTERS_MONITOR: [&str; 2] = ["ObjectMonitor::enter", "ObjectMonitor::EnterI"];
+
 /// How the names of functions begin.
 const SIGNS: &[(Sign, &[&str])] = {
     use {Runtime::*, Sign::*};
@@ -104,7 +106,7 @@ const SIGNS: &[(Sign, &[&str])] = {
             Locks(RuntimeLock::Gil),
             &["take_gil", "PyEval_RestoreThread", "PyEval_AcquireThread", "_PyThreadState_Attach"],
         ),
-        (Locks(RuntimeLock::JavaMonitor), &["ObjectMonitor::enter", "ObjectMonitor::EnterI"]),
+        (Locks(RuntimeLock::JavaMonitor), &ENTERS_MONITOR),
     ]
 };
 
@@ -143,9 +145,25 @@ impl Signs {
 /// Whether the function belongs to a language's standard library or runtime, which programs link in.
 pub fn is_of_language(function: &Name) -> bool {
     const STARTS: &str = "std:: core:: alloc:: hashbrown:: __gnu_cxx:: runtime. runtime/ internal/ syscall. \
-        os. sync. v8:: node:: uv_ Builtins_ Builtin: BytecodeHandler: Py _Py Perl_ perl_run";
+        os. sync. v8:: node:: uv_ Builtins_ Builtin: BytecodeHandler: Py _Py Perl_ perl_run \
+        os::Platform ObjectMonitor:: ObjectSynchronizer:: InterpreterRuntime:: SharedRuntime:: JavaCalls:: JavaThread:: JVM_ \
+        thread_entry thread_native_entry Thread::call_run";
     let name = function.bytes().strip_prefix(b"<").unwrap_or(function.bytes());
     STARTS.split_whitespace().any(|start| name.starts_with(start.as_bytes()))
+}
+
+/// A bytecode interpreter's frames look the same for every function that it runs.
+pub fn stands_for_unnamed_code(function: &Name) -> bool {
+    let name = function.text();
+    name.ends_with("EntryTrampoline") || name == "Interpreter" || name.starts_with("StubRoutines")
+}
+
+pub fn is_in_java_monitor(symbols: &Symbols, stack: StackId) -> bool {
+    let user = symbols.levels(stack).filter(|level| !level.object.is_kernel());
+    let mut inner = user.take(2 * TELLING_DEPTH);
+    inner.any(|it| {
+        ENTERS_MONITOR.iter().any(|start| it.frame.function.bytes().starts_with(start.as_bytes()))
+    })
 }
 
 /// Python builds its conditions, queues and joins on its lock, in these modules. Any other code
@@ -193,7 +211,9 @@ impl Runtime {
             Self::Go => "Go's block and mutex profiles (/debug/pprof), or `go tool trace`",
             Self::Jvm => "`jcmd PID Thread.print`, or a flight recording",
             Self::Node => "`node --inspect`, or async_hooks",
-            Self::Python => "`python -m asyncio pstree PID`, or faulthandler",
+            Self::Python => {
+                "printing the stacks of asyncio.all_tasks(), or from 3.14 on `python -m asyncio pstree PID`"
+            }
         }
     }
 
@@ -213,8 +233,10 @@ impl Runtime {
     /// What must be done to have its functions named.
     pub fn flags_for_names(self) -> Option<&'static str> {
         match self {
-            Self::Jvm => Some("-XX:+PreserveFramePointer and `jcmd PID Compiler.perfmap`"),
-            Self::Node => Some("node --perf-basic-prof"),
+            Self::Jvm => Some(
+                "java -XX:+PreserveFramePointer, and `jcmd PID Compiler.perfmap` once the code is hot",
+            ),
+            Self::Node => Some("node --perf-basic-prof --interpreted-frames-native-stack"),
             Self::Go | Self::Python => None,
         }
     }

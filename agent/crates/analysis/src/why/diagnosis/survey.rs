@@ -53,7 +53,10 @@ pub struct Served {
     pub identity: Identity,
     pub latency: Latency,
     pub causes: Vec<CauseSum>,
-    pub typical: Option<Timeline>,
+    /// How many had no answer, beyond those in progress at the end.
+    pub unanswered: u64,
+    /// Of the slowest request, and of a typical one.
+    pub timelines: Vec<Timeline>,
 }
 
 /// What a thing is known by in another run, where its ids differ.
@@ -73,6 +76,8 @@ pub struct CauseSum {
     pub kind: Option<FindingKind>,
     pub identity: Identity,
     pub ns: u64,
+    /// The hypervisor or ktrail itself had the CPU.
+    pub is_intrusion: bool,
     /// None if it is no thing that is counted, or if the trace has only a part of the count.
     pub tallied: Option<Tallied>,
     /// What was going on, with no figures.
@@ -96,7 +101,9 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             Focus::All => None,
         };
         let mut services = Vec::from_iter(&self.traffic.services);
-        services.sort_by_key(|(address, service)| (Reverse(service.times.total), *address));
+        services.sort_by_key(|(address, service)| {
+            (service.is_handshakes, Reverse(service.times.total), *address)
+        });
         services.truncate(MAX_SERVICES);
         let is_command = matches!(self.tracker.meta.target, Scope::Command { .. });
         let is_whole = life.as_ref().is_some_and(|life| is_command && !life.is_cut);
@@ -143,7 +150,8 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             identity: Identity { class: "served".into(), name: address.clone(), alias },
             latency: Latency::of(service),
             causes: self.sums(&self.groups(&ledgers, false)),
-            typical: self.typical_timeline(service),
+            unanswered: service.stuck().unwrap_or(0),
+            timelines: self.request_timelines(service),
         }
     }
 
@@ -181,6 +189,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             kind: blame.kind(),
             identity: self.identity(part),
             ns: amount.ns,
+            is_intrusion: matches!(blame, Blame::Steal | Blame::Tracer),
             tallied: self.tallied(part),
             text: self.part_phrase(part, Figures::Without),
             holding: holders.first().map(|holding| self.holding_phrase(holding)),
@@ -202,8 +211,10 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             Blame::Repeat(call) => {
                 (format!("{} {:?}", call.syscall, call.error), call.object.clone(), None)
             }
-            Blame::Sleep { place } => (format!("sleep{}", in_call(*place)), thread_name, any()),
-            Blame::Parked { place, .. } => (format!("parked{}", in_call(*place)), None, None),
+            Blame::Sleep { place, function } => {
+                (format!("sleep{}", in_call(*place)), function.clone().or(thread_name), any())
+            }
+            Blame::Parked { .. } => (self.phrase(blame, amount, Figures::Without), None, None),
             Blame::Peer { side, address } => {
                 (format!("{side:?}"), address.clone(), other(amount).map(|it| it.comm))
             }

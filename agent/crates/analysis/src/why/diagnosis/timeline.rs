@@ -67,21 +67,21 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         match (&case.explained, service) {
             (Explained::Thread(subject), _) => vec![self.drawn_life(*subject).1],
             (Explained::Request { request, .. }, Some(service)) => {
-                let own = self.drawn_request(TimelineOf::Work, service, request);
-                [own].into_iter().chain(self.typical_timeline(service)).collect()
+                vec![self.drawn_request(TimelineOf::Work, service, request)]
             }
-            (Explained::Requests { .. }, Some(service)) => {
-                let slowest = service.slowest().map(|request| {
-                    self.drawn_request(TimelineOf::SlowestRequest, service, request)
-                });
-                slowest.into_iter().chain(self.typical_timeline(service)).collect()
-            }
+            (Explained::Requests { .. }, Some(service)) => self.request_timelines(service),
             _ => Vec::new(),
         }
     }
 
+    pub fn request_timelines(&self, service: &Service) -> Vec<Timeline> {
+        let slowest =
+            service.slowest().map(|it| self.drawn_request(TimelineOf::SlowestRequest, service, it));
+        slowest.into_iter().chain(self.typical_timeline(service)).collect()
+    }
+
     /// That of the sampled request which is nearest to the median.
-    pub fn typical_timeline(&self, service: &Service) -> Option<Timeline> {
+    fn typical_timeline(&self, service: &Service) -> Option<Timeline> {
         let median = service.times.percentile(50)?;
         let near = &service.strata[stratum_of(median).saturating_sub(1)..];
         let sampled = near.iter().take(3).flat_map(|stratum| &stratum.sample);

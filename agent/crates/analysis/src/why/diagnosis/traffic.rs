@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use ktrail_trace::{
     Call, Congestion, Event, Flow, Holdup, Integrity, Kind, MILLISECOND, Name, Observer, Outcome,
-    Resource, Selection, Serial, SocketRole, Thread, Time, Tracker,
+    Pending, Receipt, Resource, ResourceKind, Selection, Serial, SocketRole, Thread, Time, Tracker,
 };
 
 use crate::{
@@ -28,6 +28,7 @@ const MAX_SERVICES: usize = 64;
 /// With more calls to dependencies than this, the shorter half is dropped.
 const MAX_CALLS: usize = 1 << 19;
 const MAX_HOLDUPS: usize = 1 << 17;
+const MAX_OVERDUE: usize = 1 << 16;
 
 /// The requests of about one length.
 #[derive(Clone, Default)]
@@ -42,6 +43,7 @@ pub struct Stratum {
 pub struct Service {
     pub times: Histogram,
     pub course: Course,
+    pub is_handshakes: bool,
     pub unanswered: u64,
     pub longest_unanswered_ns: u64,
     /// Those that one thread both received and answered.
@@ -59,6 +61,8 @@ pub struct Outcall {
     /// When the reply arrived, and when it was read.
     pub to: Time,
     pub read: Time,
+    /// No reply came. The caller gave up at `to`, or the trace ended.
+    pub is_open: bool,
 }
 
 #[derive(Default)]
@@ -77,6 +81,9 @@ pub struct Found {
     pub services: HashMap<Name, Service>,
     /// The addresses whose requests overlap, and so have no times.
     pub overlapping: Vec<(SocketRole, Name)>,
+    /// By inode, the connections that were asked before the trace and have been silent in it: the
+    /// address that is served, and the process.
+    pub overdue: HashMap<u64, (Name, Serial)>,
     /// The threads that have answered a request.
     pub servers: HashSet<Serial>,
     /// By the thread that read the reply, in the order of reading.
@@ -88,6 +95,16 @@ pub struct Found {
     holdup_count: usize,
     /// By address: the hold-ups that delay clients, but lie outside the times of requests.
     pub unseen: HashMap<(Name, Holdup), Sum>,
+}
+
+/// The name of a request's service. TLS handshakes are work too, and are kept apart from the requests.
+pub fn served_at(request: &Request) -> Name {
+    let address = request.socket.service();
+    if request.is_handshake {
+        Name::new([address.bytes(), b" (TLS handshakes)"].concat())
+    } else {
+        address.clone()
+    }
 }
 
 pub fn stratum_of(ns: u64) -> usize {
@@ -102,6 +119,7 @@ pub fn stratum_start(stratum: usize) -> u64 {
 impl Service {
     /// `start` is that of the time which is explained.
     fn add(&mut self, request: Request, start: Time) {
+        self.is_handshakes = request.is_handshake;
         self.times.add(request.ns());
         self.course.add(request.from.since(start), request.ns());
         if request.is_open {
@@ -120,6 +138,11 @@ impl Service {
         if let Some(kept) = sample.get_mut(((chance * sum.count) >> 32) as usize) {
             *kept = request;
         }
+    }
+
+    /// How many had no answer, if they are more than those that are always in progress as a trace ends.
+    pub fn stuck(&self) -> Option<u64> {
+        (self.longest_unanswered_ns >= self.times.max.max(SLOW_NS)).then_some(self.unanswered)
     }
 
     /// The slowest of those that were sampled.
@@ -145,7 +168,7 @@ impl Found {
             return self.add_outcall(request);
         }
         self.servers.insert(request.last.0);
-        let (address, start) = (request.socket.service(), self.start.max(self.selection.from));
+        let (address, start) = (&served_at(&request), self.start.max(self.selection.from));
         if self.selection.clip(request.from, request.to).is_none()
             || self.selection.names_threads() && !self.chosen.contains(&request.last.0)
         {
@@ -162,8 +185,8 @@ impl Found {
         if request.ns() < self.shortest_outcall {
             return;
         }
-        let Request { socket, from, to, first, last, .. } = request;
-        let call = Outcall { socket, sender: first.0, from, to, read: last.1.max(to) };
+        let Request { socket, from, to, first, last, is_open, .. } = request;
+        let call = Outcall { socket, sender: first.0, from, to, read: last.1.max(to), is_open };
         self.outcalls.entry(last.0).or_default().push(call);
         self.outcall_count += 1;
         while self.outcall_count >= MAX_CALLS {
@@ -236,8 +259,22 @@ impl Observer for Traffic {
         {
             self.found.note_thread(thread);
         }
-        if let Kind::Congestion(congestion) = &event.kind {
-            self.found.add_congestion(tracker.now, congestion);
+        let overdue = &mut self.found.overdue;
+        match &event.kind {
+            Kind::Congestion(congestion) => self.found.add_congestion(tracker.now, congestion),
+            Kind::Pending(Pending { socket, unread_ns: None })
+                if (socket.kind, socket.role) == (ResourceKind::Tcp, SocketRole::Server)
+                    && overdue.len() < MAX_OVERDUE =>
+            {
+                let owner = tracker.thread(event.tid).filter(|it| self.found.selection.thread(it));
+                overdue.extend(owner.map(|it| (socket.inode, (socket.name.clone(), it.process))));
+            }
+            Kind::Sent { socket, .. } | Kind::Received(Receipt { socket, .. })
+                if !overdue.is_empty() =>
+            {
+                overdue.remove(&socket.inode);
+            }
+            _ => {}
         }
         self.requests.event(event, tracker, &mut |request| self.found.add(request));
         Ok(())

@@ -8,6 +8,10 @@ use ktrail_trace::{
     SocketRole, Span, StackId, Syscall, Thread, Tid, Time, Tracker, Traits,
 };
 
+use crate::tally::Sum;
+
+/// A thread that computes for longer than this between two children is doing other work.
+const MAX_BETWEEN_FORKS_NS: u64 = 20 * ktrail_trace::MILLISECOND;
 /// With more samples than this, every second one is dropped.
 const MAX_SAMPLES: usize = 1 << 20;
 /// With more stretches of reclaim than this in one thread, neighbours are joined.
@@ -41,11 +45,14 @@ pub struct ThreadVitals {
     pub is_born: bool,
     /// Some if it has exited.
     pub wait_status: Option<u32>,
+    /// The processes that it started soon after another, with its time on a CPU in between.
+    pub quick_forks: Sum,
     /// In order of time, as are the reclaims.
     pub samples: Vec<Sample>,
     pub reclaims: Vec<Reclaim>,
     stacks: Vec<StackId>,
-    forks: u64,
+    /// Its time on a CPU when it last started a process.
+    cpu_at_fork: Option<u64>,
     has_execed: bool,
     listens: bool,
     was_asked: bool,
@@ -54,8 +61,6 @@ pub struct ThreadVitals {
 #[derive(Default)]
 pub struct ProcessVitals {
     pub cpu_ns: u64,
-    /// How many processes it started.
-    pub forks: u64,
     pub has_execed: bool,
     /// It has waited for connections.
     pub listens: bool,
@@ -83,6 +88,15 @@ pub struct Vitals {
 }
 
 impl ThreadVitals {
+    /// It has been on its CPU for `running_ns`, which no span has counted yet.
+    fn note_fork(&mut self, running_ns: u64) {
+        let now = self.cpu_ns.saturating_add(running_ns);
+        let between = self.cpu_at_fork.replace(now).map(|then| now.saturating_sub(then));
+        if let Some(ns @ ..MAX_BETWEEN_FORKS_NS) = between {
+            self.quick_forks.add(Sum { ns, count: 1 });
+        }
+    }
+
     fn note_stack(&mut self, stack: StackId) {
         if self.stacks.len() < MAX_TELLING_STACKS && !self.stacks.contains(&stack) {
             self.stacks.push(stack);
@@ -171,7 +185,9 @@ impl Observer for Vitals {
             }
             Kind::Fork { child } if let Some(thread) = thread() => {
                 let Some(child) = tracker.thread(*child) else { return Ok(()) };
-                self.live.entry(thread).forks += u64::from(child.process != thread.process);
+                if child.process != thread.process {
+                    self.live.entry(thread).note_fork(tracker.now.since(thread.since));
+                }
                 self.live.entry(child).is_born = true;
             }
             &Kind::Exit { status } if let Some(thread) = thread() => {
@@ -220,7 +236,6 @@ impl Observer for Vitals {
         if thread.info.traced {
             let process = self.processes.entry(thread.process).or_default();
             process.cpu_ns += vitals.cpu_ns;
-            process.forks += vitals.forks;
             process.has_execed |= vitals.has_execed;
             process.listens |= vitals.listens;
             process.was_asked |= vitals.was_asked;

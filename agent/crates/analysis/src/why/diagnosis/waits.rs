@@ -279,6 +279,12 @@ impl<B> Facts<'_, B> {
                 _ if wait.is_connecting() => Side::Connect,
                 _ if wait.is_writing() => Side::Room,
                 SocketRole::Server => Side::Client,
+                _ if awaits_reply(channel)
+                    && wait.is_in(Traits::READS)
+                    && wait.is_ended_by_timer() =>
+                {
+                    Side::NoReply
+                }
                 _ if awaits_reply(channel) => Side::Reply,
                 _ => Side::Input,
             };
@@ -292,7 +298,9 @@ impl<B> Facts<'_, B> {
         let blame = match self.retry(wait.thread).filter(|_| is_sleep) {
             Some(retry) => retry,
             // Go's threads sleep on timers whatever their goroutines wait for.
-            None if is_sleep && runtime != Some(Runtime::Go) => Blame::Sleep { place },
+            None if is_sleep && runtime != Some(Runtime::Go) => {
+                Blame::Sleep { place, function: self.own_function(wait.segment.stack) }
+            }
             None if kind == Some(ResourceKind::File) || self.is_ended_by_disk(wait) => {
                 Blame::Disk {
                     file: wait.file().filter(|_| is_transfer),

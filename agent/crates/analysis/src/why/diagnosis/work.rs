@@ -7,10 +7,11 @@ use ktrail_trace::{MILLISECOND, Name, Scope, Serial};
 use super::{
     FindingKind, Verdict,
     blame::{Amount, Blame, Charge, Ledger, Rest, Side},
+    counting::Waits,
     facts::Facts,
     parts::Group,
     paths::{Paths, Work},
-    traffic::{SLOW_NS, Service, stratum_of},
+    traffic::{SLOW_NS, Service, served_at, stratum_of},
 };
 use crate::{requests::Request, tally::Sum, why::Subject};
 
@@ -30,7 +31,7 @@ const TAIL: u64 = 8;
 const QUICK_NS: u64 = 2 * MILLISECOND;
 const SATURATED: f64 = 0.7;
 /// A thread that sleeps this often in a row may be polling for what other threads do.
-const POLLING_SLEEPS: f64 = 5.0;
+const POLLING_SLEEPS: u64 = 5;
 
 /// What the user has asked about.
 #[derive(Clone, Copy)]
@@ -122,7 +123,9 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         });
         let is_server = resting_ns >= life.ns() / 2;
         let is_polling = life.leader().is_some_and(|group| {
-            group.kind == Some(FindingKind::Sleep) && group.parts[0].amount.count >= POLLING_SLEEPS
+            group.kind == Some(FindingKind::Sleep)
+                && group.parts.iter().map(|it| it.amount.waits.count()).sum::<u64>()
+                    >= POLLING_SLEEPS
         });
         let is_parked = life.ns_of(|blame| matches!(blame, Blame::Parked { .. })) >= life.ns() / 2;
         if !(is_server || is_polling || is_parked || served as f64 >= life.ns() as f64 * BUSY) {
@@ -167,14 +170,16 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         (request.from, request.to) = (request.from.max(subject.from), request.to.min(subject.to));
         let mut paths = Paths::new(self);
         paths.add_request(&request, 1.0, has_own_threads(service));
-        let explained = Explained::Request { address: request.socket.service().clone(), request };
+        let explained = Explained::Request { address: served_at(&request), request };
         Case::new(explained, Verdict::Found, self.groups(&[&paths.ledger], false))
     }
 
     /// The service whose requests are in the most trouble, or else the threads that try to go on.
     fn service(&self) -> Case {
         let mut services = Vec::from_iter(&self.traffic.services);
-        services.sort_by_key(|(address, service)| (Reverse(service.times.total), *address));
+        services.sort_by_key(|(address, service)| {
+            (service.is_handshakes, Reverse(service.times.total), *address)
+        });
         let mut cases =
             services.into_iter().map(|(address, service)| self.requests(address, service));
         let Some(busiest) = cases.next() else { return self.busy() };
@@ -236,7 +241,8 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         for ((address, holdup), sum) in &self.traffic.unseen {
             if sum.ns > 0 && only.is_none_or(|only| only == address) {
                 let blame = Blame::Network { holdup: *holdup, address: address.clone() };
-                let amount = Amount { ns: sum.ns, count: sum.count as f64, ..Amount::default() };
+                let amount =
+                    Amount { ns: sum.ns, waits: Waits::numbering(sum.count), ..Amount::default() };
                 ledger.charges.insert(Charge { thread: Serial(0), blame, hold: None }, amount);
             }
         }

@@ -9,7 +9,9 @@ use ktrail_common::{
     config::Field::{self, *},
     socket::{Received, Sent, SocketNews, news},
 };
-use ktrail_trace::{Congestion, Holdup, Kind, Pending, Receipt, Resource, SocketRole, Time};
+use ktrail_trace::{
+    Congestion, Holdup, Kind, Pending, Receipt, Resource, ResourceKind, SocketRole, Time,
+};
 
 use super::resources::Resources;
 
@@ -74,6 +76,14 @@ pub fn news(ts: Time, record: &SocketNews, resources: &Resources) -> Option<Kind
         // A client that has no more to send still awaits its reply.
         news::SHUT_DOWN if socket.role != SocketRole::Server => return None,
         news::CLOSED | news::SHUT_DOWN => return Some(Kind::Closed { socket }),
+        // On an idle TCP connection, the last word is the server's.
+        news::PENDING
+            if ns.is_none()
+                && socket.kind == ResourceKind::Tcp
+                && socket.role == SocketRole::Client =>
+        {
+            return None;
+        }
         news::PENDING => return Some(Kind::Pending(Pending { socket, unread_ns: ns })),
         news::RETRANSMIT => Holdup::Retransmit,
         news::ACCEPT_QUEUE_FULL => Holdup::AcceptQueueFull,

@@ -291,3 +291,24 @@ fn time_on_a_cpu_in_swapping_is_a_shortage_of_memory() {
     stage.compute(1, &["lzo_decompress@", "do_swap_page@", "handle_mm_fault@", "rank"], 500 * MS);
     assert_names(&stage.as_command(), Memory, &["swap", "rank"]);
 }
+
+#[test]
+fn a_parents_own_computing_is_no_part_of_starting_processes() {
+    let mut stage = Stage::new("app");
+    stage
+        .compute(1, &["parse"], 300 * MS)
+        .repeat(200, |it, turn| it.run_child(2 + turn, "true", MS));
+    let diagnosis = stage.as_command();
+    assert_names(&diagnosis, Compute, &["parse"]);
+    assert_eq!(diagnosis.findings[0].ns / MILLISECOND, 300);
+}
+
+#[test]
+fn a_thread_that_ends_the_process_is_no_holder_of_its_locks() {
+    let mut stage = Stage::new("app");
+    let wait = ktrail_trace::FutexWait { word: 64, ..Default::default() };
+    stage.start(2, 1, "worker").add(2, Kind::FutexWait(wait)).block(2, "futex", None);
+    stage.waits_in(2, &["PyThread_acquire_lock_timed", "update@/srv/a.py"]).sleep(1, 900 * MS);
+    stage.wake(1, 2).add(2, Kind::FutexEnd { result: -4, waker: Tid(0) }).pass(10);
+    assert_names(&stage.as_service(), Lock, &["does not show who held it", "never released"]);
+}

@@ -219,3 +219,56 @@ fn gaps_keep_a_service_from_being_called_healthy() {
         &["200 ms", "--buffer-size"],
     );
 }
+
+#[test]
+fn a_wait_counts_once_however_many_requests_queue_behind_it() {
+    let upstream = socket(SocketRole::Client, 81, 50_000);
+    let mut stage = Stage::new("api");
+    // Eight clients keep one worker busy, so each request queues behind seven calls of others.
+    stage.repeat(600, |it, turn| {
+        let own = client(turn as u16 % 8);
+        it.receive(1, &own, u64::from(turn.min(7)) * 10_030).pass(10).send(1, &upstream);
+        it.pass(5).block(1, "recvfrom", Some(&upstream)).pass(10 * MS - 5).deliver(1, &upstream);
+        it.pass(10).receive(1, &upstream, 10).pass(10).send(1, &own)
+    });
+    let diagnosis = stage.as_service();
+    assert_names(&diagnosis, Peer, &["of 10.0 ms on average", "they queued for 1 thread"]);
+    assert!(diagnosis.findings[0].count.abs_diff(600) < 60, "{:?}", diagnosis.answer);
+}
+
+#[test]
+fn a_client_that_gives_up_is_not_the_cause_of_a_missing_reply() {
+    let mut stage = Stage::new("api");
+    stage.repeat(5, |it, turn| {
+        let own = client(1 + turn as u16);
+        quick(it, 20).pass(MS).receive(1, &own, 0).pass(10).block(1, "epoll_wait", None);
+        it.pass(200 * MS).deliver(1, &own).add(1, Kind::Closed { socket: own })
+    });
+    assert_says(&stage.as_service(), Verdict::Unknown, &["5 had no answer"]);
+}
+
+#[test]
+fn requests_from_before_the_trace_keep_a_service_from_being_idle() {
+    let mut stage = Stage::new("db");
+    for pid in 2..5 {
+        let pending = ktrail_trace::Pending { socket: client(pid as u16), unread_ns: None };
+        stage.start(pid, pid, "db").block(pid, "semop", None).waits_in(pid, &["lock_row"]);
+        stage.add(pid, Kind::Pending(pending));
+    }
+    let diagnosis = stage.block(1, "accept", None).pass(2000 * MS).as_service();
+    let words = ["3 connections to 127.0.0.1:80", "3 db processes waited in semop, in lock_row"];
+    assert_says(&diagnosis, Verdict::Unknown, &words);
+}
+
+#[test]
+fn sleeps_in_two_functions_stay_apart() {
+    let mut stage = Stage::new("api");
+    stage.repeat(10, |it, _| {
+        it.serve(MS, |it| {
+            [("price", 2 * MS), ("audit", 60 * MS)].into_iter().fold(it, |it, (function, us)| {
+                it.block(1, "nanosleep", None).waits_in(1, &[function]).pass(us).wake(0, 1).pass(5)
+            })
+        })
+    });
+    assert_names(&stage.as_service(), Sleep, &["10 waits of 60.0 ms", "in audit"]);
+}
