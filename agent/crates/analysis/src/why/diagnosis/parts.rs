@@ -106,12 +106,16 @@ impl<B> Facts<'_, B> {
             return vec![(Blame::Spawn { program }, amount.clone())];
         }
         // The kernel's work to start and finish I/O belongs with the waits for it, unless those are
-        // so rare that most of that work needs no disk.
+        // so rare that most of that work needs no disk. A virtual disk may finish a request while
+        // it is being submitted, and so need a disk but no wait.
+        let stacks =
+            amount.stacks.ranked().into_iter().filter(|it| self.signs(Some(it.0)).is_submitting);
+        let submitting_ns: u64 = stacks.map(|it| it.1.ns).sum();
         let (mut pieces, mut other_work, mut left) = (Vec::new(), Tally::default(), 1.0);
         for (place, work) in amount.in_kernel.ranked() {
             let waits =
                 io.get(&(thread, place)).and_then(|waits| waits.ranked().into_iter().next());
-            let Some((blame, _)) = waits.filter(|it| it.1.ns >= work.ns / 2) else {
+            let Some((blame, _)) = waits.filter(|it| it.1.ns + submitting_ns >= work.ns / 2) else {
                 other_work.add(place, work.ns);
                 continue;
             };

@@ -33,6 +33,8 @@ pub struct Signs {
     pub is_faulting: bool,
     /// That fault is for a page in swap. With zram or zswap, all of its cost is time on a CPU.
     pub is_swapping: bool,
+    /// The kernel is handing a request to a disk.
+    pub is_submitting: bool,
 }
 
 enum Sign {
@@ -119,6 +121,8 @@ impl Signs {
         for level in symbols.levels(stack).take_while(|level| level.object.is_kernel()) {
             signs.is_faulting |= level.frame.function.bytes().ends_with(b"_fault");
             signs.is_swapping |= level.frame.function.bytes() == b"do_swap_page";
+            let name = level.frame.function.text();
+            signs.is_submitting |= name.starts_with("submit_bio") || name.starts_with("blk_");
         }
         let user = symbols.levels(stack).filter(|level| !level.object.is_kernel());
         for (depth, Level { frame, object, .. }) in user.enumerate() {

@@ -140,9 +140,10 @@ fn a_disk_wait_is_put_down_to_a_neighbour_only_if_that_had_most_of_the_queue() {
 
 #[test]
 fn the_kernels_work_for_io_joins_its_waits_unless_those_are_rare() {
-    let reading = |waits| {
+    let reading = |waits, function| {
         let mut stage = Stage::new("app");
-        let (stack, call) = (stage.stack(&["load"]), Some(ktrail_trace::testing::syscall("read")));
+        let (stack, call) =
+            (stage.stack(&[function, "load"]), Some(ktrail_trace::testing::syscall("read")));
         stage.repeat(100, |it, turn| {
             it.pass(300).add(1, Kind::Sample { stack, call }).pass(300);
             if turn < waits {
@@ -154,8 +155,9 @@ fn the_kernels_work_for_io_joins_its_waits_unless_those_are_rare() {
         });
         stage.as_command()
     };
-    assert_names(&reading(100), Disk, &["100%", "100 waits of 400 us"]);
-    assert_names(&reading(5), Compute, &["in the kernel, in read"]);
+    assert_names(&reading(100, "copy_to_user@"), Disk, &["100%", "100 waits of 400 us"]);
+    assert_names(&reading(5, "copy_to_user@"), Compute, &["in the kernel, in read"]);
+    assert_names(&reading(5, "submit_bio_noacct@"), Disk, &["/db"]);
 }
 
 #[test]
