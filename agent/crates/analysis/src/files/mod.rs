@@ -9,6 +9,7 @@ mod tests;
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use ktrail_trace::{
     Activity, ArgKind, Bytes, Call, Elapsed, Entry, Errno, Event, Flow, Kind, Name, Observer,
     Outcome, PerThread, Place, Resource, Span, Syscall, Thread, Time, Tracker, Traits, errno,
@@ -17,10 +18,14 @@ use ktrail_trace::{
 pub use self::table::{Figures, Row};
 use self::table::{Subject, Table};
 
+/// For each thread. An event loop goes round this many connections.
+const MAX_LABELS: usize = 100;
+
 #[derive(Default)]
 struct State {
-    /// The resource that it used last. Labelling a socket takes longer than the rest of a call.
-    latest: Option<(Arc<Resource>, Subject)>,
+    /// The resources that it has used lately, by their addresses, which holding them keeps unique.
+    /// Labelling a socket takes longer than the rest of a call.
+    labels: HashMap<usize, (Arc<Resource>, Subject)>,
     /// What the call that a signal interrupted worked on.
     interrupted: Option<Subject>,
     /// The part of its open call that has been counted as sleep.
@@ -31,10 +36,11 @@ struct State {
 
 impl State {
     fn label(&mut self, resource: &Arc<Resource>) -> Subject {
-        match &self.latest {
-            Some((latest, subject)) if Arc::ptr_eq(latest, resource) => subject.clone(),
-            _ => self.latest.insert((resource.clone(), Subject::of(resource))).1.clone(),
+        if self.labels.len() >= MAX_LABELS {
+            self.labels.clear();
         }
+        let known = self.labels.entry(Arc::as_ptr(resource).addr());
+        known.or_insert_with(|| (resource.clone(), Subject::of(resource))).1.clone()
     }
 
     /// An open that succeeds counts with the file's other calls, even if its path is a link.

@@ -148,12 +148,17 @@ impl Signs {
 
 /// Whether the function belongs to a language's standard library or runtime, which programs link in.
 pub fn is_of_language(function: &Name) -> bool {
-    const STARTS: &str = "std:: core:: alloc:: hashbrown:: __gnu_cxx:: runtime. runtime/ internal/ syscall. \
-        os. sync. v8:: node:: uv_ Builtins_ Builtin: BytecodeHandler: Py _Py Perl_ perl_run \
-        os::Platform ObjectMonitor:: ObjectSynchronizer:: InterpreterRuntime:: SharedRuntime:: JavaCalls:: JavaThread:: JVM_ \
-        thread_entry thread_native_entry Thread::call_run";
+    #[rustfmt::skip]
+    const STARTS: &[&str] = &[
+        "std::", "core::", "alloc::", "hashbrown::", "__gnu_cxx::", "runtime.", "runtime/",
+        "internal/", "syscall.", "os.", "sync.", "v8::", "node::", "uv_", "Builtins_",
+        "Builtin:", "BytecodeHandler:", "Py", "_Py", "Perl_", "perl_run", "os::Platform",
+        "ObjectMonitor::", "ObjectSynchronizer::", "InterpreterRuntime::", "SharedRuntime::",
+        "JavaCalls::", "JavaThread::", "JVM_", "thread_entry", "thread_native_entry",
+        "Thread::call_run",
+    ];
     let name = function.bytes().strip_prefix(b"<").unwrap_or(function.bytes());
-    STARTS.split_whitespace().any(|start| name.starts_with(start.as_bytes()))
+    STARTS.iter().any(|start| name.starts_with(start.as_bytes()))
 }
 
 /// A bytecode interpreter's frames look the same for every function that it runs.
