@@ -47,7 +47,7 @@ pub fn of_trace(meta: &Meta, why: &Explanation, tables: &Tables) -> String {
                 p { "A snapshot, for " (room.text(rule)) "." }
             }
             @if diagnosis.latency.is_some() {
-                p { "Request times are exact. Shares of causes are scaled from a sample of the requests." }
+                p { "Every request was timed. Shares of causes are scaled from a sample of the requests." }
             }
             p.note { (origin(meta)) }
         };
