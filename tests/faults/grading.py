@@ -56,7 +56,9 @@ def grade(kinds: Sequence[str], answer: Answer, text: str, report: dict[str, Any
     return Result(Grade.MISSED if remark else Grade.NAMED, headline, remark)
 
 
-def grade_diff(kinds: Sequence[str], answer: Answer, diff: dict[str, Any], gates: set[int]) -> Result:
+def grade_diff(
+    kinds: Sequence[str], answer: Answer, diff: dict[str, Any], gates: set[int]
+) -> Result:
     """Grades `diff` of a healthy run and a faulty one, and the statuses of two healthy ones."""
     first = diff["changes"][0]
     report = {"verdict": "found" if diff["verdict"] == "slower" else "same", "findings": [first]}

@@ -6,7 +6,8 @@
 //!    that are trying to go on.
 //! 2. `paths` walks the critical path of that work, `waits` judges each wait on it, and `parts` adds
 //!    the paths up by cause.
-//! 3. `answer` gives the verdict, in the words of `phrases` and `advice`.
+//! 3. `answer` gives the verdict, in the words of `sentences`, `phrases` and `advice`, and `evidence`
+//!    the rows under it.
 //!
 //! `timeline` draws one path, and `survey` keeps a run's sums so that two runs can be compared.
 //!
@@ -17,6 +18,7 @@ mod advice;
 mod answer;
 mod blame;
 mod counting;
+mod evidence;
 mod facts;
 mod functions;
 mod loops;
@@ -26,6 +28,7 @@ mod paths;
 mod phrases;
 mod result;
 mod runtimes;
+mod sentences;
 mod survey;
 #[cfg(test)]
 pub(crate) mod tests;
