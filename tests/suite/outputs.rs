@@ -42,7 +42,8 @@ fn without_tmpfile(command: &mut Command) -> &mut Command {
 
 /// Gives `command` half of `input`, and sends `signal` once it has a file open under `out`.
 fn interrupt(lab: &Lab, command: &mut Command, input: &[u8], signal: Signal) {
-    let quiet = command.stdout(Stdio::null()).stderr(Stdio::null());
+    // A command that reads its input twice copies it first, and that copy must not be left either.
+    let quiet = command.env("TMPDIR", lab.path("out")).stdout(Stdio::null()).stderr(Stdio::null());
     let mut child = quiet.stdin(Stdio::piped()).spawn().unwrap();
     child.stdin.as_ref().unwrap().write_all(&input[..input.len() / 2]).unwrap();
     let folder = lab.path("out").canonicalize().unwrap();

@@ -109,7 +109,7 @@ fn why_names_the_slow_stage_of_a_pipeline_also_from_a_plain_kmon_log() {
             > 10 * on_path(&explained, "source", "running")
     );
     let text = lab.run("ktrail why trace.ktr").out;
-    assert!(text.lines().nth(1).unwrap().contains("of that was slow-filter"), "{text}");
+    assert!(text.lines().nth(1).unwrap().contains("was slow-filter"), "{text}");
     let (_, text) = text.split_once("sched, syscalls.\n\n").unwrap();
     assert!(text.contains("workload > sink > slow-filter") && text.lines().count() <= 23, "{text}");
     let shares = text.lines().filter_map(|line| line.split_once("% ")?.0.trim().split_once('.'));

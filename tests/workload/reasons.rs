@@ -156,8 +156,7 @@ pub fn crowd_disk(path: &str) {
 /// Joins `cgroup`, and waits as `name` says in a thread of that name. Its file has that name too.
 pub fn plant(name: &str, cgroup: &str) {
     // An emulated disk may answer before the thread sleeps, until QEMU's limit on its rate applies.
-    let count =
-        if matches!(name, "append" | "overwrite" | "o-sync" | "crowded") { 20 } else { 120 };
+    let count = if matches!(name, "append" | "o-sync" | "crowded") { 20 } else { 120 };
     let (block, pages) = (map(PAGE, None), (0..count).map(|page| (page * PAGE) as u64));
     touch(block);
     // The file is made in this thread, so that the other has only the waits that are planted.

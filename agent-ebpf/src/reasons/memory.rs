@@ -36,7 +36,7 @@ extern "C" fn find_faulted_file(top: u64, memory: u64) -> u64 {
         let fault = Address(top - 8 * index);
         let address: u64 = fault.get(Field::FaultAddress);
         // It is that of a page in user memory. Following a bad pointer costs an exception.
-        if address as i64 <= 0 || address % 4096 != 0 {
+        if address as i64 <= 0 || !address.is_multiple_of(4096) {
             return true;
         }
         let mapping: Address = fault.get(Field::FaultVma);

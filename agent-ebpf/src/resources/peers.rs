@@ -134,7 +134,7 @@ extern "C" fn list_holdings(ctx: &Context) -> i32 {
             file.get::<u32>(Field::FileMode) & u32::from(access::READ | access::WRITE);
         holding.socket.inode = inode.get(Field::InodeNumber);
         holding.socket.device = inode.get::<Typed>(Field::InodeSuper).get(Field::SuperDevice);
-    } else if ctx.fd % FILES_PER_ENTRY != 0 {
+    } else if !ctx.fd.is_multiple_of(FILES_PER_ENTRY) {
         return 0;
     }
     label_process(task.0.address(), &mut holding.process);

@@ -181,8 +181,7 @@ impl<M: Members> Tcp<M> {
     /// number of the segment that acknowledged ours, and only one with bytes moves `rcv_nxt` past that.
     #[inline(always)]
     pub fn has_unanswered_bytes(self) -> bool {
-        has(Field::TcpAckerSeq)
-            && self.between(Field::TcpAckedSeq, Field::TcpWrittenSeq) == 0
+        self.between(Field::TcpAckedSeq, Field::TcpWrittenSeq) == 0
             && self.between(Field::TcpAckerSeq, Field::TcpArrivedSeq) != 0
     }
 

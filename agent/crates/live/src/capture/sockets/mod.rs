@@ -35,7 +35,7 @@ pub const FOR_HOLDUPS: &[Field] = &[
     TcpNonagleBit, TcpClock, TcpTransmitted, TcpDelivered, TcpSynTransmitted, TcpRetransmits,
     TcpBytesAcked, TcpArrivedSeq, TcpReadSeq, TcpWrittenSeq, TcpSentSeq, TcpAckedSeq, TcpSmallSeq,
     TcpWindow, TcpSegmentSize, SockUnread, SockOldestUnread, SockUnsent, SockBacklog, SockDrops,
-    PacketSock, AcceptQueueHead, RequestSock, TcpLostSegments,
+    PacketSock, AcceptQueueHead, RequestSock, TcpLostSegments, TcpAckerSeq,
 ];
 
 /// The probes write 0 for a time that they do not know.
