@@ -2,14 +2,14 @@
 
 use ktrail_analysis::{
     diff::{Change, Diff, Requests, SIDES, Verdict},
-    why::TimelineOf,
+    why::{FindingKind, TimelineOf},
 };
 use maud::{Markup, html};
 
 use super::{
     Opening, Room, Section,
     charts::{self, FlameView, bar},
-    fitted, kind_words, origin, page, tables, target,
+    fitted, origin, page, tables, target,
 };
 use crate::render::{
     diff::{extent, unit},
@@ -84,7 +84,7 @@ fn change_links(diff: &Diff) -> Markup {
             a href={ "#change-" (number) } {
                 span.figure { (difference(it.before_ns, it.after_ns)) }
                 (bar(it.kind, size(it), largest))
-                span.label { (kind_words(it.kind)) }
+                span.label { (FindingKind::words_of(it.kind)) }
                 span.go { "evidence" }
             }
         } } }
@@ -99,7 +99,7 @@ fn changes(room: Room, diff: &Diff) -> Markup {
             @for (side, ns) in ["before", "after"].into_iter().zip([it.before_ns, it.after_ns]) {
                 div.row.side { span { (side) } span.figure { (duration(ns)) } (bar(it.kind, ns, longest)) }
             }
-            ul.leads { li { a href="#stacks" data-find=(kind_words(it.kind)) { "its stacks" } } }
+            ul.leads { li { a href="#stacks" data-find=(FindingKind::words_of(it.kind)) { "its stacks" } } }
         }
     } }
 }

@@ -161,7 +161,3 @@ fn family(kind: Option<FindingKind>) -> &'static str {
         None => "unknown",
     }
 }
-
-fn kind_words(kind: Option<FindingKind>) -> &'static str {
-    kind.map_or("not explained", FindingKind::words)
-}

@@ -54,7 +54,7 @@ fn time(ns: u64) -> Cell {
 }
 
 fn text(text: Option<impl ToString>) -> Cell {
-    // It has been escaped once.
+    // Displaying a name escapes it, so `Cell::Text` would do that twice.
     text.map_or(Cell::Blank, |text| Cell::Words(text.to_string()))
 }
 

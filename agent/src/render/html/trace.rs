@@ -12,7 +12,7 @@ use maud::{Markup, html};
 use super::{
     Opening, Room, Section,
     charts::{self, FlameView, bar},
-    family, fitted, kind_words, origin, page, tables, target, with_code,
+    family, fitted, origin, page, tables, target, with_code,
 };
 use crate::render::{
     clock::Clock,
@@ -203,7 +203,7 @@ fn contrast(Comparison { rows, .. }: &Comparison) -> Markup {
                 th scope="col" { "Difference" }
             } }
             tbody { @for it in rows.iter().filter(|it| it.typical_ns.max(it.slow_ns) >= longest / 100) { tr {
-                th.left scope="row" { (kind_words(it.kind)) }
+                th.left scope="row" { (FindingKind::words_of(it.kind)) }
                 @for ns in [it.typical_ns, it.slow_ns] { td { (duration(ns)) } td.wide { (bar(it.kind, ns, longest)) } }
                 td { (difference(it.typical_ns, it.slow_ns)) }
             } } }

@@ -81,7 +81,7 @@ fn write_comparison(text: &mut String, Comparison { rows, example }: &Comparison
     let (typical, slow) =
         rows.iter().fold((0, 0), |sum, it| (sum.0 + it.typical_ns, sum.1 + it.slow_ns));
     for row in rows.iter().filter(|row| row.typical_ns.max(row.slow_ns) >= slow / 100) {
-        add(row.kind.map_or("not explained", FindingKind::words), row.typical_ns, row.slow_ns);
+        add(FindingKind::words_of(row.kind), row.typical_ns, row.slow_ns);
     }
     add("in all", typical, slow);
     let (from, to) = (clock.text(example.from), clock.text(example.to));

@@ -155,7 +155,7 @@ impl Pair<'_> {
     /// Each stack begins with the kind of cause, and the cause's name.
     fn add_stacks(&self, flame: &mut Flame) {
         let Some(main) = self.main() else { return };
-        let kind = Name::new(main.kind.map_or("not explained", FindingKind::words));
+        let kind = Name::new(FindingKind::words_of(main.kind));
         let root = [&kind, &main.identity.name].into_iter().filter(|name| !name.is_empty());
         for (at, sums) in self.sums.iter().enumerate() {
             let weights = |ns| [0, 1].map(|side| if side == at { ns } else { 0 });

@@ -119,6 +119,13 @@ finding_kinds! {
     Stopped "stopped" "being stopped",
 }
 
+impl FindingKind {
+    /// As [`Self::words`], where None stands for the time that is no finding.
+    pub fn words_of(kind: Option<Self>) -> &'static str {
+        kind.map_or("not explained", Self::words)
+    }
+}
+
 /// All the time that one kind of cause took. Its words and names are those of the largest part.
 #[derive(Debug, Serialize)]
 pub struct Finding {
