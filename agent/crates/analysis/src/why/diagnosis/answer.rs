@@ -152,11 +152,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             }
         };
         let overdue = self.overdue().map(|it| format!("{}, as long polls do not.", it.connections));
-        let runtime = case.rests.iter().find_map(|(rest, _)| self.runtime(rest.thread));
-        let hidden = runtime.filter(|&it| it != Runtime::Python && case.verdict == Verdict::Healthy).map(|it| {
-            format!("A wait for a lock or a queue inside {} looks like one for work; for those, use {}.", it.name(), it.tool_for_waits())
-        });
-        let notes = [rest, self.overlap_note(), overdue, hidden, Some(hint.into())];
+        let notes = [rest, self.overlap_note(), overdue, Some(hint.into())];
         notes.into_iter().flatten().collect()
     }
 
@@ -215,6 +211,19 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             return Some([
                 format!("No answer. {note}"),
                 "Try --tid with a thread that serves them, which explains all of its time and not only its work.".into(),
+            ]);
+        }
+        // These two park a thread in the same way, whether it waits for a lock or for work.
+        let mut runtimes = case.rests.iter().filter_map(|(rest, _)| self.runtime(rest.thread));
+        if case.verdict == Verdict::Healthy
+            && let Some(runtime) = runtimes.find(|it| matches!(it, Runtime::Jvm | Runtime::Go))
+        {
+            return Some([
+                format!(
+                    "No answer: it has no requests, and inside {} a wait for a lock looks like one for work.",
+                    runtime.name()
+                ),
+                format!("Try {}.", runtime.tool_for_waits()),
             ]);
         }
         let unexplained = case.groups.iter().find(|group| group.kind.is_none()).filter(|_| is_slow);

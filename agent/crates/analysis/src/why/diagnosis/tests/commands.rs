@@ -314,3 +314,14 @@ fn a_thread_that_ends_the_process_is_no_holder_of_its_locks() {
     stage.wake(1, 2).add(2, Kind::FutexEnd { result: -4, waker: Tid(0) }).pass(10);
     assert_names(&stage.as_service(), Lock, &["does not show who held it", "never released"]);
 }
+
+#[test]
+fn light_work_with_no_requests_is_healthy_unless_its_runtime_hides_locks() {
+    let parked_in = |function| {
+        let mut stage = Stage::new("app");
+        stage.pass(50 * MS).block(1, "futex", None).waits_in(1, &[function]);
+        stage.pass(950 * MS).as_service()
+    };
+    assert_says(&parked_in("take_job"), Verdict::Healthy, &[]);
+    assert_says(&parked_in("JavaThread::run"), Verdict::Unknown, &["jcmd"]);
+}
