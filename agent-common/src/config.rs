@@ -18,7 +18,7 @@ pub struct Config {
     pub keep_sigreturn: u32,
     /// The bits of the preempt count that mean a hard interrupt; 0 if the count is out of reach.
     pub hardirq_mask: u32,
-    /// Distance from a CPU's run queue to its preempt count.
+    /// Distance from a CPU's run queue to its preempt count, where the task does not hold that.
     pub rq_to_preempt_count: i64,
     /// Distance from a CPU's run queue to its current-task pointer.
     pub rq_to_current: i64,
@@ -34,6 +34,10 @@ pub struct Config {
     pub ring_size: u64,
     /// Non-zero if switches are recorded, so that a thread ends at its last one and not at its exit.
     pub switches: u64,
+    /// Non-zero if `sched_switch` passes the state of the thread that leaves, as from Linux 5.18 on.
+    pub switch_has_state: u32,
+    /// How many parameters `tcp_recvmsg` has. It lost one in Linux 5.19.
+    pub tcp_recvmsg_parameters: u32,
 }
 
 /// Ways to choose the traced threads.
@@ -397,4 +401,4 @@ fields! {
 }
 
 /// Offsets for the probes' architecture module, which gives them their meaning.
-pub const ARCH_FIELDS: usize = 20;
+pub const ARCH_FIELDS: usize = if crate::IS_ARM64 { 7 } else { 20 };

@@ -14,3 +14,6 @@ pub mod restart;
 pub mod ring;
 pub mod socket;
 pub mod user_stack;
+
+/// Whether the traced machine is an arm64. Otherwise it is an x86-64.
+pub const IS_ARM64: bool = cfg!(any(target_arch = "aarch64", feature = "arm64"));

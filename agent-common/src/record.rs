@@ -225,6 +225,8 @@ pub struct Registers {
     pub ip: u64,
     pub sp: u64,
     pub fp: u64,
+    /// The link register, which holds a leaf function's return address. x86-64 has none.
+    pub link: u64,
 }
 
 /// The switch with which a traced thread goes to sleep, and where that thread is.
@@ -367,7 +369,7 @@ records! {
         flags: u32,
         /// The user registers, or 0 if the thread has no user memory.
         registers: Registers,
-        /// The others, as `pt_regs` starts.
+        /// The others that an unwind rule may need, in the order of `pt_regs`.
         general_registers: [u64; 15],
         parts: crate::user_stack::Parts,
         kernel: [u64; KERNEL_FRAMES],

@@ -10,6 +10,19 @@
 //! 3. A probe writes a record's type last, and no type is zero. The agent stops at a record that
 //!    has none, so it never reads half of one, nor what an earlier lap left.
 //!
+//! The agent runs on another CPU, and arm64 may show one CPU's loads and stores to another in any
+//! order. So each rule has a pair of barriers. BPF's atomic operations are full barriers on every
+//! architecture if they return a value, and none if they do not.
+//!
+//! | Rule | The first side | The second side |
+//! |---|---|---|
+//! | 2 | the agent reads and zeroes, then stores the limit with release | a probe loads the limit, and its compare-and-swap keeps the record's stores after that |
+//! | 3 | a probe writes the record, then its seal with an exchange | the agent loads the seal with acquire, then reads the record |
+//! | loss | a probe writes the times of a loss, then counts it with a fetching add | the agent loads the count with acquire, then the times |
+//!
+//! x86-64 keeps stores in order, so its seal is a plain store. An emulator on x86-64 shows no missing
+//! barrier. `tests/ring_model.rs` checks these in a model, and that none can be left out.
+//!
 //! [`CpuState::reserved`]: crate::config::CpuState::reserved
 //! [`CpuState::limit`]: crate::config::CpuState::limit
 

@@ -44,6 +44,7 @@ pub struct Goroutine {
     /// Where it was when the thread last changed to its own stack, that of `g0`.
     pub saved_sp: u64,
     pub saved_ip: u64,
+    pub saved_link: u64,
     /// Where the thread left its own stack.
     pub system_sp: u64,
 }

@@ -11,7 +11,7 @@ use ktrail_common::{
 use crate::{
     arch,
     kernel::this_cpu,
-    settings::{BPF_F_MMAPABLE, atomic_add, compare_and_swap, config, cpu_state, patched},
+    settings::{BPF_F_MMAPABLE, compare_and_swap, config, cpu_state, ordered_add, patched},
 };
 
 /// An attempt to reserve fails only if another probe has run in its few instructions.
@@ -155,6 +155,6 @@ pub fn count_loss(cpu: u32, kind: RecordType) {
     state.last_loss = ns;
     // The compiler knows that every type is in range, and would drop the check that verifiers need.
     if let Some(lost) = state.lost.get_mut(core::hint::black_box(kind as usize)) {
-        atomic_add(lost, 1);
+        ordered_add(lost, 1);
     }
 }

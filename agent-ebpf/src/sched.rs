@@ -57,6 +57,24 @@ fn argument(ctx: &BtfTracePointContext, index: usize) -> Scheduled {
     Scheduled::new(Task::new(ctx.arg(index)))
 }
 
+/// The state of the thread that leaves its CPU in `sched_switch`.
+///
+/// Where the tracepoint does not pass it, a waker on another CPU may have replaced it already. Only
+/// a wait for I/O is then known to have been uninterruptible.
+#[inline(always)]
+pub fn leaving_state(ctx: &BtfTracePointContext) -> u32 {
+    const TASK_INTERRUPTIBLE: u32 = 1;
+    const TASK_WAKING: u32 = 0x200;
+    if config!(switch_has_state) != 0 {
+        return ctx.arg(3);
+    }
+    let prev = Task::new(ctx.arg(1));
+    match prev.state() {
+        TASK_WAKING => TASK_INTERRUPTIBLE << u32::from(prev.in_iowait()),
+        state => state,
+    }
+}
+
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch(ctx: BtfTracePointContext) {
     switch::<false>(&ctx, 0);
@@ -66,7 +84,7 @@ fn sched_switch(ctx: BtfTracePointContext) {
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch_waits(ctx: BtfTracePointContext) {
     // The resource's definition must precede the record.
-    let ticket = own_ticket(ctx.arg::<u8>(0).into(), ctx.arg(3));
+    let ticket = own_ticket(ctx.arg::<u8>(0).into(), leaving_state(&ctx));
     let began = switch_to_wait(ctx, ticket);
     if began != 0 {
         add_to_wait(began);
@@ -88,7 +106,7 @@ fn switch<const WAITS: bool>(ctx: &BtfTracePointContext, ticket: u64) -> u64 {
         return 0;
     }
     let (prev, next) = (argument(ctx, 1), argument(ctx, 2));
-    let (preempt, state) = (ctx.arg::<u8>(0) != 0, ctx.arg::<u32>(3));
+    let (preempt, state) = (ctx.arg::<u8>(0) != 0, leaving_state(ctx));
     let (prev_traced, next_traced) = (prev.observe(0), next.observe(0));
     if !(prev_traced
         || next_traced

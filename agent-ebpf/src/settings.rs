@@ -97,6 +97,17 @@ pub fn atomic_add(counter: &mut u64, amount: u64) {
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
 }
 
+/// As [`atomic_add`], and whoever sees the sum sees all earlier writes too.
+#[inline(always)]
+pub fn ordered_add(counter: &mut u64, amount: u64) {
+    use core::intrinsics::{AtomicOrdering, atomic_xadd};
+    // Only an add whose old value is fetched is a barrier.
+    // SAFETY: a reference is aligned and valid to write.
+    core::hint::black_box(unsafe {
+        atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(counter, amount)
+    });
+}
+
 /// Returns whether `word` held `old`, and so holds `new` now.
 #[inline(always)]
 pub fn compare_and_swap(word: &mut u64, old: u64, new: u64) -> bool {

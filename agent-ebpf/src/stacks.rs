@@ -21,7 +21,7 @@ use crate::{
     python::emit_python_frames,
     reaped::Scheduled,
     ring::{count_loss, emit_part, is_crowded},
-    sched::TASK_DEAD,
+    sched::{TASK_DEAD, leaving_state},
     settings::{config, control, is_open},
     user_stack,
 };
@@ -43,7 +43,7 @@ fn sample(ctx: PerfEventContext) -> u32 {
 fn off_cpu(ctx: BtfTracePointContext) {
     let task = Task::current();
     let is_agent = config!(trace_self) == 0 && task.pid() == control!(agent_pid);
-    if ctx.arg::<u32>(3) != TASK_DEAD && !is_agent {
+    if leaving_state(&ctx) != TASK_DEAD && !is_agent {
         take(ctx.as_ptr(), RecordType::OffCpu, 0);
     }
 }

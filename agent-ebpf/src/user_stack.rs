@@ -5,6 +5,7 @@
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use ktrail_common::{
+    IS_ARM64,
     config::Field,
     record::STACK_LIMIT,
     user_stack::{CHUNK, FrameRecords, Goroutine, Parts, SECOND_LIMIT},
@@ -30,11 +31,12 @@ const G_SCHED_SP: u64 = 56;
 const G_SCHED_PC: u64 = 64;
 const M_G0: u64 = 0;
 /// Before Go 1.25, and from then on.
+const G_SCHED_LR: [u64; 2] = [96, 88];
 const M_CURG: [u64; 2] = [192, 184];
 
 /// Gives 0 if the word cannot be read.
 #[inline(always)]
-fn word(address: u64) -> u64 {
+pub fn word(address: u64) -> u64 {
     let mut value = 0u64;
     // A test of the helper's result would double the states that the verifier must follow.
     // SAFETY: the helper checks the address, and writes zeroes if it faults.
@@ -53,11 +55,11 @@ fn length(depth: u64, limit: u64) -> u64 {
     chunk_start(depth.min(limit - 1)) + CHUNK as u64
 }
 
-/// Go keeps the running `g` just below the thread pointer. In other programs that word does not
-/// lead to a `g` and an `m` that point to each other, and `goroutine` stays 0.
+/// In other programs than Go's, the place of the running `g` does not lead to a `g` and an `m` that
+/// point to each other, and `goroutine` stays 0.
 #[inline(always)]
-fn find_goroutine(thread_pointer: u64, goroutine: &mut Goroutine) -> Option<GoThread> {
-    let g = word(thread_pointer.wrapping_sub(8));
+fn find_goroutine(task: Task, goroutine: &mut Goroutine) -> Option<GoThread> {
+    let g = arch::running_goroutine(task);
     let m = if g < 4096 { 0 } else { word(g.wrapping_add(G_M)) };
     if m < 4096 {
         return None;
@@ -66,9 +68,9 @@ fn find_goroutine(thread_pointer: u64, goroutine: &mut Goroutine) -> Option<GoTh
     if word(g0.wrapping_add(G_M)) != m {
         return None;
     }
-    let mut current = word(m.wrapping_add(M_CURG[0]));
+    let (mut current, mut link) = (word(m.wrapping_add(M_CURG[0])), G_SCHED_LR[0]);
     if word(current.wrapping_add(G_M)) != m {
-        current = word(m.wrapping_add(M_CURG[1]));
+        (current, link) = (word(m.wrapping_add(M_CURG[1])), G_SCHED_LR[1]);
         if word(current.wrapping_add(G_M)) != m {
             return None;
         }
@@ -78,6 +80,9 @@ fn find_goroutine(thread_pointer: u64, goroutine: &mut Goroutine) -> Option<GoTh
     goroutine.high = word(current.wrapping_add(G_STACK_HIGH));
     goroutine.saved_sp = word(current.wrapping_add(G_SCHED_SP));
     goroutine.saved_ip = word(current.wrapping_add(G_SCHED_PC));
+    if IS_ARM64 {
+        goroutine.saved_link = word(current.wrapping_add(link));
+    }
     goroutine.system_sp = word(g0.wrapping_add(G_SCHED_SP));
     Some(GoThread { is_on_g0: g == g0, g0_high: word(g0.wrapping_add(G_STACK_HIGH)) })
 }
@@ -96,7 +101,7 @@ pub fn plan(task: Task, memory: Address, sp: u64, parts: &mut Parts) {
     let base = chunk_start(sp);
     let mut depth = depth_from(base);
     let (second, second_depth);
-    if let Some(thread) = find_goroutine(storage, &mut parts.goroutine) {
+    if let Some(thread) = find_goroutine(task, &mut parts.goroutine) {
         let Goroutine { low, high, saved_sp, system_sp, .. } = parts.goroutine;
         if sp.wrapping_sub(low) < high.wrapping_sub(low) {
             // If C code has called Go, its frames are on the thread's own stack.

@@ -203,7 +203,8 @@ fn is_stack_due(task: Task, began: u64) -> bool {
     const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
     let registers = arch::registers(task.user_regs());
     let mix = |hash: u64, value: u64| (hash.rotate_left(32) ^ value).wrapping_mul(MIXER);
-    let hash = mix(mix(mix(0, task.tid().into()), registers.ip), registers.sp);
+    let hash =
+        mix(mix(mix(0, task.tid().into()), registers.ip ^ registers.link << 16), registers.sp);
     let Some(site) = SITES.get_ptr_mut((hash >> (u64::BITS - SITE_BITS)) as u32) else {
         return false;
     };

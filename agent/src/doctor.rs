@@ -66,12 +66,12 @@ fn abilities() -> String {
 pub fn run() -> Result<ExitCode> {
     let mut findings = vec![
         ("privileges", preflight::privileges()),
-        ("kernel", preflight::kernel()),
+        ("kernel", Ok(preflight::kernel())),
         ("BTF", preflight::btf()),
         ("lockdown", preflight::lockdown()),
     ];
     let mut limits = String::new();
-    if findings.iter().all(|(name, finding)| finding.is_ok() || *name == "kernel") {
+    if findings.iter().all(|(_, finding)| finding.is_ok()) {
         findings.push(("probes", probes(&mut limits)));
     }
     for (name, finding) in &findings {

@@ -17,6 +17,16 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 pub const NOBODY: u32 = 65534;
+pub const IS_ARM64: bool = cfg!(target_arch = "aarch64");
+
+/// The syscall that the C library's `function` makes. arm64 has only the newer forms.
+pub fn call_of(function: &str) -> &str {
+    match function {
+        "pause" | "poll" if IS_ARM64 => "ppoll",
+        "epoll_wait" if IS_ARM64 => "epoll_pwait",
+        same => same,
+    }
+}
 
 /// A program that Cargo has built. Those are in the folder above the tests' own programs.
 pub fn built(name: &str) -> PathBuf {

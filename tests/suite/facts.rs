@@ -92,9 +92,12 @@ fn the_bytes_of_messages_are_those_that_the_kernel_reports() {
         let mut rows = report["rows"].as_array().unwrap().iter();
         number(&rows.find(|row| row["syscall"] == syscall && row["abi"] == abi).unwrap()["bytes"])
     };
-    assert_eq!([bytes("sendmmsg", "x86_64"), bytes("recvmmsg", "x86_64")], moved[..2]);
-    assert_eq!([bytes("sendmmsg", "i386"), bytes("recvmmsg", "i386")], moved[2..4]);
-    assert_eq!(bytes("socketcall", "i386"), moved[4] + moved[5]);
+    let of = |abi| [bytes("sendmmsg", abi), bytes("recvmmsg", abi)];
+    assert_eq!(of(std::env::consts::ARCH), moved[..2]);
+    if !IS_ARM64 {
+        assert_eq!(of("i386"), moved[2..4]);
+        assert_eq!(bytes("socketcall", "i386"), moved[4] + moved[5]);
+    }
 
     lab.run("ktrail export trace.ktr --format ti-perf -o logs");
     let printed = lab.run("sh -c 'ktrail legacy perf-reader logs/*.trace'").out;

@@ -4,6 +4,7 @@
 //! `vm` and `lockdown` touch the whole system and run only there; those in `host` need tools that
 //! the VMs lack. `tests/places.txt` says where `cargo xtask test` runs each.
 
+mod arm64;
 mod bounded;
 mod capabilities;
 mod capture;
@@ -11,6 +12,7 @@ mod daemon;
 mod diff;
 mod facts;
 mod failure;
+mod folded;
 mod harness;
 mod job;
 mod kmon;

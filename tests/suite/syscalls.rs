@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, thread, time::Duration};
 
+use ktrail_trace::{ArgDirection, ArgKind, Syscall};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -65,38 +66,44 @@ fn counts_and_errors_equal_straces() {
     }
 }
 
-/// An i386 program that calls getpid and then exit.
-fn i386_program() -> Vec<u8> {
+/// A 32-bit program for this machine that calls getpid and then exit.
+fn narrow_program() -> Vec<u8> {
     const BASE: u32 = 0x0804_8000;
-    let code = [0xb8, 20, 0, 0, 0, 0xcd, 0x80, 0xb8, 1, 0, 0, 0, 0x31, 0xdb, 0xcd, 0x80];
+    let i386 = [0xb8, 20, 0, 0, 0, 0xcd, 0x80, 0xb8, 1, 0, 0, 0, 0x31, 0xdb, 0xcd, 0x80];
+    let arm = [0xe3a0_7014_u32, 0xef00_0000, 0xe3a0_7001, 0xe3a0_0000, 0xef00_0000];
+    let (machine, flags, code) = match IS_ARM64 {
+        true => (40, 0x0500_0000, arm.map(u32::to_le_bytes).concat()),
+        false => (3, 0, i386.to_vec()),
+    };
+    let (kind, len) = (machine << 16 | 2, 84 + code.len() as u32);
     let header =
-        [0x464c_457f, 0x0001_0101, 0, 0, 0x0003_0002, 1, BASE + 84, 52, 0, 0, 0x0020_0034, 1, 0];
-    let segment = [1, 0, BASE, BASE, 100, 100, 5, 4096];
+        [0x464c_457f, 0x0001_0101, 0, 0, kind, 1, BASE + 84, 52, 0, flags, 0x0020_0034, 1, 0];
+    let segment = [1, 0, BASE, BASE, len, len, 5, 4096];
     header.into_iter().chain(segment).flat_map(u32::to_le_bytes).chain(code).collect()
 }
 
 #[test]
 fn the_abi_belongs_to_the_call() {
     let lab = tracing!();
-    fs::write(lab.path("i386"), i386_program()).unwrap();
-    fs::set_permissions(lab.path("i386"), fs::Permissions::from_mode(0o755)).unwrap();
-    if !in_vm() && lab.attempt("workload int80").code != Some(0) {
+    fs::write(lab.path("narrow"), narrow_program()).unwrap();
+    fs::set_permissions(lab.path("narrow"), fs::Permissions::from_mode(0o755)).unwrap();
+    if !in_vm() && lab.attempt("./narrow").code != Some(0) {
         return skipped("this kernel runs no 32-bit calls");
     }
-    for program in ["workload int80", "./i386"] {
+    // Each call has the number of one that the other ABI would misname it as.
+    let (abi, programs, others): (_, &[_], _) = match IS_ARM64 {
+        true => ("arm", &["./narrow"], ["epoll_create1", "fcntl64"]),
+        false => ("i386", &["workload int80", "./narrow"], ["writev", "oldolduname"]),
+    };
+    for program in programs {
         lab.record(program);
-        let rows = rows(&lab);
+        let (rows, dump) = (rows(&lab), lab.run("ktrail dump --json trace.ktr").out);
         let getpid =
-            rows.iter().find(|row| row["abi"] == "i386" && row["syscall"] == "getpid").unwrap();
-        assert_eq!(
-            (number(&getpid["calls"]), counts(&rows, "writev"), counts(&rows, "execve")),
-            (1, (0, 0), (1, 0))
-        );
-        assert!(
-            lab.run("ktrail dump trace.ktr")
-                .out
-                .contains(&format!("getpid[i386]() = {} <", getpid["pid"]))
-        );
+            rows.iter().find(|row| row["abi"] == abi && row["syscall"] == "getpid").unwrap();
+        assert_eq!((number(&getpid["calls"]), counts(&rows, "execve")), (1, (1, 0)));
+        assert!(others.iter().all(|name| !dump.contains(name)), "{dump}");
+        let line = format!("getpid[{abi}]() = {} <", getpid["pid"]);
+        assert!(lab.run("ktrail dump trace.ktr").out.contains(&line));
     }
 }
 
@@ -118,12 +125,12 @@ fn an_error_is_what_the_program_sees_as_one() {
         lab.run(&format!("ktrail record --buffer-size 1M {flags} -- workload interrupted"));
         let rows = rows(&lab);
         assert_eq!(
-            rows.iter().find(|row| row["syscall"] == "pause").unwrap()["errors_by_name"]["EINTR"],
+            rows.iter().find(|row| row["syscall"] == call_of("pause")).unwrap()["errors_by_name"]["EINTR"],
             3
         );
         assert_eq!(
             (
-                counts(&rows, "pause"),
+                counts(&rows, call_of("pause")),
                 sum(&rows, "read", "errors"),
                 sum(&rows, "rt_sigreturn", "errors")
             ),
@@ -237,9 +244,17 @@ fn paths_are_text_and_buffers_are_never_captured() {
         &format!("{open}, O_RDONLY|O_CLOEXEC) = {page} <"),
         &format!("mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, {page}, 0) = 0x7"),
         "chdir(\"/on/a/cold/page\") = -1 ENOENT (No such file or directory) <",
-        &format!("rmdir(\"{}\"...) = -1 ENOENT", "/x".repeat(128)),
+        &format!(
+            "\"{}\"...{}) = -1 ENOENT",
+            "/x".repeat(128),
+            if IS_ARM64 { ", AT_REMOVEDIR" } else { "" }
+        ),
         "chdir(0x1) = -1 EFAULT",
-        r#"rename("old \"name\"\n", "new") = -1 ENOENT"#,
+        if IS_ARM64 {
+            r#""old \"name\"\n", AT_FDCWD"#
+        } else {
+            r#"rename("old \"name\"\n", "new") = -1 ENOENT"#
+        },
         ", 10) = -1 EBADF",
         "exit_group(0) = ?\n",
     ];
@@ -334,4 +349,34 @@ fn top_and_the_report_declare_their_loss() {
         top.err.split_once('(').unwrap().1.split_once(" sys_enter").unwrap().0.replace(',', "");
     assert_eq!(logged_calls(&lab.read("log"), "getppid") + lost.parse::<u64>().unwrap(), CALLS);
     assert!(top.out.contains(" LOST"), "{}", top.out);
+}
+
+#[test]
+#[ignore = "needs tracefs, which the VM has"]
+fn each_call_has_the_arguments_that_the_kernel_says() {
+    // Releases rename arguments now and then, and the table follows this one.
+    let has_our_names =
+        fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().starts_with("6.12.");
+    let mut compared = 0;
+    for call in Syscall::all_named().filter(|call| call.abi.name() == std::env::consts::ARCH) {
+        let path = format!("/sys/kernel/tracing/events/syscalls/sys_enter_{call}/format");
+        let Ok(format) = fs::read_to_string(path) else { continue };
+        let fields = format.lines().skip_while(|line| !line.contains("__syscall_nr")).skip(1);
+        let fields: Vec<_> = fields
+            .filter_map(|line| line.split_once("field:")?.1.split_once(';')?.0.rsplit_once(' '))
+            .collect();
+        let args = call.signature().args;
+        assert_eq!(args.len(), fields.len(), "{call}");
+        for (arg, (c_type, name)) in args.iter().zip(fields).filter(|_| has_our_names) {
+            assert_eq!(arg.name, name, "{call}");
+            if let ArgKind::Pointer(direction) = arg.kind {
+                assert!(
+                    direction == ArgDirection::In || !c_type.contains("const"),
+                    "{call}: {name}"
+                );
+            }
+        }
+        compared += 1;
+    }
+    assert!(compared > 250);
 }

@@ -124,7 +124,11 @@ fn check_calls_and_descriptors(trace: &Trace) {
         let ready = Vec::from_iter(waits.iter().filter(|wait| wait.waiting.ready.is_some()));
         let named =
             ready.iter().map(|it| (it.call_name(), file_name(it.resource.as_ref().unwrap())));
-        assert_eq!(Vec::from_iter(named), vec![(call.into(), thread.into()); 2], "{waits:#?}");
+        assert_eq!(
+            Vec::from_iter(named),
+            vec![(call_of(call).into(), thread.into()); 2],
+            "{waits:#?}"
+        );
         let watched = waits.last().unwrap().waiting.watched.as_ref().unwrap();
         let mut names = Vec::from_iter(watched.resources.iter().map(|it| file_name(it)));
         names.retain(|name| name != thread);
@@ -215,7 +219,7 @@ fn each_wait_is_named_as_under_syscalls_with_no_probe_on_them() {
     let from = from.filter(|wait| wait.was_woken()).map(|wait| wait.span.to).min().unwrap();
     let to = waits.tracker.now.min(calls.tracker.now);
     let [ours, truth] = [&waits, &calls].map(|trace| trace.blocked_ns_by_call(from, to));
-    for call in ["read", "openat", "epoll_wait", "poll", "pselect6"] {
+    for call in ["read", "openat", "epoll_wait", "poll", "pselect6"].map(call_of) {
         assert!(ours[call].abs_diff(truth[call]) <= truth[call] * 3 / 100, "{ours:?} {truth:?}");
     }
 }
@@ -233,9 +237,11 @@ fn a_sample_has_the_call_that_its_kernel_stack_shows() {
         calls.dedup();
         calls
     };
+    let (fault, call) =
+        if IS_ARM64 { ("el0_da", "el0_svc") } else { ("exc_page_fault", "SYSCALL") };
     assert_eq!(calls_under("ksys_read", "page_fault"), [Some("read")]);
-    assert_eq!(calls_under("exc_page_fault", "SYSCALL"), [None]);
-    assert_eq!(calls_under("support::spin", "SYSCALL"), [None]);
+    assert_eq!(calls_under(fault, call), [None]);
+    assert_eq!(calls_under("support::spin", call), [None]);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Cases in which the obvious reading of the kernel's registers or context is wrong.
 
 use std::{
-    arch::asm,
     env,
     fs::{self, File},
     io::Read,
@@ -87,32 +86,17 @@ pub fn exec_at(path: &str) {
     panic!("{}", std::io::Error::last_os_error());
 }
 
-/// Makes an i386 syscall whose fourth and fifth arguments are 0.
-fn call_i386(nr: u32, [a, b, c]: [u32; 3]) -> i32 {
-    let result;
-    // SAFETY: the callers pass only numbers and their own memory. LLVM reserves rbx, so that is
-    // swapped in and out.
-    unsafe {
-        asm!(
-            "xchg {a}, rbx", "int 0x80", "xchg {a}, rbx", a = inout(reg) u64::from(a) => _,
-            inout("eax") nr => result, in("ecx") b, in("edx") c, in("esi") 0, in("edi") 0,
-            out("r8") _, out("r9") _, out("r10") _, out("r11") _,
-        );
-    }
-    result
-}
-
-/// Sends and receives three datagrams in one call each: natively, as an i386 program, and through
-/// `socketcall`. Prints the sum of the lengths that the kernel reports for each of the six calls.
+/// Sends and receives three datagrams in one call each: natively, and on x86-64 also as an i386 program
+/// and through `socketcall`. Prints the sum of the lengths that the kernel reports for each call.
 pub fn messages() {
     const LENGTHS: [u32; 3] = [1, 20, 300];
     let pair = UnixDatagram::pair().unwrap();
     let [sender, receiver] = [&pair.0, &pair.1].map(|socket| socket.as_raw_fd() as u32);
     let access = ProtFlags::READ | ProtFlags::WRITE;
-    let low = MapFlags::PRIVATE | MapFlags::from_bits_retain(libc::MAP_32BIT as u32);
+    let (low, flags) = (0x4000_0000 as *mut _, MapFlags::PRIVATE | MapFlags::FIXED_NOREPLACE);
     // SAFETY: the mapping is new, and is never unmapped.
     let memory: &mut [u32; 1024] =
-        unsafe { &mut *mmap_anonymous(null_mut(), 4096, access, low).unwrap().cast() };
+        unsafe { &mut *mmap_anonymous(low, 4096, access, flags).unwrap().cast() };
     // The headers start at word 0, the iovecs at 100, socketcall's arguments at 200, data at 256.
     let base = memory.as_ptr() as u32;
     let address = |word: usize| base + 4 * word as u32;
@@ -131,10 +115,12 @@ pub fn messages() {
     for (nr, fd) in [(libc::SYS_sendmmsg, sender), (libc::SYS_recvmmsg, receiver)] {
         transfer(2, 1, &|| raw(nr, [fd.into(), base.into(), 3]) as i32, fd);
     }
+    #[cfg(target_arch = "x86_64")]
     for (nr, fd) in [(345, sender), (337, receiver)] {
-        transfer(1, 2, &|| call_i386(nr, [fd, base, 3]), fd);
+        transfer(1, 2, &|| crate::machine::call_i386(nr, [fd, base, 3]), fd);
     }
+    #[cfg(target_arch = "x86_64")]
     for (operation, fd) in [(20, sender), (19, receiver)] {
-        transfer(1, 3, &|| call_i386(102, [operation, address(200), 0]), fd);
+        transfer(1, 3, &|| crate::machine::call_i386(102, [operation, address(200), 0]), fd);
     }
 }

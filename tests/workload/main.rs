@@ -6,6 +6,9 @@ mod descriptors;
 mod ever_new;
 mod facts;
 mod locks;
+#[cfg_attr(target_arch = "aarch64", path = "machine/arm64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "machine/x86_64.rs")]
+mod machine;
 mod odd_calls;
 mod reasons;
 mod requests;
@@ -37,7 +40,8 @@ fn main() {
         "with-io-uring" => facts::with_io_uring(),
         "exec-at" => facts::exec_at(&arguments[1]),
         "messages" => facts::messages(),
-        "int80" => odd_calls::int80(),
+        #[cfg(target_arch = "x86_64")]
+        "int80" => machine::int80(),
         "signals" => odd_calls::signals(),
         "interrupted" => odd_calls::interrupted(),
         "seccomp" => odd_calls::seccomp(),

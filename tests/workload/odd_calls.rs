@@ -1,7 +1,6 @@
 //! Syscalls that other tracers have got wrong.
 
 use std::{
-    arch::asm,
     fs,
     io::{Read, Write, pipe},
     os::{fd::AsRawFd, unix::process::CommandExt},
@@ -13,16 +12,6 @@ use std::{
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
 use crate::support::*;
-
-/// i386's getpid, whose number is that of the native writev.
-pub fn int80() {
-    let pid: u64;
-    // SAFETY: getpid touches no memory, and the registers that the kernel may clear are declared.
-    unsafe {
-        asm!("int 0x80", inout("rax") 20u64 => pid, out("r8") _, out("r9") _, out("r10") _, out("r11") _);
-    }
-    assert_eq!(pid, u64::from(std::process::id()));
-}
 
 pub fn signals() {
     handle(libc::SIGUSR1, 0);
@@ -39,7 +28,7 @@ pub fn interrupted() {
     });
     handle(libc::SIGALRM, libc::SA_RESTART);
     alarm_every(30_000);
-    (0..3).for_each(|_| assert_eq!(raw(libc::SYS_pause, [0; 3]), -1));
+    (0..3).for_each(|_| assert_eq!(pause(), -1));
     reader.read_exact(&mut [0]).unwrap();
     alarm_every(0);
     wait(child);
@@ -68,18 +57,18 @@ pub fn exec_from_thread() {
             Command::new(std::env::current_exe().unwrap()).args(["counted", "1", "7"]).exec();
         panic!("{error}");
     });
-    raw(libc::SYS_pause, [0; 3]);
+    pause();
 }
 
 /// Each exec is made by a new thread, which ends the leader and one other.
 pub fn exec_chain(left: u64) {
     if left > 0 {
-        thread::spawn(|| raw(libc::SYS_pause, [0; 3]));
+        thread::spawn(|| pause());
         thread::spawn(move || {
             let words = ["exec-chain", &(left - 1).to_string()];
             panic!("{}", Command::new(std::env::current_exe().unwrap()).args(words).exec());
         });
-        raw(libc::SYS_pause, [0; 3]);
+        pause();
     }
 }
 

@@ -153,7 +153,8 @@ pub fn stalling_server() {
     static LOCK: Mutex<()> = Mutex::new(());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     named("acceptor", move || _ = listener.accept());
-    named("poller", || _ = raw(libc::SYS_poll, [0, 0, -1]));
+    // SAFETY: the list is empty.
+    named("poller", || _ = unsafe { libc::poll(std::ptr::null_mut(), 0, -1) });
     named("janitor", || {
         loop {
             thread::sleep(Duration::from_millis(900))

@@ -13,6 +13,12 @@ pub fn raw(nr: i64, [a, b, c]: [i64; 3]) -> i64 {
     unsafe { libc::syscall(nr, a, b, c, 0i64, 0i64, 0i64) }
 }
 
+/// Waits for a signal's handler. arm64 has no `pause`, and its C library calls `ppoll`.
+pub fn pause() -> i32 {
+    // SAFETY: it takes nothing.
+    unsafe { libc::pause() }
+}
+
 pub fn getppid() {
     raw(libc::SYS_getppid, [0; 3]);
 }

@@ -49,8 +49,8 @@ fn wait_in_epoll(epoll: RawFd, timeout_ms: i32) {
 fn wait_in_poll(descriptors: &[RawFd], timeout_ms: i32) {
     let entry = |&fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
     let mut entries = Vec::from_iter(descriptors.iter().map(entry));
-    let args = [entries.as_mut_ptr() as i64, entries.len() as i64, timeout_ms.into()];
-    assert!(raw(libc::SYS_poll, args) >= 0);
+    // SAFETY: the list has that many entries.
+    assert!(unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as _, timeout_ms) } >= 0);
 }
 
 #[inline(never)]

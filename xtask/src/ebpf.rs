@@ -1,4 +1,4 @@
-//! Builds the eBPF object, which is committed so that installing ktrail needs only stable Rust.
+//! Builds the eBPF objects, which are committed so that installing ktrail needs only stable Rust.
 
 use std::{
     env, fs,
@@ -15,33 +15,41 @@ use crate::{
     shell::{Run, cargo, root, target_dir},
 };
 
-const OBJECT: &str = "agent/ebpf/ktrail.bpf.o";
+/// Each architecture's object, and the features that it is built with.
+const OBJECTS: [(&str, &str); 2] =
+    [("agent/ebpf/x86_64.bpf.o", ""), ("agent/ebpf/arm64.bpf.o", "arm64")];
 /// Holds the digest of the sources, and the compiler that the object was built with.
 const STAMP: &str = "agent/ebpf/stamp";
 const STALE: &str = "run `cargo xtask ebpf` and commit the result";
 
-/// Rebuilds the committed object.
+/// Rebuilds the committed objects.
 pub fn update() -> Result<()> {
     fs::create_dir_all(root().join("agent/ebpf"))?;
-    fs::write(root().join(OBJECT), build()?)?;
+    for (object, features) in OBJECTS {
+        fs::write(root().join(object), build(features)?)?;
+    }
     fs::write(root().join(STAMP), format!("{}\nrustc {}\n", digest()?, setup::rustc_version()?))?;
     Ok(())
 }
 
-/// Fails unless the sources build to the committed object, byte for byte.
+/// Fails unless the sources build to the committed objects, byte for byte.
 pub fn check() -> Result<()> {
     let compiler = check_stamp()?;
-    ensure!(
-        build()? == fs::read(root().join(OBJECT))?,
-        "{OBJECT}, built with {compiler}, is not what rustc {} builds: {STALE}",
-        setup::rustc_version()?
-    );
-    eprintln!("xtask: the eBPF object matches its sources");
+    for (object, features) in OBJECTS {
+        ensure!(
+            build(features)? == fs::read(root().join(object))?,
+            "{object}, built with {compiler}, is not what rustc {} builds: {STALE}",
+            setup::rustc_version()?
+        );
+    }
+    eprintln!("xtask: the eBPF objects match their sources");
     Ok(())
 }
 
 pub fn clippy() -> Result<()> {
-    for_bpf("clippy")?.args(["--", "-D", "warnings"]).run()
+    OBJECTS.into_iter().try_for_each(|(_, features)| {
+        for_bpf("clippy", features)?.args(["--", "-D", "warnings"]).run()
+    })
 }
 
 /// Returns the compiler named in the stamp.
@@ -66,8 +74,8 @@ fn digest() -> Result<String> {
     Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-fn build() -> Result<Vec<u8>> {
-    for_bpf("build")?.run()?;
+fn build(features: &str) -> Result<Vec<u8>> {
+    for_bpf("build", features)?.run()?;
     let built = target_dir().join("bpf/bpfel-unknown-none/ebpf/ktrail-ebpf");
     let stripped = built.with_extension("o");
     Command::new("llvm-objcopy")
@@ -78,8 +86,9 @@ fn build() -> Result<Vec<u8>> {
     Ok(fs::read(stripped)?)
 }
 
-fn for_bpf(subcommand: &str) -> Result<Command> {
+fn for_bpf(subcommand: &str, features: &str) -> Result<Command> {
     let path = setup::ebpf_toolchain()?;
+    // aya-ebpf insists on an architecture, for its access to registers. The probes use their own.
     let mut flags = ["-Clink-arg=--btf", "-Ctarget-cpu=v3", "--cfg=bpf_target_arch=\"x86_64\""]
         .map(String::from)
         .to_vec();
@@ -93,7 +102,16 @@ fn for_bpf(subcommand: &str) -> Result<Command> {
     }
     let mut cargo = cargo();
     cargo
-        .args([subcommand, "--locked", "-p", "ktrail-ebpf", "--profile", "ebpf"])
+        .args([
+            subcommand,
+            "--locked",
+            "-p",
+            "ktrail-ebpf",
+            "--profile",
+            "ebpf",
+            "--features",
+            features,
+        ])
         .args(["--target", "bpfel-unknown-none", "-Zbuild-std=core", "--target-dir"])
         .arg(target_dir().join("bpf"))
         .env("PATH", path)

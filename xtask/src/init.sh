@@ -24,5 +24,6 @@ mkswap /dev/nvme0n2 >/dev/null && swapon /dev/nvme0n2
 echo 'nobody:x:65534:65534::/nonexistent:/bin/sh' >/etc/passwd
 printf 'nogroup:x:65534:\nextra:x:4242:nobody\n' >/etc/group
 
+echo "guest: Linux $(uname -r) on $(uname -m)"
 sh /job && echo "verdict: passed"
 poweroff -f

@@ -1,6 +1,8 @@
 //! ktrail's development tasks. Each installs what it lacks.
 
+mod arch;
 mod bench;
+mod debian;
 mod demo;
 mod dist;
 mod ebpf;
@@ -8,6 +10,7 @@ mod fleet;
 mod fuzz;
 mod glibc;
 mod initramfs;
+mod kernels;
 #[cfg(test)]
 mod layers;
 mod lint;
@@ -15,6 +18,7 @@ mod python;
 mod score;
 mod setup;
 mod shell;
+mod system;
 mod test;
 mod vm;
 
@@ -32,7 +36,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Run all tests: on this machine, and in QEMU on Linux 6.1 and 6.12
+    /// Run all tests: on this machine, and in QEMU on Linux 6.1, 6.12 and arm64
     Test(test::Args),
     /// Run tests in QEMU on one kernel
     Vm(vm::Args),
@@ -42,13 +46,15 @@ enum Task {
     Score(score::Args),
     /// Run the queries of docs/fleet.md in DuckDB, ClickHouse and Spark, and try Prometheus
     Fleet(fleet::Args),
-    /// Build the static binary and the .deb in target/dist, and check them
+    /// Build the static binaries and the .deb files in target/dist, and check them
     Dist(dist::Args),
+    /// Boot Debian with systemd, Docker and Podman; try the .deb's service, and containers
+    System(system::Args),
     /// Check that the daemon's memory stays flat while processes come and go
     Soak(bench::soak::Args),
-    /// Rebuild the committed eBPF object
+    /// Rebuild the committed eBPF objects
     Ebpf {
-        /// Only check that it matches its sources
+        /// Only check that they match their sources
         #[arg(long)]
         check: bool,
     },
@@ -77,6 +83,7 @@ fn main() -> Result<ExitCode> {
         Task::ScoreVm(args) => score::boot(args),
         Task::Fleet(args) => fleet::run(args),
         Task::Dist(args) => dist::run(&args),
+        Task::System(args) => system::run(&args),
         Task::Soak(args) => bench::soak::run(&args),
         Task::Ebpf { check: true } => ebpf::check(),
         Task::Ebpf { check: false } => ebpf::update(),

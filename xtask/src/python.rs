@@ -9,9 +9,9 @@ use crate::{
     shell::{Run, target_dir},
 };
 
-/// Debian's interpreter, and the only part of its library that it cannot start without.
-pub const DEBIAN: &str = "/usr/bin/python3";
-pub const DEBIAN_ENCODINGS: &str = "/usr/lib/python3.11/encodings";
+/// Debian's interpreter, and the only part of its library that it cannot start without, from the root.
+pub const DEBIAN: &str = "usr/bin/python3";
+pub const DEBIAN_ENCODINGS: &str = "usr/lib/python3.11/encodings";
 
 /// Each version that ktrail knows, and one that it does not. The tests look for these names.
 const VERSIONS: [&str; 7] = ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14"];

@@ -10,9 +10,10 @@ use anyhow::{Result, ensure};
 
 use crate::{
     initramfs::Job,
+    kernels::Kernel,
     setup,
     shell::{as_root, build_release, root},
-    vm::{self, Kernel, Machine},
+    vm::{self, Machine},
 };
 
 /// Debian's own, which is also what the cases trace.

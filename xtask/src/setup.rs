@@ -3,9 +3,9 @@
 use std::{
     env,
     ffi::OsString,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Command, Stdio},
-    sync::OnceLock,
+    sync::Mutex,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -19,8 +19,9 @@ const CARGO_FUZZ: &str = "0.13.2";
 
 /// Refreshes apt's package lists, once a run.
 pub fn apt_update() -> Result<()> {
-    static DONE: OnceLock<()> = OnceLock::new();
-    if DONE.set(()).is_ok() {
+    static DONE: Mutex<bool> = Mutex::new(false);
+    let mut is_done = DONE.lock().unwrap();
+    if !std::mem::replace(&mut *is_done, true) {
         as_root("apt-get").args(["update", "-qq"]).run()?;
     }
     Ok(())
@@ -28,6 +29,8 @@ pub fn apt_update() -> Result<()> {
 
 /// Installs those of the Debian `packages` that are missing.
 pub fn packages(packages: &[&str]) -> Result<()> {
+    // dpkg does one thing at a time.
+    static INSTALLING: Mutex<()> = Mutex::new(());
     let installed = |package: &str| {
         let query =
             Command::new("dpkg-query").args(["-Wf", "${db:Status-Status}", package]).output();
@@ -37,6 +40,7 @@ pub fn packages(packages: &[&str]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
+    let _turn = INSTALLING.lock().unwrap();
     let names = missing.join(" ");
     ensure!(which::which("apt-get").is_ok(), "this task needs Debian, to install: {names}");
     eprintln!("xtask: installing {names}");
@@ -74,7 +78,7 @@ pub fn ebpf_toolchain() -> Result<OsString> {
             .env("PATH", &path)
             .run()?;
     }
-    rust_source(&sysroot()?.join("lib/rustlib"))?;
+    rust_source()?;
     Ok(path)
 }
 
@@ -89,7 +93,8 @@ pub fn cargo_fuzz() -> Result<()> {
 }
 
 /// The BPF target has no prebuilt `core`, so its source is needed.
-fn rust_source(rustlib: &Path) -> Result<()> {
+pub fn rust_source() -> Result<()> {
+    let rustlib = sysroot()?.join("lib/rustlib");
     if rustlib.join("src/rust/library/core").exists() {
         return Ok(());
     }

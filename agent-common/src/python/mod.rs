@@ -12,15 +12,15 @@ use bytemuck::{Pod, Zeroable};
 pub use code::*;
 pub use layout::*;
 
-use crate::record::Head;
+use crate::{IS_ARM64, record::Head};
 
 /// The most frames of one stack that are read.
 pub const MAX_FRAMES: u32 = 256;
 
-/// In glibc's `struct pthread`, which starts at the thread pointer on x86-64: the thread's id, and
-/// the sequence number and value of each of its first keys.
-const PTHREAD_TID: u16 = 0x2d0;
-const PTHREAD_KEYS: u16 = 0x310;
+/// In glibc's `struct pthread`, to which a `pthread_t` points: the thread's id, and the sequence
+/// number and value of each of its first keys.
+const PTHREAD_TID: u16 = if IS_ARM64 { 0xd0 } else { 0x2d0 };
+const PTHREAD_KEYS: u16 = PTHREAD_TID + 0x40;
 const KEYS: u16 = 32;
 
 /// Offsets that are the same in every version.
@@ -30,7 +30,7 @@ const STATE_INTERPRETER: u16 = 16;
 const GIL_LAST_HOLDER: u16 = 8;
 const GIL_LOCKED: u16 = 16;
 /// Its two condition variables and two mutexes.
-const GIL_FUTEXES: core::ops::Range<u64> = 32..208;
+const GIL_FUTEXES: core::ops::Range<u64> = 32..if IS_ARM64 { 224 } else { 208 };
 
 /// In the `_PyCFrame` of 3.11.
 const CFRAME_CURRENT: u16 = 8;

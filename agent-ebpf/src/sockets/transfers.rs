@@ -1,6 +1,7 @@
 //! Arrivals, receives, sends and closes. A busy server passes these for every request.
 
 use aya_ebpf::{
+    EbpfContext,
     macros::{btf_tracepoint, fentry, fexit},
     programs::{BtfTracePointContext, FEntryContext, FExitContext},
 };
@@ -16,10 +17,10 @@ use super::{
     table::{self, Entry, Move},
 };
 use crate::{
-    kernel::{Task, Typed, has},
+    kernel::{Address, Task, Typed, has},
     resources::typed_socket_ticket,
     ring::{emit, now},
-    settings::{control, is_open},
+    settings::{config, control, is_open},
     targets::{is_target, observe},
 };
 
@@ -45,31 +46,41 @@ fn socket_readable(ctx: FEntryContext) {
     arrive(Sock(Typed(ctx.arg(0))));
 }
 
+/// An argument whose place differs between kernels. The result follows the last, and the helper that
+/// would give it came with Linux 5.17.
+#[inline(always)]
+fn value(ctx: &FExitContext, index: u32) -> i32 {
+    Address(ctx.as_ptr() as u64).at(8 * u64::from(index))
+}
+
 #[fexit(function = "tcp_recvmsg")]
 fn tcp_received(ctx: FExitContext) {
-    receive(Sock::new(ctx.arg(0)), ctx.ret().unwrap_or(-1), ctx.arg(3));
+    // Its last two parameters are the flags and the length of the address.
+    let count = config!(tcp_recvmsg_parameters);
+    receive(Sock::new(ctx.arg(0)), value(&ctx, count), value(&ctx, count.wrapping_sub(2)) as _);
 }
 
 #[fexit(function = "unix_stream_recvmsg")]
 fn unix_received(ctx: FExitContext) {
-    receive(Sock::of_socket(ctx.arg(0)), ctx.ret().unwrap_or(-1), ctx.arg(3));
+    receive(Sock::of_socket(ctx.arg(0)), ctx.arg(4), ctx.arg(3));
 }
 
-/// Defines probes on the return of functions that send, with the way to their socket.
+/// Defines probes on the return of functions that send, with the way to their socket and the number
+/// of their parameters.
 macro_rules! senders {
-    ($($name:ident $sock:path;)+) => {$(
+    ($($name:ident $parameters:literal $sock:path;)+) => {$(
         #[fexit]
         fn $name(ctx: FExitContext) {
-            send($sock(ctx.arg(0)), ctx.ret().unwrap_or(-1));
+            send($sock(ctx.arg(0)), ctx.arg($parameters));
         }
     )+};
 }
 
 senders! {
-    tcp_sent Sock::new;
-    tcp_sent_page Sock::new;
-    unix_sent Sock::of_socket;
-    unix_sent_page Sock::of_socket;
+    tcp_sent 3 Sock::new;
+    tcp_sent_page 5 Sock::new;
+    unix_sent 3 Sock::of_socket;
+    unix_sent_page 5 Sock::of_socket;
 }
 
 /// Whether the agent lets the probes read what tells the times of arrival and departure.

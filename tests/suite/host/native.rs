@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use crate::harness::*;
+use crate::{folded::Folded, harness::*};
 
 const SOURCES: [(&str, &str); 6] = [
     ("frames.c", include_str!("../../workload/native/frames.c")),
@@ -23,58 +23,18 @@ run() { echo "./$*" >>commands; }
 as() { cp $2 $1; out=$1; shift 2; run $out "$@"; }
 "#;
 
-/// Each program's stacks, from the outside in and without kernel frames, with their samples.
-struct Folded {
-    stacks: Vec<(String, u64)>,
-    printed: String,
-}
-
-impl Folded {
-    /// Runs `script`, and then records the programs that it has named.
-    fn record(lab: &Lab, script: &str) -> Self {
-        fs::create_dir(lab.path("go")).unwrap();
-        SOURCES.iter().for_each(|(name, text)| fs::write(lab.path(name), text).unwrap());
-        fs::write(lab.path("script"), format!("{SHELL_FUNCTIONS}{script}")).unwrap();
-        lab.run("sh script");
-        let cache = format!("DEBUGINFOD_CACHE_PATH={}", lab.path("cache").display());
-        let ran =
-            lab.run(&format!("env {cache} ktrail profile -F 997 -o trace.ktr -- sh -e commands"));
-        let folded = lab.run("ktrail export trace.ktr --format folded -o -").out;
-        let stacks = folded.lines().map(|line| {
-            let (stack, samples) = line.rsplit_once(' ').unwrap();
-            let user = stack.split(';').filter(|frame| !frame.ends_with("_[k]"));
-            (Vec::from_iter(user).join(";") + ";", samples.parse().unwrap())
-        });
-        Self { stacks: stacks.collect(), printed: ran.out + &ran.err }
-    }
-
-    fn of(&self, program: &str) -> Vec<&(String, u64)> {
-        self.stacks.iter().filter(|it| it.0.starts_with(&format!("{program};"))).collect()
-    }
-
-    fn samples(&self, program: &str, matches: impl Fn(&str) -> bool) -> u64 {
-        self.of(program).iter().filter(|it| matches(&it.0)).map(|it| it.1).sum()
-    }
-
-    /// Of the stacks that have `function`, which must be many, nearly all are whole and have `chain`.
-    #[track_caller]
-    fn assert_whole(&self, program: &str, function: &str, chain: &str) {
-        let has_function = |stack: &str| stack.contains(&format!(";{function};"));
-        let is_right = |it: &str| has_function(it) && it.contains(chain) && !it.contains("[cut]");
-        let (all, right) = (self.samples(program, has_function), self.samples(program, is_right));
-        assert!(all >= 5 && right * 10 >= all * 9, "{chain} in {:#?}", self.of(program));
-    }
-
-    #[track_caller]
-    fn assert_none(&self, program: &str, text: &str) {
-        let found = self.samples(program, |stack| stack.contains(text));
-        assert!(found == 0 && !self.of(program).is_empty(), "{text} in {:#?}", self.of(program));
-    }
+/// Runs `script`, and then records the programs that it has named.
+fn record(lab: &Lab, script: &str) -> Folded {
+    fs::create_dir(lab.path("go")).unwrap();
+    SOURCES.iter().for_each(|(name, text)| fs::write(lab.path(name), text).unwrap());
+    fs::write(lab.path("script"), format!("{SHELL_FUNCTIONS}{script}")).unwrap();
+    lab.run("sh script");
+    Folded::record(lab, 997)
 }
 
 #[test]
 fn names_are_found_wherever_they_are_kept() {
-    let folded = Folded::record(
+    let folded = record(
         &tracing!(),
         r#"build plain
         for way in zlib zlib-gnu zstd; do objcopy --compress-debug-sections=$way plain $way; done
@@ -103,7 +63,7 @@ fn names_are_found_wherever_they_are_kept() {
 
 #[test]
 fn every_unwind_rule_is_followed_and_no_caller_is_made_up() {
-    let folded = Folded::record(
+    let folded = record(
         &tracing!(),
         r#"build plain; build pointers -fno-omit-frame-pointer
         for mode in realigned large registers; do as $mode plain $mode; done
@@ -122,7 +82,7 @@ fn every_unwind_rule_is_followed_and_no_caller_is_made_up() {
     folded.assert_whole("realigned", "hot", ";main;realigned;takes;hot;");
     folded.assert_whole("large", "hot", ";main;large;hot;");
     folded.assert_whole("three-large", "hot", ";main;large;large;large;hot;");
-    folded.assert_whole("registers", "in_registers", ";main;in_rbx;in_registers;");
+    folded.assert_whole("registers", "in_registers", ";main;in_saved;in_registers;");
     folded.assert_whole("bare", "bare_leaf", ";main;calls_bare;bare_leaf;");
     // Its frame pointer is that of `calls_pushing`, and leads straight to `main`.
     folded.assert_none("pushing", ";main;pushing_leaf;");
@@ -131,7 +91,7 @@ fn every_unwind_rule_is_followed_and_no_caller_is_made_up() {
 
 #[test]
 fn code_has_the_name_of_its_own_function() {
-    let folded = Folded::record(
+    let folded = record(
         &tracing!(),
         r#"build plain; build symbols -g0; strip -N hidden symbols
         as sizeless symbols sizeless; as hidden symbols hidden
@@ -165,8 +125,7 @@ fn code_has_the_name_of_its_own_function() {
 
 #[test]
 fn jit_code_has_the_name_that_it_had_then() {
-    let folded =
-        Folded::record(&tracing!(), "build plain; as reused plain reused; as late plain late");
+    let folded = record(&tracing!(), "build plain; as reused plain reused; as late plain late");
     for pid in folded.printed.lines().filter_map(|line| line.parse::<u32>().ok()) {
         fs::remove_file(format!("/tmp/perf-{pid}.map")).unwrap();
     }
@@ -178,7 +137,7 @@ fn jit_code_has_the_name_that_it_had_then() {
 
 #[test]
 fn a_stripped_go_program_is_followed_from_stack_to_stack() {
-    let folded = Folded::record(
+    let folded = record(
         &tracing!(),
         r#"export GOCACHE=$PWD/go-cache GOFLAGS=
         (cd go; ${KTRAIL_TEST_GO:-/usr/lib/go-1.19/bin/go} build -o ../named)
@@ -186,25 +145,5 @@ fn a_stripped_go_program_is_followed_from_stack_to_stack() {
         for mode in hot system clock grow; do as $mode stripped $mode; done
         as foreign named foreign"#,
     );
-    let main = ";runtime.goexit;runtime.main;main.main";
-    folded.assert_whole("hot", "main.inlined", &format!("{main};main.hot;main.inlined;"));
-    let callers = "runtime.Callers;runtime.callers;runtime.systemstack;runtime.callers.func1";
-    folded.assert_whole(
-        "system",
-        "runtime.callers.func1",
-        &format!("{main};main.system;{callers};"),
-    );
-    folded.assert_whole("clock", "time.Now", &format!("{main};main.clock;time.Now;"));
-    let in_vdso = |stack: &str| stack.contains("clock_gettime;") || stack.contains("[vdso");
-    let orphans = folded.samples("clock", |stack| in_vdso(stack) && stack.contains("[cut]"));
-    assert!(orphans * 10 < folded.samples("clock", in_vdso), "{:#?}", folded.of("clock"));
-    folded.assert_whole(
-        "grow",
-        "runtime.copystack",
-        ";main.deep;runtime.morestack;runtime.newstack;",
-    );
-    for function in ["c_work", "main.callback"] {
-        folded.assert_whole("foreign", function, &format!("{main};main.foreign;"));
-        folded.assert_whole("foreign", function, ";through_c;");
-    }
+    folded.assert_go_is_followed();
 }

@@ -39,10 +39,15 @@ def sleeps():
 
 
 def until_it_has_slept():
-    """On a slow machine, a short sleep can be over before the thread has left its CPU."""
-    before = sleeps()
-    while sleeps() == before:
+    """On a slow machine, a short sleep can be over before the thread has left its CPU.
+
+    Reading the count can block too, so a rise in it alone does not show a sleep in the caller.
+    """
+    for _ in range(2):
+        before = sleeps()
         yield
+        while sleeps() == before:
+            yield
 
 
 def generate():

@@ -33,6 +33,19 @@ pub fn package(package: &Path) -> Result<()> {
     Ok(())
 }
 
+/// The arm64 `binary` runs in an emulator, and reads a trace as this machine's `own` does.
+pub fn reads_as(binary: &Path, own: &Path) -> Result<()> {
+    let trace = crate::shell::root().join("agent/tests/fixtures/version-2-all.ktr");
+    let dump = |command: &mut Command| command.args(["dump", "--json"]).arg(&trace).read();
+    let emulated = dump(Command::new("qemu-aarch64").arg(binary))?;
+    ensure!(
+        emulated == dump(&mut Command::new(own))?,
+        "the binaries read {} differently",
+        trace.display()
+    );
+    Ok(())
+}
+
 /// Each command of `--help` has a page that groff sets with all its flags, and bash offers it.
 fn manuals(root: &Path, binary: &Path) -> Result<()> {
     let script = "source \"$0\"; COMP_WORDS=(ktrail ''); COMP_CWORD=1; _ktrail ktrail '' ktrail; \

@@ -10,7 +10,10 @@ use std::{
 use anyhow::Result;
 use walkdir::WalkDir;
 
-use crate::shell::{Run, root};
+use crate::{
+    arch::Arch,
+    shell::{Run, root},
+};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const UNIT: &str = "lib/systemd/system/ktrail.service";
@@ -18,8 +21,22 @@ pub const CONFIGURATION: &str = "etc/default/ktrail";
 pub const MAN_PAGES: &str = "usr/share/man/man1";
 pub const BASH_COMPLETION: &str = "usr/share/bash-completion/completions/ktrail";
 
+const DOCUMENTS: &str = "usr/share/doc/ktrail";
+
+pub struct Package<'a> {
+    pub binary: &'a Path,
+    pub arch: Arch,
+    /// A ktrail that runs on this machine.
+    pub manuals_from: &'a Path,
+    /// Follows the version.
+    pub suffix: &'a str,
+    pub compression: &'a str,
+}
+
 /// Returns the package, which is in `folder`.
-pub fn build(binary: &Path, folder: &Path, compression: &str) -> Result<PathBuf> {
+pub fn build(package: &Package, folder: &Path) -> Result<PathBuf> {
+    let &Package { binary, arch, manuals_from, suffix, compression } = package;
+    let (version, arch) = (format!("{VERSION}{suffix}"), arch.debian_name());
     let (tree, manuals) = (tempfile::tempdir()?, tempfile::tempdir()?);
     let (tree, manuals) = (tree.path(), manuals.path());
     let install = |from: &Path, to: &str, mode: &str| {
@@ -31,14 +48,15 @@ pub fn build(binary: &Path, folder: &Path, compression: &str) -> Result<PathBuf>
         ("packaging/ktrail.default", CONFIGURATION, "644"),
         ("packaging/postinst", "DEBIAN/postinst", "755"),
         ("packaging/prerm", "DEBIAN/prerm", "755"),
+        ("packaging/postrm", "DEBIAN/postrm", "755"),
+        ("packaging/lintian-overrides", "usr/share/lintian/overrides/ktrail", "644"),
         ("packaging/prometheus/ktrail-alerts.yml", "usr/share/ktrail/ktrail-alerts.yml", "644"),
-        ("LICENSE-MIT", "usr/share/doc/ktrail/copyright", "644"),
-        ("LICENSE-APACHE", "usr/share/doc/ktrail/LICENSE-APACHE", "644"),
+        ("CHANGELOG.md", &format!("{DOCUMENTS}/NEWS"), "644"),
     ] {
         install(&root().join(from), to, mode)?;
     }
 
-    Command::new(binary).arg("manuals").arg(manuals).env_remove("SUDO_UID").run()?;
+    Command::new(manuals_from).arg("manuals").arg(manuals).env_remove("SUDO_UID").run()?;
     for file in fs::read_dir(manuals)? {
         let file = file?;
         let place = match &*file.file_name().to_string_lossy() {
@@ -49,18 +67,22 @@ pub fn build(binary: &Path, folder: &Path, compression: &str) -> Result<PathBuf>
         };
         install(&file.path(), &place, "644")?;
     }
-    Command::new("gzip").arg("-9nr").arg(tree.join(MAN_PAGES)).run()?;
+    let (documents, read) = (tree.join(DOCUMENTS), |name| fs::read_to_string(root().join(name)));
+    let changelog = read("packaging/changelog")?.replace("VERSION", &version);
+    fs::write(documents.join("changelog"), changelog)?;
+    Command::new("gzip").arg("-9nr").args([&tree.join(MAN_PAGES), &documents]).run()?;
+    fs::write(documents.join("copyright"), read("packaging/copyright")? + &read("LICENSE-MIT")?)?;
 
     let mut kilobytes = 0;
     for entry in WalkDir::new(tree) {
         kilobytes += entry?.metadata()?.len().div_ceil(1024);
     }
-    let control = fs::read_to_string(root().join("packaging/control"))?;
-    let control = format!("{control}Version: {VERSION}\nInstalled-Size: {kilobytes}\n");
+    let control = read("packaging/control")?
+        + &format!("Architecture: {arch}\nVersion: {version}\nInstalled-Size: {kilobytes}\n");
     fs::write(tree.join("DEBIAN/control"), control)?;
     fs::write(tree.join("DEBIAN/conffiles"), format!("/{CONFIGURATION}\n"))?;
     fs::set_permissions(tree, fs::Permissions::from_mode(0o755))?;
-    let package = folder.join(format!("ktrail_{VERSION}_amd64.deb"));
+    let package = folder.join(format!("ktrail_{version}_{arch}.deb"));
     Command::new("dpkg-deb")
         .args(["--root-owner-group", &format!("-Z{compression}"), "--build"])
         .args([tree, &package])

@@ -1,7 +1,7 @@
 //! `cargo xtask dist`.
 
 mod check;
-mod deb;
+pub mod deb;
 mod library;
 
 use std::{
@@ -12,12 +12,12 @@ use std::{
 
 use anyhow::{Result, ensure};
 
+use self::deb::Package;
 use crate::{
+    arch::Arch,
     setup,
     shell::{Run, cargo, root, target_dir, unoptimised},
 };
-
-const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,24 +30,40 @@ pub fn run(args: &Args) -> Result<()> {
     if args.quick { test() } else { release() }
 }
 
+/// x86-64 comes first, since its binary writes the manuals for both.
 fn release() -> Result<()> {
-    setup::packages(&["binutils"])?;
+    setup::packages(&["binutils", "lintian", "qemu-user"])?;
+    let folder = target_dir().join("dist");
+    let own = folder.join(format!("ktrail-{}", Arch::X86_64.name()));
+    fs::create_dir_all(&folder)?;
+    for arch in [Arch::X86_64, Arch::Arm64] {
+        let binary = &folder.join(format!("ktrail-{}", arch.name()));
+        fs::copy(build_static(arch)?, binary)?;
+        let package = Package { binary, arch, manuals_from: &own, suffix: "", compression: "xz" };
+        let package = deb::build(&package, &folder)?;
+        Command::new("lintian").args(["--fail-on", "error"]).arg(&package).run()?;
+        match arch {
+            Arch::X86_64 => check::package(&package)?,
+            Arch::Arm64 => check::reads_as(binary, &own)?,
+        }
+        println!("{}\n{}", binary.display(), package.display());
+    }
+    fs::copy(own, folder.join("ktrail"))?;
+    Ok(())
+}
+
+fn build_static(arch: Arch) -> Result<PathBuf> {
+    let mut cargo = cargo();
     // With a target, the flags do not reach build scripts and macros, which cannot be static.
-    cargo()
-        .args(["build", "--release", "--locked", "-p", "ktrail", "--target", TARGET])
+    arch.aim(cargo.args(["build", "--release", "--locked", "-p", "ktrail"]))?;
+    cargo
         .env("RUSTFLAGS", "-Ctarget-feature=+crt-static")
         .env("CARGO_PROFILE_RELEASE_STRIP", "symbols")
         .run()?;
-    let folder = target_dir().join("dist");
-    fs::create_dir_all(&folder)?;
-    let binary = folder.join("ktrail");
-    fs::copy(target_dir().join(TARGET).join("release/ktrail"), &binary)?;
+    let binary = target_dir().join(arch.triple()).join("release/ktrail");
     let headers = Command::new("readelf").arg("-dl").arg(&binary).read()?;
     ensure!(!headers.contains("INTERP") && !headers.contains("NEEDED"), "ktrail is not static");
-    let package = deb::build(&binary, &folder, "xz")?;
-    check::package(&package)?;
-    println!("{}\n{}", binary.display(), package.display());
-    Ok(())
+    Ok(binary)
 }
 
 /// Both ways to install, and the use of the library, from the dependencies that the tests have already compiled.
@@ -58,7 +74,9 @@ pub fn test() -> Result<()> {
     check::records(&binary)?;
     eprintln!("xtask: the ktrail that cargo installed from git passed");
     library::counts_events(&address, &binary)?;
-    check::package(&deb::build(&binary, work.path(), "none")?)
+    let (binary, arch) = (&binary, Arch::X86_64);
+    let package = Package { binary, arch, manuals_from: binary, suffix: "", compression: "none" };
+    check::package(&deb::build(&package, work.path())?)
 }
 
 /// Makes a git repository with the files as they are now, committed or not. Returns its address.

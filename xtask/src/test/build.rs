@@ -1,7 +1,9 @@
 //! Builds the tests, and the programs that they run.
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsString,
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -11,38 +13,92 @@ use serde_json::Value;
 
 use super::runner::{self, Test};
 use crate::{
+    arch::Arch,
     setup,
-    shell::{Run, cargo, target_dir, unoptimised},
+    shell::{Run, cargo, root, target_dir, unoptimised},
 };
+
+const MESSAGES: &str = "--message-format=json-render-diagnostics";
+pub const ARM64_PACKAGES: [&str; 5] = [
+    "gcc-aarch64-linux-gnu",
+    "libc6-dev-arm64-cross",
+    "linux-libc-dev-armhf-cross",
+    "golang-1.19-go",
+    "qemu-user",
+];
 
 pub struct Built {
     pub tests: Vec<Test>,
     /// The programs that the tests run.
     pub tools: Vec<PathBuf>,
+    /// The xtask that runs them in a VM.
+    pub runner: PathBuf,
+}
+
+/// How much time goes into optimising a build for arm64.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// Enough for a few tests with no flood.
+    Least,
+    Full,
 }
 
 pub fn all() -> Result<Built> {
     setup::packages(&["gcc", "libc6-dev"])?;
-    let mut tests = tests_of(cargo_test().args(["--test", "*"]))?;
+    let mut tests = tests_of(cargo_test().args(["--test", "*"]), &[])?;
     let units = ["--lib", "--examples", "--bin", "xtask"];
-    tests.extend(tests_of(cargo_test().args(units).args(unoptimised()))?);
+    tests.extend(tests_of(cargo_test().args(units).args(unoptimised()), &[])?);
     tests.sort_by(|a, b| a.name.cmp(&b.name));
     let folder = target_dir().join("debug");
     let mut tools = vec![folder.join("ktrail"), folder.join("workload")];
     if let Some(reference) = env::var_os("KTRAIL_REFERENCE_DIR") {
         tools.push(kmonparse(Path::new(&reference), &folder)?);
     }
-    Ok(Built { tests, tools })
+    Ok(Built { tests, tools, runner: env::current_exe()? })
+}
+
+/// Only the tests that a VM can run.
+pub fn for_arm64(effort: Effort) -> Result<Built> {
+    const ARCH: Arch = Arch::Arm64;
+    setup::packages(&ARM64_PACKAGES)?;
+    let (profile, folder) =
+        if effort == Effort::Least { ("brief", "brief") } else { ("dev", "debug") };
+    let folder = target_dir().join(ARCH.triple()).join(folder);
+    let mut build = cargo();
+    build.args(["build", "--locked", MESSAGES, "--profile", profile, "--bins"]);
+    ARCH.aim(build.args(["--test", "suite", "--test", "files"]))?;
+    let mut tests = tests_of(
+        &mut build,
+        &["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"].map(OsString::from),
+    )?;
+    tests.sort_by(|a, b| a.name.cmp(&b.name));
+    let mut tools = vec![folder.join("ktrail"), folder.join("workload")];
+    tools.extend(arm64_programs(&folder)?);
+    Ok(Built { tests, tools, runner: folder.join("xtask") })
+}
+
+/// The programs of tests/suite/arm64.rs, since the VM has no compiler.
+fn arm64_programs(folder: &Path) -> Result<Vec<PathBuf>> {
+    let folder = folder.join("native");
+    fs::create_dir_all(&folder)?;
+    let sources = root().join("tests/workload/native");
+    Command::new("sh")
+        .arg("-e")
+        .arg(sources.join("arm64.sh"))
+        .arg(sources)
+        .current_dir(&folder)
+        .run()?;
+    fs::read_dir(folder)?.map(|file| Ok(file?.path())).collect()
 }
 
 fn cargo_test() -> Command {
     let mut cargo = cargo();
-    cargo.args(["test", "--locked", "--no-run", "--message-format=json-render-diagnostics"]);
+    cargo.args(["test", "--locked", "--no-run", MESSAGES]);
     cargo
 }
 
 /// Runs Cargo, and lists the tests in each program that it has built.
-fn tests_of(cargo: &mut Command) -> Result<Vec<Test>> {
+fn tests_of(cargo: &mut Command, emulator: &[OsString]) -> Result<Vec<Test>> {
     let mut tests = Vec::new();
     for line in cargo.read()?.lines() {
         let message: Value = serde_json::from_str(line)?;
@@ -52,7 +108,7 @@ fn tests_of(cargo: &mut Command) -> Result<Vec<Test>> {
             };
             let folder = Path::new(text("/manifest_path")?).with_file_name("");
             let program = Path::new(text("/executable")?);
-            tests.extend(runner::list(text("/target/name")?, program, &folder)?);
+            tests.extend(runner::list(text("/target/name")?, program, &folder, emulator)?);
         }
     }
     ensure!(!tests.is_empty(), "{cargo:?} built no tests");

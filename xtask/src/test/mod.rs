@@ -9,18 +9,25 @@ use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::{Context, Result, ensure};
 
-use self::places::{PLACES, Place, Places};
+use self::{
+    build::{Built, Effort},
+    places::{PLACES, Place, Places},
+};
 use crate::{
-    dist, ebpf, glibc, lint, python, setup,
+    arch::Arch,
+    dist, ebpf, glibc, initramfs,
+    kernels::Kernel,
+    lint, python, setup,
     shell::{Run, cargo, root},
-    vm::{self, Kernel},
+    vm,
 };
 
-const KERNELS: [Kernel; 2] = [Kernel::Lts61, Kernel::Lts612];
+/// The VMs of the first CPU, and those of the second. Each takes its turn.
+const KERNELS: [&[Kernel]; 2] = [&[Kernel::Lts61, Kernel::Lts510], &[Kernel::Lts612]];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also check the eBPF object and run rustfmt and clippy, in the time that the VMs leave idle
+    /// Also check the eBPF objects and run rustfmt and clippy, in the time that the VMs leave idle
     #[arg(long)]
     lint: bool,
     /// Only run the tests on this machine; with NAME, those whose names contain it
@@ -33,12 +40,14 @@ pub fn run(args: &Args) -> Result<()> {
     // These can upgrade the compiler and the C library, so they are not installed during the build.
     // The last two are for PTT's reader at 32 bits.
     setup::packages(&["binutils", "gcc", "g++", "libc6-dev", "lib32gcc-12-dev", "libc6-dev-i386"])?;
+    setup::packages(&build::ARM64_PACKAGES)?;
     let built = thread::scope(|threads| {
         let downloads = threads.spawn(|| download(args));
         let built = build::all();
         join(downloads).and(built)
     })?;
-    let places = Places::parse(PLACES, &built.tests)?;
+    let places = Places::parse(PLACES)?;
+    places.check(&built.tests)?;
     let wanted = args.host.as_deref().unwrap_or_default();
     let at = |place| {
         let here = built.tests.iter().filter(|test| places.runs(test, place));
@@ -53,12 +62,17 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if args.host.is_none() {
         // The check of `cargo install` replaces the built ktrail, so the VMs get their copies first.
-        let prepare = |kernel| vm::Machine::prepare(kernel, &at(Place::Vm(kernel)), &built.tools);
-        let machines = KERNELS.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        let prepare = |&kernel| vm::Machine::prepare(kernel, &at(Place::Vm(kernel)), &built);
+        let turns = KERNELS.iter().map(|kernels| kernels.iter().map(prepare).collect());
+        let turns = turns.collect::<Result<Vec<Vec<_>>>>()?;
+        let in_turn = |machines: &[vm::Machine]| {
+            machines.iter().map(|it| it.test()).fold(Ok(()), Result::and)
+        };
         thread::scope(|threads| {
-            let mut running =
-                Vec::from_iter(machines.iter().map(|machine| threads.spawn(|| machine.test())));
-            running.push(threads.spawn(|| in_idle_time(args)));
+            let mut running = Vec::from_iter(
+                turns.iter().map(|machines| threads.spawn(move || in_turn(machines))),
+            );
+            running.push(threads.spawn(|| in_idle_time(args, &places)));
             results.extend(running.into_iter().map(join));
         });
     }
@@ -68,7 +82,7 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn join(thread: ScopedJoinHandle<Result<()>>) -> Result<()> {
+pub fn join<T>(thread: ScopedJoinHandle<Result<T>>) -> Result<T> {
     thread.join().ok().context("a thread panicked")?
 }
 
@@ -89,7 +103,11 @@ fn download(args: &Args) -> Result<()> {
     python::fetch_readers()?;
     if args.host.is_none() {
         setup::packages(&vm::PACKAGES)?;
-        KERNELS.into_iter().try_for_each(|kernel| kernel.fetch().map(drop))?;
+        for kernel in KERNELS.concat().into_iter().chain([Kernel::Arm64]) {
+            kernel.fetch()?;
+        }
+        initramfs::source(Arch::Arm64)?;
+        Arch::Arm64.install_toolchain()?;
     }
     if args.lint {
         setup::ebpf_toolchain()?;
@@ -103,10 +121,28 @@ fn doc_tests() -> Result<()> {
     supervised.current_dir(root()).run()
 }
 
-/// An emulated VM uses one CPU, and leaves it idle whenever its tests sleep.
-fn in_idle_time(args: &Args) -> Result<()> {
-    // On Linux this lowers only the calling thread, and the programs that it starts.
-    rustix::process::nice(19)?;
-    let linted = if args.lint { ebpf::check().and(lint::run()) } else { Ok(()) };
-    dist::test().and(linted)
+/// An emulated VM uses one CPU, and leaves it idle whenever its tests sleep. Cargo does one build at a time.
+fn in_idle_time(args: &Args, places: &Places) -> Result<()> {
+    let built = yielding(|| build::for_arm64(Effort::Least))?;
+    thread::scope(|threads| {
+        let on_arm64 = threads.spawn(|| test_on_arm64(&built, places));
+        let checked = yielding(|| {
+            let linted = if args.lint { ebpf::check().and(lint::run()) } else { Ok(()) };
+            dist::test().and(linted)
+        });
+        join(on_arm64).and(checked)
+    })
+}
+
+/// Does `work` at the lowest priority.
+fn yielding<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|threads| {
+        // On Linux this lowers only the calling thread, and the programs that it starts.
+        join(threads.spawn(|| rustix::process::nice(19).map_err(Into::into).and_then(|_| work())))
+    })
+}
+
+fn test_on_arm64(built: &Built, places: &Places) -> Result<()> {
+    let tests = built.tests.iter().filter(|test| places.runs(test, Place::Vm(Kernel::Arm64)));
+    vm::Machine::prepare(Kernel::Arm64, &Vec::from_iter(tests), built)?.test()
 }

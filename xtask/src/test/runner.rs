@@ -2,7 +2,9 @@
 //! and inside the VMs.
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsString,
+    fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::Mutex,
@@ -29,11 +31,17 @@ pub struct Test {
     pub needs_vm: bool,
 }
 
-/// The tests in one program that Cargo has built.
-pub fn list(target: &str, program: &Path, folder: &Path) -> Result<Vec<Test>> {
+/// The tests in one program that Cargo has built. `emulator` runs one of another architecture.
+pub fn list(
+    target: &str,
+    program: &Path,
+    folder: &Path,
+    emulator: &[OsString],
+) -> Result<Vec<Test>> {
     let list = || {
-        let mut list = Command::new(program);
-        list.args(["--list", "--format=terse"]);
+        let words = [emulator, &[program.into()]].concat();
+        let mut list = Command::new(&words[0]);
+        list.args(&words[1..]).args(["--list", "--format=terse"]);
         list
     };
     let (all, ignored) = (list().read()?, list().arg("--ignored").read()?);

@@ -4,6 +4,7 @@ use std::{cell::OnceCell, rc::Rc};
 
 use crate::{
     Frame,
+    arch::{self, Call},
     cfi::Cfi,
     demangle::{demangled, is_mangled},
     dwarf::{Description, Dwarf, OpenSplit},
@@ -12,7 +13,6 @@ use crate::{
     plt::{Plt, Target},
     rule::Rule,
     symbols::{Symbol, Symbols, stem},
-    x86_64::{self, Call},
 };
 
 /// The files that describe one program or library.
@@ -126,7 +126,7 @@ impl Binary {
 
     /// If `is_return`, `address` is the last byte of a call, and not the start of an instruction.
     pub fn unwinding(&self, address: u64, is_return: bool) -> Unwinding {
-        if !self.program.is_x86_64 || !self.is_intact() {
+        if !self.program.is_native || !self.is_intact() {
             return Unwinding::Unknown { start: None };
         }
         if let Some(frame) = self.go.as_ref().and_then(|go| go.frame(address)) {
@@ -137,21 +137,20 @@ impl Binary {
         }
         let start = self.function(address).map(|symbol| symbol.start);
         // By the time of a call, the prologue has run.
-        if is_return && start.and_then(|it| x86_64::frame_pointer_push(&self.program, it)).is_some()
-        {
+        if is_return && start.is_some_and(|start| arch::sets_frame_pointer(&self.program, start)) {
             return Unwinding::Rule(Rule::frame_pointer());
         }
         let pushed = match Plt::stub(&self.program, address) {
             _ if is_return => None,
             Some(stub) => stub.has_pushed_nothing.then_some(0),
-            None => x86_64::bytes_pushed(&self.program, start, address),
+            None => arch::bytes_pushed(&self.program, start, address),
         };
         pushed.map_or(Unwinding::Unknown { start }, |it| Unwinding::Rule(Rule::with_pushed(it)))
     }
 
     /// None if no call ends at `address`.
     pub fn call_before(&self, address: u64) -> Option<Call> {
-        x86_64::call_before(&self.program, address)
+        arch::call_before(&self.program, address)
     }
 
     fn is_intact(&self) -> bool {

@@ -9,9 +9,9 @@ use gimli::{
 };
 
 use crate::{
+    arch::{REGISTERS, VENDOR},
     image::{Bytes, Image},
     rule::{Cfa, Recovery, Rule},
-    x86_64::REGISTERS,
 };
 
 /// Larger tables are taken for corrupt.
@@ -78,7 +78,8 @@ impl Cfi {
     }
 
     fn in_eh_frame(&self, address: u64) -> Option<(EhFrame<Slice<'_>>, Fde<'_>)> {
-        let section = EhFrame::new(&self.eh_frame, LittleEndian);
+        let mut section = EhFrame::new(&self.eh_frame, LittleEndian);
+        section.set_vendor(VENDOR);
         let header = EhFrameHdr::new(&self.eh_frame_hdr, LittleEndian).parse(&self.bases, 8).ok();
         let entry = match header.as_ref().and_then(|header| header.table()) {
             Some(table) => {
@@ -99,7 +100,8 @@ impl Cfi {
             let index = self.index(&DebugFrame::new(&bytes, LittleEndian));
             (bytes, index)
         });
-        let section = DebugFrame::new(bytes, LittleEndian);
+        let mut section = DebugFrame::new(bytes, LittleEndian);
+        section.set_vendor(VENDOR);
         Some((section, self.look_up(&section, index, address)?))
     }
 
@@ -161,6 +163,7 @@ impl Cfi {
             cfa,
             recoveries,
             return_address,
+            is_cfa_exact: true,
             is_signal_frame: entry.is_signal_trampoline(),
         })
     }

@@ -7,15 +7,15 @@ use gimli::{EndianSlice, LittleEndian, Reader};
 
 use crate::{
     Frame, MAX_INLINED,
+    arch::{FP, IP, LINK, QUANTUM, SP},
     image::{Bytes, Image, MAX_UNPACKED},
     rule::Rule,
     string_at,
-    x86_64::SP,
 };
 
-/// A header's first bytes, for a machine with 8-byte pointers and instructions of any length.
-const MAGIC_1_18: &[u8; 8] = b"\xf0\xff\xff\xff\0\0\x01\x08";
-const MAGIC_1_20: &[u8; 8] = b"\xf1\xff\xff\xff\0\0\x01\x08";
+/// A header's first bytes, for a machine with 8-byte pointers.
+const MAGIC_1_18: &[u8; 8] = &[0xf0, 0xff, 0xff, 0xff, 0, 0, QUANTUM, 8];
+const MAGIC_1_20: &[u8; 8] = &[0xf1, 0xff, 0xff, 0xff, 0, 0, QUANTUM, 8];
 /// An external linker merges the table of a position-independent program into the last of these.
 const TABLE_SECTIONS: [&str; 3] = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
 const MODULE_SECTIONS: [&str; 2] = [".go.module", ".noptrdata"];
@@ -41,7 +41,7 @@ const WRITES_SP: u8 = 2;
 /// What the table says of the frame at an instruction.
 #[derive(Clone, Copy)]
 pub struct GoFrame {
-    /// The bytes between the stack pointer and the return address.
+    /// How far the function has lowered the stack pointer.
     size: u32,
     /// The function moves the stack pointer in a way that `size` does not follow.
     pub writes_sp: bool,
@@ -54,7 +54,14 @@ impl GoFrame {
     }
 
     pub fn rule(self) -> Rule {
-        Rule::of_frame(SP, i64::from(self.size) + 8, self.has_frame_pointer()).saving_others()
+        let size = i64::from(self.size);
+        let rule = match LINK {
+            _ if size == 0 => Rule::with_pushed(0),
+            // The link register is saved at the stack pointer, and the frame pointer below it.
+            Some(_) => Rule::saving(SP, size, &[(IP, -size), (FP, -size - 8)]),
+            None => Rule::saving(SP, size + 8, &[(IP, -8), (FP, -16)]),
+        };
+        rule.saving_others()
     }
 }
 
@@ -187,7 +194,7 @@ impl Function<'_> {
         while end <= pc {
             let change = steps.read_uleb128_u32().ok().filter(|it| *it != 0 || end == 0)?;
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
-            end = end.checked_add(steps.read_uleb128_u32().ok()?)?;
+            end = end.checked_add(steps.read_uleb128_u32().ok()?.checked_mul(QUANTUM.into())?)?;
         }
         value.try_into().ok()
     }

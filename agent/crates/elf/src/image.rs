@@ -14,8 +14,8 @@ use std::{
 
 use gimli::{EndianSlice, LittleEndian, Reader as _};
 use object::{
-    Architecture, CompressedFileRange, CompressionFormat, Object, ObjectSection, ObjectSegment,
-    ReadCache, ReadRef, SectionFlags, elf,
+    CompressedFileRange, CompressionFormat, Object, ObjectSection, ObjectSegment, ReadCache,
+    ReadRef, SectionFlags, elf,
 };
 
 /// Larger sections are mapped, so that only the pages in use take time and memory. Smaller ones
@@ -96,7 +96,8 @@ pub struct Image {
     /// The addresses from the first executable segment to the last.
     pub(crate) code: Range<u64>,
     pub(crate) is_64: bool,
-    pub(crate) is_x86_64: bool,
+    /// Its code is for this machine's architecture, at 64 bits.
+    pub(crate) is_native: bool,
     /// Empty if it has none.
     pub build_id: Vec<u8>,
 }
@@ -133,7 +134,7 @@ impl Image {
                 .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
                 .unwrap_or_default(),
             is_64: elf.is_64(),
-            is_x86_64: elf.architecture() == Architecture::X86_64,
+            is_native: elf.architecture() == crate::arch::MACHINE,
             build_id: elf.build_id().ok().flatten().unwrap_or_default().to_vec(),
         })
     }

@@ -4,6 +4,7 @@
 //! link-time address. The files are untrusted: each table has a size limit, and a part that is
 //! missing or corrupt gives no answer.
 
+pub mod arch;
 mod binary;
 mod cfi;
 mod demangle;
@@ -14,7 +15,6 @@ mod plt;
 mod rule;
 mod scopes;
 mod symbols;
-pub mod x86_64;
 
 pub use binary::{Binary, Parts, Unwinding};
 pub use go::GoFrame;

@@ -6,8 +6,9 @@ use foldhash::HashMap;
 use object::{LittleEndian, elf, pod};
 
 use crate::{
+    arch::{self, Stub},
     image::{Image, MAX_UNPACKED},
-    string_at, x86_64,
+    string_at,
 };
 
 const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
@@ -35,10 +36,10 @@ pub struct Plt {
 
 impl Plt {
     /// The stub that has the instruction at `address`.
-    pub fn stub(image: &Image, address: u64) -> Option<x86_64::Stub> {
+    pub fn stub(image: &Image, address: u64) -> Option<Stub> {
         let mut sections = SECTIONS.iter().filter_map(|name| image.section(name));
-        let section = sections.find(|it| image.is_x86_64 && it.addresses.contains(&address))?;
-        x86_64::Stub::around(image, section.addresses.start, address)
+        let section = sections.find(|it| image.is_native && it.addresses.contains(&address))?;
+        arch::stub_around(image, section.addresses.start, address)
     }
 
     pub fn target(&self, image: &Image, address: u64) -> Option<Target> {
@@ -63,12 +64,10 @@ fn slots(image: &Image) -> HashMap<u64, Slot> {
         let relocations: &[elf::Rela64<_>] = pod::slice_from_all_bytes(&bytes).unwrap_or_default();
         for relocation in relocations {
             let slot = match relocation.r_type(LittleEndian, false) {
-                elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
+                kind if arch::IMPORTS.contains(&kind) => {
                     Slot::Imported(relocation.r_sym(LittleEndian, false))
                 }
-                elf::R_X86_64_IRELATIVE => {
-                    Slot::Chosen(relocation.r_addend.get(LittleEndian) as u64)
-                }
+                arch::CHOICE => Slot::Chosen(relocation.r_addend.get(LittleEndian) as u64),
                 _ => continue,
             };
             slots.insert(relocation.r_offset.get(LittleEndian), slot);

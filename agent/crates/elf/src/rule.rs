@@ -2,7 +2,7 @@
 
 use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, LittleEndian, Location, Value};
 
-use crate::x86_64::{CALLEE_SAVED, FP, IP, REGISTERS, SP};
+use crate::arch::{self, CALLEE_SAVED, FP, IP, LINK, REGISTERS, SP};
 
 /// Bounds an expression that loops.
 const MAX_OPERATIONS: u32 = 256;
@@ -37,6 +37,8 @@ pub struct Rule {
     pub(crate) return_address: usize,
     /// The "caller" was interrupted, so its address is that of an instruction that has yet to run.
     pub is_signal_frame: bool,
+    /// False if the caller's stack pointer is only known to be no lower than the CFA.
+    pub is_cfa_exact: bool,
 }
 
 pub enum Step {
@@ -51,20 +53,40 @@ pub enum Step {
 impl Rule {
     /// For a function that has `pushed` bytes on the stack, and has changed no other register.
     pub fn with_pushed(pushed: u64) -> Self {
-        Self::of_frame(SP, pushed as i64 + 8, false)
+        match LINK {
+            Some(link) => Self { return_address: link, ..Self::saving(SP, pushed as i64, &[]) },
+            None => Self::saving(SP, pushed as i64 + 8, &[(IP, -8)]),
+        }
     }
 
-    /// For a function whose frame pointer points to its caller's.
+    /// For a function whose frame pointer points to its caller's. With a link register, a function
+    /// may keep that pair anywhere in its frame.
     pub fn frame_pointer() -> Self {
-        Self::of_frame(FP, 16, true).saving_others()
+        let rule = Self::saving(FP, 16, &[(IP, -8), (FP, -16)]).saving_others();
+        Self { is_cfa_exact: LINK.is_none(), ..rule }
     }
 
-    /// `saves_fp` says that the caller's frame pointer is just below the return address.
-    pub(crate) fn of_frame(register: usize, offset: i64, saves_fp: bool) -> Self {
-        let mut recoveries = vec![(IP, Recovery::SavedAtOffset(-8))];
-        recoveries.extend(saves_fp.then_some((FP, Recovery::SavedAtOffset(-16))));
-        let cfa = Cfa::Register { register, offset };
-        Self { cfa, recoveries, return_address: IP, is_signal_frame: false }
+    /// The CFA is at `offset` from `register`, and the `saved` registers are at offsets from that.
+    pub(crate) fn saving(register: usize, offset: i64, saved: &[(usize, i64)]) -> Self {
+        Self {
+            cfa: Cfa::Register { register, offset },
+            recoveries: saved.iter().map(|it| (it.0, Recovery::SavedAtOffset(it.1))).collect(),
+            return_address: IP,
+            is_signal_frame: false,
+            is_cfa_exact: true,
+        }
+    }
+
+    /// Makes the stack pointer exact where the rule needs that, and it is only a lower bound. The frame
+    /// pointer points to where the function has saved the earlier one.
+    pub fn settle_stack_pointer(&self, registers: &mut Registers) -> Option<()> {
+        let Cfa::Register { register: SP, offset } = self.cfa else { return Some(()) };
+        let saved_at = self.recoveries.iter().find_map(|recovery| match recovery {
+            (FP, Recovery::SavedAtOffset(saved_at)) => Some(*saved_at),
+            _ => None,
+        });
+        let sp = registers[FP]?.checked_sub_signed(saved_at?.checked_add(offset)?)?;
+        (sp >= registers[SP]?).then(|| registers[SP] = Some(sp))
     }
 
     /// The function may have saved any register but the frame pointer in an unknown place.
@@ -74,9 +96,14 @@ impl Rule {
         self
     }
 
-    pub fn apply(&self, registers: &mut Registers, memory: Memory) -> Step {
+    /// Whether it says that there is no caller.
+    pub fn is_outermost(&self) -> bool {
         let is_end = |it: &_| matches!(it, (at, Recovery::Undefined) if *at == self.return_address);
-        if self.recoveries.iter().any(is_end) {
+        self.recoveries.iter().any(is_end)
+    }
+
+    pub fn apply(&self, registers: &mut Registers, memory: Memory) -> Step {
+        if self.is_outermost() {
             return Step::Outermost;
         }
         let Some(caller) = self.caller(registers, memory) else { return Step::Stuck };
@@ -92,7 +119,7 @@ impl Rule {
             Cfa::Expression(code) => evaluate(code, None, own, memory),
         }?;
         let mut caller = [None; REGISTERS];
-        CALLEE_SAVED.into_iter().for_each(|register| caller[register] = own[register]);
+        CALLEE_SAVED.into_iter().chain(LINK).for_each(|register| caller[register] = own[register]);
         caller[SP] = Some(cfa);
         for (register, recovery) in &self.recoveries {
             let saved_at = |address: u64| {
@@ -111,7 +138,10 @@ impl Rule {
                 Recovery::Expression(code) => evaluate(code, Some(cfa), own, memory),
             };
         }
-        caller[IP] = Some((*caller.get(self.return_address)?)?);
+        // The call has overwritten the link register, so the caller's own is unknown.
+        let saved = caller.get_mut(self.return_address)?.take()?;
+        LINK.into_iter().filter(|_| !self.is_signal_frame).for_each(|link| caller[link] = None);
+        caller[IP] = Some(arch::return_address(saved));
         Some(caller).filter(|caller| (caller[IP], caller[SP]) != (own[IP], own[SP]))
     }
 }
@@ -156,7 +186,7 @@ mod tests {
     fn a_register_that_a_callee_may_change_is_unknown_to_its_caller() {
         const R10: usize = 10;
         let (mut registers, memory) = ([Some(64); REGISTERS], |address| Some(address + 1000));
-        let in_r10 = Rule::of_frame(R10, 8, false);
+        let in_r10 = Rule::saving(R10, 8, &[(IP, -8)]);
         assert!(matches!(in_r10.apply(&mut registers, &memory), Step::Returned));
         assert_eq!([IP, SP, FP].map(|it| registers[it]), [Some(1064), Some(72), Some(64)]);
         assert!(matches!(in_r10.apply(&mut registers, &memory), Step::Stuck));

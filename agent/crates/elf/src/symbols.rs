@@ -85,7 +85,10 @@ impl Symbols {
             else {
                 continue;
             };
+            // On Arm, `$x` and `$d` only say where code and data begin.
+            let is_mark = self.strings[table].get(name as usize) == Some(&b'$');
             let list = match (raw.st_type(), section.is_code, size) {
+                (elf::STT_NOTYPE, _, 0) if is_mark => continue,
                 (elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE, true, 0) => &mut self.labels,
                 (elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE, true, _) => {
                     &mut self.functions

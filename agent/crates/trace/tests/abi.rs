@@ -26,27 +26,40 @@ fn equals(name: &str, value: u32) -> String {
 }
 
 /// Has the C compiler check `assertions`, and fails with its complaints.
-fn compile(word_size: &str, headers: &str, assertions: &str) {
-    // Debian keeps `asm/` in a folder that `-m32` does not search.
-    let mut gcc = Command::new("gcc")
-        .args([word_size, "-D_GNU_SOURCE", "-idirafter", "/usr/include/x86_64-linux-gnu"])
+fn compile(compiler: &[&str], headers: &str, assertions: &str) {
+    let mut gcc = Command::new(compiler[0])
+        .args(&compiler[1..])
+        .arg("-D_GNU_SOURCE")
         .args(["-Werror", "-fsyntax-only", "-xc", "-"])
         .stdin(Stdio::piped())
         .spawn()
-        .expect("this test needs gcc");
+        .expect("`cargo xtask test` installs the compilers");
     let includes: String = headers.split(' ').map(|name| format!("#include <{name}>\n")).collect();
     gcc.stdin.take().unwrap().write_all((includes + assertions).as_bytes()).unwrap();
-    assert!(gcc.wait().unwrap().success(), "gcc {word_size} disagrees");
+    assert!(gcc.wait().unwrap().success(), "{compiler:?} disagrees");
 }
 
 #[test]
 fn every_name_has_the_value_that_the_headers_give_it() {
-    for (abi, word_size) in [(Abi::X86_64, "-m64"), (Abi::I386, "-m32")] {
+    const ARM64: &[&str] = &["aarch64-linux-gnu-gcc"];
+    // Debian keeps `asm/` in a folder that `-m32` does not search.
+    let i386: &[&str] = &["gcc", "-m32", "-idirafter", "/usr/include/x86_64-linux-gnu"];
+    // Only the headers' numbers matter, so any compiler for 32 bits will do.
+    let arm: &[&str] = &["gcc", "-m32", "-D__ARM_EABI__", "-I/usr/arm-linux-gnueabihf/include"];
+    // The C library's 32-bit headers are packages of their own, and give the same values.
+    for (abi, for_kernel, for_libc) in [
+        (Abi::X86_64, &["gcc"][..], &["gcc"][..]),
+        (Abi::I386, i386, &["gcc"]),
+        (Abi::Aarch64, ARM64, ARM64),
+        (Abi::Arm, arm, ARM64),
+    ] {
         let (mut kernel, mut libc, mut sets) = (String::new(), String::new(), HashSet::new());
         for call in Syscall::all_named().filter(|call| call.abi == abi) {
-            // The headers may be older than a call.
+            // The headers may be older than a call. Linux 6.1 has all up to 450.
+            let is_old = call.nr <= 450;
             let name = format!("__NR_{}", call.name());
-            kernel += &format!("#ifdef {name}\n{}#endif\n", equals(&name, call.nr as u32));
+            let check = equals(&name, call.nr as u32);
+            kernel += &if is_old { check } else { format!("#ifdef {name}\n{check}#endif\n") };
             sets.extend(call.signature().args.iter().filter_map(|arg| match arg.kind {
                 ArgKind::Named(set) => Some(set),
                 _ => None,
@@ -66,9 +79,8 @@ fn every_name_has_the_value_that_the_headers_give_it() {
             equals("FUTEX_PRIVATE_FLAG", constants::FUTEX_PRIVATE_FLAG),
             equals("__O_TMPFILE", constants::__O_TMPFILE),
         ]);
-        compile(word_size, KERNEL_HEADERS, &kernel);
-        // The C library's 32-bit headers are a package of their own, and give the same values.
-        compile("-m64", LIBC_HEADERS, &libc);
+        compile(for_kernel, KERNEL_HEADERS, &kernel);
+        compile(for_libc, LIBC_HEADERS, &libc);
     }
 }
 

@@ -4,6 +4,7 @@
 use foldhash::HashMap;
 
 const INT: u32 = 1;
+const POINTER: u32 = 2;
 const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
@@ -131,16 +132,32 @@ impl<'a> Btf<'a> {
 
     /// Whether the kernel itself has this tracepoint. Those of modules are not in its BTF.
     pub fn has_tracepoint(&self, name: &str) -> bool {
-        self.has(TYPEDEF, &format!("btf_trace_{name}"))
+        self.tracepoint_arguments(name).is_some()
+    }
+
+    /// How many arguments a tracepoint passes.
+    pub fn tracepoint_arguments(&self, name: &str) -> Option<u32> {
+        let pointer = self.get(self.find(TYPEDEF, &format!("btf_trace_{name}"))?.target);
+        // The first parameter is the probe's own data.
+        self.parameters_of(pointer.filter(|it| it.kind() == POINTER)?)?.checked_sub(1)
+    }
+
+    /// How many parameters a function has.
+    pub fn parameters(&self, function: &str) -> Option<u32> {
+        self.parameters_of(self.find(FUNC, function)?)
+    }
+
+    fn parameters_of(&self, outer: &Type) -> Option<u32> {
+        Some(self.get(outer.target).filter(|it| it.kind() == FUNC_PROTO)?.info & 0xffff)
     }
 
     /// Whether the kernel has this function out of line.
     pub fn has_function(&self, name: &str) -> bool {
-        self.has(FUNC, name)
+        self.find(FUNC, name).is_some()
     }
 
-    fn has(&self, kind: u32, name: &str) -> bool {
-        self.types.iter().any(|entry| entry.kind() == kind && self.is_named(entry.name, name))
+    fn find(&self, kind: u32, name: &str) -> Option<&Type<'a>> {
+        self.types.iter().find(|entry| entry.kind() == kind && self.is_named(entry.name, name))
     }
 
     /// Quicker than comparing with [`Self::string`], which first looks for the end.
@@ -150,7 +167,7 @@ impl<'a> Btf<'a> {
     }
 
     /// The value of an enum's constant.
-    fn constant(&self, name: &str) -> Option<u32> {
+    pub fn constant(&self, name: &str) -> Option<u32> {
         let enums = self.types.iter().filter(|entry| entry.kind() == ENUM);
         let constants = enums.flat_map(|entry| entry.body.as_chunks::<2>().0);
         let mut constants = constants.map(|words| words.map(u32::from_ne_bytes));

@@ -134,6 +134,9 @@ const PROBES: &[Probe] = {
     ]
 };
 
+/// Every recording loads it first, so what the kernel says of it holds for them all.
+pub const FIRST_PROBE: &str = PROBES[0].name;
+
 /// Before Linux 6.3, probes on functions stand in for the tracepoints on sockets.
 #[rustfmt::skip]
 const SOCKET_PROBES: &[Probe] = {

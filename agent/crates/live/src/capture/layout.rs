@@ -64,12 +64,14 @@ impl Layout {
         for &(field, need, names) in FIELDS {
             layout.offsets[field as usize] = offset(btf, field, need, names)?;
         }
-        for (slot, name) in layout.arch_offsets.iter_mut().zip(arch::FIELDS) {
-            *slot = btf.bit_offset(name).ok_or_else(|| Error::MissingField(name.into()))? / 8;
+        let arch_fields: [&str; ARCH_FIELDS] = arch::FIELDS;
+        for (slot, names) in layout.arch_offsets.iter_mut().zip(arch_fields) {
+            let found = names.split('|').find_map(|name| btf.bit_offset(name));
+            *slot = found.ok_or_else(|| Error::MissingField(names.replace('|', " or ")))? / 8;
         }
         // Only in a real-time kernel is a spinlock a sleeping lock.
         let is_real_time = btf.bit_offset("spinlock.lock.owner").is_some();
-        layout.settle(PreemptCount::locate(btf), is_real_time);
+        layout.settle(arch::preempt_count(btf), is_real_time);
         match layout.all(&[Field::CfsRqRq]).and(arch::steal_clock(btf)) {
             Ok(distance) => layout.rq_to_steal = distance,
             Err(name) => layout.add_lack(Limit::Steal, Cause::Missing(name)),

@@ -4,6 +4,8 @@ use std::{fmt, fs, path::Path};
 
 use rustix::thread::{CapabilitySet as Caps, capabilities};
 
+use super::btf::Btf;
+
 pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
 #[derive(Clone, Debug)]
@@ -88,15 +90,35 @@ pub fn privileges() -> Finding {
     Ok(if admin { "CAP_SYS_ADMIN" } else { "CAP_BPF and CAP_PERFMON" }.into())
 }
 
-/// Only advice: distributions backport, so recording goes by what the kernel accepts.
-pub fn kernel() -> Finding {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let numbers =
-        release.split(|c: char| !c.is_ascii_digit()).map_while(|part| part.parse::<u32>().ok());
-    if numbers.take(2).lt([6, 1]) {
-        return problem(format!("Linux {release} is older than 6.1"), "boot a newer kernel");
+/// The newest of the helpers that the probes cannot do without. Distributions backport them, so the
+/// kernel's version tells nothing.
+const NEWEST_HELPER: &str = "task_pt_regs";
+
+pub(super) fn helpers(btf: &Btf) -> Result<(), Problem> {
+    btf.constant(&format!("BPF_FUNC_{NEWEST_HELPER}")).map(drop).ok_or_else(|| Problem {
+        cause: format!("this kernel lacks the BPF helper bpf_{NEWEST_HELPER}"),
+        fix: "boot Linux 5.15 or later, or RHEL 9.1 or later",
+    })
+}
+
+/// What the kernel answers if it cannot compile a program that it has verified.
+pub(super) const ENOTSUPP: i32 = 524;
+
+pub(super) fn without_atomics() -> Problem {
+    Problem {
+        cause: "this kernel cannot compile the probes, which need BPF's atomic operations".into(),
+        fix: "on arm64, boot Linux 5.18 or later",
     }
-    Ok(format!("Linux {release}"))
+}
+
+/// Its release and architecture. Whether it will do is found by trying.
+pub fn kernel() -> String {
+    let system = rustix::system::uname();
+    format!(
+        "Linux {} on {}",
+        system.release().to_string_lossy(),
+        system.machine().to_string_lossy()
+    )
 }
 
 pub fn btf() -> Finding {

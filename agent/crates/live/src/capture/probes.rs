@@ -79,13 +79,19 @@ impl Probes {
             fs::read(preflight::KERNEL_BTF).map_err(Error::doing("read the kernel's BTF"))?;
         let types = Btf::parse(&bytes).ok_or(Error::BadBtf)?;
         let mut layout = Layout::read(&types)?;
+        preflight::helpers(&types).map_err(Error::Unfit)?;
         let btf = aya::Btf::parse(&bytes, Endianness::default()).map_err(|_| Error::BadBtf)?;
         let (possible, present) = (cpu_count("possible")?, cpu_count("present")?);
         layout.check(&options.target, possible)?;
         let smallest = if options.unwinds() { SMALLEST_RING_WITH_STACKS } else { 0 };
         let ring_size = ring::size(options.ring_size, present).max(smallest);
         let ring_count = ring::count(ring_size, present, possible);
-        let config = Config { ring_size: ring_size.into(), ..config(&options, &layout, present) };
+        let config = Config {
+            ring_size: ring_size.into(),
+            switch_has_state: (types.tracepoint_arguments("sched_switch") > Some(3)).into(),
+            tcp_recvmsg_parameters: types.parameters("tcp_recvmsg").unwrap_or(0),
+            ..config(&options, &layout, present)
+        };
         let mut wanted = Vec::from_iter(options.trace_self.then(|| Tid(std::process::id())));
         if let Target::Processes(pids) = &options.target {
             wanted.extend(pids);
@@ -475,6 +481,9 @@ fn rejection(name: &'static str, error: ProgramError) -> Error {
     let ProgramError::LoadError { io_error, verifier_log } = error else {
         return Error::doing(format!("load the {name} probe"))(error);
     };
+    if io_error.raw_os_error() == Some(preflight::ENOTSUPP) && name == catalog::FIRST_PROBE {
+        return Error::Unfit(preflight::without_atomics());
+    }
     let log = verifier_log.to_string();
     log::debug!("{log}");
     let mut lines = log.lines().rev();

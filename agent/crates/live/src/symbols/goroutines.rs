@@ -3,10 +3,10 @@
 //! The runtime's work, C code and the vDSO run on the thread's stack, that of `g0`. C code may call
 //! Go again, which then goes on below its earlier frames on the goroutine's stack.
 
-use ktrail_common::user_stack::Goroutine;
+use ktrail_common::{IS_ARM64, user_stack::Goroutine};
 use ktrail_elf::{
     GoFrame,
-    x86_64::{FP, IP, REGISTERS, SP},
+    arch::{FP, IP, LINK, REGISTERS, SP},
 };
 
 use super::{
@@ -19,6 +19,10 @@ use crate::capture::RawStack;
 const CGO_NOTES: [u64; 2] = [0, 40];
 /// The most that `asmcgocall` lowers the stack pointer for those notes.
 const CGO_FRAME: u64 = 80;
+/// Where `cgocallback` keeps the earlier value of `system_sp`, above its stack pointer.
+const CALLBACK_NOTE: u64 = if IS_ARM64 { 16 } else { 0 };
+/// How far the injection of a call lowers the stack pointer to save a link register.
+const INJECTED_FRAME: u64 = 16;
 
 pub struct GoStacks {
     /// All 0 if the thread has none.
@@ -43,9 +47,9 @@ impl GoStacks {
         let own_sp = match role {
             Some(GoRole::MoreStack) if self.is_scheduling => return Some(Next::Outermost),
             Some(GoRole::Callback) if cursor.is_return && self.is_goroutines(sp) => {
-                // It keeps the earlier value at its stack pointer, for a callback further out.
+                // The earlier value is for a callback further out.
                 let own_sp = self.goroutine.system_sp;
-                self.goroutine.system_sp = cursor.stack.word(own_sp)?;
+                self.goroutine.system_sp = cursor.stack.word(own_sp.checked_add(CALLBACK_NOTE)?)?;
                 own_sp
             }
             Some(GoRole::Callback) => return None,
@@ -61,14 +65,25 @@ impl GoStacks {
                 cursor.registers = [None; REGISTERS];
                 cursor.registers[SP] = Some(self.take_saved_sp()?);
                 cursor.registers[IP] = Some(self.goroutine.saved_ip);
+                LINK.into_iter()
+                    .for_each(|link| cursor.registers[link] = Some(self.goroutine.saved_link));
+                cursor.is_sp_exact = true;
                 return Some(Next::Returned);
             }
             Some(GoRole::CgoCall) => self.before_cgo_call(cursor.stack, sp)?,
             _ => return frame.has_frame_pointer().then(|| cursor.apply(&FRAME_POINTER)),
         };
+        cursor.is_sp_exact |= own_sp != sp;
         cursor.registers[SP] = Some(own_sp);
         Some(match cursor.apply(&frame.rule()) {
-            Next::Returned if role == Some(GoRole::Injected) => Next::Interrupted,
+            Next::Returned if role == Some(GoRole::Injected) => {
+                if let Some(link) = LINK {
+                    let sp = cursor.registers[SP]?;
+                    cursor.registers[link] = cursor.stack.word(sp);
+                    cursor.registers[SP] = sp.checked_add(INJECTED_FRAME);
+                }
+                Next::Interrupted
+            }
             next => next,
         })
     }
@@ -87,7 +102,8 @@ impl GoStacks {
     fn before_cgo_call(&self, stack: &RawStack, sp: u64) -> Option<u64> {
         CGO_NOTES.into_iter().find_map(|offset| {
             let word = |at| stack.word(sp.checked_add(at)?);
-            match (word(offset)?, word(offset + 8)?) {
+            let (low, high) = (word(offset)?, word(offset + 8)?);
+            match if IS_ARM64 { (high, low) } else { (low, high) } {
                 (earlier, 0) => Some(earlier).filter(|it| it.wrapping_sub(sp) <= CGO_FRAME),
                 (depth, g) => (self.goroutine.high.checked_sub(depth))
                     .filter(|sp| g == self.goroutine.address && self.is_goroutines(*sp)),

@@ -2,14 +2,9 @@
 
 use std::{fs::File, os::unix::fs::FileExt};
 
-use iced_x86::{Decoder, FlowControl, Mnemonic};
+use ktrail_elf::arch::{self, Flow};
 use ktrail_trace::Name;
 
-/// `mov $15, %rax; syscall`, which is rt_sigreturn, and the same with `%eax`.
-const RESTORERS: [&[u8]; 2] = [b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
-/// How glibc's `__start_context` begins: it takes the next context from where `%rbx` points.
-const CONTEXT_END: &[u8] = b"\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff";
-const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
 const LONGEST_ENTRY_CODE: u64 = 256;
 
 /// What a frame means to a walk.
@@ -50,18 +45,14 @@ impl Role {
         file.read_at(&mut bytes, offset.checked_sub(BEFORE as u64)?).ok()?;
         let is_restorer = |code: &&[u8]| {
             // A thread may also be before or in the syscall.
-            let steps = [0, code.len() - 2, code.len()];
+            let steps = [0, code.len() - arch::SYSCALL_LEN, code.len()];
             let mut steps = steps.iter().take(if is_return { 1 } else { 3 });
             steps.any(|step| bytes[BEFORE - step..].starts_with(code))
         };
-        if RESTORERS.iter().any(is_restorer) {
+        if arch::RESTORERS.iter().any(is_restorer) {
             return Some(Self::Restorer);
         }
-        let code = &bytes[BEFORE..];
-        code.strip_prefix(ENDBR64)
-            .unwrap_or(code)
-            .starts_with(CONTEXT_END)
-            .then_some(Self::Outermost)
+        arch::is_context_end(&bytes[BEFORE..]).then_some(Self::Outermost)
     }
 
     pub fn of_function(name: &str) -> Self {
@@ -102,13 +93,12 @@ pub fn is_in_entry_code(file: &File, offset: u64, distance: u64) -> bool {
         return false;
     };
     let mut has_called = false;
-    for instruction in Decoder::new(64, &bytes[..len], 0) {
-        match instruction.flow_control() {
-            FlowControl::Return => return false,
-            FlowControl::Call | FlowControl::IndirectCall => has_called = true,
-            FlowControl::Next | FlowControl::ConditionalBranch
-                if instruction.mnemonic() != Mnemonic::Hlt => {}
-            _ => return has_called && distance < instruction.next_ip(),
+    for instruction in arch::instructions(&bytes[..len], 0) {
+        match instruction.flow {
+            Flow::Return => return false,
+            Flow::Call => has_called = true,
+            Flow::Next | Flow::Branch(_) => {}
+            _ => return has_called && distance < instruction.end,
         }
     }
     false

@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, sync::Arc};
 
-use ktrail_elf::x86_64::Call;
+use ktrail_elf::arch::Call;
 use ktrail_trace::{Kind, LocationId, Name, Object, ObjectId, Stack, StackId, Time};
 
 use super::{

@@ -2,11 +2,11 @@
 //!
 //! Where a frame's caller is in doubt the walk ends, and the stack is cut.
 
-use std::{mem::offset_of, rc::Rc, sync::LazyLock};
+use std::{rc::Rc, sync::LazyLock};
 
 use ktrail_elf::{
     Registers, Rule, Step, Unwinding,
-    x86_64::{Call, FP, IP, REGISTERS, SP},
+    arch::{self, Call, FP, IP, LINK, REGISTERS, SIGNAL_FRAME, SP},
 };
 
 use super::{goroutines::GoStacks, roles::Role};
@@ -15,10 +15,6 @@ use crate::capture::RawStack;
 const MAX_FRAMES: usize = 512;
 /// How far an instruction without a symbol may be from the start of the function that was called.
 const MAX_UNNAMED_FUNCTION: u64 = 16 << 10;
-
-/// DWARF's numbers for the members of `pt_regs`, and for those of `mcontext_t`.
-const PT_REGS: [usize; 15] = [15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5];
-const MCONTEXT: [usize; 17] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
 
 pub static FRAME_POINTER: LazyLock<Rule> = LazyLock::new(Rule::frame_pointer);
 
@@ -84,6 +80,8 @@ pub struct Cursor<'a> {
     pub registers: Registers,
     /// Whether the frame's address is a return address.
     pub is_return: bool,
+    /// False if the stack pointer is only a lower bound.
+    pub is_sp_exact: bool,
 }
 
 /// Visits each frame. Returns whether the walk reached the outermost.
@@ -120,12 +118,15 @@ pub fn walk(stack: &RawStack, code: &mut impl Code) -> bool {
 impl<'a> Cursor<'a> {
     fn new(stack: &'a RawStack) -> Self {
         let mut registers = [None; REGISTERS];
-        for (value, number) in stack.extras.general_registers.into_iter().flatten().zip(PT_REGS) {
+        for (value, number) in
+            stack.extras.general_registers.into_iter().flatten().zip(arch::COPIED)
+        {
             registers[number] = Some(value);
         }
         let own = stack.registers;
         (registers[IP], registers[SP], registers[FP]) = (Some(own.ip), Some(own.sp), Some(own.fp));
-        Self { stack, registers, is_return: false }
+        LINK.into_iter().for_each(|link| registers[link] = Some(own.link));
+        Self { stack, registers, is_return: false, is_sp_exact: true }
     }
 
     fn position(&self) -> Position {
@@ -134,6 +135,12 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn apply(&mut self, rule: &Rule) -> Next {
+        let was_exact = std::mem::replace(&mut self.is_sp_exact, rule.is_cfa_exact);
+        if !(was_exact || rule.is_outermost())
+            && rule.settle_stack_pointer(&mut self.registers).is_none()
+        {
+            return Next::Cut;
+        }
         match rule.apply(&mut self.registers, &|address| self.stack.word(address)) {
             Step::Returned if rule.is_signal_frame => Next::Interrupted,
             step => step.into(),
@@ -142,12 +149,11 @@ impl<'a> Cursor<'a> {
 
     /// Takes the registers from the `ucontext_t` that the kernel left for a signal's handler.
     fn leave_handler(&mut self) -> Option<()> {
-        const USER_CODE_SEGMENT: u16 = 0x33;
         let start =
-            self.registers[SP]?.checked_add(offset_of!(libc::ucontext_t, uc_mcontext) as u64)?;
+            self.registers[SP].filter(|_| self.is_sp_exact)?.checked_add(SIGNAL_FRAME.offset)?;
         let saved = |index: usize| self.stack.word(start.checked_add(8 * index as u64)?);
-        saved(libc::REG_CSGSFS as usize).filter(|it| *it as u16 == USER_CODE_SEGMENT)?;
-        for (index, number) in MCONTEXT.into_iter().enumerate() {
+        (SIGNAL_FRAME.is_genuine)(&saved).then_some(())?;
+        for (index, &number) in SIGNAL_FRAME.registers.iter().enumerate() {
             self.registers[number] = saved(index);
         }
         Some(())
@@ -158,17 +164,26 @@ impl<'a> Cursor<'a> {
         let (Some(ip), Some(sp)) = (self.registers[IP], self.registers[SP]) else {
             return Next::Cut;
         };
-        // A leaf that has pushed nothing has the return address of its own call on top.
-        if !self.is_return
-            && let Some(top) = start.and_then(|_| self.stack.word(sp))
-            && matches!(code.caller(top), Caller::Call(Call::Direct { target, .. }) if Some(target) == start)
-        {
-            return self.apply(&Rule::with_pushed(0));
-        }
         let fp = self.registers[FP].filter(|fp| *fp >= sp && fp % 8 == 0);
-        let Some(address) = fp.and_then(|fp| self.stack.word(fp.checked_add(8)?)) else {
-            return Next::Cut;
+        let in_frame =
+            fp.and_then(|fp| self.stack.word(fp.checked_add(8)?)).map(arch::return_address);
+        // A leaf with no frame has the return address of its own call where the call left it.
+        let as_left = match LINK {
+            Some(link) => {
+                self.registers[link].map(arch::return_address).filter(|it| Some(*it) != in_frame)
+            }
+            None => self.stack.word(sp),
         };
+        if !self.is_return
+            && let Some(address) = start.and(as_left)
+            && matches!(code.caller(address), Caller::Call(Call::Direct { target, .. }) if Some(target) == start)
+        {
+            let next = self.apply(&Rule::with_pushed(0));
+            // A link register does not show whether the leaf has lowered the stack pointer.
+            self.is_sp_exact = LINK.is_none();
+            return next;
+        }
+        let Some(address) = in_frame else { return Next::Cut };
         let is_own_frame = match code.caller(address) {
             // If the call was of another function with a frame, this one has none, and the frame
             // pointer would skip its caller.

@@ -81,7 +81,7 @@ pub struct Flags {
     pub(super) bits: Names,
 }
 
-// These are asm-generic's values. arm64, for one, has others.
+// These are asm-generic's values. Arm has others.
 const O_DIRECT: u32 = 0o40000;
 const O_LARGEFILE: u32 = 0o100000;
 const O_DIRECTORY: u32 = 0o200000;

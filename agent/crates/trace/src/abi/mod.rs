@@ -3,11 +3,14 @@
 //! Nothing here comes from the machine that reads the trace. `calls`, `constants`, `flags` and
 //! `errno` hold what ABIs share, and each ABI has a file with its [`Tables`] for the rest.
 
+mod aarch64;
+mod arm;
 mod calls;
 pub mod constants;
 pub mod errno;
 mod flags;
 mod i386;
+mod narrow;
 mod set;
 mod signature;
 mod traits;
@@ -23,8 +26,8 @@ struct Tables {
     name: &'static str,
     word_bytes: u8,
     call_name: fn(usize) -> Option<&'static str>,
-    /// These add to the shared signatures, and take the place of any with the same name.
-    own_calls: &'static [Signature],
+    /// These add to the shared signatures, and each takes the place of any earlier one with its name.
+    own_calls: &'static [&'static [Signature]],
     /// These take the place of the generic values.
     own_flags: &'static [(FlagSet, Flags)],
 }
@@ -36,13 +39,17 @@ pub enum Abi {
     X86_64,
     /// 32-bit x86, also under a 64-bit kernel.
     I386,
+    /// 64-bit Arm.
+    Aarch64,
+    /// 32-bit Arm with the EABI, also under a 64-bit kernel.
+    Arm,
     /// One that a later release knows, by its [code](Self::code). Its calls have no names.
     Unknown(u8),
 }
 
 impl Abi {
     /// The ABIs that this release has tables for, in the order of their codes.
-    pub const ALL: [Self; 2] = [Self::X86_64, Self::I386];
+    pub const ALL: [Self; 4] = [Self::X86_64, Self::I386, Self::Aarch64, Self::Arm];
 
     /// The ABI that has this number in a trace file.
     #[inline]
@@ -56,6 +63,8 @@ impl Abi {
         match self {
             Self::X86_64 => 0,
             Self::I386 => 1,
+            Self::Aarch64 => 2,
+            Self::Arm => 3,
             Self::Unknown(code) => code,
         }
     }
@@ -64,6 +73,8 @@ impl Abi {
         match self {
             Self::X86_64 => Some(&x86_64::TABLES),
             Self::I386 => Some(&i386::TABLES),
+            Self::Aarch64 => Some(&aarch64::TABLES),
+            Self::Arm => Some(&arm::TABLES),
             Self::Unknown(_) => None,
         }
     }

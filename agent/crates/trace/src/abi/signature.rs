@@ -154,7 +154,7 @@ type ByNumber = [&'static Signature; SYSCALL_NUMBERS];
 static SIGNATURES: LazyLock<[ByNumber; Abi::ALL.len()]> = LazyLock::new(|| Abi::ALL.map(by_number));
 
 fn by_number(abi: Abi) -> ByNumber {
-    let own = abi.tables().into_iter().flat_map(|tables| tables.own_calls);
+    let own = abi.tables().into_iter().flat_map(|tables| tables.own_calls).copied().flatten();
     let by_name: HashMap<_, _> = CALLS.iter().chain(own).map(|call| (call.name, call)).collect();
     let find = |name: &str| {
         // A 32-bit ABI has second versions of the calls whose ids or times became wider.

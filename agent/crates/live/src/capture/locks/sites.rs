@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use iced_x86::{Decoder, FlowControl};
+use ktrail_elf::arch::{self, Flow};
 use ktrail_trace::Function;
 use object::{
     Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, read::elf::ElfFile64,
@@ -42,7 +42,7 @@ impl Site {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unprobeable {
-    #[error("it is no x86-64 ELF file with unwind tables")]
+    #[error("it is no 64-bit ELF file for this machine with unwind tables")]
     Foreign,
     #[error("it has no symbols of a C library; -e locks needs none")]
     NoSymbols,
@@ -82,9 +82,7 @@ pub fn find(bytes: &[u8], functions: &[Function]) -> Result<BTreeMap<u64, Site>,
 
 impl<'a> Image<'a> {
     fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let elf = ElfFile64::parse(bytes)
-            .ok()
-            .filter(|elf| elf.architecture() == object::Architecture::X86_64)?;
+        let elf = ElfFile64::parse(bytes).ok().filter(|elf| elf.architecture() == arch::MACHINE)?;
         let section = elf.section_by_name(".eh_frame")?;
         let pieces = Pieces::parse(section.data().ok()?, section.address())?;
         Some(Self { elf, pieces })
@@ -129,7 +127,7 @@ impl<'a> Image<'a> {
     }
 
     /// The return instructions of the function at `entry` and of all that it jumps to. None if its
-    /// code cannot be decoded, or starts with a locked instruction, where a probe never fires.
+    /// code cannot be decoded, or a probe on one of them or on its first would never fire.
     fn returns(&self, entry: u64) -> Option<Vec<u64>> {
         let (mut left, mut seen, mut returns) =
             (vec![self.pieces.around(entry)?], BTreeSet::new(), Vec::new());
@@ -142,17 +140,16 @@ impl<'a> Image<'a> {
                 .data()
                 .get(self.offset(piece.start)? as usize..)?
                 .get(..(piece.end - piece.start) as usize)?;
-            for instruction in Decoder::with_ip(64, code, piece.start, 0) {
-                if instruction.is_invalid()
-                    || seen.len() > MOST_PIECES
-                    || instruction.ip() == entry && instruction.has_lock_prefix()
-                {
+            for instruction in arch::instructions(code, piece.start) {
+                let is_site = instruction.address == entry || instruction.flow == Flow::Return;
+                if seen.len() > MOST_PIECES || is_site && !instruction.can_be_probed {
                     return None;
                 }
-                match instruction.flow_control() {
-                    FlowControl::Return => returns.push(instruction.ip()),
-                    FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch => {
-                        left.extend(self.pieces.around(instruction.near_branch_target()))
+                match instruction.flow {
+                    Flow::Invalid => return None,
+                    Flow::Return => returns.push(instruction.address),
+                    Flow::Branch(target) | Flow::Jump(target) => {
+                        left.extend(self.pieces.around(target))
                     }
                     _ => {}
                 }

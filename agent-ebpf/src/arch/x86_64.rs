@@ -1,16 +1,12 @@
-//! Everything in the probes that is particular to x86-64.
-//!
-//! The agent's `capture::arch` lists the members whose offsets are used here, in this order.
+//! x86-64.
 
 use aya_ebpf::helpers::bpf_probe_read_user;
-use ktrail_common::{
-    config::Field,
-    record::{Registers, context},
-};
+use ktrail_common::record::Registers;
 
 use crate::{
-    kernel::{Address, Task, Typed, has},
+    kernel::{Address, Task, Typed},
     settings::{arch_offset, config},
+    user_stack::word,
 };
 
 const STATUS: usize = 0;
@@ -21,6 +17,9 @@ const POINTERS: usize = 14;
 const THREAD_POINTER: usize = 17;
 const RESULT: usize = 18;
 const KERNEL_STACK_POINTER: usize = 19;
+
+/// `pt_regs` starts with the registers from r15 to rdi.
+pub(super) const FIRST_COPIED: usize = 0;
 
 /// Whether the call that `task` is in uses the i386 ABI. `int 0x80` does so from any program.
 #[inline(always)]
@@ -82,31 +81,13 @@ pub fn message_array(regs: Typed, compat: bool, nr: i32) -> Option<u64> {
     unsafe { bpf_probe_read_user((second + 4) as *const u32) }.ok().map(u64::from)
 }
 
-/// What this CPU is doing: one of [`context`].
-///
-/// The preempt count is a per-CPU variable. It lies at a known distance from the CPU's run queue,
-/// which the current task points to, so no symbol address is needed.
+/// It is a per-CPU variable. It lies at a known distance from the CPU's run queue, which the
+/// current task points to, so no symbol address is needed.
 #[inline(always)]
-pub fn interrupt_context(current: Task) -> u32 {
-    const SERVING_SOFTIRQ: u32 = 0x100;
-    if config!(hardirq_mask) == 0 {
-        return context::UNKNOWN;
-    }
-    let Some(queue) = current.run_queue().map(Typed::address) else { return context::UNKNOWN };
-    if queue.at::<Address>(config!(rq_to_current) as u64) != current.0.address() {
-        return context::UNKNOWN;
-    }
-    let count: u32 = queue.at(config!(rq_to_preempt_count) as u64);
-    // Real-time kernels can preempt a softirq, so they keep that count in the task.
-    let softirqs =
-        if has(Field::TaskSoftirqCount) { current.0.get(Field::TaskSoftirqCount) } else { count };
-    if count & config!(hardirq_mask) != 0 {
-        context::HARDIRQ
-    } else if softirqs & SERVING_SOFTIRQ != 0 {
-        context::SOFTIRQ
-    } else {
-        context::TASK
-    }
+pub(super) fn preempt_count(current: Task) -> Option<u32> {
+    let queue = current.run_queue()?.address();
+    let is_here = queue.at::<Address>(config!(rq_to_current) as u64) == current.0.address();
+    is_here.then(|| queue.at(config!(rq_to_preempt_count) as u64))
 }
 
 /// The time for which the hypervisor has kept this CPU waiting, in all. Needs `rq_to_steal`.
@@ -119,15 +100,7 @@ pub fn stolen_ns(current: Task) -> u64 {
 #[inline(always)]
 pub fn registers(regs: Typed) -> Registers {
     let at = |index| regs.at(arch_offset(POINTERS + index));
-    Registers { ip: at(0), sp: at(1), fp: at(2) }
-}
-
-/// Copies the registers from r15 to rdi, in the order that ptrace fixes for `pt_regs`.
-#[inline(always)]
-pub fn copy_general_registers(regs: Typed, copy: &mut [u64; 15]) {
-    let (to, size) = (copy.as_mut_ptr().cast(), size_of_val(copy) as u32);
-    // SAFETY: the helper checks the address, and the size is the array's.
-    unsafe { aya_ebpf::helpers::generated::bpf_probe_read_kernel(to, size, regs.0.cast()) };
+    Registers { ip: at(0), sp: at(1), fp: at(2), link: 0 }
 }
 
 /// A C function's first three arguments, at its entry, and its result, at its return.
@@ -139,10 +112,16 @@ pub fn function_values(regs: Typed) -> ([u64; 3], u64) {
     )
 }
 
-/// The address of the thread's own storage, which C libraries put just above its stack.
+/// The thread's `pthread_t`: the address of its own storage, which lies just above its stack.
 #[inline(always)]
 pub fn thread_pointer(task: Task) -> u64 {
     task.0.at(arch_offset(THREAD_POINTER))
+}
+
+/// The running `g`, if the task is a thread of Go. It lies just below the thread pointer.
+#[inline(always)]
+pub fn running_goroutine(task: Task) -> u64 {
+    word(thread_pointer(task).wrapping_sub(8))
 }
 
 /// Writes `word` so that whoever sees it sees all earlier writes too. The CPU keeps stores in
