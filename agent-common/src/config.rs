@@ -8,8 +8,9 @@ use bytemuck::{Pod, Zeroable};
 pub struct Config {
     /// Non-zero if [`scope::PROCESSES`] takes in the descendants that are already there.
     pub present_children: u64,
-    /// Id of the target cgroup, for [`scope::CGROUP`].
-    pub cgroup_id: u64,
+    /// For [`scope::CGROUP`], the id of the target's parent and its name there, padded with zeroes.
+    pub cgroup_parent: u64,
+    pub cgroup_name: [u64; 32],
     /// One of [`scope`].
     pub scope: u32,
     /// Non-zero to trace the agent's own syscalls too.
@@ -66,6 +67,8 @@ pub struct Control {
     pub cgroup_level: u32,
     /// Kernel address of the agent's pid namespace.
     pub ns: u64,
+    /// Id of the target cgroup. One that is made anew in its place takes over.
+    pub cgroup_id: u64,
 }
 
 /// One CPU's counters, on cache lines of their own. The agent maps them into its memory.
@@ -330,6 +333,8 @@ fields! {
     SockBacklog Optional "sock.sk_ack_backlog",
     SockDrops Optional "sock.sk_drops",
     SockNamespace IfConfigured "sock_common.skc_net.net",
+    SocketWaiters Optional "socket.wq.wait.head",
+    SocketWaitFlags Optional "socket.wq.flags",
     PacketSock Optional "sk_buff.sk",
     AcceptQueueHead Optional "inet_connection_sock.icsk_accept_queue.rskq_accept_head",
     RequestSock Optional "request_sock.sk",

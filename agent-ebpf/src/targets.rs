@@ -12,7 +12,7 @@ use ktrail_common::{
 
 use crate::{
     kernel::{Address, Task, Typed, cgroup_id, has},
-    settings::{config, control, offset},
+    settings::{CONFIG, config, control, offset, patched},
     tasks::{announce, announce_as},
 };
 
@@ -71,16 +71,34 @@ pub fn is_target(task: Task) -> bool {
 fn in_target_cgroup(cgroup: Typed) -> bool {
     let id: u64 = cgroup.get::<Typed>(Field::CgroupNode).get(Field::KernfsId);
     if !has(Field::CgroupAncestors) {
-        return id == config!(cgroup_id) || has_target_above(cgroup.address());
+        return id == control!(cgroup_id) || has_target_above(cgroup.address());
     }
     let depth = cgroup.get(Field::CgroupLevel);
-    if id != config!(cgroup_id) {
+    if id != control!(cgroup_id) {
         return is_below_target(cgroup.address(), depth);
     }
     if control!(cgroup_level) != depth {
         control!(cgroup_level = depth);
     }
     true
+}
+
+/// Makes a new cgroup the target if it has the target's place, as when systemd restarts a service.
+#[inline(never)]
+pub fn follow_cgroup(cgroup: Address) {
+    if config!(scope) != scope::CGROUP || !has(Field::KernfsParent) || !has(Field::KernfsName) {
+        return;
+    }
+    let (node, mut name) = (cgroup.get::<Address>(Field::CgroupNode), [0u64; 32]);
+    node.get::<Address>(Field::KernfsName).copy_string(bytemuck::bytes_of_mut(&mut name));
+    let parent: u64 = node.get::<Address>(Field::KernfsParent).get(Field::KernfsId);
+    // One word at a time, or the compiler would keep them all on the stack.
+    let add = |all: u64, (own, wanted)| {
+        core::hint::black_box(all | patched::<u64>(own) ^ patched::<u64>(wanted))
+    };
+    if name.iter().zip(&CONFIG.cgroup_name).fold(parent ^ config!(cgroup_parent), add) == 0 {
+        control!(cgroup_id = cgroup_id(cgroup));
+    }
 }
 
 /// Bounds the searches through a cgroup's ancestors.
@@ -95,7 +113,7 @@ fn has_target_above(cgroup: Address) -> bool {
         if node.0 == 0 {
             break;
         }
-        if node.get::<u64>(Field::KernfsId) == config!(cgroup_id) {
+        if node.get::<u64>(Field::KernfsId) == control!(cgroup_id) {
             return true;
         }
     }
@@ -115,7 +133,7 @@ fn is_below_target(cgroup: Address, depth: u32) -> bool {
 #[inline(always)]
 fn has_target_at(cgroup: Address, level: u32) -> bool {
     let entry = u64::from(offset(Field::CgroupAncestors)) + u64::from(level) * 8;
-    cgroup_id(cgroup.at(entry)) == config!(cgroup_id)
+    cgroup_id(cgroup.at(entry)) == control!(cgroup_id)
 }
 
 /// Returns whether an ancestor is the target. Exported, its loop is verified once in a program.

@@ -148,7 +148,11 @@ fn cgroup_attach_task(ctx: BtfTracePointContext) {
 #[btf_tracepoint(function = "cgroup_mkdir")]
 fn cgroup_mkdir(ctx: BtfTracePointContext) {
     let cgroup = Address(ctx.arg(0));
-    if is_open() && is_unified(cgroup) {
+    if !is_unified(cgroup) {
+        return;
+    }
+    crate::targets::follow_cgroup(cgroup);
+    if is_open() {
         emit(RecordType::Cgroup, 0, |record: &mut record::Cgroup| {
             record.id = cgroup_id(cgroup);
             Address(ctx.arg(1)).copy_string(&mut record.path);

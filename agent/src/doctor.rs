@@ -7,6 +7,7 @@ use ktrail_live::capture::{
     self, Options, Probes, SMALLEST_RING, Target,
     preflight::{self, Ability, Finding, Problem},
 };
+use ktrail_live::enrich::host;
 use ktrail_trace::{Feature, Features};
 use rustix::thread::CapabilitySet as Caps;
 
@@ -43,6 +44,34 @@ fn stacks() -> String {
         Err(error) => (error, "run `ktrail -v doctor` for details"),
     };
     format!("no    stacks      {cause}\n{:18}fix: {fix}\n", "")
+}
+
+/// A line for each part of the host that ktrail cannot see from a container.
+fn view_of_the_host() -> String {
+    let parts = [
+        (
+            host::shares_pids(),
+            "processes",
+            "other pid namespaces' processes have no ids here",
+            "run it with --pid=host",
+        ),
+        (
+            host::has_all_cgroups() || host::cgroups().is_none() && host::has_files(),
+            "cgroups",
+            "the host's cgroups are out of sight: no --unit, --container or containers in results",
+            "run it with --pid=host and CAP_SYS_PTRACE, or with --cgroupns=host",
+        ),
+        (
+            host::has_files(),
+            "containers",
+            "the runtimes' files are out of reach, so containers have ids and no names",
+            "run it with --pid=host and CAP_SYS_PTRACE",
+        ),
+    ];
+    let hidden = parts.into_iter().filter(|part| !part.0);
+    hidden
+        .map(|(_, name, cause, fix)| format!("no    {name:<12}{cause}\n{:18}fix: {fix}\n", ""))
+        .collect()
 }
 
 /// A line for each ability, with what it needs and which of that is missing.
@@ -85,7 +114,7 @@ pub fn run() -> Result<ExitCode> {
     if matches!(findings.last(), Some(("probes", Ok(_)))) {
         print(stacks() + &limits)?;
     }
-    print(format_args!("\nCapabilities\n{}", abilities()))?;
+    print(format_args!("{}\nCapabilities\n{}", view_of_the_host(), abilities()))?;
     Ok(if findings.iter().all(|finding| finding.1.is_ok()) {
         ExitCode::SUCCESS
     } else {

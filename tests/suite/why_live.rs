@@ -4,6 +4,7 @@ use std::{
     fs,
     io::{BufRead, Read, Write},
     net::TcpStream,
+    os::unix::net::UnixStream,
     thread,
     time::{Duration, Instant},
 };
@@ -181,4 +182,37 @@ while True: threading.Thread(target=serve, args=listener.accept()[:1]).start()";
         "{}",
         why["answer"]
     );
+}
+
+/// Such a socket does not tell who wrote last, so it is the client's waiting that shows the request.
+#[test]
+fn a_hang_on_a_unix_socket_is_told_from_idle_connections() {
+    let lab = tracing!();
+    let server = "import _signal, _socket, time
+def hang(): print('hung', flush=True); time.sleep(300)
+_signal.alarm(300)
+listener = _socket.socket(_socket.AF_UNIX)
+listener.bind('socket'); listener.listen(); print('ready', flush=True)
+connection = _socket.socket(fileno=listener._accept()[0])
+while connection.recv(1) == b'?': connection.send(b'!')
+hang()";
+    fs::write(lab.path("server.py"), server).unwrap();
+    let mut server = lab.spawn("/usr/bin/python3 -S server.py");
+    server.expect("ready");
+    let mut client = UnixStream::connect(lab.path("socket")).unwrap();
+    client.write_all(b"?").and_then(|()| client.read_exact(&mut [0])).unwrap();
+    let why = format!("ktrail why --json -d 2s -p {}", server.pid());
+    assert_eq!(lab.json(&why)["verdict"], "idle");
+    let waiting =
+        thread::spawn(move || client.write_all(b"x").and_then(|()| client.read(&mut [0])));
+    server.expect("hung");
+    let why = lab.json(&why);
+    let says = |words| why["answer"].to_string().contains(words);
+    assert!(
+        why["verdict"] == "unknown" && says("1 connection") && says("in hang"),
+        "{}",
+        why["answer"]
+    );
+    drop(server);
+    assert_eq!(waiting.join().unwrap().unwrap(), 0);
 }

@@ -167,7 +167,7 @@ pub fn addresses() {
     });
     wait(child);
     crate::support::alarm_every(10_000);
-    pause();
+    crate::support::pause();
     println!("facts {} {} {} {child}", address.port(), refusing.port(), own.port());
 }
 

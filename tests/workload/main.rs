@@ -62,6 +62,8 @@ fn main() {
         "stalling-server" => scheduling::stalling_server(),
         "planted-stall" => stalls::planted(),
         "planted-locks" => stalls::locks(),
+        "behind-a-sleeper" => stalls::behind_a_sleeper(),
+        "sync-each-write" => stalls::sync_each_write(&arguments[1]),
         "compute" => calls::timed_work(number(1)),
         "sleepers" => waits::sleepers(),
         "busy" => waits::busy(number(1)),

@@ -88,7 +88,10 @@ pub fn hold_locks() {
     fcntl(&files[2], libc::F_OFD_SETLK, 1);
     // A write keeps its inode's semaphore, or its pipe's mutex, while it copies.
     assert_eq!(
-        raw(libc::SYS_mknod, [c"mutex".as_ptr() as i64, (libc::S_IFIFO | 0o600).into(), 0]),
+        raw(
+            libc::SYS_mknodat,
+            [libc::AT_FDCWD.into(), c"mutex".as_ptr() as i64, (libc::S_IFIFO | 0o600).into()]
+        ),
         0
     );
     let holders = ["rwsem", "mutex"].map(|name| {

@@ -2,9 +2,10 @@
 
 use std::{
     fs::File,
-    io::stdin,
+    io::{Write, stdin},
     sync::{Barrier, Condvar, Mutex},
-    time::Instant,
+    thread::sleep,
+    time::{Duration, Instant},
 };
 
 use crate::support::*;
@@ -61,4 +62,23 @@ pub fn locks() {
             [0, 1].into_iter().for_each(|index| on_mutex(index, libc::pthread_mutex_unlock));
         });
     }
+}
+
+/// The main thread waits for a mutex whose holder sleeps.
+pub fn behind_a_sleeper() {
+    static TAKEN: Barrier = Barrier::new(2);
+    named("holder", || {
+        on_mutex(0, libc::pthread_mutex_lock);
+        TAKEN.wait();
+        sleep(Duration::from_secs(3));
+        on_mutex(0, libc::pthread_mutex_unlock);
+    });
+    TAKEN.wait();
+    on_mutex(0, libc::pthread_mutex_lock);
+}
+
+/// Makes each of many small writes durable.
+pub fn sync_each_write(path: &str) {
+    let mut file = File::create(path).unwrap();
+    (0..200).for_each(|_| file.write_all(&[1; 4096]).and_then(|()| file.sync_all()).unwrap());
 }

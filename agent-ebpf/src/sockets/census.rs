@@ -127,9 +127,31 @@ fn look_at_connection(sock: Sock, tcp: Option<Tcp<Address>>, entry: &mut Entry) 
     // The close of a Unix socket makes no event, so one that awaits an answer is shown to be open.
     let is_server = sock.0.address().get::<u64>(Field::UnixAddress) != 0;
     let asked = if is_server { Move::Received } else { Move::Sent };
+    if entry.last_move == Move::None as u8 {
+        (is_server && !is_crowded() && is_client_ignored(sock.0.address())).then_some(())?;
+        entry.looks += 1;
+        return (entry.looks % FIRST_LOOKS == 2).then_some(0);
+    }
     (entry.last_move == asked as u8).then_some(())?;
     entry.looks += 1;
     (entry.looks < FIRST_LOOKS || entry.looks.is_multiple_of(FIRST_LOOKS)).then_some(0)
+}
+
+/// A Unix socket keeps no trace of who wrote last. But a request is open if the client waits to read,
+/// and the server does not wait for more in the same way.
+#[inline(always)]
+fn is_client_ignored(server: Address) -> bool {
+    /// 2 if a thread is blocked in reading it, 1 if a poll or an epoll watches it, and else 0.
+    #[inline(always)]
+    fn attention(sock: Address) -> u64 {
+        const SOCKWQ_ASYNC_WAITDATA: u64 = 1 << 1;
+        let socket: Address = sock.get(Field::SockSocket);
+        let list = socket.member(Field::SocketWaiters);
+        let first: Address = list.get(Field::LinkNext);
+        let is_watched = u64::from(first != list && first.0 != 0);
+        (socket.get::<u64>(Field::SocketWaitFlags) & SOCKWQ_ASYNC_WAITDATA).max(is_watched)
+    }
+    attention(server.get(Field::UnixPeer)) > attention(server)
 }
 
 /// The same for the oldest connection in a listener's queue. 0 says that the wait is over.

@@ -12,7 +12,7 @@ use crate::daemon::{self, LEAST_MEMORY, Settings};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   sudo ktrail daemon --dir /var/lib/ktrail --trigger 'runq>20ms' --trigger 'syscall:fsync>500ms'
-  sudo ktrail daemon --dir snapshots --listen 9464 --cgroup /system.slice/redis.service
+  sudo ktrail daemon --dir snapshots --listen 9464 --unit redis
 
 SIGUSR1 writes a snapshot too. Explain one with: ktrail why SNAPSHOT")]
 pub struct Args {

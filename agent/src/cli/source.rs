@@ -77,13 +77,15 @@ impl Args {
         ensure!(
             self.duration.is_none() && self.output.is_none() && !self.target.are_for_capture(),
             Usage(
-                "-d, -o and --raw-args need a target and no FILE: -p, --cgroup, -a or -- COMMAND"
+                "-d, -o and --raw-args need a target and no FILE: -p, --unit, --container, --cgroup, -a or -- COMMAND"
             )
         );
         if self.files.is_empty() {
             ensure!(
                 Path::new(DEFAULT_FILE).exists(),
-                Usage("there is no trace.ktr here; give a FILE, or -p, --cgroup, -a or -- COMMAND")
+                Usage(
+                    "there is no trace.ktr here; give a FILE, or -p, --unit, --container, --cgroup, -a or -- COMMAND"
+                )
             );
             self.files.push(DEFAULT_FILE.into());
         }

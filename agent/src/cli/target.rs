@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use ktrail_live::capture::Options;
+use ktrail_live::{capture::Options, enrich::cgroups};
 use ktrail_trace::{Feature, Features, PthreadLevel, SyscallSet, Tid};
 
 use super::{
@@ -36,11 +36,17 @@ pub struct Args {
     #[arg(value_parser = OsStringValueParser::new().try_map(processes))]
     pub pid: Vec<Processes>,
     /// Leave out the descendants that the processes of -p already have
-    #[arg(long, requires = "pid", conflicts_with_all = ["all", "cgroup", "command"])]
+    #[arg(long, requires = "pid", conflicts_with_all = ["all", "cgroup", "container", "unit", "command"])]
     no_children: bool,
     /// Trace this cgroup (v2) and those below it
     #[arg(long, value_name = "PATH", group = "target")]
     cgroup: Option<PathBuf>,
+    /// Trace this container or pod, given by its name or the start of its id
+    #[arg(long, value_name = "NAME", group = "target")]
+    container: Option<String>,
+    /// Trace this unit of systemd, such as nginx or nginx.service
+    #[arg(long, value_name = "NAME", group = "target")]
+    unit: Option<String>,
     /// Record command lines as they are, with any passwords and tokens in them
     #[arg(long)]
     raw_args: bool,
@@ -119,11 +125,21 @@ impl Args {
 
     /// Whether any flag is given that only a live capture has a use for. `-p` also filters a trace.
     pub fn are_for_capture(&self) -> bool {
-        self.all || self.no_children || self.raw_args || self.cgroup.is_some() || self.has_command()
+        self.all
+            || self.no_children
+            || self.raw_args
+            || self.cgroup().is_some()
+            || self.has_command()
     }
 
     pub fn is_given(&self) -> bool {
-        self.all || !self.pid.is_empty() || self.cgroup.is_some() || self.has_command()
+        self.all || !self.pid.is_empty() || self.cgroup().is_some() || self.has_command()
+    }
+
+    fn cgroup(&self) -> Option<cgroups::Wanted> {
+        use cgroups::Wanted::*;
+        let named = self.container.clone().map(Container).or(self.unit.clone().map(Unit));
+        self.cgroup.clone().map(Path).or(named)
     }
 
     fn processes(&self) -> Vec<Process> {
@@ -144,7 +160,7 @@ impl Args {
             command: self.command.clone(),
             processes: self.processes(),
             no_children: self.no_children,
-            cgroup: self.cgroup.clone(),
+            cgroup: self.cgroup(),
             raw_args: self.raw_args,
         }
     }

@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     log: Option<PathBuf>,
     /// Include ktrail itself
-    #[arg(short = 's', long = "self", conflicts_with_all = ["input", "cgroup"])]
+    #[arg(short = 's', long = "self", conflicts_with_all = ["input", "cgroup", "container", "unit"])]
     trace_self: bool,
     /// Print each event as it happens, in place of the screens
     #[arg(short, long)]
@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, default_value = "thread", value_parser = super::choices::grouping(), ignore_case = true)]
     by: Grouping,
     /// Replay a recording, or its parts
-    #[arg(short, long, num_args = 1.., value_name = "FILE", conflicts_with_all = ["all", "cgroup", "command", "no_children", "events", "frequency", "buffer_size"])]
+    #[arg(short, long, num_args = 1.., value_name = "FILE", conflicts_with_all = ["all", "cgroup", "container", "unit", "command", "no_children", "events", "frequency", "buffer_size"])]
     input: Option<Vec<PathBuf>>,
     #[command(flatten)]
     clock: ClockArgs,

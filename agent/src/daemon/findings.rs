@@ -19,6 +19,8 @@ struct Findings<'a> {
     /// When the rule fired, in UTC.
     time: String,
     cgroup: Option<Name>,
+    #[serde(flatten)]
+    container: Option<ktrail_trace::Container>,
     trigger: Option<Trigger>,
     #[serde(flatten)]
     integrity: Integrity,
@@ -48,6 +50,7 @@ pub fn of(snapshot: &str, file: File) -> Result<Vec<u8>> {
         boot_id: &meta.boot_id,
         time: format!("{time:.6}"),
         cgroup: why.thread.label.cgroup.clone(),
+        container: why.thread.label.container.as_deref().cloned(),
         trigger: why.trigger,
         integrity: why.integrity,
         diagnosis: why.diagnosis,

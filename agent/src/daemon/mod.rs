@@ -104,6 +104,10 @@ pub fn run(
         let has_waits = options.features.waits;
         rules.iter().for_each(|rule| provide_for(rule, has_waits, options));
     })?;
+    // No other thread runs yet. A command's pthread probes still need it, for a private mount.
+    if session.preview().features.pthread.is_empty() {
+        ktrail_live::capture::preflight::give_up_admin()?;
+    }
     (session.duration, session.budget) = (settings.duration, Some(settings.memory));
     let (address, scrapes) = settings.listen.map(server::start).transpose()?.unzip();
     let (snapshots, writer) =

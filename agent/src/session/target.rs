@@ -1,6 +1,6 @@
 //! Finds what is to be traced.
 
-use std::{collections::HashSet, ffi::OsString, fs, os::fd::OwnedFd, path::PathBuf};
+use std::{collections::HashSet, ffi::OsString, fs, os::fd::OwnedFd};
 
 use anyhow::{Context, Result, bail, ensure};
 use ktrail_live::{
@@ -35,7 +35,7 @@ pub struct Wanted {
     pub processes: Vec<Process>,
     /// The descendants that `processes` already have are left out.
     pub no_children: bool,
-    pub cgroup: Option<PathBuf>,
+    pub cgroup: Option<cgroups::Wanted>,
     /// Secrets stay in command lines.
     pub raw_args: bool,
 }
@@ -60,10 +60,8 @@ impl Wanted {
                 Some(Name::new(kept).unicode().into_owned() + if room == 0 { "..." } else { "" })
             });
             Target::Command(words.collect())
-        } else if let Some(path) = &self.cgroup {
-            let (id, path) =
-                cgroups::find(path).with_context(|| format!("--cgroup {}", Name::from_os(path)))?;
-            Target::Cgroup { id, path }
+        } else if let Some(wanted) = &self.cgroup {
+            Target::Cgroup(wanted.find().with_context(|| wanted.to_string())?)
         } else if self.processes.is_empty() {
             Target::System
         } else {

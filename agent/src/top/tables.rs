@@ -15,6 +15,7 @@ use ktrail_analysis::{
 use ktrail_formats::aliases::Aliases;
 use ktrail_trace::{Identity, LockKind, Meta, Name, Object, Serial, Syscall, Tid};
 
+use crate::render::table::container;
 use crate::render::{
     grid::{Cell, Column, Grid},
     units::rate,
@@ -37,6 +38,7 @@ impl View {
         if let Some(Identity { label, exe, .. }) = who {
             text += &format!(" {} {} {}", label.pid, label.tid, label.comm);
             [exe, &label.cgroup].into_iter().flatten().for_each(|path| text += &format!(" {path}"));
+            text += &format!(" {}", container(label));
         }
         self.shows(&text)
     }
@@ -71,9 +73,22 @@ fn who_columns<R: 'static>(by: Grouping, who: fn(&R) -> &Identity) -> Vec<Column
     }
 }
 
-fn exe_column<R: 'static>(by: Grouping, who: fn(&R) -> &Identity) -> Option<Column<R>> {
-    matches!(by, Grouping::Thread | Grouping::Process)
-        .then(|| Column::text("executable", 9, 20, move |row| name(who(row).exe.as_ref())))
+/// The last columns: the container if any of `rows` has one, and the executable.
+fn origin_columns<R: 'static>(
+    by: Grouping,
+    who: fn(&R) -> &Identity,
+    rows: &[R],
+) -> Vec<Column<R>> {
+    let has_containers =
+        by != Grouping::Syscall && rows.iter().any(|row| who(row).label.container.is_some());
+    let containers = has_containers.then(|| {
+        Column::text("container", 1, 24, move |row| {
+            Cell::Text(Name::new(container(&who(row).label)))
+        })
+    });
+    let executables = matches!(by, Grouping::Thread | Grouping::Process)
+        .then(|| Column::text("executable", 9, 20, move |row| name(who(row).exe.as_ref())));
+    containers.into_iter().chain(executables).collect()
 }
 
 fn stats_columns<R: 'static>(stats: fn(&R) -> &Stats) -> [Column<R>; 8] {
@@ -111,7 +126,7 @@ fn pair_grid(by: Grouping, rows: Vec<Group>, figures: Vec<Column<Group>>) -> Gri
     let mut columns = who_columns(by, |group: &Group| &group.who);
     columns.push(syscall_column());
     columns.extend(figures);
-    columns.extend(exe_column(by, |group: &Group| &group.who));
+    columns.extend(origin_columns(by, |group: &Group| &group.who, &rows));
     Grid { columns, rows }
 }
 
@@ -161,12 +176,13 @@ pub fn top_ten(ledger: &Ledger, view: &View) -> Grid<Record> {
     ];
     columns.extend(who_columns(Grouping::Thread, |record: &Record| &record.who));
     columns.push(Column::text("syscall", 0, 12, |record: &Record| Cell::Syscall(record.syscall)));
-    columns.extend(exe_column(Grouping::Thread, |record: &Record| &record.who));
     let rows = ledger
         .top_ten
         .iter()
         .filter(|record| view.matches(Some(&record.who), Some(record.syscall)));
-    Grid { columns, rows: rows.cloned().collect() }
+    let rows = Vec::from_iter(rows.cloned());
+    columns.extend(origin_columns(Grouping::Thread, |record: &Record| &record.who, &rows));
+    Grid { columns, rows }
 }
 
 /// Each line of the file system screen, and the calls that it adds up.
@@ -316,7 +332,7 @@ pub fn scheduler(frame: &Frame, meta: &Meta, view: &View) -> Grid<ThreadLoad> {
     ]);
     let migrations = |row: &ThreadLoad| Cell::Count(row.figures.migrations);
     columns.extend((!meta.plain_kmon).then(|| Column::figure("migrations", 7, migrations)));
-    columns.extend(exe_column(by, |row: &ThreadLoad| &row.who));
+    columns.extend(origin_columns(by, |row: &ThreadLoad| &row.who, &rows));
     Grid { columns, rows }
 }
 

@@ -1,6 +1,7 @@
 //! The commands that read files, on fixtures and made-up logs. These need no root.
 
 mod agreement;
+mod architectures;
 mod integrity;
 mod legacy;
 mod outputs;

@@ -4,9 +4,9 @@ use std::{cmp::Ordering, fmt, ops::Deref, sync::Arc};
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Behind, Event, Flow, Identity, Interrupt, Kind, Lock, LockId, LockWait, Name,
-    Observer, Peer, Program, Serial, Span, Thread, ThreadLabel, Tid, Time, Tracker, WaitEnd,
-    WakeContext,
+    Activity, Behind, Container, Event, Flow, Identity, Interrupt, Kind, Lock, LockId, LockWait,
+    Name, Observer, Peer, ProcessLabel, Program, Serial, Span, Thread, ThreadLabel, Tid, Time,
+    Tracker, WaitEnd, WakeContext,
 };
 use serde::{Serialize, Serializer};
 
@@ -84,6 +84,8 @@ pub(crate) struct Directory {
     threads: HashMap<Serial, Who>,
     /// The name of each process's main thread.
     process_names: HashMap<Serial, Name>,
+    /// Those of the processes that were in one, by their ids and names.
+    containers: HashMap<ProcessLabel, Arc<Container>>,
     /// The locks that were slept on.
     pub locks: HashMap<LockId, KnownLock>,
     devices: HashMap<u32, Name>,
@@ -117,6 +119,37 @@ impl Directory {
     /// The name of the thread's process, or its own if the trace lacks the main thread.
     pub fn process_name(&self, thread: &Who) -> Name {
         self.process_names.get(&thread.process).unwrap_or(&thread.label.comm).clone()
+    }
+
+    pub fn container_of(&self, process: &ProcessLabel) -> Option<&Container> {
+        self.containers.get(process).map(|container| &**container)
+    }
+
+    /// `name id`, and its container.
+    pub fn process_words(&self, process: &ProcessLabel) -> String {
+        format!("{process}{}", Container::suffix(self.container_of(process)))
+    }
+
+    /// `container web` or `pod shop/web-1`, if the cgroup at `path` is one's own.
+    pub fn owner_of_cgroup(&self, path: &Name) -> Option<String> {
+        let is_above = |own: &Name| {
+            own.bytes()
+                .strip_prefix(path.bytes())
+                .is_some_and(|rest| rest.starts_with(b"/") && !rest[1..].contains(&b'/'))
+        };
+        let containers = self.threads.values().filter_map(|who| who.label.container.as_ref());
+        let words = containers.filter_map(|it| match &it.pod {
+            _ if path.bytes().starts_with(it.cgroup.bytes())
+                && path.bytes().get(it.cgroup.bytes().len()).is_none_or(|next| *next == b'/') =>
+            {
+                Some(format!("container {it}"))
+            }
+            Some(pod) if is_above(&it.cgroup) && path.text().contains("pod") => {
+                Some(format!("pod {pod}"))
+            }
+            _ => None,
+        });
+        words.min()
     }
 
     /// The name that a thread shares with all others of its program: that of its process.
@@ -157,6 +190,10 @@ impl Observer for Directory {
     fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
         if thread.tid == thread.info.pid {
             self.process_names.insert(thread.process, thread.info.comm.clone());
+        }
+        if let Some(container) = thread.container.clone() {
+            let comm = self.process_names.get(&thread.process).unwrap_or(&thread.info.comm).clone();
+            self.containers.insert(ProcessLabel { pid: thread.info.pid, comm }, container);
         }
         let entry = Entry { identity: thread.identity(), program: thread.program.clone() };
         self.threads.insert(thread.serial, Who(Arc::new(entry)));

@@ -95,6 +95,10 @@ impl Exposition {
         let labelled = rows.iter().map(|row| {
             let mut labels =
                 vec![label("comm", &row.labels.comm), label("cgroup", &row.labels.cgroup)];
+            let places = [("container", &row.labels.container), ("pod", &row.labels.pod)];
+            labels.extend(
+                places.into_iter().filter(|it| !it.1.is_empty()).map(|it| label(it.0, it.1)),
+            );
             if let Some(call) = row.syscall {
                 labels.extend([
                     label("syscall", call.known_name().unwrap_or("(unknown)")),

@@ -49,6 +49,7 @@
 
 mod abi;
 mod address;
+mod container;
 mod duration;
 mod event;
 mod exit;
@@ -83,6 +84,7 @@ mod wake;
 
 pub use abi::*;
 pub use address::*;
+pub use container::*;
 pub use duration::*;
 pub use event::*;
 pub use exit::*;

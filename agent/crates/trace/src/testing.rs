@@ -285,7 +285,10 @@ fn any_task() -> impl Strategy<Value = Kind> {
         1 => (any_tid(), any_name()).prop_map(|(old_tid, filename)| Kind::Exec { old_tid, filename }),
         1 => any_name().prop_map(|comm| Kind::Rename { comm }),
         1 => any::<u32>().prop_map(|status| Kind::Exit { status }),
-        1 => (0..3u64, any_name()).prop_map(|(id, path)| Kind::Cgroup { id: CgroupId(id), path }),
+        1 => (0..3u64, any_name(), proptest::option::of((any_name(), proptest::option::of(any_name())))).prop_map(|(id, path, names)| {
+            let container = names.map(|(name, pod)| Container { name, pod, cgroup: path.clone() }.into());
+            Kind::Cgroup { id: CgroupId(id), path, container }
+        }),
         7 => any_kind_of(|name| !TUNED.split_whitespace().any(|tuned| tuned == name)),
     ]
 }

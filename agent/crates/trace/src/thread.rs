@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
-    Args, Cpu, Descriptors, Errno, LockWait, Name, Operand, PathArg, Program, PthreadCall, Quota,
-    Resource, RunState, Serial, Sleep, StackId, Syscall, ThreadInfo, Tid, Time, Traits, Waiting,
-    WakeContext,
+    Args, Container, Cpu, Descriptors, Errno, Kind, LockWait, Name, Operand, PathArg, Program,
+    PthreadCall, Quota, Resource, RunState, Serial, Sleep, StackId, Syscall, ThreadInfo, Tid, Time,
+    Traits, Waiting, WakeContext,
 };
 
 /// A live thread's place in the tracker. Slots are small numbers, and are reused.
@@ -29,6 +29,8 @@ pub struct Thread {
     pub info: ThreadInfo,
     /// The path of its cgroup.
     pub cgroup: Option<Name>,
+    /// The container that its cgroup belongs to.
+    pub container: Option<Arc<Container>>,
     /// The cgroup whose quota holds it back: its own, or one above that. It is known for most
     /// spans behind [`Behind::Quota`], and is None once the thread has a CPU again.
     pub quota_cgroup: Option<Name>,
@@ -85,7 +87,14 @@ impl Thread {
     /// What a row about it says of it.
     pub fn label(&self) -> ThreadLabel {
         let ThreadInfo { pid, ns_tid, ref comm, .. } = self.info;
-        ThreadLabel { pid, tid: self.tid, comm: comm.clone(), cgroup: self.cgroup.clone(), ns_tid }
+        let (cgroup, container) = (self.cgroup.clone(), self.container.clone());
+        ThreadLabel { pid, tid: self.tid, comm: comm.clone(), cgroup, container, ns_tid }
+    }
+
+    /// The event that names its cgroup, if that has a name.
+    pub(crate) fn cgroup_definition(&self) -> Option<Kind> {
+        let (path, container) = (self.cgroup.clone()?, self.container.clone());
+        Some(Kind::Cgroup { id: self.info.cgroup, path, container })
     }
 
     /// Who it is now.
@@ -147,19 +156,23 @@ pub struct ThreadLabel {
     pub comm: Name,
     /// The path of its cgroup.
     pub cgroup: Option<Name>,
+    /// The container that it runs in.
+    #[serde(flatten, serialize_with = "Container::serialize_shared")]
+    pub container: Option<Arc<Container>>,
     /// Its id in its own pid namespace, if it is in another than the recorder's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ns_tid: Option<Tid>,
 }
 
-/// `name id`.
+/// `name id`, and its container.
 impl std::fmt::Display for ThreadLabel {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(
             f,
-            "{} {}",
+            "{} {}{}",
             if self.comm.is_empty() { "thread".into() } else { self.comm.text() },
-            self.tid
+            self.tid,
+            Container::suffix(self.container.as_deref())
         )
     }
 }

@@ -121,7 +121,11 @@ impl<W: Write> Json<W> {
                 object.put("old_tid", old_tid)?.put("filename", filename)?
             }
             Kind::Exit { status } => object.put("wait_status", status)?,
-            Kind::Cgroup { id, path } => object.put("id", id)?.put("path", path)?,
+            Kind::Cgroup { id, path, container } => object
+                .put("id", id)?
+                .put("path", path)?
+                .put_some("container", container.as_ref().map(|it| &it.name))?
+                .put_some("pod", container.as_ref().and_then(|it| it.pod.as_ref()))?,
             Kind::Irq { line, name } => object.put("line", line)?.put("name", name)?,
             Kind::Loss(loss) => object
                 .put("lost", loss.counts.total())?

@@ -126,8 +126,13 @@ fn describe(line: &mut String, event: &Event, tracker: &Tracker) -> std::fmt::Re
             write!(line, "{}{role} of process {}", if info.born { "new " } else { "" }, info.pid)?;
             write!(line, ", parent {}", info.ppid)?;
             info.ns_tid.map_or(Ok(()), |id| write!(line, ", {id} in its own namespace"))?;
-            let cgroup = tracker.thread(event.tid).and_then(|thread| thread.cgroup.as_ref());
-            cgroup.map_or(Ok(()), |path| write!(line, ", cgroup {path}"))
+            let thread = tracker.thread(event.tid);
+            thread
+                .and_then(|it| it.cgroup.as_ref())
+                .map_or(Ok(()), |path| write!(line, ", cgroup {path}"))?;
+            thread
+                .and_then(|it| it.container.as_ref())
+                .map_or(Ok(()), |it| write!(line, ", container {it}"))
         }
         Kind::Status(status) => {
             write!(line, "found {}", status.state.name())?;

@@ -2,7 +2,13 @@
 
 use ktrail_analysis::report::processes::Report;
 
-use crate::render::{call, clock::Clock, grid::cut, table::Table, units::duration};
+use crate::render::{
+    call,
+    clock::Clock,
+    grid::cut,
+    table::{CONTAINER, Table, container},
+    units::duration,
+};
 
 /// Deeper processes are indented no further.
 const MAX_DEPTH: usize = 24;
@@ -17,6 +23,7 @@ pub fn text(report: &Report, max_width: usize, clock: &Clock) -> String {
         "+children",
         "threads",
         "<status",
+        CONTAINER,
         "<command",
     ]);
     let time = |is_bound, ns| format!("{}{}", if is_bound { ">" } else { "" }, duration(ns));
@@ -32,6 +39,7 @@ pub fn text(report: &Report, max_width: usize, clock: &Clock) -> String {
             if row.tree_cpu_ns > row.cpu_ns { cpu(row.tree_cpu_ns) } else { String::new() },
             row.threads.map_or("?".into(), |threads| threads.to_string()),
             row.wait_status.map_or("-".into(), call::exit_status),
+            container(&row.main_thread),
             "  ".repeat(row.depth.min(MAX_DEPTH))
                 + &command.unwrap_or_else(|| format!("[{}]", row.main_thread.comm)),
         ]);

@@ -11,7 +11,7 @@ use ktrail_trace::{Holdup, SocketRole};
 use crate::render::{
     clock::Clock,
     grid::Cell,
-    table::Table,
+    table::{CONTAINER, Table, container},
     units::{count, counted, duration},
 };
 
@@ -115,7 +115,8 @@ fn holdups(rows: &[HoldupRow]) -> Table {
 }
 
 fn slowest(rows: &[SlowRow], clock: &Clock) -> Table {
-    let mut table = Table::new(["duration", "<address", "<", "<thread", "<to open it in why", "<"]);
+    let mut table =
+        Table::new(["duration", "<address", "<", "<thread", CONTAINER, "<to open it in why", "<"]);
     for row in rows {
         let notes = [
             row.open.then(|| "unanswered".to_owned()),
@@ -130,6 +131,7 @@ fn slowest(rows: &[SlowRow], clock: &Clock) -> Table {
             row.address.to_string(),
             verb(row.role).into(),
             row.thread.label.comm.to_string(),
+            container(&row.thread.label),
             format!("--tid {} --from {from} --to {to}", row.thread.label.tid),
             Vec::from_iter(notes.into_iter().flatten()).join(", "),
         ]);

@@ -9,7 +9,7 @@ use crate::render::{
     clock::Clock,
     grid::Cell,
     histogram,
-    table::Table,
+    table::{CONTAINER, Table, container},
     units::{counted, duration, percent},
     why::party,
 };
@@ -71,6 +71,7 @@ fn table(report: &Report) -> Table {
     let mut table = Table::new([
         "tid",
         "<thread",
+        CONTAINER,
         "wall",
         "running",
         "runnable",
@@ -96,7 +97,7 @@ fn table(report: &Report) -> Table {
         let counts = [Some(row.voluntary_switches), Some(row.forced_switches), row.migrations];
         let waits = [row.latency.p50_ns, row.latency.p99_ns, row.latency.max_ns];
         table.row(
-            [row.thread.tid.to_string(), row.thread.comm.to_string()]
+            [row.thread.tid.to_string(), row.thread.comm.to_string(), container(&row.thread)]
                 .into_iter()
                 .chain(times.map(|ns| ns.map_or("?".into(), time)))
                 .chain(counts.map(|count| count.map_or("?".into(), |count| count.to_string())))

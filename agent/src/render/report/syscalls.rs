@@ -13,7 +13,7 @@ use crate::render::{
     clock::Clock,
     grid::Cell,
     histogram, overview,
-    table::Table,
+    table::{CONTAINER, Table, container},
     units::{counted, duration},
 };
 
@@ -74,9 +74,9 @@ fn cells(figures: &Figures, all_ns: u64) -> [String; 9] {
 
 fn table(report: &Report) -> Table {
     let owner: &[_] = match report.by {
-        Grouping::Thread => &["tid", "<thread"],
-        Grouping::Process => &["pid", "<process"],
-        Grouping::Cgroup => &["<cgroup"],
+        Grouping::Thread => &["tid", "<thread", CONTAINER],
+        Grouping::Process => &["pid", "<process", CONTAINER],
+        Grouping::Cgroup => &[CONTAINER, "<cgroup"],
         Grouping::Syscall => &[],
     };
     let headings =
@@ -86,9 +86,11 @@ fn table(report: &Report) -> Table {
     for row in report.rows() {
         let ThreadLabel { pid, tid, comm, cgroup, .. } = &row.thread;
         let owner = match report.by {
-            Grouping::Thread => vec![tid.to_string(), comm.to_string()],
-            Grouping::Process => vec![pid.to_string(), comm.to_string()],
-            Grouping::Cgroup => vec![cgroup.as_ref().map_or("?".into(), Name::to_string)],
+            Grouping::Thread => vec![tid.to_string(), comm.to_string(), container(&row.thread)],
+            Grouping::Process => vec![pid.to_string(), comm.to_string(), container(&row.thread)],
+            Grouping::Cgroup => {
+                vec![container(&row.thread), cgroup.as_ref().map_or("?".into(), Name::to_string)]
+            }
             Grouping::Syscall => vec![],
         };
         table.row(cells(&row.figures).chain(owner).chain([row.syscall.to_string()]));
@@ -99,13 +101,14 @@ fn table(report: &Report) -> Table {
 }
 
 fn slowest(rows: &[SlowRow], clock: &Clock) -> Table {
-    let mut table = Table::new(["duration", "began at", "tid", "<thread", "<call"]);
+    let mut table = Table::new(["duration", "began at", "tid", "<thread", CONTAINER, "<call"]);
     for row in rows {
         table.row([
             format!("{}{}", mark(row.lower_bound), duration(row.duration_ns)),
             clock.text(row.ts_ns),
             row.thread.tid.to_string(),
             row.thread.comm.to_string(),
+            container(&row.thread),
             call::text(&row.call, row.ret),
         ]);
     }

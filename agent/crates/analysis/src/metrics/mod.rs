@@ -22,10 +22,13 @@ const SWEEP_INTERVAL: u64 = 60 * SECOND;
 /// Stands for all numbers that have no name, of which a program can make up any amount.
 const NAMELESS: Syscall = Syscall { abi: Abi::X86_64, nr: -1 };
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels {
     pub comm: String,
     pub cgroup: String,
+    /// Each is empty for none.
+    pub container: String,
+    pub pod: String,
 }
 
 #[derive(Clone)]
@@ -69,8 +72,13 @@ impl Places {
         // The format has an escape for a newline, and none for other control characters.
         let text = |name: &Name| name.multiline().into_owned();
         let (comm, cgroup) = (thread.info.comm.clone(), thread.cgroup.clone());
-        let labels =
-            Labels { comm: text(&comm), cgroup: cgroup.as_ref().map(text).unwrap_or_default() };
+        let container = thread.container.as_ref();
+        let labels = Labels {
+            comm: text(&comm),
+            cgroup: cgroup.as_ref().map(text).unwrap_or_default(),
+            container: container.map(|it| text(&it.name)).unwrap_or_default(),
+            pod: container.and_then(|it| it.pod.as_ref()).map(text).unwrap_or_default(),
+        };
         Self { comm, cgroup, labels: Arc::new(labels), sched: None, calls: HashMap::default() }
     }
 
@@ -101,7 +109,11 @@ impl Metrics {
             requests: RequestMetrics::default(),
             index: HashMap::default(),
             places: PerThread::default(),
-            others: Arc::new(Labels { comm: "(other)".into(), cgroup: "(other)".into() }),
+            others: Arc::new(Labels {
+                comm: "(other)".into(),
+                cgroup: "(other)".into(),
+                ..Labels::default()
+            }),
             room: most_series / SERIES_PER_ROW,
             swept: Time(0),
         }

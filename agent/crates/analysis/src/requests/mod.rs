@@ -161,6 +161,11 @@ impl Requests {
         }
     }
 
+    /// Whether an event has mentioned the connection.
+    pub fn knows(&self, socket: &Resource) -> bool {
+        self.connections.contains_key(&socket.inode)
+    }
+
     fn rare_event(&mut self, event: &Event, tracker: &Tracker, found: &mut dyn FnMut(Request)) {
         let (now, thread) = (event.ts, tracker.thread(event.tid));
         match (&event.kind, thread) {

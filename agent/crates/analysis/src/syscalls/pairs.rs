@@ -148,6 +148,7 @@ impl Pairs {
             {
                 (who.process, who.label.pid, who.label.cgroup) =
                     (owner.process, owner.label.pid, owner.label.cgroup.clone());
+                who.label.container.clone_from(&owner.label.container);
             }
             *pairs -= 1;
             if *pairs == 0 {

@@ -153,6 +153,8 @@ impl<W: Write + Send> Writer<W> {
                 tid: thread.map(|it| it.tid.0.into()),
                 comm: thread.map(|it| it.comm.clone()),
                 cgroup: thread.and_then(|it| it.cgroup.clone()),
+                container: thread.and_then(|it| Some(it.container.as_ref()?.name.clone())),
+                pod: thread.and_then(|it| it.container.as_ref()?.pod.clone()),
                 place,
                 kind: finding.kind.name(),
                 duration_ns: finding.ns,

@@ -25,6 +25,8 @@ rows! {
         ns_tid: Option<u64>,
         comm: Name,
         cgroup: Option<Name>,
+        container: Option<Name>,
+        pod: Option<Name>,
     }
 
     struct SyscallRow {
@@ -96,6 +98,8 @@ rows! {
         tid: Option<u64>,
         comm: Option<Name>,
         cgroup: Option<Name>,
+        container: Option<Name>,
+        pod: Option<Name>,
         place: u64,
         kind: &'static str,
         duration_ns: u64,
@@ -191,6 +195,8 @@ impl From<&Thread> for Who {
             ns_tid: thread.info.ns_tid.map(|tid| tid.0.into()),
             comm: thread.info.comm.clone(),
             cgroup: thread.cgroup.clone(),
+            container: thread.container.as_ref().map(|it| it.name.clone()),
+            pod: thread.container.as_ref().and_then(|it| it.pod.clone()),
         }
     }
 }

@@ -303,7 +303,11 @@ impl Decoder {
             }
             RecordType::Cgroup => {
                 let record::Cgroup { id, path, .. } = view(record);
-                push(Kind::Cgroup { id: CgroupId(*id), path: Name::terminated(path) });
+                push(Kind::Cgroup {
+                    id: CgroupId(*id),
+                    path: Name::terminated(path),
+                    container: None,
+                });
             }
             RecordType::Task => self.task(cpu, ts, view(record), events),
             RecordType::Sample | RecordType::OffCpu | RecordType::WaitSite => {

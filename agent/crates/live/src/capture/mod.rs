@@ -49,7 +49,7 @@ pub use {
     btf::Btf, layout::Layout, locks::sites::find as find_sites, perf::decode as decode_perf_records,
 };
 
-use ktrail_trace::{CgroupId, Features, Scope, Syscall, SyscallSet, Tid};
+use ktrail_trace::{Features, Scope, Syscall, SyscallSet, Tid};
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -57,10 +57,7 @@ pub enum Target {
     /// The next child of this process, from its exec on. The words are only for the record.
     Command(Vec<String>),
     Processes(Vec<Tid>),
-    Cgroup {
-        id: CgroupId,
-        path: PathBuf,
-    },
+    Cgroup(crate::enrich::cgroups::Folder),
 }
 
 #[derive(Clone, Debug)]
@@ -118,7 +115,7 @@ impl Target {
             Self::System => Scope::System,
             Self::Command(args) => Scope::Command { args: args.clone() },
             Self::Processes(pids) => Scope::Pids { pids: pids.clone() },
-            Self::Cgroup { path, .. } => Scope::Cgroup { path: path.display().to_string() },
+            Self::Cgroup(folder) => Scope::Cgroup { path: folder.path.display().to_string() },
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, fs, path::Path};
 
-use rustix::thread::{CapabilitySet as Caps, capabilities};
+use rustix::thread::{CapabilitySet as Caps, capabilities, set_capabilities};
 
 use super::btf::Btf;
 
@@ -65,6 +65,20 @@ pub fn capabilities_held() -> Caps {
         held |= Caps::DAC_READ_SEARCH;
     }
     held
+}
+
+/// Gives up CAP_SYS_ADMIN for good, in this thread and those that it starts, unless the user is root or
+/// lacks the narrower capabilities that stand for it.
+pub fn give_up_admin() -> std::io::Result<()> {
+    let mut sets = capabilities(None)?;
+    let narrower = Caps::BPF | Caps::PERFMON | Caps::CHECKPOINT_RESTORE;
+    if sets.effective.contains(narrower) && !rustix::process::geteuid().is_root() {
+        for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
+            set.remove(Caps::SYS_ADMIN);
+        }
+        set_capabilities(None, sets)?;
+    }
+    Ok(())
 }
 
 pub fn privileges() -> Finding {

@@ -14,7 +14,7 @@ use aya::{
 };
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use ktrail_common::{
-    config::{Config, IDS, RULES_PER_ABI, SyscallRule, creates, role, scope},
+    config::{Config, Control, IDS, RULES_PER_ABI, SyscallRule, creates, role, scope},
     reason::{REQUEST_NOTES, THREAD_NOTES},
     record,
     ring::SEGMENT,
@@ -36,6 +36,7 @@ use super::{
     sockets::CensusTaker,
     syscall_hooks::SyscallHooks,
 };
+use crate::enrich::cgroups::Folder;
 
 /// What the probes log. It is readable when it has something to flush.
 pub type Diagnostics = aya_log::EbpfLogger<&'static dyn log::Log>;
@@ -96,11 +97,14 @@ impl Probes {
         if let Target::Processes(pids) = &options.target {
             wanted.extend(pids);
         }
+        let cgroup_id = if let Target::Cgroup(folder) = &options.target { folder.id.0 } else { 0 };
+        let control = Control { cgroup_id, ..Control::zeroed() };
         let verbose = log::log_enabled!(log::Level::Debug);
         let log_level = if verbose { log::Level::Debug as u8 } else { 0 };
         let mut ebpf = EbpfLoader::new()
             .btf(Some(&btf))
             .override_global("CONFIG", bytes_of(&config), true)
+            .override_global("CONTROL", bytes_of(&control), true)
             .override_global("OFFSETS", &layout.offsets, true)
             .override_global("ARCH_OFFSETS", &layout.arch_offsets, true)
             .override_global("RULES", cast_slice::<_, u8>(&rules(&options)), true)
@@ -377,11 +381,17 @@ fn load_sampler(ebpf: &mut Ebpf, frequency: u32) -> Result<Sampler, Error> {
 
 fn config(options: &Options, layout: &Layout, cpus: usize) -> Config {
     let mut config = Config::zeroed();
-    (config.scope, config.cgroup_id) = match options.target {
-        Target::System => (scope::SYSTEM, 0),
-        Target::Command(_) => (scope::COMMAND, 0),
-        Target::Processes(_) => (scope::PROCESSES, 0),
-        Target::Cgroup { id, .. } => (scope::CGROUP, id.0),
+    config.scope = match &options.target {
+        Target::System => scope::SYSTEM,
+        Target::Command(_) => scope::COMMAND,
+        Target::Processes(_) => scope::PROCESSES,
+        Target::Cgroup(Folder { path, parent, .. }) => {
+            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+            let room = bytemuck::bytes_of_mut(&mut config.cgroup_name).iter_mut();
+            room.zip(name).for_each(|(place, byte)| *place = *byte);
+            config.cgroup_parent = parent.0;
+            scope::CGROUP
+        }
     };
     // One thread unwinds them all.
     config.wait_stack_interval = MILLISECOND * cpus.div_ceil(4) as u64;

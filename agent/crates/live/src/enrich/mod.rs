@@ -1,7 +1,9 @@
-//! Adds to a live stream what only the running machine knows: cgroup paths, the command lines of
+//! Adds to a live stream what only the running machine knows: cgroup paths, containers, the command lines of
 //! processes that were there first, and the names of interrupts. It masks secrets too.
 
 pub mod cgroups;
+pub mod containers;
+pub mod host;
 mod processes;
 mod programs;
 pub mod secrets;
@@ -74,11 +76,12 @@ impl<S: Source> Enriched<S> {
     fn add(&mut self, event: Event, batch: &mut Vec<Event>) {
         let mut precede = |kind| batch.push(Event::global(event.ts, kind));
         match &event.kind {
-            Kind::Cgroup { id, path } => return self.cgroups.created(*id, path.clone()),
+            Kind::Cgroup { id, path, .. } => return self.cgroups.created(*id, path.clone()),
             Kind::Thread(info) => {
-                if let Some(path) = self.cgroups.path_to_send(info.cgroup, self.repeats_cgroups) {
-                    precede(Kind::Cgroup { id: info.cgroup, path });
-                }
+                self.cgroups
+                    .definition(info.cgroup, self.repeats_cgroups)
+                    .into_iter()
+                    .for_each(precede);
             }
             &Kind::Waking { context: WakeContext::DeviceIrq(line), .. } => {
                 if self.named_irqs.insert(line)

@@ -8,7 +8,7 @@ mod definitions;
 pub mod elf;
 mod files;
 mod goroutines;
-mod in_root;
+pub(crate) mod in_root;
 mod jit;
 mod jit_files;
 mod kernel;

@@ -10,9 +10,9 @@ mod macros;
 use std::sync::Arc;
 
 use crate::{
-    Args, CgroupId, Congestion, Cpu, DiskQueue, FutexWait, Location, LocationId, Lock, Loss, Name,
-    Object, ObjectId, Operand, PathArg, Pending, ProcessLabel, Program, PthreadCall, Quota,
-    Receipt, Resource, Stack, StackId, Status, Switch, Syscall, ThreadInfo, Tid, WaitReason,
+    Args, CgroupId, Congestion, Container, Cpu, DiskQueue, FutexWait, Location, LocationId, Lock,
+    Loss, Name, Object, ObjectId, Operand, PathArg, Pending, ProcessLabel, Program, PthreadCall,
+    Quota, Receipt, Resource, Stack, StackId, Status, Switch, Syscall, ThreadInfo, Tid, WaitReason,
     WaitStart, WakeContext, Watched,
     store::{
         Malformed,
@@ -114,6 +114,8 @@ event_types! {
             id: CgroupId,
             /// Its path in the unified hierarchy.
             path: Name,
+            /// The container that it belongs to.
+            container: Option<Arc<Container>> = later 1,
         }
         /// Names an interrupt line.
         16 "irq" Irq {

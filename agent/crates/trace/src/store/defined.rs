@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use crate::{CgroupId, Event, Kind, Symbols, Tracker};
+use crate::{CgroupId, Event, Kind, Symbols, Thread, Tracker};
 
 /// What a reader has been told since it started.
 #[derive(Default)]
@@ -47,9 +47,8 @@ impl Defined {
                 self.symbols.copy_object(&tracker.symbols, location.object, missing);
             }
             Kind::Thread(info) => {
-                let path = tracker.thread(event.tid).and_then(|thread| thread.cgroup.clone());
-                let path = path.filter(|_| self.cgroups.insert(info.cgroup));
-                missing.extend(path.map(|path| Kind::Cgroup { id: info.cgroup, path }));
+                let definition = tracker.thread(event.tid).and_then(Thread::cgroup_definition);
+                missing.extend(definition.filter(|_| self.cgroups.insert(info.cgroup)));
             }
             _ => {}
         }

@@ -126,7 +126,8 @@ impl Tracker {
         let thread = &mut self.threads[slot.0];
         thread.info.traced = info.traced;
         thread.info.cgroup = info.cgroup;
-        thread.cgroup = self.cgroups.get(&info.cgroup).cloned();
+        let (path, container) = self.cgroups.get(&info.cgroup).cloned().unzip();
+        (thread.cgroup, thread.container) = (path, container.flatten());
     }
 
     fn join_process(&mut self, slot: Slot, info: &ThreadInfo) {

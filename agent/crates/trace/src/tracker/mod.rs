@@ -25,10 +25,13 @@ pub use self::checkpoint::Checkpoint;
 pub(crate) use self::checkpoint::fields::{Field, load as load_field};
 pub use self::descriptors::{Descriptor, DescriptorKind, Descriptors};
 use crate::{
-    CgroupId, Cpu, Event, Flow, Integrity, Kind, Loss, LossCause, LossCounts, Meta, Name, Observer,
-    Peer, PendingHalt, Program, RunState, Selection, Serial, Slot, Symbols, Thread, Tid, Time,
-    Unreported, WakeContext, softirq_name,
+    CgroupId, Container, Cpu, Event, Flow, Integrity, Kind, Loss, LossCause, LossCounts, Meta,
+    Name, Observer, Peer, PendingHalt, Program, RunState, Selection, Serial, Slot, Symbols, Thread,
+    Tid, Time, Unreported, WakeContext, softirq_name,
 };
+
+/// A cgroup's path, and the container that it belongs to.
+type Cgroup = (Name, Option<Arc<Container>>);
 
 /// Follows every thread through a stream of events, and tells an [`Observer`] what they mean.
 #[derive(Default)]
@@ -59,7 +62,7 @@ pub struct Tracker {
     /// The threads that ended last. A wait's end can be recorded after that of its waker.
     departed: VecDeque<(Peer, Name)>,
     processes: HashMap<Tid, Process>,
-    cgroups: HashMap<CgroupId, Name>,
+    cgroups: HashMap<CgroupId, Cgroup>,
     irqs: HashMap<u32, Name>,
     queues: Vec<Queue>,
     /// States cannot be trusted up to this time.
@@ -260,7 +263,9 @@ impl Tracker {
                 // With scheduler events it lives on until its last switch.
                 return (!self.meta.features.sched).then_some(slot);
             }
-            Kind::Cgroup { id, path } => _ = self.cgroups.insert(*id, path.clone()),
+            Kind::Cgroup { id, path, container } => {
+                _ = self.cgroups.insert(*id, (path.clone(), container.clone()))
+            }
             Kind::Irq { line, name } => _ = self.irqs.insert(*line, name.clone()),
             Kind::Stolen { ns } => self.stolen(event.tid, *ns, observer)?,
             Kind::Throttled { cgroup } => self.throttled(event, cgroup)?,

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::Tracker;
-use crate::{CgroupId, Flow, Kind, Name, Observer, Symbols, Tid};
+use super::{Cgroup, Tracker};
+use crate::{CgroupId, Flow, Kind, Observer, Symbols, Tid};
 
 impl Tracker {
     /// The cgroups that live threads are in, once for each thread.
-    fn cgroups_in_use(&self) -> impl Iterator<Item = (CgroupId, Name)> {
+    fn cgroups_in_use(&self) -> impl Iterator<Item = (CgroupId, Cgroup)> {
         let ids = self.threads().map(|thread| thread.info.cgroup);
         ids.filter_map(|id| Some((id, self.cgroups.get(&id)?.clone())))
     }
@@ -30,8 +30,9 @@ impl Tracker {
         let irqs = BTreeMap::from_iter(&self.irqs).into_iter();
         let irqs = irqs.map(|(&line, name)| Kind::Irq { line, name: name.clone() });
         let cgroups = BTreeMap::from_iter(self.cgroups_in_use()).into_iter();
-        let mut definitions =
-            irqs.chain(cgroups.map(|(id, path)| Kind::Cgroup { id, path })).collect();
+        let mut definitions = irqs
+            .chain(cgroups.map(|(id, (path, container))| Kind::Cgroup { id, path, container }))
+            .collect();
         self.symbols_in_use(&mut definitions);
         definitions
     }

@@ -292,7 +292,7 @@ fn a_quota_is_named_for_the_waiters_below_its_cgroup_until_they_run() {
     for (tid, path) in [(1, "/pod/a"), (2, "/pod/b"), (3, "/pod2"), (4, "/pod")] {
         let cgroup = CgroupId(tid.into());
         let info = ThreadInfo { pid: Tid(tid), cgroup, traced: true, ..ThreadInfo::default() };
-        script.add(0, Kind::Cgroup { id: cgroup, path: Name::new(path) });
+        script.add(0, Kind::Cgroup { id: cgroup, path: Name::new(path), container: None });
         script.add(tid, Kind::Thread(Box::new(info)));
     }
     for tid in 1..=4 {

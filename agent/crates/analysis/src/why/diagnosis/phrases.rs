@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use ktrail_trace::{Ending, Holdup, Name, ProcessLabel, Reason, Serial, Traits};
+use ktrail_trace::{Container, Ending, Holdup, Name, ProcessLabel, Reason, Serial, Traits};
 
 use super::{
     blame::{Amount, Awaiting, Blame, DeadlockLink, Guard, Holder, Side},
@@ -123,21 +123,35 @@ pub fn other(amount: &Amount) -> Option<ProcessLabel> {
     amount.others.ranked().into_iter().next().map(|(other, _)| other)
 }
 
-/// That process, or its name if many have it.
-pub fn others(amount: &Amount) -> Option<String> {
-    let ranked = amount.others.ranked();
-    let (first, sum) = ranked.first()?;
-    let namesakes = ranked.iter().filter(|it| it.0.comm == first.comm);
-    let (processes, ns) = (namesakes.clone().count(), namesakes.map(|it| it.1.ns).sum::<u64>());
-    Some(match sum.ns as f64 >= ns as f64 * MOSTLY {
-        true => first.to_string(),
-        false => format!("{processes} {} processes", first.comm),
-    })
-}
-
 impl<B> Facts<'_, B> {
     pub fn site(&self, amount: &Amount) -> Site {
         site(&self.tracker.symbols, &amount.stacks)
+    }
+
+    /// The process outside the path that took the largest part, or its name if many have it.
+    pub fn others(&self, amount: &Amount) -> Option<String> {
+        let ranked = amount.others.ranked();
+        let (first, sum) = ranked.first()?;
+        let namesakes = ranked.iter().filter(|it| it.0.comm == first.comm);
+        let (processes, ns) =
+            (namesakes.clone().count(), namesakes.clone().map(|it| it.1.ns).sum::<u64>());
+        if sum.ns as f64 >= ns as f64 * MOSTLY {
+            return Some(self.directory.process_words(first));
+        }
+        let container = self.shared_container(namesakes.map(|it| it.0.clone()));
+        Some(format!("{processes} {} processes{container}", first.comm))
+    }
+
+    /// ` (in web)` if all of `processes` are.
+    fn shared_container(&self, processes: impl Iterator<Item = ProcessLabel>) -> String {
+        let mut containers = processes.map(|process| self.directory.container_of(&process));
+        let first = containers.next().flatten();
+        Container::suffix(first.filter(|_| containers.all(|other| other == first)))
+    }
+
+    /// The container or the pod that the cgroup is, or else `before` and its path.
+    fn cgroup_words(&self, before: &str, path: &Name) -> String {
+        self.directory.owner_of_cgroup(path).unwrap_or_else(|| format!("{before}{path}"))
     }
 
     /// `name id`, with its process if that has another name.
@@ -164,9 +178,14 @@ impl<B> Facts<'_, B> {
         let named = match alike.iter().all(|&it| self.process_of(it) == self.process_of(first)) {
             _ if alike.len() == 1 => self.thread_name(first),
             true => {
-                format!("{} threads of {}", count(alike.len() as u64), self.process_label(first))
+                let process = self.directory.process_words(&self.process_label(first));
+                format!("{} threads of {process}", count(alike.len() as u64))
             }
-            false => format!("{} {program} processes", count(self.processes_among(&alike))),
+            false => {
+                let container =
+                    self.shared_container(alike.iter().map(|&it| self.process_label(it)));
+                format!("{} {program} processes{container}", count(self.processes_among(&alike)))
+            }
         };
         let unlike = Vec::from_iter(threads.iter().filter(|it| self.program(it.0) != program));
         let unlike_ns: u64 = unlike.iter().map(|it| it.1.ns).sum();
@@ -278,7 +297,8 @@ impl<B> Facts<'_, B> {
 
     /// What was going on, to follow "was".
     pub fn phrase(&self, blame: &Blame, amount: &Amount, figures: Figures) -> String {
-        let (waits, others) = (figures.choose(format!(" ({})", waits(amount)), ""), others(amount));
+        let (waits, others) =
+            (figures.choose(format!(" ({})", waits(amount)), ""), self.others(amount));
         match blame {
             Blame::Running | Blame::Compute { .. } => "computing".into(),
             Blame::Repeat(call) => self.repeat(call, figures),
@@ -309,7 +329,7 @@ impl<B> Facts<'_, B> {
             Blame::Quota { cgroup } => {
                 format!(
                     "held back by the CPU quota of {}{waits}",
-                    cgroup.as_ref().map_or("its cgroup".into(), Name::text)
+                    cgroup.as_ref().map_or("its cgroup".into(), |path| self.cgroup_words("", path))
                 )
             }
             Blame::Steal => "waiting for the hypervisor, which had taken the CPU away".into(),
@@ -343,7 +363,10 @@ impl<B> Facts<'_, B> {
             Blame::Memory { reason, cgroup } => {
                 format!(
                     "waiting for memory{}: {}",
-                    optional(" in the cgroup ", cgroup.as_ref()),
+                    optional(
+                        " in ",
+                        cgroup.as_ref().map(|path| self.cgroup_words("the cgroup ", path))
+                    ),
                     reason.words()
                 )
             }

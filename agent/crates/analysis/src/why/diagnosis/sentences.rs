@@ -9,7 +9,7 @@ use super::{
     facts::Facts,
     functions::elsewhere,
     parts::{Group, Holding, Part},
-    phrases::{Figures, as_sentence, chain, optional, others},
+    phrases::{Figures, as_sentence, chain, optional},
 };
 use crate::units::whole_percent;
 
@@ -104,7 +104,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 let rivals = group.parts.iter().take(2).filter_map(|part| {
                     Some(format!(
                         "{} ({})",
-                        others(&part.amount)?,
+                        self.others(&part.amount)?,
                         whole_percent(part.amount.ns, whole)
                     ))
                 });

@@ -263,7 +263,8 @@ impl Observer for Traffic {
         match &event.kind {
             Kind::Congestion(congestion) => self.found.add_congestion(tracker.now, congestion),
             Kind::Pending(Pending { socket, unread_ns: None })
-                if (socket.kind, socket.role) == (ResourceKind::Tcp, SocketRole::Server)
+                if socket.role == SocketRole::Server
+                    && (socket.kind == ResourceKind::Tcp || !self.requests.knows(socket))
                     && overdue.len() < MAX_OVERDUE =>
             {
                 let owner = tracker.thread(event.tid).filter(|it| self.found.selection.thread(it));

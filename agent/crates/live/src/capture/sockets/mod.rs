@@ -35,7 +35,8 @@ pub const FOR_HOLDUPS: &[Field] = &[
     TcpNonagleBit, TcpClock, TcpTransmitted, TcpDelivered, TcpSynTransmitted, TcpRetransmits,
     TcpBytesAcked, TcpArrivedSeq, TcpReadSeq, TcpWrittenSeq, TcpSentSeq, TcpAckedSeq, TcpSmallSeq,
     TcpWindow, TcpSegmentSize, SockUnread, SockOldestUnread, SockUnsent, SockBacklog, SockDrops,
-    PacketSock, AcceptQueueHead, RequestSock, TcpLostSegments, TcpAckerSeq,
+    PacketSock, AcceptQueueHead, RequestSock, TcpLostSegments, TcpAckerSeq, SocketWaiters,
+    SocketWaitFlags,
 ];
 
 /// The probes write 0 for a time that they do not know.

@@ -4,10 +4,11 @@ use std::{ops::Range, sync::Arc};
 
 use super::{BodyReader, BodyWriter};
 use crate::{
-    Abi, Args, CgroupId, Congestion, Cpu, DiskQueue, Frame, FutexWait, Location, LocationId, Lock,
-    LockKind, Loss, LossClass, LossCounts, Name, Object, ObjectId, Operand, PathArg, Pending,
-    ProcessLabel, Program, PthreadCall, Quota, Receipt, Resource, Stack, StackId, Status, Switch,
-    Syscall, ThreadInfo, Tid, Time, WaitReason, WaitStart, Watched, store::Malformed,
+    Abi, Args, CgroupId, Congestion, Container, Cpu, DiskQueue, Frame, FutexWait, Location,
+    LocationId, Lock, LockKind, Loss, LossClass, LossCounts, Name, Object, ObjectId, Operand,
+    PathArg, Pending, ProcessLabel, Program, PthreadCall, Quota, Receipt, Resource, Stack, StackId,
+    Status, Switch, Syscall, ThreadInfo, Tid, Time, WaitReason, WaitStart, Watched,
+    store::Malformed,
 };
 
 pub(crate) trait Field: Sized {
@@ -67,6 +68,7 @@ structs! {
     Lock { address, kind, internal, symbol }
     PthreadCall { function, object, other }
     ProcessLabel { pid, comm }
+    Container { name, pod, cgroup }
     Operand { place, resource }
     WaitStart { call, resource, found }
     WaitReason { reason, subject, resource, holder, holder_tid }
@@ -150,7 +152,16 @@ macro_rules! flagged {
     )*};
 }
 
-flagged!(u64, Syscall, (Syscall, Args), (LockKind, Tid), ProcessLabel, Arc<Resource>);
+flagged!(
+    Name,
+    Arc<Container>,
+    u64,
+    Syscall,
+    (Syscall, Args),
+    (LockKind, Tid),
+    ProcessLabel,
+    Arc<Resource>
+);
 
 field!(
     Option<Tid>,

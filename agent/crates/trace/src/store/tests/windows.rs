@@ -328,7 +328,10 @@ fn a_checkpoint_holds_nothing_that_is_dead() {
         for id in 2..generations + 2 {
             let stack = Arc::new(Stack { locations: vec![LocationId(id)], cut: false });
             script.add(0, Kind::Stack { id: StackId(id), stack }).thread(id, id, "brief");
-            script.add(0, Kind::Cgroup { id: CgroupId(id.into()), path: Name::new("/gone") });
+            script.add(
+                0,
+                Kind::Cgroup { id: CgroupId(id.into()), path: Name::new("/gone"), container: None },
+            );
             script.add(id, Kind::OffCpu { stack: StackId(id) }).add(id, Kind::Exit { status: 0 });
             script.switch(id, RunState::Dead, 0);
         }

@@ -7,9 +7,9 @@
 use std::sync::Arc;
 
 use crate::{
-    Args, Behind, Call, Calling, CgroupId, Cpu, Descriptor, DescriptorKind, DiskQueue, Entry,
-    Event, FutexWait, Kind, Lock, LockId, LockRef, LockWait, Loss, LossCause, LossCounts, Name,
-    Operand, PathArg, Peer, Program, PthreadCall, Quota, Resource, RunState, Serial, StackId,
+    Args, Behind, Call, Calling, CgroupId, Container, Cpu, Descriptor, DescriptorKind, DiskQueue,
+    Entry, Event, FutexWait, Kind, Lock, LockId, LockRef, LockWait, Loss, LossCause, LossCounts,
+    Name, Operand, PathArg, Peer, Program, PthreadCall, Quota, Resource, RunState, Serial, StackId,
     Status, Syscall, Thread, ThreadInfo, Tid, Time, Wait, WaitReason, Waiting, WakeContext, Waker,
     Watched,
     store::{
@@ -135,6 +135,12 @@ stored_as! {
     ThreadInfo as Body:
         |info| Kind::Thread(Box::new(info.clone())).into(),
         |Body(kind)| within!(kind, Kind::Thread(info) => *info);
+    Arc<Container> as Body:
+        |container| {
+            let (id, path, container) = (CgroupId(0), Name::default(), Some(container.clone()));
+            Kind::Cgroup { id, path, container }.into()
+        },
+        |Body(kind)| within!(kind, Kind::Cgroup { container: Some(container), .. } => container);
     Arc<Program> as Body:
         |program| Kind::Program(program.clone()).into(),
         |Body(kind)| within!(kind, Kind::Program(program) => program);
@@ -289,5 +295,6 @@ records! {
         serial, process, tid, info, described, cgroup, exit, alive_at, state, since, cpu, wait,
         waker, delivers_own_packet, stack, stack_change, calling, interrupted, suspended,
         message_bytes, lock_wait, pointer, pthread_call, waiting, next_waiting, quota_cgroup,
+        container,
     } - { slot, program, descriptors, has_earlier_entry }
 }

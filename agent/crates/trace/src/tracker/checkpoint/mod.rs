@@ -225,7 +225,9 @@ impl Tracker {
         self.has_unseen_definitions = true;
         for kind in definitions {
             match kind {
-                Kind::Cgroup { id, path } => _ = self.cgroups.insert(*id, path.clone()),
+                Kind::Cgroup { id, path, container } => {
+                    _ = self.cgroups.insert(*id, (path.clone(), container.clone()))
+                }
                 Kind::Irq { line, name } => _ = self.irqs.insert(*line, name.clone()),
                 kind => self.symbols.define(kind),
             }

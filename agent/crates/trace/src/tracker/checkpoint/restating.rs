@@ -8,8 +8,7 @@ use crate::{Calling, Event, Flow, Kind, Observer, Status, Thread, ThreadInfo, Tr
 impl Tracker {
     /// Events that tell a new tracker who `thread` is.
     pub fn introduction(&self, thread: &Thread) -> impl Iterator<Item = Event> {
-        let cgroup =
-            thread.cgroup.clone().map(|path| Kind::Cgroup { id: thread.info.cgroup, path });
+        let cgroup = thread.cgroup_definition();
         let info = Kind::Thread(Box::new(ThreadInfo { born: false, ..thread.info.clone() }));
         let kinds = [cgroup, Some(info), thread.program.clone().map(Kind::Program)];
         let kinds = kinds.into_iter().flatten().filter(|_| thread.described);

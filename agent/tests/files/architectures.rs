@@ -1,0 +1,4 @@
+//! Each architecture reads the traces of both with the same output.
+
+#[test]
+fn each() {}

@@ -1,0 +1,45 @@
+//! `why` names a planted cause on each kind of machine. `cargo xtask score` plants many more on one.
+
+use std::fs;
+
+use crate::harness::*;
+
+#[track_caller]
+fn assert_first_finding(lab: &Lab, command: &str, kind: &str, words: &[&str]) {
+    let why = lab.json(&format!("ktrail why --json --buffer-size 8M -- {command}"));
+    let answer = why["answer"].to_string();
+    assert!(
+        why["findings"][0]["kind"] == kind && words.iter().all(|it| answer.contains(it)),
+        "{answer}"
+    );
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn a_lock_is_named_with_its_holder() {
+    let words = ["MUTEXES", "thread holder", "asleep"];
+    assert_first_finding(&tracing!(), "workload behind-a-sleeper", "lock", &words);
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn a_sync_is_named_with_its_file() {
+    assert_first_finding(
+        &tracing!(),
+        "workload sync-each-write /disk/ledger",
+        "sync",
+        &["/disk/ledger"],
+    );
+}
+
+#[test]
+#[ignore = "runs in the VM"]
+fn a_python_function_is_named_with_its_line() {
+    let lab = tracing!();
+    let script = "import time
+def reprice_basket():
+    for _ in range(100_000): pass
+while time.thread_time() < 3: reprice_basket()";
+    fs::write(lab.path("shop.py"), script).unwrap();
+    assert_first_finding(&lab, "python3 -S shop.py", "compute", &["reprice_basket (shop.py:3)"]);
+}
