@@ -16,12 +16,12 @@
 //!
 //! | Rule | The first side | The second side |
 //! |---|---|---|
-//! | 2 | the agent reads and zeroes, then stores the limit with release | a probe loads the limit, and its compare-and-swap keeps the record's stores after that |
+//! | 2 | the agent reads and zeroes, then stores the limit with release | a probe loads the limit, and the record's stores depend on that load |
 //! | 3 | a probe writes the record, then its seal with an exchange | the agent loads the seal with acquire, then reads the record |
 //! | loss | a probe writes the times of a loss, then counts it with a fetching add | the agent loads the count with acquire, then the times |
 //!
 //! x86-64 keeps stores in order, so its seal is a plain store. An emulator on x86-64 shows no missing
-//! barrier. `tests/ring_model.rs` checks these in a model, and that none can be left out.
+//! barrier. `ring.pml` is a model in which spin checks these, and that none can be left out.
 //!
 //! [`CpuState::reserved`]: crate::config::CpuState::reserved
 //! [`CpuState::limit`]: crate::config::CpuState::limit

@@ -6,7 +6,7 @@ use crate::harness::*;
 
 #[track_caller]
 fn assert_first_finding(lab: &Lab, command: &str, kind: &str, words: &[&str]) {
-    let why = lab.json(&format!("ktrail why --json --buffer-size 8M -- {command}"));
+    let why = lab.json(&format!("ktrail why --json -- {command}"));
     let answer = why["answer"].to_string();
     assert!(
         why["findings"][0]["kind"] == kind && words.iter().all(|it| answer.contains(it)),

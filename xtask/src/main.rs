@@ -15,6 +15,8 @@ mod kernels;
 mod layers;
 mod lint;
 mod python;
+#[cfg(test)]
+mod ring_model;
 mod score;
 mod setup;
 mod shell;

@@ -11,7 +11,7 @@ no_tables='-g0 -fno-asynchronous-unwind-tables -fno-unwind-tables'
 build pointers
 build no-pointers -fomit-frame-pointer
 build no-tables $no_tables
-build signed -mbranch-protection=pac-ret+leaf+bti -fomit-frame-pointer -Wl,-z,pac-plt
+build signed -mbranch-protection=pac-ret+leaf+bti -fomit-frame-pointer
 build signed-b -mbranch-protection=pac-ret+b-key
 build signed-no-tables -mbranch-protection=standard $no_tables
 

@@ -58,11 +58,16 @@ func foreign() { C.through_c() }
 //export callback
 func callback() { hot() }
 
+// The nanoseconds of CPU so far.
+func used() int64 {
+	var usage syscall.Rusage
+	syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return usage.Utime.Nano() + usage.Stime.Nano()
+}
+
 func main() {
 	modes := map[string]func(){"hot": hot, "system": system, "clock": clock, "grow": grow, "foreign": foreign}
-	var usage syscall.Rusage
-	for work := modes[os.Args[1]]; usage.Utime.Nano()+usage.Stime.Nano() < 200e6; {
+	for work, start := modes[os.Args[1]], used(); used()-start < 200e6; {
 		work()
-		syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
 	}
 }
