@@ -21,8 +21,8 @@ byte reserved, limit = PLACES;
 byte losses, last_loss, lost;
 byte finished;
 
-inline in_order(first, second) { first; second }
-inline either_way(first, second) { if :: first; second :: second; first fi }
+#define in_order(first, second) first; second
+#define either_way(first, second) if :: first; second :: second; first fi
 
 inline write_body() { atomic { assert(body[from % PLACES] == 0); body[from % PLACES] = from + 1 } }
 inline write_seal() { atomic { assert(seal[from % PLACES] == 0); seal[from % PLACES] = 1 } }

@@ -41,7 +41,7 @@ fn every_kind_of_frame_is_followed() {
         ("pushing", "pointers", "pushing_leaf", ";main;calls_pushing;pushing_leaf;"),
         ("sizeless", "no-tables", "sizeless", ";main;sizeless;"),
         ("signalled", "signed", "handler", ";main;signalled;"),
-        ("imported", "signed", "imported@plt", ";main;imported@plt;"),
+        ("pointed", "fixed", "imported@plt", ";main;imported@plt;"),
         ("late", "pointers", "at_exit", ";main;jit;at_exit;"),
     ];
     let folded = record(&tracing!(), &cases.map(|(mode, build, ..)| (mode, build, mode)));

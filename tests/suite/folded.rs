@@ -50,7 +50,7 @@ impl Folded {
     /// The modes of switches.go have run, each under its own name.
     pub fn assert_go_is_followed(&self) {
         let main = ";runtime.goexit;runtime.main;main.main";
-        self.assert_whole("hot", "main.inlined", &format!("{main};main.hot;main.inlined;"));
+        self.assert_whole("hot", "main.hot", &format!("{main};main.hot;"));
         let callers = "runtime.Callers;runtime.callers;runtime.systemstack;runtime.callers.func1";
         self.assert_whole(
             "system",

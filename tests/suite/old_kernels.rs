@@ -59,7 +59,7 @@ fn with_the_btf_of_5_15_switches_and_waits_are_still_exact() {
 fn an_older_kernel_has_every_required_member_and_is_refused_for_a_helper() {
     let lab = tracing!();
     let words = ["lacks the BPF helper bpf_task_pt_regs", "5.15"];
-    lab.attempt("ktrail record -- true").failed(1, &words);
+    lab.attempt("ktrail record -- true").failed(125, &words);
     let doctor = lab.attempt("ktrail doctor");
     assert!(
         doctor.code == Some(1) && words.iter().all(|it| doctor.out.contains(it)),

@@ -146,4 +146,5 @@ fn a_stripped_go_program_is_followed_from_stack_to_stack() {
         as foreign named foreign"#,
     );
     folded.assert_go_is_followed();
+    folded.assert_whole("hot", "main.inlined", ";main.main;main.hot;main.inlined;");
 }

@@ -12,6 +12,7 @@ build pointers
 build no-pointers -fomit-frame-pointer
 build no-tables $no_tables
 build signed -mbranch-protection=pac-ret+leaf+bti -fomit-frame-pointer
+build fixed -fno-pie -no-pie -mbranch-protection=standard
 build signed-b -mbranch-protection=pac-ret+b-key
 build signed-no-tables -mbranch-protection=standard $no_tables
 

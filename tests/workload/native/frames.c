@@ -134,6 +134,8 @@ int main(int count, char **words) {
     MODE("hidden") FOR_A_WHILE hidden(TURNS);
     MODE("namesakes") FOR_A_WHILE { helper(); other_unit(); }
     MODE("imported") FOR_A_WHILE for (int i = 0; i < TURNS; i++) imported(i);
+    // An emulator is interrupted mostly where an indirect branch lands. Without PIE, that is the stub.
+    MODE("pointed") FOR_A_WHILE for (int i = 0; i < TURNS; i++) { int (*volatile call)(int) = imported; call(i); }
     MODE("reused") jit(0);
     MODE("late") jit(1);
     return 0;

@@ -61,11 +61,14 @@ pub fn all() -> Result<Built> {
 pub fn for_arm64(effort: Effort) -> Result<Built> {
     const ARCH: Arch = Arch::Arm64;
     setup::packages(&ARM64_PACKAGES)?;
-    let (profile, folder) =
-        if effort == Effort::Least { ("brief", "brief") } else { ("dev", "debug") };
-    let folder = target_dir().join(ARCH.triple()).join(folder);
+    let folder = target_dir().join(ARCH.triple()).join("debug");
     let mut build = cargo();
-    build.args(["build", "--locked", MESSAGES, "--profile", profile, "--bins"]);
+    build.args(["build", "--locked", MESSAGES, "--bins"]);
+    if effort == Effort::Least {
+        // Within one profile the macros and build scripts are shared. Only BTF is slow to read.
+        let levels = ["opt-level=0", "package.aya-obj.opt-level=1", "package.zstd-sys.opt-level=0"];
+        build.args(levels.map(|level| format!("--config=profile.dev.{level}")));
+    }
     ARCH.aim(build.args(["--test", "suite", "--test", "files"]))?;
     let mut tests = tests_of(
         &mut build,

@@ -55,25 +55,19 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let (shared, alone) = (at(Place::Shared), at(Place::Alone));
     ensure!(shared.len() + alone.len() > 0, "no test matches '{wanted}'");
-    let mut results =
-        vec![runner::run(&shared, thread::available_parallelism()?.get()), runner::run(&alone, 1)];
+    let run_shared = || runner::run(&shared, thread::available_parallelism()?.get());
+    let mut results = vec![runner::run(&alone, 1)];
     if wanted.is_empty() {
         results.push(doc_tests());
     }
-    if args.host.is_none() {
-        // The check of `cargo install` replaces the built ktrail, so the VMs get their copies first.
-        let prepare = |&kernel| vm::Machine::prepare(kernel, &at(Place::Vm(kernel)), &built);
-        let turns = KERNELS.iter().map(|kernels| kernels.iter().map(prepare).collect());
-        let turns = turns.collect::<Result<Vec<Vec<_>>>>()?;
-        let in_turn = |machines: &[vm::Machine]| {
-            machines.iter().map(|it| it.test()).fold(Ok(()), Result::and)
-        };
+    if args.host.is_some() {
+        results.push(run_shared());
+    } else {
         thread::scope(|threads| {
-            let mut running = Vec::from_iter(
-                turns.iter().map(|machines| threads.spawn(move || in_turn(machines))),
-            );
-            running.push(threads.spawn(|| in_idle_time(args, &places)));
-            results.extend(running.into_iter().map(join));
+            // Tests leave a CPU idle whenever they sleep. Cargo does one build at a time.
+            let for_arm64 = threads.spawn(|| yielding(|| build::for_arm64(Effort::Least)));
+            results.push(run_shared());
+            results.push(in_vms(args, &places, &built, for_arm64));
         });
     }
     let failures = results.into_iter().filter_map(Result::err).map(|error| format!("{error:#}"));
@@ -121,16 +115,37 @@ fn doc_tests() -> Result<()> {
     supervised.current_dir(root()).run()
 }
 
-/// An emulated VM uses one CPU, and leaves it idle whenever its tests sleep. Cargo does one build at a time.
-fn in_idle_time(args: &Args, places: &Places) -> Result<()> {
-    let built = yielding(|| build::for_arm64(Effort::Least))?;
+/// Runs the VMs, each of which uses one CPU, and the remaining checks in the time that they leave.
+fn in_vms(
+    args: &Args,
+    places: &Places,
+    built: &Built,
+    for_arm64: ScopedJoinHandle<Result<Built>>,
+) -> Result<()> {
+    let prepare = |kernel, built: &Built| {
+        let tests = built.tests.iter().filter(|test| places.runs(test, Place::Vm(kernel)));
+        vm::Machine::prepare(kernel, &Vec::from_iter(tests), built)
+    };
+    // The check of `cargo install` replaces the built ktrail, so the VMs get their copies first.
+    let turns =
+        KERNELS.iter().map(|kernels| kernels.iter().map(|&it| prepare(it, built)).collect());
+    let turns = turns.collect::<Result<Vec<Vec<_>>>>()?;
+    let in_turn =
+        |machines: &[vm::Machine]| machines.iter().map(|it| it.test()).fold(Ok(()), Result::and);
     thread::scope(|threads| {
-        let on_arm64 = threads.spawn(|| test_on_arm64(&built, places));
-        let checked = yielding(|| {
-            let linted = if args.lint { ebpf::check().and(lint::run()) } else { Ok(()) };
-            dist::test().and(linted)
+        let mut running =
+            Vec::from_iter(turns.iter().map(|machines| threads.spawn(move || in_turn(machines))));
+        let for_arm64 = join(for_arm64);
+        let checks = threads.spawn(|| {
+            yielding(|| {
+                let linted = if args.lint { ebpf::check().and(lint::run()) } else { Ok(()) };
+                dist::test().and(linted)
+            })
         });
-        join(on_arm64).and(checked)
+        // A third VM would slow the others' tests past their patience.
+        let first = running.pop().map_or(Ok(()), join);
+        let on_arm64 = for_arm64.and_then(|built| prepare(Kernel::Arm64, &built)?.test());
+        running.into_iter().chain([checks]).map(join).fold(first.and(on_arm64), Result::and)
     })
 }
 
@@ -140,9 +155,4 @@ fn yielding<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         // On Linux this lowers only the calling thread, and the programs that it starts.
         join(threads.spawn(|| rustix::process::nice(19).map_err(Into::into).and_then(|_| work())))
     })
-}
-
-fn test_on_arm64(built: &Built, places: &Places) -> Result<()> {
-    let tests = built.tests.iter().filter(|test| places.runs(test, Place::Vm(Kernel::Arm64)));
-    vm::Machine::prepare(Kernel::Arm64, &Vec::from_iter(tests), built)?.test()
 }

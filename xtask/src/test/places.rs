@@ -17,6 +17,8 @@ pub enum Place {
     Vm(Kernel),
     /// In the whole Debian of `cargo xtask system`.
     System,
+    /// In `cargo xtask vm -k 6.12-arm64`, whose build is optimised.
+    Arm64Suite,
 }
 
 struct Rule<'a> {
@@ -40,6 +42,7 @@ impl<'a> Places<'a> {
                 let place = match word {
                     "alone" => Place::Alone,
                     "system" => Place::System,
+                    "arm64-suite" => Place::Arm64Suite,
                     kernel => Place::Vm(Kernel::from_str(kernel, false).map_err(|e| anyhow!(e))?),
                 };
                 rules.push(Rule { place, is_exclusive, prefix });
@@ -63,7 +66,8 @@ impl<'a> Places<'a> {
 
     pub fn is_only_elsewhere(&self, test: &Test, kernel: Kernel) -> bool {
         let places = Vec::from_iter(self.of(test).filter(|it| it.is_exclusive).map(|it| it.place));
-        !places.is_empty() && !places.contains(&Place::Vm(kernel))
+        let here = if kernel == Kernel::Arm64 { Place::Arm64Suite } else { Place::Vm(kernel) };
+        !places.is_empty() && !places.contains(&here)
     }
 
     pub fn runs(&self, test: &Test, place: Place) -> bool {
@@ -74,7 +78,7 @@ impl<'a> Places<'a> {
             Place::Vm(Kernel::Lts612) if self.of(test).all(|rule| rule.place == Place::Alone) => {
                 test.needs_vm
             }
-            Place::Vm(_) | Place::System => is_listed(place),
+            Place::Vm(_) | Place::System | Place::Arm64Suite => is_listed(place),
         }
     }
 }

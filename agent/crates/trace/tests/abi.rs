@@ -55,8 +55,8 @@ fn every_name_has_the_value_that_the_headers_give_it() {
     ] {
         let (mut kernel, mut libc, mut sets) = (String::new(), String::new(), HashSet::new());
         for call in Syscall::all_named().filter(|call| call.abi == abi) {
-            // The headers may be older than a call. Linux 6.1 has all up to 450.
-            let is_old = call.nr <= 450;
+            // The headers may be older than a call. Linux 6.1 has all up to 450, but for the uprobes' own.
+            let is_old = call.nr <= 450 && !["uprobe", "uretprobe"].contains(&&*call.name());
             let name = format!("__NR_{}", call.name());
             let check = equals(&name, call.nr as u32);
             kernel += &if is_old { check } else { format!("#ifdef {name}\n{check}#endif\n") };

@@ -6,9 +6,10 @@ use super::*;
 
 const UUID: &str = "0f3c9d1e-5a7b-4c2d-8e6f-1a2b3c4d5e6f";
 
-/// Fills in the ids, and `_UID` as systemd has it.
+/// Fills in the ids, and `pod_UID` as systemd has it.
 fn filled(text: &str) -> String {
-    let text = text.replace("_UID", &UUID.replace('-', "_")).replace("UID", UUID);
+    let text =
+        text.replace("pod_UID", &format!("pod{}", UUID.replace('-', "_"))).replace("UID", UUID);
     text.replace("ID", &"ab12".repeat(16)).replace("OTHER", &"cd34".repeat(16))
 }
 
