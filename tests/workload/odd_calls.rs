@@ -63,7 +63,7 @@ pub fn exec_from_thread() {
 /// Each exec is made by a new thread, which ends the leader and one other.
 pub fn exec_chain(left: u64) {
     if left > 0 {
-        thread::spawn(|| pause());
+        thread::spawn(pause);
         thread::spawn(move || {
             let words = ["exec-chain", &(left - 1).to_string()];
             panic!("{}", Command::new(std::env::current_exe().unwrap()).args(words).exec());

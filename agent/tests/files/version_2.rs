@@ -28,7 +28,7 @@ const COMMANDS: [&str; 12] = [
 ];
 
 #[track_caller]
-fn printed(words: &str, input: &[u8]) -> String {
+pub fn printed(words: &str, input: &[u8]) -> String {
     let output = ktrail(words, input);
     assert!(output.status.success(), "{words}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
