@@ -1,15 +1,12 @@
 //! What recording costs the workload and the machine.
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    process::Stdio,
-};
+use std::process::Stdio;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{
-    Bench, floor, ftrace,
-    measure::{Measured, at_most, children_cpu_s, measure, median},
+    Bench, ftrace,
+    measure::{Measured, at_most, measure, median},
     number,
 };
 use crate::shell::Run;
@@ -45,13 +42,8 @@ impl Turn {
 
 type Contender = fn(&Bench, &str) -> Result<Turn>;
 
-const CONTENDERS: [(&str, Contender); 5] = [
-    ("untraced", untraced),
-    ("ktrail", ktrail),
-    ("perf record -z", perf),
-    ("ftrace", ftrace),
-    ("floor", floor),
-];
+const CONTENDERS: [(&str, Contender); 4] =
+    [("untraced", untraced), ("ktrail", ktrail), ("perf record -z", perf), ("ftrace", ftrace)];
 
 fn untraced(bench: &Bench, workload: &str) -> Result<Turn> {
     Turn::new(&measure(&mut bench.command(workload))?, 0.0, 1.0, 0.0)
@@ -96,27 +88,6 @@ fn ftrace(bench: &Bench, workload: &str) -> Result<Turn> {
     )
 }
 
-/// The workload is held in a shell until the probe has its id.
-fn floor(bench: &Bench, workload: &str) -> Result<Turn> {
-    let workload = bench.command(workload);
-    let mut shell = bench.command("sh -c");
-    shell
-        .args(["read go && exec \"$@\"", "sh"])
-        .arg(workload.get_program())
-        .args(workload.get_args());
-    let (cpu_before, mut shell) =
-        (children_cpu_s(), shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
-    let _probes = floor::attach(shell.id())?;
-    writeln!(shell.stdin.take().context("no pipe")?)?;
-    let output = String::from_utf8(shell.wait_with_output()?.stdout)?;
-    Turn::new(
-        &Measured { wall_s: 0.0, cpu_s: children_cpu_s() - cpu_before, output },
-        0.0,
-        1.0,
-        0.0,
-    )
-}
-
 /// Prints a table. `targets` are for ktrail's added time, as shares of ftrace's and of perf's.
 fn compare(bench: &Bench, title: &str, workload: &str, targets: [f64; 2]) -> Result<()> {
     let round =
@@ -150,34 +121,6 @@ fn compare(bench: &Bench, title: &str, workload: &str, targets: [f64; 2]) -> Res
     at_most("CPU, as a share of perf's", of_perf(|turn| turn.cpu_s), 0.35);
     at_most("file size, as a share of perf's", of_perf(|turn| turn.bytes), 0.6);
     at_most("events lost", most_lost(1), 0.0);
-    println!("  added time: {:.2} times the floor's, which probes only syscalls", share(4));
-    Ok(())
-}
-
-/// What a process that is no target pays.
-fn bystander(bench: &Bench) -> Result<()> {
-    let time = || measure(&mut bench.command("workload loop 5000000"))?.ns_each();
-    let round = |_| {
-        let (untraced, filtered) = (time()?, floor::attach(u32::MAX).and_then(|_probes| time())?);
-        let mut agent = bench.command("ktrail record -- workload on-request");
-        let mut agent =
-            agent.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let mut output = BufReader::new(agent.stdout.take().context("no pipe")?);
-        output.read_line(&mut String::new())?;
-        let beside = time()?;
-        agent.wait()?;
-        Ok([beside - untraced, filtered - untraced])
-    };
-    let rounds = (0..bench.rounds).map(round).collect::<Result<Vec<_>>>()?;
-    let [ours, filter] = [0, 1].map(|index| median(rounds.iter().map(|round| round[index])));
-    println!(
-        "\nA syscall of a process that is no target: ktrail adds {ours:.0} ns, and a probe that only filters {filter:.0} ns"
-    );
-    at_most(
-        "added time, as a share of that probe's",
-        median(rounds.iter().map(|round| round[0] / round[1])),
-        1.1,
-    );
     Ok(())
 }
 
@@ -191,6 +134,5 @@ fn start_up(bench: &Bench) -> Result<()> {
 pub fn run(bench: &Bench) -> Result<()> {
     compare(bench, "Syscall loop", "workload loop 2000000", [0.45, 0.22])?;
     compare(bench, "Pipe round trip", "workload ping-pong 150000", [0.6, 0.25])?;
-    bystander(bench)?;
     start_up(bench)
 }

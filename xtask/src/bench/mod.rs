@@ -5,6 +5,7 @@ mod daemon;
 mod debug_info;
 mod floor;
 mod ftrace;
+mod least;
 mod legacy;
 mod limits;
 mod locks;
@@ -34,7 +35,7 @@ use serde_json::Value;
 
 use crate::{
     setup,
-    shell::{Run, as_root, build_release, is_root},
+    shell::{Run, as_root, build_release, cargo, is_root, root, target_dir},
 };
 
 #[derive(clap::Args)]
@@ -53,6 +54,8 @@ pub struct Args {
 enum Part {
     /// Time and CPU that recording adds, beside perf and ftrace
     Capture,
+    /// What a syscall costs, beside probes that do nothing and beside the first release
+    Least,
     /// What -e waits costs a syscall and a server, beside perf
     Waits,
     /// What why costs a saturated server, and how soon it answers
@@ -61,7 +64,7 @@ enum Part {
     Sizes,
     /// Memory over a short and a long run, and the time to stop
     Limits,
-    /// The merge and the writer alone, on made-up rings of up to 256 CPUs
+    /// The draining and the writer alone, on made-up rings of up to 256 CPUs
     Scaling,
     /// What the daemon costs a server and a build, beside perf
     Daemon,
@@ -96,6 +99,9 @@ pub struct Bench {
 pub fn run(args: &Args) -> Result<()> {
     let built = std::path::absolute(args.built.clone().map_or_else(build_release, Ok)?)?;
     setup::packages(&["linux-perf"])?;
+    if args.built.is_none() && (args.parts.is_empty() || args.parts.contains(&Part::Least)) {
+        build_first_release(&built.join("released"))?;
+    }
     if !is_root() {
         return again_as_root(&built);
     }
@@ -114,6 +120,7 @@ pub fn run(args: &Args) -> Result<()> {
         if args.parts.is_empty() || args.parts.contains(&part) {
             match part {
                 Part::Capture => capture::run(&bench),
+                Part::Least => least::run(&bench),
                 Part::Waits => waits::run(&bench),
                 Part::Why => why::run(&bench),
                 Part::Sizes => sizes::run(&bench),
@@ -134,15 +141,30 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+fn build_first_release(program: &Path) -> Result<()> {
+    const COMMIT: &str = "6e8b52d";
+    if program.exists() {
+        return Ok(());
+    }
+    let (source, target) = (tempfile::tempdir()?, target_dir().join(COMMIT));
+    let mut unpack = Command::new("sh");
+    unpack.args(["-c", "git archive $0 | tar xC \"$1\"", COMMIT]).arg(source.path());
+    unpack.current_dir(root()).run()?;
+    let mut build = cargo();
+    build.args(["build", "--release", "--locked", "-p", "ktrail", "--target-dir"]).arg(&target);
+    build.current_dir(&source).run()?;
+    Ok(std::fs::copy(target.join("release/ktrail"), program).map(drop)?)
+}
+
 fn again_as_root(built: &Path) -> Result<()> {
     as_root(env::current_exe()?).args(env::args_os().skip(1)).arg("--built").arg(built).run()
 }
 
 impl Bench {
-    /// A command that runs in the scratch folder. `ktrail` and `workload` are the built programs.
+    /// A command that runs in the scratch folder. `ktrail`, `released` and `workload` are the built programs.
     fn command(&self, words: &str) -> Command {
         let mut words = words.split_whitespace().map(|word| match word {
-            "ktrail" | "workload" => self.built.join(word),
+            "ktrail" | "released" | "workload" => self.built.join(word),
             _ => word.into(),
         });
         let mut command = Command::new(words.next().unwrap_or_default());

@@ -23,6 +23,9 @@ pub fn run(bench: &Bench) -> Result<()> {
     );
     at_least("report sched, million events a second", events / ours / 1e6, 5.0);
     at_most("its time, as a share of perf sched latency's", share, 1.0);
+    let (seconds, share) = bench.race("ktrail why trace.ktr", "perf sched timehist")?;
+    println!("  why {:.2} s, perf sched timehist {:.2} s", seconds[0], seconds[1]);
+    at_least("times as fast", 1.0 / share, 2.0);
     for words in ["report sched", "why", "export --format perfetto -o /dev/null"] {
         let reader = quietly(&mut bench.command(&format!("ktrail {words} trace.ktr")))?;
         at_most(
@@ -41,7 +44,7 @@ fn syscalls(bench: &Bench) -> Result<()> {
         "perf record -N -R -c 1 -m 16384 -e raw_syscalls:sys_enter,raw_syscalls:sys_exit -- {CALLS}"
     )))?;
     for (ours, theirs, target) in
-        [("report syscalls", "perf trace -s -i perf.data", 2.0), ("dump", "perf script", 5.0)]
+        [("report syscalls", "perf trace -s -i perf.data", 5.0), ("dump", "perf script", 15.0)]
     {
         let (seconds, share) = bench.race(&format!("ktrail {ours} trace.ktr"), theirs)?;
         println!("  {CALLS}: {ours} {:.2} s, {theirs} {:.2} s", seconds[0], seconds[1]);

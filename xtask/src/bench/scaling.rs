@@ -4,22 +4,25 @@ use anyhow::Result;
 
 use super::{
     Bench,
-    measure::{at_most, median},
+    measure::{at_least, median},
 };
 use crate::shell::Run;
 
+const NEVER: u64 = u64::MAX;
+
 pub fn run(bench: &Bench) -> Result<()> {
-    println!("\nMade-up rings\n  CPUs  merge ns  with the writer  million events a second");
-    let mut costs = Vec::new();
-    for cpus in [4, 64, 256] {
-        let round = |_| {
-            Ok(serde_json::from_str(&bench.command(&format!("ktrail synthetic {cpus}")).read()?)?)
-        };
-        let rounds: Vec<[f64; 2]> = (0..bench.rounds).map(round).collect::<Result<_>>()?;
-        let [merge, whole] = [0, 1].map(|index| median(rounds.iter().map(|round| round[index])));
-        println!("  {cpus:>4}{merge:>10.1}{whole:>17.1}{:>25.1}", 1000.0 / whole);
-        costs.push(whole / f64::from(cpus).log2());
+    println!("\nMade-up rings\n  CPUs  calls that sleep  events tracked  CPU ns an event");
+    let mut slowest = 0f64;
+    for (sleeps_every, words) in [(NEVER, "none"), (10, "one in 10"), (1, "all")] {
+        for cpus in [4, 64, 256] {
+            let command = format!("ktrail synthetic {cpus} {sleeps_every}");
+            let round = |_| Ok(serde_json::from_str(&bench.command(&command).read()?)?);
+            let rounds: Vec<[f64; 2]> = (0..bench.rounds).map(round).collect::<Result<_>>()?;
+            let [ns, share] = [0, 1].map(|index| median(rounds.iter().map(|round| round[index])));
+            println!("  {cpus:>4}{words:>18}{:>15.1}%{ns:>17.1}", 100.0 * share);
+            slowest = slowest.max(if sleeps_every == NEVER { ns } else { 0.0 });
+        }
     }
-    at_most("cost over log(CPUs) at 256, as a share of that at 64", costs[2] / costs[1], 1.0);
+    at_least("million events a second for each thread, no sleeps", 1000.0 / slowest, 25.0);
     Ok(())
 }

@@ -46,6 +46,16 @@ impl<const N: usize> Turns<N> {
         median(self.0.iter().map(|turn| turn[contender]))
     }
 
+    /// The time that it takes beyond the untraced one.
+    pub fn added(&self, contender: usize) -> f64 {
+        median(self.0.iter().map(|turn| turn[contender] - turn[0]))
+    }
+
+    /// What `contender` adds, as a share of what `peer` adds in the same turn.
+    pub fn share_of_added(&self, contender: usize, peer: usize) -> f64 {
+        median(self.0.iter().map(|turn| (turn[contender] - turn[0]) / (turn[peer] - turn[0])))
+    }
+
     pub fn time_added(&self, contender: usize) -> Percent {
         Percent::of(self.0.iter().map(|turn| turn[contender] / turn[0] - 1.0))
     }
