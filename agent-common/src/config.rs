@@ -33,6 +33,8 @@ pub struct Config {
     pub futexes_from_sched: u64,
     /// Bytes in each CPU's ring: a power of two.
     pub ring_size: u64,
+    /// Syscalls are dropped while a ring has less room than this, which is left to other events.
+    pub room_beside_calls: u64,
     /// Non-zero if switches are recorded, so that a thread ends at its last one and not at its exit.
     pub switches: u64,
     /// Non-zero if `sched_switch` passes the state of the thread that leaves, as from Linux 5.18 on.

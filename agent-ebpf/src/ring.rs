@@ -139,10 +139,26 @@ fn at(cpu: u32, position: u64, room: u64) -> *mut Head {
     }
 }
 
+#[inline(always)]
+fn has_less_room_than(bytes: u64) -> bool {
+    cpu_state(this_cpu()).is_none_or(|state| state.reserved + bytes > state.limit)
+}
+
 /// Whether this CPU's ring is over half full.
 #[inline(always)]
 pub fn is_crowded() -> bool {
-    cpu_state(this_cpu()).is_none_or(|state| state.reserved + config!(ring_size) / 2 > state.limit)
+    has_less_room_than(config!(ring_size) / 2)
+}
+
+/// Counts a syscall's entry or exit as lost if the ring's room is needed for other events. Returns
+/// whether it did. The call's paths and descriptors then make no records either.
+#[inline(always)]
+pub fn sheds(kind: RecordType) -> bool {
+    let is_shed = has_less_room_than(config!(room_beside_calls));
+    if is_shed {
+        count_loss(this_cpu(), kind);
+    }
+    is_shed
 }
 
 #[inline(never)]

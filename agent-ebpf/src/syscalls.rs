@@ -11,9 +11,11 @@ use crate::{
     kernel::{Task, Typed, this_cpu},
     messages::message_bytes,
     resources::operands,
-    ring::{emit, emit_if, emit_part},
+    ring::{emit, emit_if, emit_part, sheds},
     settings::{atomic_add, config, control, cpu_state, is_open, rule},
-    targets::{ARMED, MARKED, UNREAD_SHIFT, fire_if_armed, observe, process_marks, slot},
+    targets::{
+        ARMED, MARKED, UNREAD_SHIFT, fire_if_armed, is_target, observe_as, process_marks, slot,
+    },
 };
 
 #[repr(C)]
@@ -22,9 +24,13 @@ struct WithValues<const N: usize> {
     values: [u64; N],
 }
 
+/// The tests are in the order in which they turn most calls of other processes away soonest.
 #[inline(always)]
-fn is_traced(task: Task) -> bool {
-    if !is_open() || !observe(task, flag::ON_CPU) {
+fn is_traced(task: Task, is_target: bool) -> bool {
+    if (!is_target && config!(scope) != scope::CGROUP)
+        || !is_open()
+        || !observe_as(task, is_target, flag::ON_CPU)
+    {
         return false;
     }
     let left_out = config!(scope) != scope::COMMAND
@@ -39,21 +45,22 @@ fn is_traced(task: Task) -> bool {
 #[btf_tracepoint(function = "sys_enter")]
 fn sys_enter(ctx: BtfTracePointContext) {
     let (task, regs, nr) = (Task::current(), Typed(ctx.arg(0)), ctx.arg::<i64>(1) as i32);
-    if config!(scope) == scope::COMMAND {
+    let is_target = if config!(scope) == scope::COMMAND {
         let marks = process_marks(task);
-        if marks & (MARKED | ARMED) == 0 {
-            return;
-        }
-        if marks & ARMED != 0 && rule(false, nr).role == role::EXEC {
+        let fires = marks & ARMED != 0 && rule(false, nr).role == role::EXEC;
+        if fires {
             fire_if_armed(task);
         }
-    }
-    if !is_traced(task) {
+        fires || marks & MARKED != 0
+    } else {
+        is_target(task)
+    };
+    if !is_traced(task, is_target) {
         return;
     }
     let compat = arch::in_compat_call(task);
     let rule = rule(compat, nr);
-    if rule.selected == 0 {
+    if rule.selected == 0 || sheds(RecordType::SysEnter) {
         return;
     }
     if rule.descriptors == 0 {
@@ -109,7 +116,7 @@ fn enter<const TICKETS: usize>(
 fn sys_exit(ctx: BtfTracePointContext) {
     const EINTR: i64 = 4;
     let task = Task::current();
-    if !is_traced(task) {
+    if !is_traced(task, is_target(task)) {
         return;
     }
     let (regs, result) = (Typed(ctx.arg(0)), ctx.arg::<i64>(1));
@@ -118,7 +125,7 @@ fn sys_exit(ctx: BtfTracePointContext) {
     // A sigreturn has lost its number by now. Its result is what the interrupted call returns to
     // the program, so an EINTR matters even if sigreturn itself is not selected.
     let ends_handler = nr == -1 && (config!(keep_sigreturn) != 0 || result as i32 == -EINTR as i32);
-    if rule.selected == 0 && !ends_handler {
+    if rule.selected == 0 && !ends_handler || sheds(RecordType::SysExit) {
         return;
     }
     // A probe cannot fault a page in, but the call itself has done so by now.
@@ -126,7 +133,8 @@ fn sys_exit(ctx: BtfTracePointContext) {
         && let Some(slot) = slot(task.tid())
         && slot.marks >> UNREAD_SHIFT != 0
     {
-        emit_paths(task.tid(), regs, compat, slot.marks >> UNREAD_SHIFT);
+        // After loss the marks may be an earlier call's.
+        emit_paths(task.tid(), regs, compat, slot.marks >> UNREAD_SHIFT & rule.paths);
         slot.marks &= MARKED;
     }
     if rule.creates != 0 && result >= 0 {

@@ -155,7 +155,13 @@ extern "C" fn find_target_level(cgroup: u64, depth: u32) -> u32 {
 /// from loss by themselves.
 #[inline(always)]
 pub fn observe(task: Task, flags: u32) -> bool {
-    if is_target(task) {
+    observe_as(task, is_target(task), flags)
+}
+
+/// As [`observe`], for a caller that has asked [`is_target`] already.
+#[inline(always)]
+pub fn observe_as(task: Task, is_target: bool, flags: u32) -> bool {
+    if is_target {
         if slot(task.tid()).is_some_and(|slot| slot.told != told::TRACED) {
             announce(task, flags | flag::TRACED);
         }

@@ -127,6 +127,29 @@ fn recorded_and_lost_calls_add_up() {
 }
 
 #[test]
+fn a_flood_of_syscalls_leaves_room_for_the_events_that_why_needs() {
+    let lab = tracing!();
+    let mut shell = lab.spawn(
+        "sh -c 'echo ready; read line; workload loop 50000 >/dev/null; sleep 1; echo done; read line'",
+    );
+    shell.expect("ready");
+    let agent =
+        lab.start_recording(&format!("-e waits,syscalls --buffer-size 1M -p {}", shell.pid()));
+    agent.signal(Signal::STOP);
+    agent.wait_for_state('T');
+    shell.request(0);
+    agent.signal(Signal::CONT);
+    shell.send("");
+    shell.finish();
+    agent.finish().ok();
+    let lost = &lab.info()["lost_by_kind"];
+    assert!(number(&lost["sys_enter"]) > 30_000, "{lost}");
+    assert_eq!([&lost["sched"], &lost["task"], &lost["path"]], [0, 0, 0], "{lost}");
+    let why = lab.json("ktrail why --json --comm sleep trace.ktr");
+    assert_eq!(why["findings"][0]["kind"], "sleep", "{}", why["answer"]);
+}
+
+#[test]
 fn in_an_overload_loss_is_not_inflated_and_what_is_kept_is_timed() {
     let lab = tracing!();
     let mut shell = lab.spawn("sh -c 'echo ready; read line; workload loop 5000 >/dev/null; echo done; read line; workload loop 100000'");

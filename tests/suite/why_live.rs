@@ -104,9 +104,9 @@ fn a_running_target_has_its_syscalls_hooked_only_for_a_look() {
 #[test]
 fn when_ktrail_falls_behind_it_gives_up_syscalls_and_loses_nothing() {
     let lab = tracing!();
-    // While ktrail is stopped, calls of 56 bytes fill seven sixteenths of one ring.
+    // While ktrail is stopped, calls of 56 bytes fill five sixteenths of one ring.
     let cpus = lab.read("/proc/stat").matches("\ncpu").count() as u64;
-    let calls = (1u64 << ((256 << 20) / cpus).ilog2()).min(32 << 20) / 16 * 7 / 56;
+    let calls = (1u64 << ((256 << 20) / cpus).ilog2()).min(32 << 20) / 16 * 5 / 56;
     let script = format!("kill -STOP $PPID; workload loop {calls}; kill -CONT $PPID; read line");
     let mut agent = lab.spawn(&format!("ktrail why -o trace.ktr -- sh -c '{script}'"));
     wait_until("the flood has passed", || agent.output.fill_buf().is_ok());

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ktrail_formats::legacy::kmon;
 use ktrail_trace::{
     Cpu, Integrity, Meta, Name, NamePattern, Observer, Reach, Selected, Selection, Source, Tid,
-    Time, Tracker, replay_window,
+    Time, Tracker, read_ahead, replay_window,
 };
 pub use replay::{Rewindable, SpillFile};
 
@@ -26,6 +26,9 @@ use crate::{
     render::{clock::Moment, integrity},
     say,
 };
+
+/// Smaller files are read before a second thread would have started.
+const WORTH_A_THREAD: u64 = 64 << 10;
 
 /// What the user has asked to see of a trace. An empty list selects everything.
 #[derive(Clone, Default)]
@@ -90,6 +93,8 @@ pub struct Trace {
     pub must_match: bool,
     /// Another reader of the same files gives the warnings.
     is_quiet: bool,
+    /// It is in large files. A pipe has no size.
+    is_large: bool,
 }
 
 pub fn open_file(path: &Path) -> Result<(File, Name)> {
@@ -123,6 +128,8 @@ impl Trace {
             }
             [] => bail!(Usage("no trace is given")),
         };
+        let sizes = files.iter().map(|(file, _)| file.metadata().map(|it| it.len()));
+        let sizes = sizes.collect::<io::Result<Vec<_>>>()?;
         let (source, format, version) = formats::open(files, names)?;
         Ok(Self {
             selection: filters.resolve(source.meta())?,
@@ -134,7 +141,24 @@ impl Trace {
             edges: [filters.from, filters.to],
             must_match: false,
             is_quiet: false,
+            is_large: sizes.iter().all(|&size| size >= WORTH_A_THREAD),
         })
+    }
+
+    /// Feeds a window to `observer`. Only a source that has nothing to skip is read ahead.
+    fn feed_window(
+        &mut self,
+        window: (Time, Time),
+        reach: Reach,
+        observer: &mut impl Observer,
+    ) -> io::Result<Tracker> {
+        let is_whole = window.0 <= self.meta().start && window.1 == Time::MAX;
+        let mut feed = |source: &mut dyn Source| replay_window(source, window, reach, observer);
+        if self.is_large && (is_whole || reach == Reach::Whole) {
+            read_ahead(&mut *self.source, feed)
+        } else {
+            feed(&mut *self.source)
+        }
     }
 
     pub fn meta(&self) -> &Meta {
@@ -161,8 +185,7 @@ impl Trace {
     ) -> Result<Tracker> {
         let mut selected = Selected::new(self.selection.clone(), observer);
         let window = (self.selection.from, self.selection.to);
-        let tracker =
-            replay_window(&mut *self.source, window, reach, &mut (&mut selected, unfiltered))?;
+        let tracker = self.feed_window(window, reach, &mut (&mut selected, unfiltered))?;
         for edge in self.edges.into_iter().flatten() {
             edge.require_plausible(&tracker.meta, tracker.now).map_err(|cause| anyhow!(cause))?;
         }

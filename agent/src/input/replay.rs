@@ -13,7 +13,7 @@ use ktrail_analysis::{
     why::{Explanation, Options, Spill, explain},
 };
 use ktrail_formats::aliases::Aliases;
-use ktrail_trace::{Meta, Name, Observer, Reach, Selection, Time, replay_window};
+use ktrail_trace::{Meta, Name, Observer, Reach, Selection, Time};
 use memmap2::Mmap;
 
 use super::{Filters, Trace, formats::spool, open_files};
@@ -103,7 +103,7 @@ impl Rewind for Rewindable {
     ) -> Result<()> {
         self.files.iter_mut().try_for_each(|(file, _)| file.rewind())?;
         let mut again = Trace::read(duplicates(&self.files)?, &self.filters)?;
-        replay_window(&mut *again.source, window, reach, &mut observer)?;
+        again.feed_window(window, reach, &mut observer)?;
         Ok(())
     }
 }

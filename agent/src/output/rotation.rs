@@ -12,7 +12,10 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use ktrail_trace::{Event, Flow, Meta, Observer, Time, Tracker, store::Writer};
+use ktrail_trace::{
+    Event, Flow, Meta, Observer, Time, Tracker,
+    store::{CallStream, Writer},
+};
 
 use super::{Folder, Output, Outputs, Publisher, is_standard};
 use crate::error::Usage;
@@ -78,8 +81,9 @@ impl Parts {
         path: PathBuf,
         rotation: Rotation,
         meta: &Meta,
+        calls: &[CallStream],
     ) -> io::Result<Self> {
-        let (written, writer) = (first.written.clone(), Writer::new(first, meta)?);
+        let (written, writer) = (first.written.clone(), Writer::with_calls(first, meta, calls)?);
         let mut parts = Self {
             publisher: Publisher::new(outputs, written.clone()),
             writer,
@@ -130,7 +134,7 @@ impl Observer for Parts {
     /// A part begins only when there is something to put in it.
     #[inline]
     fn advance(&mut self, _: Time, tracker: &Tracker) -> Flow {
-        if tracker.now >= self.ends {
+        if tracker.now >= self.ends && self.writer.can_continue() {
             self.rotate(tracker)?;
         }
         Ok(())
@@ -146,6 +150,9 @@ impl Observer for Parts {
     fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         if self.written.load(Relaxed) >= self.full {
             self.ends = tracker.now;
+        }
+        if tracker.now >= self.ends {
+            self.writer.prepare_to_continue()?;
         }
         self.writer.batch_ended(tracker)?;
         self.publisher.batch_ended(tracker)

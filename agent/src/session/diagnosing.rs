@@ -57,7 +57,7 @@ pub fn run(
     session.status = Some(Box::new(status(progress.clone(), session.duration)));
     let consume = move |feed: &mut Feed| {
         let meta = feed.source.meta();
-        let mut file = Parts::new(output, outputs, PathBuf::new(), Rotation::default(), meta)?;
+        let mut file = Parts::new(output, outputs, PathBuf::new(), Rotation::default(), meta, &[])?;
         let is_command = matches!(meta.target, Scope::Command { .. });
         let demand = Demand::new(is_command, |are_wanted| feed.gate.want_syscalls(are_wanted));
         replay(&mut *feed.source, &mut (&mut file, (demand, progress)))?;

@@ -7,12 +7,17 @@ use ktrail_live::{
     enrich::{Enriched, TracedProcesses, secrets::Masker},
     symbols::{Scheduling, Unwound},
 };
-use ktrail_trace::{Source, Symbols};
+use ktrail_trace::{Source, Symbols, store::CallStream};
 
 use super::priority::Priority;
 
 /// A live source. It remembers the stacks that it has defined, unless it is told to forget them.
 pub trait Capture: Source {
+    /// See [`Live::divert_calls`].
+    fn divert_calls(&mut self) -> io::Result<Vec<CallStream>> {
+        Ok(Vec::new())
+    }
+
     /// The consumer now has only the definitions in `kept`. Any other is sent again before its
     /// next use.
     fn forget_all_but(&mut self, _kept: &Symbols) {}
@@ -28,7 +33,11 @@ pub trait Capture: Source {
     }
 }
 
-impl Capture for Enriched<Live> {}
+impl Capture for Enriched<Live> {
+    fn divert_calls(&mut self) -> io::Result<Vec<CallStream>> {
+        self.inner.divert_calls()
+    }
+}
 
 impl Capture for Unwound {
     fn forget_all_but(&mut self, kept: &Symbols) {

@@ -12,7 +12,9 @@ use std::{
 
 use anyhow::Result;
 use ktrail_analysis::overview::Overview;
-use ktrail_trace::{Flow, Health, Observer, Tracker, replay};
+use ktrail_trace::{
+    Call, Event, Flow, Health, Observer, Span, Thread, Time, Tracker, replay, store::CallStream,
+};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{Feed, Session};
@@ -53,18 +55,59 @@ impl Progress {
     pub fn events(&self) -> u64 {
         self.events.load(Relaxed)
     }
+
+    fn show(&self, events: u64, tracker: &Tracker) {
+        self.events.store(events, Relaxed);
+        self.lost.store(tracker.lost.total(), Relaxed);
+    }
 }
 
 impl Observer for Progress {
     fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
-        self.events.store(tracker.events, Relaxed);
-        self.lost.store(tracker.lost.total(), Relaxed);
+        self.show(tracker.events, tracker);
+        Ok(())
+    }
+}
+
+/// Counts what is recorded, with the calls that the tracker is not shown.
+struct Counts {
+    overview: Overview,
+    progress: Progress,
+    calls: Vec<CallStream>,
+}
+
+impl Observer for Counts {
+    #[inline(always)]
+    fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
+        self.overview.event(event, tracker)
+    }
+
+    #[inline]
+    fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
+        self.overview.span(thread, span)
+    }
+
+    #[inline]
+    fn call_began(&mut self, thread: &Thread, call: &Call) -> Flow {
+        self.overview.call_began(thread, call)
+    }
+
+    fn thread_ended(&mut self, thread: &Thread, at: Time) -> Flow {
+        let calls = self.calls.iter().map(|it| it.lock().take_calls_of(thread.tid));
+        self.overview.add_calls(thread, calls.sum());
+        self.overview.thread_ended(thread, at)
+    }
+
+    fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
+        let unseen = self.calls.iter().map(|it| it.lock().events());
+        self.progress.show(tracker.events + unseen.sum::<u64>(), tracker);
         Ok(())
     }
 }
 
 struct Summary {
     overview: Overview,
+    events: u64,
     tracker: Tracker,
     health: Health,
     later_parts: u64,
@@ -100,7 +143,7 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
     let path = path.to_owned();
     let consume = move |feed: &mut Feed| {
         let (cpu_before, started) = (cpu_ns(), Instant::now());
-        let mut watchers = (Overview::default(), progress);
+        let mut counts = Counts { overview: Overview::default(), progress, calls: Vec::new() };
         let mut later_parts = 0;
         let (tracker, outputs) = if let Some((pids, extended, limit)) = kmon {
             let mut publisher = Publisher::new(outputs, output.written.clone());
@@ -113,18 +156,21 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
             )?;
             files.log.limit(limit.unwrap_or(u64::MAX));
             let replayed =
-                replay(&mut *feed.source, &mut ((&mut files, &mut publisher), &mut watchers));
+                replay(&mut *feed.source, &mut ((&mut files, &mut publisher), &mut counts));
             (files.finish().and(replayed)?, publisher.outputs)
         } else {
-            let mut parts = Parts::new(output, outputs, path, rotation, feed.source.meta())?;
-            let tracker = replay(&mut *feed.source, &mut (&mut parts, &mut watchers))?;
+            counts.calls = feed.source.divert_calls()?;
+            let meta = feed.source.meta();
+            let mut parts = Parts::new(output, outputs, path, rotation, meta, &counts.calls)?;
+            let tracker = replay(&mut *feed.source, &mut (&mut parts, &mut counts))?;
             let (count, outputs) = parts.finish()?;
             later_parts = count - 1;
             (tracker, outputs)
         };
         let (cpu_ns, wall_ns) = (cpu_ns() - cpu_before, started.elapsed().as_nanos() as u64);
-        let (overview, health) = (watchers.0, feed.gate.health());
-        Ok((Summary { overview, tracker, health, later_parts, cpu_ns, wall_ns }, outputs))
+        let (overview, events, health) =
+            (counts.overview, counts.progress.events(), feed.gate.health());
+        Ok((Summary { overview, events, tracker, health, later_parts, cpu_ns, wall_ns }, outputs))
     };
     session.run(consume, |(summary, mut outputs)| {
         outputs.commit()?;
@@ -175,12 +221,12 @@ pub fn status(progress: Progress, written: Arc<AtomicU64>) -> impl FnMut(Duratio
 
 impl Summary {
     fn print(&self, name: &str, size: u64) {
-        let Self { overview, tracker, health, later_parts, cpu_ns, wall_ns } = self;
+        let Self { overview, events, tracker, health, later_parts, cpu_ns, wall_ns } = self;
         let name = match later_parts {
             0 => name.into(),
             &later => format!("{name} and {}", counted(later, "later part")),
         };
-        let (events, ns) = (counted(tracker.events, "event"), tracker.duration_ns());
+        let (events, ns) = (counted(*events, "event"), tracker.duration_ns());
         let threads = counted(overview.threads, "thread");
         let lost = count(tracker.lost.total());
         say!(

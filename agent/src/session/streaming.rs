@@ -29,7 +29,8 @@ pub fn run(
     let output = path.map(|path| outputs.create_binary(path)).transpose()?;
     let consume = move |feed: &mut Feed| {
         let meta = feed.source.meta();
-        let open = |output| Parts::new(output, outputs, PathBuf::new(), Rotation::default(), meta);
+        let open =
+            |output| Parts::new(output, outputs, PathBuf::new(), Rotation::default(), meta, &[]);
         let (mut file, mut printer) = (output.map(open).transpose()?, printer(meta));
         let mut observers = (Selected::new(selection, &mut *printer), &mut file);
         let replayed = replay(&mut *feed.source, &mut observers);

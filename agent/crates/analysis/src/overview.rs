@@ -83,6 +83,13 @@ impl Overview {
         self.busiest.iter().map(row).collect()
     }
 
+    /// Counts calls of a live thread that came as no events.
+    pub fn add_calls(&mut self, thread: &Thread, calls: u64) {
+        if calls > 0 {
+            self.live.entry(thread).syscalls += calls;
+        }
+    }
+
     fn follow(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         self.unprobed.event(event, tracker)?;
         match &event.kind {

@@ -22,12 +22,8 @@ pub struct Blocker {
 
 impl Blocker {
     fn of(thread: &Thread) -> Self {
-        let call = thread.original_call();
-        if call.is_some_and(|call| call.broken) {
-            return Self::default();
-        }
         Self {
-            syscall: call.map(|call| call.syscall),
+            syscall: thread.original_call().map(|call| call.syscall),
             object: thread.call_object(),
             reason: thread.waiting.as_ref().and_then(|it| Some(it.reason.as_ref()?.reason)),
         }

@@ -168,6 +168,11 @@ impl LossCounts {
         self.socket != 0 || self.path != 0 || self.unknown != 0
     }
 
+    /// These counts without the entries and exits of syscalls, which are the first to be dropped.
+    pub fn beside_calls(self) -> Self {
+        Self { sys_enter: 0, sys_exit: 0, ..self }
+    }
+
     /// Whether a syscall may have begun or ended unseen.
     pub fn breaks_calls(self) -> bool {
         self.sys_enter != 0 || self.sys_exit != 0 || self.unknown != 0

@@ -4,10 +4,12 @@
 //! waits that cross its end turn out. So it cannot tell whether the source read or skipped the rest.
 
 mod aftermath;
+mod ahead;
 
 use std::io;
 
 use self::aftermath::Aftermath;
+pub use self::ahead::read_ahead;
 use crate::{Event, Flow, Halt, Observer, Restated, Source, Time, Tracker, ignore_done};
 
 /// How much of a trace an observer needs, besides its window.

@@ -37,8 +37,7 @@ impl Thread {
     #[inline]
     pub(super) fn note_suspension(&mut self, result: i64) {
         if result == SUSPENDED {
-            self.suspended =
-                self.original_call().filter(|call| !call.broken).cloned().map(Box::new);
+            self.suspended = self.original_call().cloned().map(Box::new);
         } else if self.suspended.is_some() {
             self.suspended = None;
         }

@@ -135,7 +135,15 @@ impl Script {
 
     /// One event of any kind is lost, between now and `until`.
     pub fn gap(&mut self, until: u64) -> &mut Self {
-        let counts = LossCounts { unknown: 1, ..LossCounts::default() };
+        self.lose(LossCounts { unknown: 1, ..LossCounts::default() }, until)
+    }
+
+    /// A syscall is lost, between now and `until`.
+    pub fn lose_calls(&mut self, until: u64) -> &mut Self {
+        self.lose(LossCounts { sys_enter: 1, sys_exit: 1, ..LossCounts::default() }, until)
+    }
+
+    fn lose(&mut self, counts: LossCounts, until: u64) -> &mut Self {
         self.add(
             0,
             Kind::Loss(Box::new(Loss {

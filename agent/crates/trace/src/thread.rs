@@ -117,9 +117,10 @@ impl Thread {
         self.waker
     }
 
-    /// The syscall that the thread is in. Without syscall events, that is known only in a wait.
+    /// The syscall that the thread is in. Where syscall events are missing, that is known only in a wait.
     pub fn call(&self) -> Option<&Call> {
-        self.open_call().or_else(|| self.waiting.as_ref()?.call.as_ref())
+        let certain = self.open_call().filter(|call| !call.broken);
+        certain.or_else(|| self.waiting.as_ref()?.call.as_ref())
     }
 
     /// What the thread's wait or call works on. In epoll or poll, it is what ended the wait.

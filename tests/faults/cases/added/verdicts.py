@@ -135,7 +135,7 @@ def cause_lost_in_gap(s: Scene) -> Answer:
             pid_t recorder = getppid();
             kill(recorder, SIGSTOP);
             usleep(10000);
-            for (int i = 0; i < 30000; i++) getppid();
+            for (int i = 0; i < 1000; i++) usleep(1);
             usleep(1500000);
             kill(recorder, SIGCONT);
             usleep(30000);

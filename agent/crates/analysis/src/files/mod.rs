@@ -108,7 +108,7 @@ impl Observer for Files {
     #[inline]
     fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         let Activity::Blocked(..) = span.activity else { return Ok(()) };
-        let (state, call) = (self.threads.entry(thread), thread.call().filter(|it| !it.broken));
+        let (state, call) = (self.threads.entry(thread), thread.call());
         let awaited = thread.waiting.as_ref().and_then(|waiting| {
             waiting.ready.as_ref().or_else(|| waiting.reason.as_ref()?.resource.as_ref())
         });

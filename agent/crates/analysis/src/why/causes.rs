@@ -35,7 +35,7 @@ pub enum Place {
 impl Place {
     pub fn of(thread: &Thread) -> Self {
         match thread.original_call() {
-            Some(call) if !call.broken => Self::Call(call.syscall),
+            Some(call) => Self::Call(call.syscall),
             _ if thread.exit.is_some() => Self::Exiting,
             _ if thread.in_user_code() => Self::User,
             _ => Self::Unknown,

@@ -174,7 +174,7 @@ impl Stalls {
             Sleep::Stopped => return Wait::Stall,
             Sleep::Unknown => return Wait::Unknown,
             Sleep::Idle => return Wait::ForWork,
-            Sleep::Interruptible => thread.original_call().filter(|call| !call.broken),
+            Sleep::Interruptible => thread.original_call(),
         };
         let Some(call) = call else { return Wait::Unknown };
         let signature = call.syscall.signature();

@@ -266,8 +266,7 @@ impl<W: Write + Send> Observer for Writer<W> {
             }
         };
         let is_blocked = matches!(span.activity, Activity::Blocked(..));
-        let call = thread.call().filter(|call| is_blocked && !call.broken);
-        let is_named = is_blocked && !thread.call().is_some_and(|call| call.broken);
+        let call = thread.call().filter(|_| is_blocked);
         let cause =
             thread.waiting.as_ref().and_then(|it| it.reason.as_deref()).filter(|_| is_blocked);
         let row = SchedRow {
@@ -281,7 +280,7 @@ impl<W: Write + Send> Observer for Writer<W> {
             by_thread: by.map(|peer| peer.serial.0),
             by_tid: by.map(|peer| peer.tid.0.into()),
             functions: self.functions(thread.stack.filter(|_| is_blocked)),
-            file: is_named.then(|| thread.call_object()).flatten(),
+            file: is_blocked.then(|| thread.call_object()).flatten(),
             wait_reason: cause.and_then(|it| json_name(it.reason)),
             holder_pid: cause.and_then(|cause| Some(cause.holder.as_ref()?.pid.0.into())),
         };

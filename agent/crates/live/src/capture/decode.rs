@@ -11,12 +11,12 @@ use ktrail_common::{
     record::{self, ARGS_LIMIT, Head, PATH_LIMIT, RecordType, context, flag, irq},
 };
 use ktrail_trace::{
-    Args, CgroupId, Cpu, Event, Kind, LossClass, Name, PathArg, Program, Quota, RunState, Sleep,
-    Status, Switch, Syscall, ThreadInfo, Tid, Time, WaitStart, WakeContext,
+    Args, CgroupId, Cpu, Event, Kind, Loss, LossClass, Meta, Name, PathArg, Program, Quota,
+    RunState, Sleep, Status, Switch, Syscall, ThreadInfo, Tid, Time, WaitStart, WakeContext,
 };
 
 use super::{
-    Item, Options, Purpose, RawStack, StackEvent, Target, arch,
+    Item, Options, Purpose, RawStack, StackEvent, Target, arch, calls,
     catalog::loss_class,
     locks::{Locks, Look, Output},
     polls::Polls,
@@ -104,6 +104,11 @@ impl Decoder {
         }
     }
 
+    /// Whether the agent's ids are not those in the records.
+    pub fn renumbers(&self) -> bool {
+        !self.local_ids.is_empty()
+    }
+
     /// Syscalls are most of a trace. Kept apart, they need no call.
     #[inline(always)]
     pub fn decode(&mut self, cpu: Cpu, ts: Time, record: &[u8], events: &mut Vec<Event>) {
@@ -114,13 +119,11 @@ impl Decoder {
         if !self.has_syscalls {
             return;
         }
-        let (tid, (syscall, values)) = (self.tid(head.id), call(record));
+        let tid = self.tid(head.id);
         if head.kind() == RecordType::SysEnter {
-            let (resource, values) = match view::<record::Syscall>(record).flags & flag::TICKET {
-                0 => (None, values),
-                _ => (self.resources.get(values[0]), &values[1..]),
-            };
-            let args = Args::new(values.iter().copied());
+            let (syscall, args, ticket) = calls::entry(record);
+            let resource = if ticket == 0 { None } else { self.resources.get(ticket) };
+            let args = Args::new(args.iter().copied());
             push(events, || Event {
                 ts,
                 cpu,
@@ -128,10 +131,10 @@ impl Decoder {
                 kind: Kind::SysEnter { syscall, args, resource },
             });
         } else {
-            if view::<record::Syscall>(record).flags & flag::BYTES != 0 {
-                events.push(Event { ts, cpu, tid, kind: Kind::MessageBytes { bytes: values[1] } });
+            let (syscall, result, message_bytes) = calls::exit(record);
+            if let Some(bytes) = message_bytes {
+                events.push(Event { ts, cpu, tid, kind: Kind::MessageBytes { bytes } });
             }
-            let result = arch::result(syscall.abi, values[0]);
             push(events, || Event { ts, cpu, tid, kind: Kind::SysExit { syscall, result } });
         }
     }
@@ -367,6 +370,20 @@ impl Decoder {
         }
     }
 
+    /// Forgets what a gap may have made untrue.
+    pub fn lost(&mut self, loss: &Loss, meta: &Meta) {
+        if loss.counts.beside_calls().total() > 0 {
+            self.sleepers.lost(loss.until);
+            self.polls.lost();
+        }
+        if loss.counts.breaks_states() {
+            self.reasons.disks.forget();
+        }
+        if meta.breaks_locks(loss.counts) {
+            self.locks.lost(loss.until);
+        }
+    }
+
     pub fn look(&mut self, ts: Time, look: Look, events: &mut Vec<Event>) {
         let output = &mut Output { ts, cpu: Cpu(0), tid: look.tid, events, items: &mut self.items };
         self.locks.confirm(look, output);
@@ -485,13 +502,6 @@ fn push(events: &mut Vec<Event>, event: impl FnOnce() -> Event) {
     events.spare_capacity_mut()[0].write(event());
     // SAFETY: the first spare element has just been written.
     unsafe { events.set_len(events.len() + 1) };
-}
-
-#[inline]
-fn call(record: &[u8]) -> (Syscall, &[u64]) {
-    let call: &record::Syscall = view(record);
-    let values = bytemuck::cast_slice(&record[size_of_val(call)..]);
-    (Syscall { abi: arch::abi(call.flags), nr: call.nr }, values)
 }
 
 fn quota(flags: u16, throttled_ns: u64) -> Quota {

@@ -11,16 +11,17 @@ use std::{
 use ktrail_common::record;
 use ktrail_trace::{
     Cpu, Event, Health, Kind, LossCause, LossCounts, MILLISECOND, Meta, SECOND, Source, Tid, Time,
+    store::CallStream,
 };
 
 use super::{
     Error, Gate, Item, Probes, SpaceChange, arch,
     decode::{self, Decoder},
+    drain::Drain,
     hotplug::Outage,
     idle::IdleCpus,
     locks::Look,
     losses,
-    merge::{Front, Merge, Stream},
     ring::Ring,
     sleepers::SleepingStack,
     sockets::CensusTaker,
@@ -53,7 +54,7 @@ enum Aside {
 pub struct Live {
     probes: Probes,
     meta: Meta,
-    merge: Merge<Ring>,
+    drain: Drain,
     decoder: Decoder,
     /// In time order.
     asides: VecDeque<(Time, Aside)>,
@@ -62,6 +63,7 @@ pub struct Live {
     health: Health,
     idle_cpus: Option<IdleCpus>,
     in_round: bool,
+    in_step: bool,
     last_snapshot: Time,
     next_poll_search: Time,
     /// Loss, or their arrival in the target, has left some threads' states unknown.
@@ -91,7 +93,7 @@ impl Live {
         probes.gate.report(health);
         probes.gate.set_open(true)?;
         let mut live = Self {
-            merge: Merge::new(std::mem::take(&mut probes.rings), meta.start),
+            drain: Drain::new(std::mem::take(&mut probes.rings), meta.start),
             round: meta.start,
             last_snapshot: meta.start,
             idle_cpus: meta.features.waits.then(|| IdleCpus::start(meta.start)).flatten(),
@@ -102,6 +104,7 @@ impl Live {
             asides: VecDeque::new(),
             health,
             in_round: false,
+            in_step: false,
             wants_snapshot: false,
             end: None,
             finished: false,
@@ -123,6 +126,17 @@ impl Live {
 
     pub fn unwinds(&self) -> bool {
         self.probes.options.unwinds()
+    }
+
+    /// For a reader that only writes a file, and has read nothing yet: most syscalls then go to these
+    /// streams, and come as no events. There are none if the calls need the decoder's state.
+    pub fn divert_calls(&mut self) -> io::Result<Vec<CallStream>> {
+        let is_plain = !(self.unwinds() || self.meta.partial_syscalls || self.decoder.renumbers());
+        if self.meta.features.syscalls && is_plain {
+            self.drain.divert_calls()
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     /// The next batch, or None at the end. A capture that [unwinds](Self::unwinds) must be read
@@ -182,7 +196,7 @@ impl Live {
     /// calls this meanwhile.
     pub fn shed_syscalls(&mut self) {
         if self.probes.syscall_hooks.are_attached()
-            && self.merge.streams.iter().any(Ring::is_filling)
+            && self.drain.rings().any(|ring| ring.is_filling())
         {
             // Only attaching can fail.
             _ = self.switch_syscalls(false);
@@ -222,7 +236,7 @@ impl Live {
         if let Some(idle) = self.idle_cpus.as_mut().and_then(|cpus| cpus.poll(now, self.end)) {
             set_aside(&mut self.asides, self.end.unwrap_or(now), Aside::Global(idle));
         }
-        self.merge.streams.iter_mut().for_each(Ring::refresh);
+        self.drain.rings().for_each(Ring::refresh);
         self.poll_overflows();
         if let Some(loss) = self.probes.skips.poll(before, now)? {
             set_aside(&mut self.asides, loss.ts, Aside::Loss(loss));
@@ -239,9 +253,9 @@ impl Live {
         }
         // Otherwise `sleepers` reads the stacks of all long waits, for their locks too.
         let reads_stacks = self.meta.features.locks || self.meta.features.stacks;
-        let waits = self.decoder.locks.look(self.merge.now, reads_stacks);
+        let waits = self.decoder.locks.look(self.drain.now(), reads_stacks);
         let waits = waits.into_iter().map(Aside::Look);
-        let sleepers = self.decoder.sleepers.look(self.merge.now).into_iter().map(Aside::Sleeper);
+        let sleepers = self.decoder.sleepers.look(self.drain.now()).into_iter().map(Aside::Sleeper);
         let (looks, taken) = (Vec::from_iter(waits.chain(sleepers)), gate.now());
         // Once the gate has closed, nothing would show that a wait had ended before its look.
         if !looks.is_empty() && gate.wait(Duration::ZERO).is_none() {
@@ -249,24 +263,24 @@ impl Live {
         }
         self.drain_perf_events();
         self.decoder.resources.begin_round();
-        self.merge.begin_round(Time(now.0 - SLACK));
+        self.drain.begin_round(Time(now.0 - SLACK), self.end);
         (self.round, self.in_round) = (now, true);
         self.health.rounds += 1;
         self.health.own_events = self.probes.overflows.own_events();
         Ok(())
     }
 
-    /// Returns whether the round is complete.
+    /// Returns whether the step is complete.
     fn fill(&mut self, batch: &mut Vec<Event>) -> bool {
         let most = if self.unwinds() { BATCH_WITH_STACKS } else { BATCH };
         while let room @ 1.. = most.saturating_sub(self.decoder.items.events() + batch.len()) {
             let until = self.asides.front().map_or(Time::MAX, |aside| aside.0);
-            let decode =
-                |cpu, ts, record: &[u8]| self.decoder.decode(Cpu(cpu as u16), ts, record, batch);
-            if !self.merge.run(until, room, decode) {
+            let decode = |cpu, ts, record: &[u8]| self.decoder.decode(cpu, ts, record, batch);
+            if !self.drain.run(until, room, decode) {
                 break;
             }
-            let Some((ts, aside)) = self.asides.pop_front_if(|aside| aside.0 <= self.merge.horizon)
+            let Some((ts, aside)) =
+                self.asides.pop_front_if(|aside| aside.0 <= self.drain.step_horizon())
             else {
                 return true;
             };
@@ -276,8 +290,7 @@ impl Live {
     }
 
     fn hand_on(&mut self, ts: Time, aside: Aside, batch: &mut Vec<Event>) {
-        self.merge.now = self.merge.now.max(ts);
-        let ts = self.merge.now;
+        let ts = self.drain.pass(ts);
         match aside {
             Aside::Task(task) => self.decoder.task(Cpu(task.cpu as u16), ts, &task, batch),
             Aside::Change(change) => self.decoder.items.push(batch, Item::Change(change)),
@@ -291,16 +304,7 @@ impl Live {
             }
             Aside::Loss(loss) => {
                 if let Kind::Loss(loss) = &loss.kind {
-                    self.decoder.sleepers.lost(loss.until);
-                    self.decoder.polls.lost();
-                    if loss.counts.breaks_states() {
-                        self.decoder.reasons.disks.forget();
-                    }
-                }
-                if let Kind::Loss(loss) = &loss.kind
-                    && self.meta.breaks_locks(loss.counts)
-                {
-                    self.decoder.locks.lost(loss.until);
+                    self.decoder.lost(loss, &self.meta);
                 }
                 self.wants_snapshot = true;
                 batch.push(Event { ts, ..loss });
@@ -311,21 +315,16 @@ impl Live {
     /// Ends the stream. Whatever is still in the rings is declared lost.
     fn finish(&mut self, end: Time, batch: &mut Vec<Event>) {
         let mut left = LossCounts::default();
-        for ring in &mut self.merge.streams {
-            ring.refresh();
-            while let Front::At(_) = ring.front() {
-                ring.pop(|record| left[decode::class(record)] += 1);
-            }
-        }
+        self.drain.abandon(|record| left[decode::class(record)] += 1);
         if left != LossCounts::default() {
-            batch.push(losses::event(LossCause::Stopped, None, self.merge.now, end, left));
+            batch.push(losses::event(LossCause::Stopped, None, self.drain.now(), end, left));
         }
         self.poll_overflows();
         while let Some((ts, aside)) = self.asides.pop_front() {
             self.hand_on(ts, aside, batch);
         }
-        batch.extend(self.decoder.reasons.disks.end_all(end.max(self.merge.now)));
-        batch.push(Event::global(end.max(self.merge.now), Kind::Tick));
+        batch.extend(self.decoder.reasons.disks.end_all(end.max(self.drain.now())));
+        batch.push(Event::global(end.max(self.drain.now()), Kind::Tick));
         self.finished = true;
     }
 }
@@ -354,24 +353,26 @@ impl Source for Live {
             self.begin_round()?;
         }
         self.shed_syscalls();
-        let complete = self.fill(batch);
-        self.merge.streams.iter_mut().for_each(|ring| ring.release(complete));
+        if !self.in_step {
+            self.drain.begin_step(&self.decoder.resources.tickets)?;
+        }
+        self.in_step = !self.fill(batch);
+        self.in_round = self.in_step || !self.drain.end_step();
         // A gap ends when there is room again. Polled later, it would take in the next one, and all
         // that was recorded between them.
         self.poll_overflows();
         self.wants_snapshot |= std::mem::take(&mut self.decoder.saw_arrival);
-        if complete {
-            self.in_round = false;
-            self.probes.gate.report(Health { late: self.merge.late, ..self.health });
-            let drained = |ring: &mut Ring| matches!(ring.front(), Front::Empty);
-            match self.end {
-                Some(end) if self.merge.streams.iter_mut().all(drained) => self.finish(end, batch),
-                Some(_) => {}
-                None => {
-                    self.merge.now = self.merge.now.max(self.merge.horizon);
-                    batch.push(Event::global(self.merge.now, Kind::Tick));
-                }
+        if !self.in_round {
+            self.probes.gate.report(Health { late: self.drain.late(), ..self.health });
+        }
+        match self.end {
+            _ if self.in_step => {}
+            Some(end) if !self.in_round && self.drain.is_empty() => self.finish(end, batch),
+            // A file of several streams can be cut only at a step's end.
+            _ if !self.in_round || self.drain.diverts_calls() => {
+                batch.push(Event::global(self.drain.now(), Kind::Tick));
             }
+            _ => {}
         }
         Ok(true)
     }

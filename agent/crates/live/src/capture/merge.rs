@@ -4,7 +4,7 @@
 //! each ring's reserved position, every record beyond those positions is later than that time.
 //! That time is the round's horizon, and idle CPUs need no heartbeat.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::hint::select_unpredictable;
 
 use ktrail_trace::Time;
 
@@ -17,16 +17,20 @@ pub enum Front {
 
 pub trait Stream {
     fn front(&mut self) -> Front;
-    /// Hands over the record that `front` has just found.
-    fn pop(&mut self, take: impl FnOnce(&[u8]));
 }
+
+/// The time of a stream's next record, above the stream's index.
+type Key = u128;
+const NO_RECORD: Key = Key::MAX;
 
 pub struct Merge<S> {
     pub streams: Vec<S>,
-    fronts: BinaryHeap<Reverse<(Time, usize)>>,
+    /// A tournament: the second half has the streams' keys, and node `n` the lesser of `2n` and `2n + 1`.
+    /// Unlike a heap it needs no branch, and busy CPUs take turns in no order that could be predicted.
+    tree: Vec<Key>,
     /// Nothing earlier than this is still to come, beyond what the streams hold.
     pub horizon: Time,
-    /// The time of the latest record.
+    /// The time of the latest record, or a later one up to which all have been handed over.
     pub now: Time,
     /// Records that came after later ones, and were given their time.
     pub late: u64,
@@ -34,60 +38,63 @@ pub struct Merge<S> {
 
 impl<S: Stream> Merge<S> {
     pub fn new(streams: Vec<S>, start: Time) -> Self {
-        Self { streams, fronts: BinaryHeap::new(), horizon: start, now: start, late: 0 }
+        let tree = vec![NO_RECORD; 2 * streams.len().next_power_of_two()];
+        Self { streams, tree, horizon: start, now: start, late: 0 }
     }
 
     pub fn begin_round(&mut self, horizon: Time) {
-        let before = self.horizon.max(self.now);
-        self.horizon = horizon.max(before);
-        self.fronts.clear();
-        for (index, stream) in self.streams.iter_mut().enumerate() {
-            match stream.front() {
-                Front::At(ts) => self.fronts.push(Reverse((ts, index))),
-                Front::Busy => self.horizon = before,
-                Front::Empty => {}
-            }
-        }
+        self.horizon = horizon.max(self.now);
+        (0..self.streams.len()).for_each(|index| _ = self.enter(index));
     }
 
-    /// Hands over at most `most` records up to `until` and the horizon, with each one's stream.
-    /// Returns whether that was all of them.
-    #[inline]
+    /// The time of the next record, if the round has one.
+    pub fn next_time(&self) -> Option<Time> {
+        (self.tree[1] != NO_RECORD).then_some(Time((self.tree[1] >> 64) as u64))
+    }
+
+    /// Puts a stream's next record in the tournament. Returns the winner.
+    #[inline(always)]
+    fn enter(&mut self, index: usize) -> Key {
+        let mut key = match self.streams[index].front() {
+            Front::At(ts) => Key::from(ts.0) << 64 | index as Key,
+            Front::Busy => {
+                self.horizon = self.now;
+                NO_RECORD
+            }
+            Front::Empty => NO_RECORD,
+        };
+        let mut node = self.tree.len() / 2 + index;
+        self.tree[node] = key;
+        while node > 1 {
+            let rival = self.tree[node ^ 1];
+            (key, node) = (select_unpredictable(rival < key, rival, key), node / 2);
+            self.tree[node] = key;
+        }
+        key
+    }
+
+    /// Has `take` remove at most `most` records up to `until` and the horizon, each from the stream
+    /// that it is given with that one's index. Returns whether that was all of them.
+    #[inline(always)]
     pub fn run(
         &mut self,
         until: Time,
         mut most: usize,
-        mut take: impl FnMut(usize, Time, &[u8]),
+        mut take: impl FnMut(&mut S, usize, Time),
     ) -> bool {
-        let mut first = self.fronts.pop();
-        while let Some(Reverse((ts, index))) = first {
-            let is_due = ts <= until.min(self.horizon);
+        let mut first = self.tree[1];
+        loop {
+            let (ts, index) = (Time((first >> 64) as u64), first as usize);
+            let is_due = first != NO_RECORD && ts <= until.min(self.horizon);
             if !is_due || most == 0 {
-                self.fronts.extend(first);
                 return !is_due;
             }
             most -= 1;
             self.late += u64::from(ts < self.now);
             self.now = self.now.max(ts);
-            let stream = &mut self.streams[index];
-            stream.pop(|record| take(index, self.now, record));
-            // The first stays out of the heap, so a CPU that is busy alone costs one comparison.
-            first = match stream.front() {
-                Front::At(ts) => {
-                    let next = Reverse((ts, index));
-                    Some(match self.fronts.peek_mut() {
-                        Some(mut other) if *other > next => std::mem::replace(&mut *other, next),
-                        _ => next,
-                    })
-                }
-                Front::Busy => {
-                    self.horizon = self.now;
-                    self.fronts.pop()
-                }
-                Front::Empty => self.fronts.pop(),
-            };
+            take(&mut self.streams[index], index, self.now);
+            first = self.enter(index);
         }
-        true
     }
 }
 
@@ -106,17 +113,16 @@ mod tests {
             VecDeque::front(self)
                 .map_or(Front::Empty, |ts| ts.map_or(Front::Busy, |ts| Front::At(Time(ts))))
         }
-
-        fn pop(&mut self, take: impl FnOnce(&[u8])) {
-            self.pop_front();
-            take(&[]);
-        }
     }
 
     fn round(merge: &mut Merge<VecDeque<Option<u64>>>, horizon: u64, most: usize) -> Vec<u64> {
         let mut times = Vec::new();
         merge.begin_round(Time(horizon));
-        while !merge.run(Time::MAX, most, |_, ts, _| times.push(ts.0)) {}
+        let mut take = |stream: &mut VecDeque<_>, _, ts: Time| {
+            stream.pop_front();
+            times.push(ts.0);
+        };
+        while !merge.run(Time::MAX, most, &mut take) {}
         times
     }
 

@@ -5,9 +5,12 @@
 
 mod arch;
 mod btf;
+mod calls;
 mod catalog;
 mod decode;
+mod drain;
 mod gate;
+mod group;
 mod hotplug;
 mod idle;
 mod layout;

@@ -89,6 +89,7 @@ impl Probes {
         let ring_count = ring::count(ring_size, present, possible);
         let config = Config {
             ring_size: ring_size.into(),
+            room_beside_calls: ring::room_beside_calls(ring_size, options.unwinds()),
             switch_has_state: (types.tracepoint_arguments("sched_switch") > Some(3)).into(),
             tcp_recvmsg_parameters: types.parameters("tcp_recvmsg").unwrap_or(0),
             ..config(&options, &layout, present)

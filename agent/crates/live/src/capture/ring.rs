@@ -41,6 +41,18 @@ pub fn count(size: u32, present: usize, possible: usize) -> usize {
     possible.min(present + (SPARE_BUDGET / size) as usize)
 }
 
+/// The room that syscalls leave to other events. They are dropped even before stacks, which stop at half.
+pub fn room_beside_calls(size: u32, has_stacks: bool) -> u64 {
+    u64::from(size) / 8 * if has_stacks { 5 } else { 2 }
+}
+
+/// Where a record lies in its ring. It is of use only until the next [`Ring::release`].
+#[derive(Clone, Copy)]
+pub struct Place {
+    offset: u32,
+    size: u32,
+}
+
 pub struct Ring {
     data: Mapping,
     /// The states of all CPUs up to this one, whose own is at `state`.
@@ -90,10 +102,15 @@ impl Ring {
         self.end = self.states.word(self.state + offset_of!(CpuState, reserved)).load(Acquire);
     }
 
-    /// Whether it is nearing the half at which the probes stop taking stacks.
+    /// The bytes of this round that are still to be read.
+    pub fn backlog(&self) -> u64 {
+        self.end.saturating_sub(self.position)
+    }
+
+    /// Whether it is nearing the point at which a recording with stacks drops syscalls.
     pub fn is_filling(&self) -> bool {
         let reserved = self.states.word(self.state + offset_of!(CpuState, reserved)).load(Relaxed);
-        reserved.saturating_sub(self.position) > self.size / 8 * 3
+        reserved.saturating_sub(self.position) > self.size / 4
     }
 
     /// Gives the space that has been read back to the probes: `all` of it, or only a large piece.
@@ -111,6 +128,28 @@ impl Ring {
             self.released = self.position;
             self.limit().store(self.position + self.size, Release);
         }
+    }
+
+    /// Passes the record that [`Stream::front`] has just found.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Place {
+        let (offset, size) = (self.offset(self.position), std::mem::take(&mut self.found));
+        self.position += size as u64;
+        Place { offset: offset as u32, size: size as u32 }
+    }
+
+    #[inline(always)]
+    pub fn record(&self, Place { offset, size }: Place) -> &[u8] {
+        // SAFETY: the record is whole, and its space has not been released.
+        unsafe { self.data.bytes(offset as usize, size as usize) }
+    }
+
+    /// The next record and the head of the one after it, if both are of this round and whole.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<(&[u8], Head)> {
+        let size = self.sealed(self.position)?.size();
+        let place = Place { offset: self.offset(self.position) as u32, size: size as u32 };
+        Some((self.record(place), self.sealed(self.position + size as u64)?))
     }
 
     /// The head of the record at `position`, if that is of this round and whole.
@@ -149,70 +188,23 @@ impl Stream for Ring {
             }));
         }
     }
-
-    #[inline(always)]
-    fn pop(&mut self, take: impl FnOnce(&[u8])) {
-        let (offset, size) = (self.offset(self.position), std::mem::take(&mut self.found));
-        self.position += size as u64;
-        // SAFETY: the record is whole, and its space is not released while it is borrowed.
-        take(unsafe { self.data.bytes(offset, size) });
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{fs::File, os::unix::fs::FileExt};
-
-    use ktrail_common::ring::{SEGMENT, place};
+    use ktrail_common::ring::SEGMENT;
     use ktrail_trace::testing::seeded;
     use proptest::prelude::*;
 
     use super::*;
+    use crate::capture::synthetic::Probe;
 
-    /// Writes the second CPU's ring by the probes' rules, in files that stand in for the maps.
-    struct Probe {
-        rings: File,
-        states: File,
-        size: u64,
-        reserved: u64,
+    fn with_ring(size: u32) -> (Probe, Ring) {
+        Probe::with_rings(2, size).unwrap().remove(1)
     }
 
-    impl Probe {
-        const STATE: u64 = size_of::<CpuState>() as u64;
-
-        fn with_ring(size: u32) -> (Self, Ring) {
-            let [rings, states] = [u64::from(size), Self::STATE].map(|each| {
-                let file = tempfile::tempfile().unwrap();
-                file.set_len(2 * each).unwrap();
-                file
-            });
-            let ring = Ring::new(&rings, &states, 1, size).unwrap();
-            (Self { rings, states, size: size.into(), reserved: 0 }, ring)
-        }
-
-        fn write(&self, position: u64, bytes: &[u8]) {
-            self.rings.write_all_at(bytes, self.size + position % self.size).unwrap();
-        }
-
-        fn reserve(&mut self, size: usize) -> Option<u64> {
-            let (start, mut limit) = (place(self.reserved, size as u64, self.size), [0; 8]);
-            let member = |offset: usize| Self::STATE + offset as u64;
-            self.states.read_exact_at(&mut limit, member(offset_of!(CpuState, limit))).unwrap();
-            if start + size as u64 > u64::from_ne_bytes(limit) {
-                return None;
-            }
-            if start != self.reserved {
-                self.seal(self.reserved, 0, (start - self.reserved) as usize, RecordType::Nothing);
-            }
-            self.reserved = start + size as u64;
-            let reserved = member(offset_of!(CpuState, reserved));
-            self.states.write_all_at(&self.reserved.to_ne_bytes(), reserved).unwrap();
-            Some(start)
-        }
-
-        fn seal(&self, position: u64, ns: u64, size: usize, kind: RecordType) {
-            self.write(position, bytemuck::bytes_of(&Head::new(1, ns, size, kind, 0)));
-        }
+    fn seal(probe: &mut Probe, position: u64, ns: u64, size: usize, kind: RecordType) {
+        probe.write(position, &bytemuck::cast::<_, [u64; 2]>(Head::new(1, ns, size, kind, 0)));
     }
 
     /// Each record's time and size, and whether an unfinished one stopped the reading.
@@ -220,7 +212,8 @@ mod tests {
         let mut records = Vec::new();
         ring.refresh();
         while let Front::At(ts) = ring.front() {
-            ring.pop(|record| records.push((ts.0, record.len())));
+            let place = ring.pop();
+            records.push((ts.0, ring.record(place).len()));
         }
         ring.release(true);
         (records, matches!(ring.front(), Front::Busy))
@@ -228,12 +221,12 @@ mod tests {
 
     #[test]
     fn an_interrupted_record_holds_back_the_next_and_then_takes_its_time() {
-        let (mut probe, mut ring) = Probe::with_ring(SMALLEST_RING);
+        let (mut probe, mut ring) = with_ring(SMALLEST_RING);
         let [outer, inner, withdrawn] = [24, 32, 40].map(|size| probe.reserve(size).unwrap());
-        probe.seal(inner, 5, 32, RecordType::Wakeup);
-        probe.seal(withdrawn, 1, 40, RecordType::Nothing);
+        seal(&mut probe, inner, 5, 32, RecordType::Wakeup);
+        seal(&mut probe, withdrawn, 1, 40, RecordType::Nothing);
         assert_eq!(drain(&mut ring), (vec![], true));
-        probe.seal(outer, 9, 24, RecordType::SysEnter);
+        seal(&mut probe, outer, 9, 24, RecordType::SysEnter);
         assert_eq!(drain(&mut ring), (vec![(5, 24), (5, 32)], false));
     }
 
@@ -245,7 +238,7 @@ mod tests {
             size in prop::sample::select(vec![SMALLEST_RING, 2 * SEGMENT as u32]),
             words in prop::collection::vec(prop_oneof![2..9usize, 2..4000usize], 1000),
         ) {
-            let (mut probe, mut ring) = Probe::with_ring(size);
+            let (mut probe, mut ring) = with_ring(size);
             let mut written = Vec::new();
             for (ns, bytes) in (1..).zip(words.iter().map(|words| 8 * words)) {
                 let start = probe.reserve(bytes).unwrap_or_else(|| {
@@ -256,11 +249,11 @@ mod tests {
                 if ns % 300 == 0 {
                     prop_assert_eq!(drain(&mut ring), (std::mem::take(&mut written), true));
                 }
-                probe.write(start, &vec![0xfe; bytes]);
-                probe.seal(start, ns, bytes, RecordType::Path);
+                probe.write(start, &vec![u64::MAX - 1; bytes / 8]);
+                seal(&mut probe, start, ns, bytes, RecordType::Path);
                 written.push((ns, bytes));
             }
-            prop_assert!(probe.reserved > 2 * u64::from(size));
+            prop_assert!(ring.position > 2 * u64::from(size));
             prop_assert_eq!(drain(&mut ring), (written, false));
         }
     }

@@ -39,17 +39,32 @@ impl Encoder {
     /// Adds an event that is no tick. Returns the size of its type's columns.
     #[inline(always)]
     pub fn push(&mut self, event: &Event) -> usize {
-        let tag = event.kind.number();
-        let last_tid = &mut self.last_tid[usize::from(event.cpu.0) % CPU_SLOTS];
+        self.push_with(
+            event.kind.number(),
+            (event.ts, event.cpu, event.tid),
+            #[inline(always)]
+            |first, later, resources| BodyWriter::write(event, first, later, resources),
+        )
+    }
+
+    /// As [`Self::push`], for an event of type `tag` whose body `write` gives.
+    #[inline(always)]
+    pub fn push_with(
+        &mut self,
+        tag: u8,
+        (ts, cpu, tid): (Time, Cpu, Tid),
+        write: impl FnOnce(&mut Vec<u8>, &mut [Vec<u8>], &mut [Numbers]),
+    ) -> usize {
+        let last_tid = &mut self.last_tid[usize::from(cpu.0) % CPU_SLOTS];
         self.columns[TYPES].push(tag);
-        Output(&mut self.columns[TIMES]).uint(event.ts.since(self.last_ts));
-        Output(&mut self.columns[CPUS]).uint(event.cpu.0);
-        Output(&mut self.columns[THREADS]).int(event.tid.0.wrapping_sub(*last_tid) as i32);
-        *last_tid = event.tid.0;
-        self.last_ts = self.last_ts.max(event.ts);
+        Output(&mut self.columns[TIMES]).uint(ts.since(self.last_ts));
+        Output(&mut self.columns[CPUS]).uint(cpu.0);
+        Output(&mut self.columns[THREADS]).int(tid.0.wrapping_sub(*last_tid) as i32);
+        *last_tid = tid.0;
+        self.last_ts = self.last_ts.max(ts);
         self.events += 1;
         let [first, later @ ..] = &mut self.bodies[usize::from(tag)];
-        BodyWriter::write(event, first, later, &mut self.resources[usize::from(tag)]);
+        write(first, later, &mut self.resources[usize::from(tag)]);
         first.len() + later.iter().map(Vec::len).sum::<usize>()
     }
 

@@ -1,6 +1,7 @@
 //! The .ktr file. docs/ktr-format.md is its specification.
 
 mod block;
+mod calls;
 mod columns;
 mod defined;
 mod framer;
@@ -17,6 +18,7 @@ mod writer;
 
 #[cfg(fuzzing)]
 pub use block::{FILE_HEADER_SIZE, Header};
+pub use calls::{CallPacker, CallStream};
 pub(crate) use defined::Defined;
 pub use reader::{OpenError, RECOGNISABLE_WITHIN, Reader, recognises};
 pub use window::{Excerpt, Window};

@@ -58,9 +58,24 @@ impl Packer {
     /// Returns whether the open block should be taken now.
     #[inline(always)]
     pub fn push(&mut self, event: &Event) -> bool {
-        self.to = self.to.max(event.ts);
-        !matches!(event.kind, Kind::Tick) && fills(&mut self.encoder, event)
-            || self.to.since(self.from) >= LONGEST_BLOCK
+        self.push_with(
+            event.ts,
+            #[inline(always)]
+            |encoder| if matches!(event.kind, Kind::Tick) { 0 } else { encoder.push(event) },
+        )
+    }
+
+    /// As [`Self::push`]. `encode` returns what [`Encoder::push`] does.
+    #[inline(always)]
+    pub fn push_with(&mut self, ts: Time, encode: impl FnOnce(&mut Encoder) -> usize) -> bool {
+        self.to = self.to.max(ts);
+        let column_size = encode(&mut self.encoder);
+        is_full(&self.encoder, column_size) || self.to.since(self.from) >= LONGEST_BLOCK
+    }
+
+    /// The events so far, with those of the open block.
+    pub fn pushed(&self) -> u64 {
+        self.events + u64::from(self.encoder.events)
     }
 
     /// The stacks that have been used since the latest checkpoint, if there was one.
@@ -74,7 +89,10 @@ impl Packer {
         let mut missing = std::mem::take(&mut self.missing).into_iter().peekable();
         while missing.peek().is_some() {
             let mut encoder = Encoder::new(self.from);
-            missing.any(|kind| fills(&mut encoder, &Event::global(self.from, kind)));
+            missing.any(|kind| {
+                let column_size = encoder.push(&Event::global(self.from, kind));
+                is_full(&encoder, column_size)
+            });
             let events = encoder.events;
             encoder.take(&mut self.payload, self.from);
             blocks.push(self.pack(Header { kind: kind::DEFINITIONS, events, ..self.header() })?);
@@ -90,11 +108,11 @@ impl Packer {
     }
 
     /// Blocks from which a reader can start. The open block has been taken. If they are used,
-    /// [`Self::begin_segment`] must follow.
-    pub fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<Vec<Block>> {
+    /// [`Self::begin_segment`] must follow. `others` are the events so far of the further streams.
+    pub fn checkpoint(&mut self, tracker: &Tracker, others: &[u64]) -> io::Result<Vec<Block>> {
         let mut bytes = Vec::new();
-        // There is one stream, and none of its later blocks comes before the checkpoint.
-        (vec![self.events], 0u64).save(&mut bytes);
+        // No stream's later blocks come before the checkpoint.
+        ([&[self.events], others].concat(), 0u64).save(&mut bytes);
         tracker.save(&mut bytes);
         let last = (bytes.len() - 1) / CHECKPOINT_PIECE;
         let block = |(number, piece): (usize, &[u8])| {
@@ -123,8 +141,7 @@ impl Packer {
     }
 }
 
-/// Adds an event, and returns whether the block is full.
 #[inline(always)]
-fn fills(encoder: &mut Encoder, event: &Event) -> bool {
-    encoder.push(event) >= COLUMN_SIZE || encoder.events >= EVENTS_PER_BLOCK
+fn is_full(encoder: &Encoder, column_size: usize) -> bool {
+    column_size >= COLUMN_SIZE || encoder.events >= EVENTS_PER_BLOCK
 }

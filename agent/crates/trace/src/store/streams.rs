@@ -3,7 +3,11 @@
 //! The blocks of one stream cover time without a hole, so the end of its latest block says how far it
 //! has come. An event is handed on once every stream has come that far.
 
-use std::{collections::VecDeque, io};
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, VecDeque},
+    io,
+};
 
 use super::{
     block::{Block, Header, Unpacker, flag},
@@ -17,10 +21,11 @@ pub const MAX_STREAMS: u16 = 1024;
 const MAX_WAITING: u64 = if cfg!(test) { 1 << 16 } else { 256 << 20 };
 /// The most events that are unpacked at once: 16 times what 64 streams of usual blocks hold.
 const MAX_UNPACKED: usize = 1 << 24;
+const MAX_SPARE: usize = 4;
 
 enum Piece {
     Packed(Block),
-    Unpacked { events: Vec<Event>, to: Time },
+    Unpacked { events: VecDeque<Event>, to: Time },
 }
 
 #[derive(Default)]
@@ -61,8 +66,8 @@ pub struct Streams {
     waiting: u64,
     /// How many times events were found missing, or a block could not be used.
     pub damage: u64,
-    /// An emptied buffer, so that a file of one stream is read without allocation.
-    spare: Vec<Event>,
+    /// Emptied buffers, so that most blocks are read without allocation.
+    spare: Vec<Vec<Event>>,
 }
 
 impl Streams {
@@ -131,7 +136,7 @@ impl Streams {
         if self.waiting <= MAX_WAITING && self.streams.iter().any(is_behind) {
             return Ok(false);
         }
-        let (mut sources, mut unpacked) = (0, 0);
+        let (mut fronts, mut unpacked) = (Vec::new(), 0);
         for number in 0..self.len() {
             if is_behind(&self.streams[number]) {
                 // What it lacks is not known yet, so the count is a lower bound.
@@ -141,43 +146,61 @@ impl Streams {
                 self.damage += 1;
             }
             let Some(piece) = self.streams[number].pieces.pop_front() else { continue };
-            let (mut events, to) = self.unpack(piece, unpacker);
+            let (events, to) = self.unpack(piece, unpacker);
             unpacked += events.len();
             if unpacked > MAX_UNPACKED {
                 return Err(io::Error::other("the trace's streams hold too many events at once"));
             }
-            sources += 1;
-            if to > end {
-                batch.extend(events.drain(..events.partition_point(|event| event.ts <= end)));
-                self.streams[number].pieces.push_front(Piece::Unpacked { events, to });
-            } else if batch.is_empty() {
-                self.spare = std::mem::replace(batch, events);
-            } else {
-                batch.append(&mut events);
-            }
+            fronts.push((number, events, to));
         }
-        if sources > 1 {
-            // The sort is stable and merges runs, so a lower stream goes first among equal times.
-            batch.sort_by_key(|event| event.ts);
+        interleave(Vec::from_iter(fronts.iter_mut().map(|front| &mut front.1)), end, batch);
+        for (number, events, to) in fronts {
+            if to > end {
+                self.streams[number].pieces.push_front(Piece::Unpacked { events, to });
+            } else if self.spare.len() < MAX_SPARE {
+                self.spare.push(events.into());
+            }
         }
         self.now = end;
         batch.push(Event::global(end, Kind::Tick));
         Ok(true)
     }
 
-    fn unpack(&mut self, piece: Piece, unpacker: &mut Unpacker) -> (Vec<Event>, Time) {
+    fn unpack(&mut self, piece: Piece, unpacker: &mut Unpacker) -> (VecDeque<Event>, Time) {
         let block = match piece {
             Piece::Unpacked { events, to } => return (events, to),
             Piece::Packed(block) => block,
         };
         self.waiting -= block.size();
-        let mut events = std::mem::take(&mut self.spare);
+        let mut events = self.spare.pop().unwrap_or_default();
         let (from, to) = (Time(block.header.from_ns), Time(block.header.to_ns));
         if decode(&block, unpacker, &mut events) {
-            return (events, to);
+            return (events.into(), to);
         }
         self.damage += 1;
         self.unpack(Piece::gap(from, to, block.header.events.into()), unpacker)
+    }
+}
+
+/// Moves the events up to `end` to the empty `batch`. Among equal times an earlier list goes first.
+fn interleave(mut lists: Vec<&mut VecDeque<Event>>, end: Time, batch: &mut Vec<Event>) {
+    lists.retain(|list| list.front().is_some_and(|first| first.ts <= end));
+    if let [only] = &mut lists[..]
+        && only.back().is_some_and(|last| last.ts <= end)
+    {
+        let emptied = std::mem::take(batch).into();
+        *batch = std::mem::replace(*only, emptied).into();
+        return;
+    }
+    let key = |list: &VecDeque<Event>, index: usize| {
+        list.front().filter(|first| first.ts <= end).map(|first| Reverse((first.ts, index)))
+    };
+    let mut keys = BinaryHeap::from_iter((0..).zip(&lists).filter_map(|(at, list)| key(list, at)));
+    while let Some(Reverse((_, index))) = keys.pop() {
+        let (list, rival) = (&mut *lists[index], keys.peek().map_or((end, usize::MAX), |it| it.0));
+        let run = list.iter().take_while(|event| (event.ts, index) < rival).count();
+        batch.extend(list.drain(..run));
+        keys.extend(key(list, index));
     }
 }
 

@@ -120,7 +120,7 @@ impl Window {
             ..Segment::default()
         };
         self.closed.push_back(std::mem::replace(&mut self.open, next));
-        self.packer.checkpoint(tracker)?.into_iter().for_each(|block| self.keep(block));
+        self.packer.checkpoint(tracker, &[])?.into_iter().for_each(|block| self.keep(block));
         self.packer.begin_segment(tracker);
         self.restated_bytes = self.open.bytes;
         Ok(())

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use super::{
-    block::{Block, kind},
+    CallStream,
+    block::{Block, flag, kind},
     framer::Framer,
     packer::Packer,
 };
@@ -19,10 +20,20 @@ const BYTES_PER_OVERHEAD: u64 = 40;
 const DESCRIPTION_SIZE: u64 = 400;
 const DEFINITION_SIZE: u64 = 16;
 
+/// A stream after the first, and how far the file has it.
+struct Further {
+    calls: CallStream,
+    to: Time,
+    events: u64,
+}
+
 /// Writes the events that it observes as a .ktr file. Call [`Writer::finish`] at the end.
 pub struct Writer<W> {
     framer: Framer<W>,
     packer: Packer,
+    further: Vec<Further>,
+    /// The further streams' later blocks belong in the next file.
+    is_cut: bool,
     /// The time and the event count at the latest checkpoint.
     latest: (Time, u64),
     /// The size of the file's event blocks.
@@ -36,13 +47,29 @@ pub struct Writer<W> {
 impl<W: Write> Writer<W> {
     /// Begins a recording, and writes its description.
     pub fn new(output: W, meta: &Meta) -> io::Result<Self> {
+        Self::with_calls(output, meta, &[])
+    }
+
+    /// As [`Self::new`], for a source that puts some of its syscalls in these streams.
+    pub fn with_calls(output: W, meta: &Meta, calls: &[CallStream]) -> io::Result<Self> {
         // Its events are counted from here, even if it continues the work of some tracker.
         let recording_start = meta.recording_start.and(Some(meta.start));
-        let meta = Meta { recording_start, streams: None, ..meta.clone() };
+        let streams = (!calls.is_empty()).then_some(1 + calls.len() as u16);
+        let meta = Meta { recording_start, streams, ..meta.clone() };
         let mut framer = Framer::new(output, &meta, 0)?;
         framer.output.flush()?;
-        let (packer, latest) = (Packer::new(meta.start)?, (meta.start, 0));
-        Ok(Self { framer, packer, latest, event_bytes: 0, overhead: 0, checkpoint_bytes: 0 })
+        let further =
+            |calls: &CallStream| Further { calls: calls.clone(), to: meta.start, events: 0 };
+        Ok(Self {
+            framer,
+            packer: Packer::new(meta.start)?,
+            further: calls.iter().map(further).collect(),
+            is_cut: false,
+            latest: (meta.start, 0),
+            event_bytes: 0,
+            overhead: 0,
+            checkpoint_bytes: 0,
+        })
     }
 
     /// Adds an event with no tracker at hand. A file that is written this way has no checkpoints.
@@ -53,14 +80,63 @@ impl<W: Write> Writer<W> {
 
     /// Writes a checkpoint now. The writer has been given every event that `tracker` has applied.
     pub fn write_checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
-        self.flush()?;
-        let blocks = self.packer.checkpoint(tracker)?;
+        let blocks = self.checkpoint(tracker)?;
         self.begin_segment(&blocks, tracker)
+    }
+
+    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<Vec<Block>> {
+        self.flush()?;
+        self.packer.checkpoint(tracker, &Vec::from_iter(self.further.iter().map(|it| it.events)))
+    }
+
+    /// The events in the blocks that are done.
+    fn events(&self) -> u64 {
+        self.packer.events + self.further.iter().map(|it| it.events).sum::<u64>()
+    }
+
+    /// Whether all streams stand at one time, as a checkpoint needs.
+    fn is_level(&self) -> bool {
+        self.further.iter().all(|it| it.calls.lock().stands_at(self.packer.to))
+    }
+
+    /// Writes the finished blocks of the further streams, and if `all` their open ones too.
+    fn write_calls(&mut self, all: bool) -> io::Result<()> {
+        for (stream, further) in (1..).zip(&mut self.further) {
+            let mut calls = further.calls.lock();
+            if all {
+                calls.end_block();
+            }
+            for mut block in calls.take_blocks()? {
+                block.header.stream = stream;
+                further.to = Time(block.header.to_ns);
+                further.events += u64::from(block.header.events);
+                self.event_bytes += block.size();
+                self.framer.write(&block)?;
+                self.framer.output.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Call this between batches until [`Self::can_continue`]. No event may come between that and
+    /// [`Self::continue_in`].
+    pub fn prepare_to_continue(&mut self) -> io::Result<()> {
+        if !self.can_continue() && self.is_level() {
+            self.write_calls(true)?;
+            self.is_cut = true;
+        }
+        Ok(())
+    }
+
+    /// Whether the file can end here. With one stream it can anywhere.
+    #[inline]
+    pub fn can_continue(&self) -> bool {
+        self.is_cut || self.further.is_empty()
     }
 
     fn begin_segment(&mut self, checkpoint: &[Block], tracker: &Tracker) -> io::Result<()> {
         self.packer.begin_segment(tracker);
-        self.latest = (self.packer.to, self.packer.events);
+        self.latest = (self.packer.to, self.events());
         checkpoint.iter().try_for_each(|block| self.framer.write(block))?;
         self.framer.output.flush()
     }
@@ -76,8 +152,8 @@ impl<W: Write> Writer<W> {
         if !can_afford(self) {
             return Ok(());
         }
-        self.flush()?;
-        let blocks = self.packer.checkpoint(tracker)?;
+        self.write_calls(true)?;
+        let blocks = self.checkpoint(tracker)?;
         self.checkpoint_bytes = blocks.iter().map(Block::size).sum();
         if can_afford(self) {
             self.overhead += self.checkpoint_bytes + DESCRIPTION_SIZE;
@@ -97,17 +173,23 @@ impl<W: Write> Writer<W> {
         self.end()?;
         let meta = self.framer.meta.starting_at(self.packer.to);
         self.framer = Framer::new(next()?, &meta, self.packer.events)?;
-        (self.event_bytes, self.overhead) = (0, 0);
+        (self.event_bytes, self.overhead, self.is_cut) = (0, 0, false);
         self.write_checkpoint(tracker)
     }
 
     /// Writes the index, and marks the file as whole.
     pub fn finish(mut self) -> io::Result<W> {
+        self.write_calls(true)?;
         self.end().map(|()| self.framer.output)
     }
 
     fn end(&mut self) -> io::Result<()> {
         self.flush()?;
+        for (stream, &Further { to, events, .. }) in (1..).zip(&self.further) {
+            let mut last = Block::instant(kind::EVENTS, to, events, &[])?;
+            (last.header.stream, last.header.flags) = (stream, flag::LAST);
+            self.framer.write(&last)?;
+        }
         self.framer.end(self.packer.to, self.packer.events)
     }
 
@@ -131,11 +213,15 @@ impl<W: Write> Observer for Writer<W> {
     }
 
     fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
+        if self.is_cut {
+            return Ok(());
+        }
+        self.write_calls(false)?;
         let (time, events) = self.latest;
         let is_due = self.packer.to.since(time) >= CHECKPOINT_INTERVAL
-            || self.packer.events - events >= EVENTS_PER_CHECKPOINT;
+            || self.events() - events >= EVENTS_PER_CHECKPOINT;
         // At the end the tracker has ended every thread, which is no state of the trace.
-        if is_due && !tracker.has_finished {
+        if is_due && !tracker.has_finished && self.is_level() {
             self.write_checkpoint_if_affordable(tracker)?;
         }
         Ok(())

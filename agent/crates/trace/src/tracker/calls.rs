@@ -173,6 +173,13 @@ impl Tracker {
 
     pub(super) fn break_calls(&mut self) {
         for thread in &mut self.threads {
+            // The scheduler's events still show for how long a sleeper stays in its call.
+            if matches!(thread.state, Some(RunState::Blocked(_)))
+                && let Some(call) = thread.original_call()
+            {
+                let call = Call { entry: Entry::Blocked, ..call.clone() };
+                thread.waiting.get_or_insert_default().call.get_or_insert(call);
+            }
             (thread.interrupted, thread.message_bytes) = (None, None);
             thread.suspended = None;
             match &mut thread.calling {

@@ -174,7 +174,8 @@ impl Tracker {
         self.state_gap.is_some_and(|until| self.now <= until)
     }
 
-    fn in_call_gap(&self) -> bool {
+    /// Whether syscalls may be missing at the present time.
+    pub fn in_call_gap(&self) -> bool {
         self.call_gap.is_some_and(|until| self.now <= until)
     }
 

@@ -156,6 +156,21 @@ mod tests {
     }
 
     #[test]
+    fn a_call_whose_exit_may_be_lost_names_only_the_wait_that_it_was_in() {
+        for (features, later) in [(Feature::Sched, None), (Feature::Waits, Some(syscall("poll")))] {
+            let mut script = running();
+            script.meta.features = Features::from_iter([features, Feature::Syscalls]);
+            script.at(5).enter(1, "read", &[0]).at(10).switch(1, ASLEEP, 0);
+            script.at(20).lose_calls(90).at(30).wake(0, 1).switch(0, RunState::Runnable, 1).at(40);
+            if later.is_some() {
+                script.add(1, wait_in("poll", false));
+            }
+            script.switch(1, ASLEEP, 0).at(50).tick();
+            assert_eq!(log_of(&script).0, [(Some(syscall("read")), None), (later, None)]);
+        }
+    }
+
+    #[test]
     fn lost_switches_end_only_the_futex_waits_that_come_from_the_scheduler() {
         for (locks, end) in [(false, 20), (true, 40)] {
             let mut script = running();

@@ -47,7 +47,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             }
             (None, _) => answer.extend(self.reassurance(case)),
         }
-        if self.vitals.gaps_ns > 0 && verdict != Verdict::Unknown {
+        if self.vitals.gaps.ns > 0 && verdict != Verdict::Unknown {
             answer.push("The trace lacks some events, so the counts may be too low.".into());
         }
         let meta = &self.tracker.meta;
@@ -79,7 +79,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 ns: self.duration_ns(),
                 events: meta.features.clone(),
                 syscalls_ns: self.tracker.syscall_ns(),
-                gaps_ns: self.vitals.gaps_ns,
+                gaps_ns: self.vitals.gaps.ns,
             },
         }
     }
@@ -170,18 +170,25 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
         if !meta.features.sched {
             return Some(["No answer: the trace has no scheduler events.".into(), again()]);
         }
-        let gaps = self.vitals.gaps_ns as f64 / self.duration_ns().max(1) as f64;
-        if gaps >= if is_slow { GAPS.1 } else { GAPS.0 } {
+        let is_serving = self.vitals.processes.values().any(|it| it.was_asked);
+        // Where only syscalls show requests, a lost one may hide a slow request.
+        let has_requests = is_serving || case.address().is_some();
+        let gaps_ns = match Evidence::of(meta) {
+            Some(Evidence::Syscalls) if has_requests || !is_slow => self.vitals.gaps.ns,
+            _ => self.vitals.gaps_beside_calls.ns,
+        };
+        if gaps_ns as f64 / self.duration_ns().max(1) as f64
+            >= if is_slow { GAPS.1 } else { GAPS.0 }
+        {
             let lost =
                 optional(", as ktrail lost ", integrity.lost().map(|lost| counted(lost, "event")));
             return Some([
-                format!("No answer: the trace has gaps of {} in all{lost}.", duration(self.vitals.gaps_ns)),
+                format!("No answer: the trace has gaps of {} in all{lost}.", duration(gaps_ns)),
                 "Try recording again with a larger --buffer-size, or with fewer events, as `ktrail why` does.".into(),
             ]);
         }
         if matches!(case.explained, Explained::Busy(_)) && Evidence::of(meta).is_none() {
             let tells_waits = meta.features.waits || meta.features.syscalls;
-            let is_serving = self.vitals.processes.values().any(|it| it.was_asked);
             let is_saturated = is_slow && case.ns() >= self.duration_ns() / 2;
             if !is_slow && !tells_waits && !case.rests.is_empty() {
                 return Some([

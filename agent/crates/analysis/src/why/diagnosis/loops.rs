@@ -107,8 +107,9 @@ struct Process {
 
 #[derive(Default)]
 pub struct Loops {
-    /// When syscalls were recorded. The last stretch may have no end.
+    /// When syscalls were recorded, and none was lost. The last stretch may have no end.
     hooked: Vec<(Time, Time)>,
+    has_seen_event: bool,
     live: PerThread<Caller>,
     processes: HashMap<Serial, Process>,
     /// The threads whose sleeps mostly lie between the tries of one call.
@@ -173,7 +174,8 @@ fn entry<'a>(table: &'a mut HashMap<Key, Counts>, key: &Key) -> Option<&'a mut C
 impl Loops {
     /// How much of that time had its syscalls recorded.
     fn hooked_ns(&self, from: Time, to: Time) -> u64 {
-        self.hooked.iter().map(|&(on, off)| off.min(to).since(on.max(from))).sum()
+        let overlapping = self.hooked.iter().rev().take_while(|&&(_, off)| off > from);
+        overlapping.map(|&(on, off)| off.min(to).since(on.max(from))).sum()
     }
 
     /// Call this once the trace has ended.
@@ -218,11 +220,12 @@ impl Observer for Loops {
     #[inline]
     fn event(&mut self, event: &Event, tracker: &Tracker) -> Flow {
         let open = self.hooked.last_mut().filter(|last| last.1 == Time::MAX);
-        match (open, tracker.records_syscalls()) {
+        let is_first = !std::mem::replace(&mut self.has_seen_event, true);
+        match (open, tracker.records_syscalls() && !tracker.in_call_gap()) {
             (Some(open), false) => open.1 = tracker.now,
             (None, true) => {
-                let is_attached_now = matches!(event.kind, Kind::SyscallProbes { .. });
-                self.hooked.push((if is_attached_now { tracker.now } else { Time(0) }, Time::MAX));
+                let was_so = is_first && !matches!(event.kind, Kind::SyscallProbes { .. });
+                self.hooked.push((if was_so { Time(0) } else { tracker.now }, Time::MAX));
             }
             _ => {}
         }

@@ -401,7 +401,7 @@ impl<B> Facts<'_, B> {
             }
             Blame::Listening => "waiting for connections".into(),
             Blame::Tracer => "waiting for a CPU that ktrail itself had".into(),
-            Blame::Unknown if self.vitals.gaps_ns > 0 => "in gaps of the trace".into(),
+            Blame::Unknown if self.vitals.gaps.ns > 0 => "in gaps of the trace".into(),
             Blame::Unknown => "in a state that the trace does not show".into(),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ktrail_trace::{
-    Activity, Event, Flow, Kind, Name, Observer, PerThread, Resource, Selection, Serial,
+    Activity, Event, Flow, Kind, Loss, Name, Observer, PerThread, Resource, Selection, Serial,
     SocketRole, Span, StackId, Syscall, Thread, Tid, Time, Tracker, Traits,
 };
 
@@ -70,16 +70,33 @@ pub struct ProcessVitals {
     pub stacks: Vec<StackId>,
 }
 
+/// Gaps, which may overlap.
+#[derive(Default)]
+pub struct Gaps {
+    /// How much of the selected time they cover.
+    pub ns: u64,
+    end: Time,
+}
+
+impl Gaps {
+    fn add(&mut self, loss: &Loss, tracker: &Tracker) {
+        let Selection { from, to, .. } = *tracker.selection();
+        self.ns += loss.until.min(to).since(self.end.max(tracker.now).max(from));
+        self.end = self.end.max(loss.until);
+    }
+}
+
 #[derive(Default)]
 pub struct Vitals {
     pub threads: HashMap<Serial, ThreadVitals>,
     /// Only those that are traced.
     pub processes: HashMap<Serial, ProcessVitals>,
-    /// How long the gaps are in all. Lost stacks make none.
-    pub gaps_ns: u64,
+    /// Lost stacks make none.
+    pub gaps: Gaps,
+    /// Those in which more than syscalls is missing.
+    pub gaps_beside_calls: Gaps,
     /// Added up over the machine's CPUs, if the trace has that.
     pub idle_cpu_ns: Option<u64>,
-    gap_end: Time,
     live: PerThread<ThreadVitals>,
     kept_samples: usize,
     seen_samples: u64,
@@ -200,9 +217,10 @@ impl Observer for Vitals {
                 self.live.entry(thread).has_execed = true;
             }
             Kind::Loss(loss) if loss.counts.total() > loss.counts.stack => {
-                let Selection { from, to, .. } = *tracker.selection();
-                self.gaps_ns += loss.until.min(to).since(self.gap_end.max(tracker.now).max(from));
-                self.gap_end = self.gap_end.max(loss.until);
+                self.gaps.add(loss, tracker);
+                if loss.counts.beside_calls().total() > loss.counts.stack {
+                    self.gaps_beside_calls.add(loss, tracker);
+                }
             }
             _ => {}
         }

@@ -40,11 +40,27 @@ impl Entry {
     }
 }
 
-pub struct Resources {
+/// What each ticket stands for.
+pub struct Tickets {
     /// This mirrors the probes' cache, so it is bounded and holds whatever they will not define again.
     defined: Vec<Option<Entry>>,
     /// One CPU may replace a definition between another's taking the ticket and using it.
     replaced: Vec<Option<Entry>>,
+}
+
+impl Tickets {
+    /// None for ticket 0, and if the definition has been lost or replaced.
+    #[inline]
+    pub fn get(&self, ticket: u64) -> Option<&Arc<Resource>> {
+        let slot = slot_of(ticket);
+        let mut entries =
+            [&self.defined[slot], &self.replaced[slot % REPLACED_SLOTS]].into_iter().flatten();
+        entries.find(|entry| entry.ticket == ticket).map(|entry| &entry.resource)
+    }
+}
+
+pub struct Resources {
+    pub tickets: Tickets,
     raw_names: bool,
     lister: Option<Lister>,
 }
@@ -52,7 +68,7 @@ pub struct Resources {
 impl Resources {
     pub fn new(raw_names: bool) -> Self {
         let (defined, replaced) = (vec![None; TICKET_SLOTS], vec![None; REPLACED_SLOTS]);
-        Self { defined, replaced, raw_names, lister: None }
+        Self { tickets: Tickets { defined, replaced }, raw_names, lister: None }
     }
 
     /// From now on pipes and sockets get their peers, by the iterator that `link` is for.
@@ -70,7 +86,7 @@ impl Resources {
     fn update_peers(&mut self) {
         let Some(lister) = &mut self.lister else { return };
         let mut any_is_open = false;
-        for entry in self.defined.iter_mut().flatten() {
+        for entry in self.tickets.defined.iter_mut().flatten() {
             if entry.link.as_ref().is_some_and(|link| lister.holders.has(link)) {
                 entry.find_peer(lister);
                 any_is_open = true;
@@ -81,13 +97,10 @@ impl Resources {
         }
     }
 
-    /// None for ticket 0, and if the definition has been lost or replaced.
+    /// See [`Tickets::get`].
     #[inline]
     pub fn get(&self, ticket: u64) -> Option<Arc<Resource>> {
-        let slot = slot_of(ticket);
-        let mut entries =
-            [&self.defined[slot], &self.replaced[slot % REPLACED_SLOTS]].into_iter().flatten();
-        entries.find(|entry| entry.ticket == ticket).map(|entry| entry.resource.clone())
+        self.tickets.get(ticket).cloned()
     }
 
     pub fn define_file(&mut self, record: &[u8]) {
@@ -119,12 +132,12 @@ impl Resources {
             entry.find_peer(lister);
         }
         let slot = slot_of(ticket);
-        let earlier = self.defined[slot].replace(entry);
+        let earlier = self.tickets.defined[slot].replace(entry);
         if has_listed {
             self.update_peers();
         }
         if earlier.as_ref().is_some_and(|earlier| earlier.ticket != ticket) {
-            self.replaced[slot % REPLACED_SLOTS] = earlier;
+            self.tickets.replaced[slot % REPLACED_SLOTS] = earlier;
         }
     }
 }

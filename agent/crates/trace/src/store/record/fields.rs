@@ -182,10 +182,7 @@ field!(
 impl Field for Args {
     #[inline(always)]
     fn write(&self, body: &mut BodyWriter) {
-        body.output.uint(self.len() as u64);
-        for &arg in self.iter() {
-            body.output.int(arg as i64);
-        }
+        body.args(self);
     }
 
     #[inline(always)]

@@ -240,7 +240,7 @@ impl Thread {
     /// is then timed from `start`, as in a window.
     fn begin_at(&mut self, start: Time) {
         self.info.born &= self.info.start > start;
-        self.has_earlier_entry = self.call().is_some_and(|call| call.entry == Entry::Recorded);
+        self.has_earlier_entry = self.open_call().is_some_and(|call| call.entry == Entry::Recorded);
         let open = if let Calling::Inside(call) = &mut self.calling { Some(call) } else { None };
         for call in open.into_iter().chain(self.suspended.as_deref_mut()) {
             if call.since <= start {

@@ -1,6 +1,6 @@
 //! Programs that serve requests.
 
-use ktrail_trace::{Congestion, Holdup, Kind, MILLISECOND, Name, Resource, SocketRole};
+use ktrail_trace::{Congestion, Holdup, Kind, Limit, MILLISECOND, Name, Resource, SocketRole};
 
 use super::{FindingKind::*, Verdict, assert_names, assert_says, stage::*};
 use crate::why::WorkKind;
@@ -218,6 +218,15 @@ fn gaps_keep_a_service_from_being_called_healthy() {
         Verdict::Unknown,
         &["200 ms", "--buffer-size"],
     );
+}
+
+#[test]
+fn lost_syscalls_hide_requests_only_where_no_socket_events_show_them() {
+    let mut stage = Stage::new("db").with_syscalls();
+    stage.on(0).lose_calls(u64::MAX);
+    assert_eq!(quick(&mut stage, 600).as_service().verdict, Verdict::Healthy);
+    stage.script.meta.limits.push(Limit::Transfers);
+    assert_says(&stage.as_service(), Verdict::Unknown, &["gaps"]);
 }
 
 #[test]
