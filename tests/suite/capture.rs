@@ -146,7 +146,9 @@ fn a_flood_of_syscalls_leaves_room_for_the_events_that_why_needs() {
     assert!(number(&lost["sys_enter"]) > 30_000, "{lost}");
     assert_eq!([&lost["sched"], &lost["task"], &lost["path"]], [0, 0, 0], "{lost}");
     let why = lab.json("ktrail why --json --comm sleep trace.ktr");
-    assert_eq!(why["findings"][0]["kind"], "sleep", "{}", why["answer"]);
+    let wait = &why["set_aside"][0];
+    assert!(wait["text"].to_string().contains("clock_nanosleep"), "{}", why["answer"]);
+    assert!(number(&wait["ns"]) > 900_000_000, "{wait}");
 }
 
 #[test]

@@ -11,11 +11,11 @@
 #define APART __attribute__((noinline, noclone))
 #define STEPS(count) for (long step = 0; step < (count); step++) __asm__ volatile("imul %0, %0" : "+r"(sink))
 
-static long milliseconds;
+static long milliseconds, unit = 50000;
 
 static inline __attribute__((always_inline)) void folded_in(long sink) { STEPS(150000); }
-APART void heavy(long sink) { STEPS(150000); }
-APART void light(long sink) { STEPS(50000); }
+APART void heavy(long sink) { STEPS(3 * unit); }
+APART void light(long sink) { STEPS(unit); }
 APART void holder(long sink) { folded_in(sink); }
 
 static int is_over(void) { return clock() / 1000 >= milliseconds; }
@@ -23,6 +23,8 @@ static int is_over(void) { return clock() / 1000 >= milliseconds; }
 APART void caller(void) {
     while (!is_over()) {
         for (int turn = 0; turn < 4; turn++) {
+            // Turns of one length can fall into step with the sampling.
+            unit = 25000 + rand() % 50000;
             heavy(3);
             light(3);
         }

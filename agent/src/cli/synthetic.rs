@@ -27,6 +27,6 @@ pub fn run(&Args { cpus, sleeps_every }: &Args) -> Result<()> {
     let (mut writer, before) = (Writer::with_calls(io::sink(), source.meta(), &calls)?, cpu_ns());
     let tracked = replay(&mut source, &mut writer)?.events as f64;
     let ns = (cpu_ns() - before) as f64 - source.filling.as_nanos() as f64;
-    let events = tracked + calls.iter().map(|it| it.lock().events() as f64).sum::<f64>();
+    let events = tracked + calls.iter().map(|it| it.lock().events as f64).sum::<f64>();
     super::print_json(&[ns / events, tracked / events])
 }

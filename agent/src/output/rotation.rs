@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Result, ensure};
 use ktrail_trace::{
     Event, Flow, Meta, Observer, Time, Tracker,
-    store::{CallStream, Writer},
+    store::{CallStreams, Writer},
 };
 
 use super::{Folder, Output, Outputs, Publisher, is_standard};
@@ -81,7 +81,7 @@ impl Parts {
         path: PathBuf,
         rotation: Rotation,
         meta: &Meta,
-        calls: &[CallStream],
+        calls: &[CallStreams],
     ) -> io::Result<Self> {
         let (written, writer) = (first.written.clone(), Writer::with_calls(first, meta, calls)?);
         let mut parts = Self {

@@ -7,14 +7,14 @@ use ktrail_live::{
     enrich::{Enriched, TracedProcesses, secrets::Masker},
     symbols::{Scheduling, Unwound},
 };
-use ktrail_trace::{Source, Symbols, store::CallStream};
+use ktrail_trace::{Source, Symbols, store::CallStreams};
 
 use super::priority::Priority;
 
 /// A live source. It remembers the stacks that it has defined, unless it is told to forget them.
 pub trait Capture: Source {
     /// See [`Live::divert_calls`].
-    fn divert_calls(&mut self) -> io::Result<Vec<CallStream>> {
+    fn divert_calls(&mut self) -> io::Result<Vec<CallStreams>> {
         Ok(Vec::new())
     }
 
@@ -34,7 +34,7 @@ pub trait Capture: Source {
 }
 
 impl Capture for Enriched<Live> {
-    fn divert_calls(&mut self) -> io::Result<Vec<CallStream>> {
+    fn divert_calls(&mut self) -> io::Result<Vec<CallStreams>> {
         self.inner.divert_calls()
     }
 }

@@ -13,7 +13,7 @@ use std::{
 use anyhow::Result;
 use ktrail_analysis::overview::Overview;
 use ktrail_trace::{
-    Call, Event, Flow, Health, Observer, Span, Thread, Time, Tracker, replay, store::CallStream,
+    Call, Event, Flow, Health, Observer, Span, Thread, Time, Tracker, replay, store::CallStreams,
 };
 use rustix::time::{ClockId, clock_gettime};
 
@@ -73,7 +73,7 @@ impl Observer for Progress {
 struct Counts {
     overview: Overview,
     progress: Progress,
-    calls: Vec<CallStream>,
+    calls: Vec<CallStreams>,
 }
 
 impl Observer for Counts {
@@ -99,7 +99,7 @@ impl Observer for Counts {
     }
 
     fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
-        let unseen = self.calls.iter().map(|it| it.lock().events());
+        let unseen = self.calls.iter().map(|it| it.lock().events);
         self.progress.show(tracker.events + unseen.sum::<u64>(), tracker);
         Ok(())
     }

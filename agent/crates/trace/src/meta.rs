@@ -33,6 +33,10 @@ pub struct Meta {
     /// How many streams of blocks the file has, if more than one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub streams: Option<u16>,
+    /// Only the first stream covers all time. Each of its blocks comes after all blocks of the others
+    /// that have events up to its end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sparse_streams: bool,
     /// Nanoseconds since 1970 at `start`; 0 if unknown.
     pub wall_start_ns: u64,
     /// Which threads were traced.

@@ -4,9 +4,17 @@
 //! to its own exit. It leaves the tracker as it found it, so a recorder need not show it to that.
 
 use ktrail_common::record::{self, Head, RecordType, flag};
-use ktrail_trace::{Cpu, Errno, Syscall, Tid, Time, store::CallPacker};
+use ktrail_trace::{
+    Cpu, Errno, Syscall, Tid, Time,
+    store::{CallPacker, WholeCall},
+};
 
-use super::{arch, decode::view, resources::Tickets, ring::Ring};
+use super::{
+    arch,
+    decode::view,
+    resources::Tickets,
+    ring::{Place, Ring},
+};
 
 #[inline(always)]
 fn split(record: &[u8]) -> (Syscall, u32, &[u64]) {
@@ -31,23 +39,13 @@ pub fn exit(record: &[u8]) -> (Syscall, i64, Option<u64>) {
     (syscall, arch::result(syscall.abi, values[0]), (flags & flag::BYTES != 0).then(|| values[1]))
 }
 
-/// The call that an exit ends, unless the tracker has to know more than that it did.
+/// The call that an exit ends and its result, unless the tracker has to know more than that.
 #[inline(always)]
-fn plain_exit(record: &[u8]) -> Option<Syscall> {
+fn plain_exit(record: &[u8]) -> Option<(Syscall, i64)> {
     let (syscall, result, bytes) = exit(record);
     let is_interrupted =
         Errno::of(result).is_some_and(|errno| errno.is_restart() || errno == Errno::INTERRUPTED);
-    (syscall.nr >= 0 && bytes.is_none() && !is_interrupted).then_some(syscall)
-}
-
-/// What a CPU's latest record was.
-#[derive(Clone, Copy, Default)]
-pub enum Latest {
-    /// A plain exit of this thread, at this time.
-    Exit(u32, Time),
-    QuietEntry,
-    #[default]
-    Other,
+    (syscall.nr >= 0 && bytes.is_none() && !is_interrupted).then_some((syscall, result))
 }
 
 /// Packs the quiet calls of some CPUs up to one time.
@@ -60,54 +58,50 @@ pub struct QuietCalls<'a> {
 }
 
 impl QuietCalls<'_> {
-    /// Packs the record that `ring` has just given, if it is part of a quiet call. Returns whether it is.
-    #[inline(always)]
-    pub fn take(
-        &mut self,
-        latest: &mut Latest,
-        cpu: Cpu,
-        ts: Time,
-        record: &[u8],
-        ring: &Ring,
-    ) -> bool {
-        let head: &Head = view(record);
-        let at = (ts, cpu, Tid(head.id));
-        match (std::mem::take(latest), head.kind()) {
-            (Latest::QuietEntry, _) => {
-                let (syscall, result, _) = exit(record);
-                self.packer.exit(at, syscall, result);
-                *latest = Latest::Exit(head.id, ts);
-                return true;
-            }
-            (_, RecordType::SysExit) if plain_exit(record).is_some() => {
-                *latest = Latest::Exit(head.id, ts);
-            }
-            // Only time orders the streams of a file, so a quiet call shares none with its neighbours.
-            (Latest::Exit(id, since), RecordType::SysEnter)
-                if id == head.id && since < ts && ts.0 == head.ns() =>
-            {
-                let (syscall, args, ticket) = entry(record);
-                let resource = if ticket == 0 { None } else { self.tickets.get(ticket) };
-                if (ticket == 0 || resource.is_some()) && self.ends_quietly(id, syscall, ring) {
-                    self.packer.enter(at, (syscall, args, resource));
-                    *latest = Latest::QuietEntry;
-                    return true;
-                }
-            }
-            _ => {}
+    /// Takes the quiet calls from `ring` that follow the exit at `place`, whose time is `since`.
+    #[inline(never)]
+    pub fn pack_after(&mut self, cpu: Cpu, ring: &mut Ring, place: Place, mut since: Time) {
+        let record = ring.record(place);
+        let (tid, mut calls) = (Tid(view::<Head>(record).id), 0);
+        let mut next = ring.head(0).filter(|_| plain_exit(record).is_some());
+        while let Some(began) = next
+            && let Some((ended, following)) = self.pack(cpu, ring, began, tid, since)
+        {
+            ring.pop(&began);
+            ring.pop(&ended);
+            (next, since, calls) = (Some(following), Time(ended.ns()), calls + 1);
         }
-        false
+        if calls > 0 {
+            self.packer.count(tid, calls);
+        }
     }
 
+    /// If a quiet call of `tid` comes next, returns the heads of its exit and of the record after it.
     #[inline(always)]
-    fn ends_quietly(&self, id: u32, syscall: Syscall, ring: &Ring) -> bool {
-        ring.peek().is_some_and(|(next, following)| {
-            let head: &Head = view(next);
-            head.kind() == RecordType::SysExit
-                && head.id == id
-                && plain_exit(next) == Some(syscall)
-                && following.kind() != RecordType::Nothing
-                && (head.ns() + 1..self.until.0).contains(&following.ns())
-        })
+    fn pack(
+        &mut self,
+        cpu: Cpu,
+        ring: &Ring,
+        began: Head,
+        tid: Tid,
+        since: Time,
+    ) -> Option<(Head, Head)> {
+        let is = |head: &Head, kind: RecordType| head.kind() == kind && head.id == tid.0;
+        is(&began, RecordType::SysEnter).then_some(())?;
+        let ended = ring.head(began.size()).filter(|head| is(head, RecordType::SysExit))?;
+        let following = ring.head(began.size() + ended.size())?;
+        let times = (Time(began.ns()), Time(ended.ns()));
+        // Only time orders the streams of a file, so a quiet call shares none with its neighbours.
+        let is_apart = since < times.0
+            && times.0 <= times.1
+            && (times.1.0 + 1..self.until.0).contains(&following.ns())
+            && following.kind() != RecordType::Nothing;
+        is_apart.then_some(())?;
+        let (syscall, args, ticket) = entry(ring.record(ring.place(0, &began)));
+        let exit = plain_exit(ring.record(ring.place(began.size(), &ended)));
+        let (_, result) = exit.filter(|exit| exit.0 == syscall)?;
+        let resource = if ticket == 0 { None } else { Some(self.tickets.get(ticket)?) };
+        self.packer.push(cpu, &WholeCall { tid, times, syscall, args, resource, result });
+        Some((ended, following))
     }
 }

@@ -1,100 +1,86 @@
 //! A few CPUs' rings, which one thread drains. It shares nothing that is written with other groups.
 
-use ktrail_trace::{Cpu, Time, store::CallStream};
+use ktrail_common::record::RecordType;
+use ktrail_trace::{Cpu, Time, store::CallStreams};
 
 use super::{
-    calls::{Latest, QuietCalls},
-    merge::{Front, Merge, Stream},
+    calls::QuietCalls,
     resources::Tickets,
-    ring::{Place, Ring},
+    ring::{Front, Place, Ring},
 };
 
 /// A record that waits in its ring for the decoder.
-struct Listed {
-    ts: Time,
-    ring: usize,
-    place: Place,
+#[derive(Clone, Copy)]
+pub struct Listed {
+    pub ts: Time,
+    pub cpu: Cpu,
+    pub place: Place,
 }
 
 pub struct Group {
-    pub merge: Merge<Ring>,
-    first_cpu: usize,
-    /// In time order.
-    listed: Vec<Listed>,
-    /// How many of those the decoder has had.
-    taken: usize,
-    /// Where its quiet calls go. Without one, they are listed too.
-    pub calls: Option<CallStream>,
-    latest: Vec<Latest>,
+    pub rings: Vec<Ring>,
+    pub first_cpu: usize,
+    /// The records of the latest step, in time order.
+    pub listed: Vec<Listed>,
+    /// That step has every record up to this time.
+    pub reached: Time,
+    /// Where its quiet calls go. Without these, they are listed too.
+    pub calls: Option<CallStreams>,
+    /// The time of each ring's latest listed record.
+    latest: Vec<Time>,
+    /// Records that came after later ones, and were given their time.
+    pub late: u64,
 }
 
-/// How far all groups are to go.
+/// What all groups are to do.
 #[derive(Clone, Copy)]
 pub struct Step<'a> {
+    /// Everything up to this time has been handed on.
+    pub now: Time,
     pub until: Time,
-    /// When the recording ended, if it has. Only a record takes the time past that.
-    pub end: Time,
+    /// No record that was listed earlier is still needed.
+    pub may_release: bool,
     pub tickets: &'a Tickets,
 }
 
 impl Group {
-    pub fn new(rings: Vec<Ring>, first_cpu: usize, start: Time) -> Self {
-        let latest = vec![Latest::default(); rings.len()];
-        let merge = Merge::new(rings, start);
-        Self { merge, first_cpu, listed: Vec::new(), taken: 0, calls: None, latest }
+    pub fn new(rings: Vec<Ring>, first_cpu: usize) -> Self {
+        let (latest, listed) = (vec![Time(0); rings.len()], Vec::new());
+        Self { rings, first_cpu, listed, reached: Time(0), calls: None, latest, late: 0 }
     }
 
     pub fn backlog(&self) -> u64 {
-        self.merge.streams.iter().map(Ring::backlog).sum()
+        self.rings.iter().map(Ring::backlog).sum()
     }
 
-    /// See [`Ring::release`]. It does nothing while records are listed.
-    pub fn release(&mut self, all: bool) {
-        if self.taken == self.listed.len() {
-            self.listed.clear();
-            self.taken = 0;
-            self.merge.streams.iter_mut().for_each(|ring| ring.release(all));
-        }
-    }
-
-    /// Lists or packs each record of the step, unless an unfinished one lowers its horizon.
-    pub fn advance(&mut self, Step { until, end, tickets }: Step) {
-        self.release(false);
-        let Self { merge, first_cpu, listed, calls, latest, .. } = self;
-        let mut packer = calls.as_ref().map(CallStream::lock);
+    /// Lists or packs each record of the step. It reads one ring after another, which the CPU can prefetch.
+    pub fn advance(&mut self, Step { now, until, may_release, tickets }: Step) {
+        let mut packer = self.calls.as_ref().map(CallStreams::lock);
         let mut quiet = packer.as_deref_mut().map(|packer| QuietCalls { packer, tickets, until });
-        merge.run(
-            until,
-            usize::MAX,
-            #[inline(always)]
-            |ring, index, ts| {
-                let (place, cpu) = (ring.pop(), Cpu((*first_cpu + index) as u16));
-                if let Some(quiet) = &mut quiet
-                    && quiet.take(&mut latest[index], cpu, ts, ring.record(place), ring)
-                {
-                    return;
+        self.reached = until;
+        for ((ring, latest), cpu) in
+            self.rings.iter_mut().zip(&mut self.latest).zip(self.first_cpu..)
+        {
+            if may_release {
+                ring.release(false);
+            }
+            *latest = now.max(*latest);
+            loop {
+                let (ts, head) = match ring.front() {
+                    Front::Record(ts, head) if ts <= until => (ts, head),
+                    Front::Busy => break self.reached = self.reached.min(*latest),
+                    Front::Record(..) | Front::Empty => break,
+                };
+                self.late += u64::from(ts < *latest);
+                *latest = ts.max(*latest);
+                let (cpu, place) = (Cpu(cpu as u16), ring.pop(&head));
+                self.listed.push(Listed { ts: *latest, cpu, place });
+                if let (Some(quiet), RecordType::SysExit) = (&mut quiet, head.kind()) {
+                    quiet.pack_after(cpu, ring, place, *latest);
                 }
-                listed.push(Listed { ts, ring: index, place });
-            },
-        );
-        if merge.horizon >= until {
-            merge.now = merge.now.max(until.min(end));
-            packer.iter_mut().for_each(|packer| packer.reach(merge.now));
+            }
         }
-    }
-
-    /// Passes the record that [`Stream::front`] has just found.
-    #[inline(always)]
-    pub fn pop(&mut self) -> (Cpu, &[u8]) {
-        let Listed { ring, place, .. } = self.listed[self.taken];
-        self.taken += 1;
-        (Cpu((self.first_cpu + ring) as u16), self.merge.streams[ring].record(place))
-    }
-}
-
-impl Stream for Group {
-    #[inline(always)]
-    fn front(&mut self) -> Front {
-        self.listed.get(self.taken).map_or(Front::Empty, |listed| Front::At(listed.ts))
+        // The sort is stable, and merges the rings' runs.
+        self.listed.sort_by_key(|listed| listed.ts);
     }
 }

@@ -11,7 +11,7 @@ use std::{
 use ktrail_common::record;
 use ktrail_trace::{
     Cpu, Event, Health, Kind, LossCause, LossCounts, MILLISECOND, Meta, SECOND, Source, Tid, Time,
-    store::CallStream,
+    store::CallStreams,
 };
 
 use super::{
@@ -130,7 +130,7 @@ impl Live {
 
     /// For a reader that only writes a file, and has read nothing yet: most syscalls then go to these
     /// streams, and come as no events. There are none if the calls need the decoder's state.
-    pub fn divert_calls(&mut self) -> io::Result<Vec<CallStream>> {
+    pub fn divert_calls(&mut self) -> io::Result<Vec<CallStreams>> {
         let is_plain = !(self.unwinds() || self.meta.partial_syscalls || self.decoder.renumbers());
         if self.meta.features.syscalls && is_plain {
             self.drain.divert_calls()
@@ -280,7 +280,7 @@ impl Live {
                 break;
             }
             let Some((ts, aside)) =
-                self.asides.pop_front_if(|aside| aside.0 <= self.drain.step_horizon())
+                self.asides.pop_front_if(|aside| aside.0 <= self.drain.reached())
             else {
                 return true;
             };
@@ -403,6 +403,7 @@ impl Probes {
             plain_kmon: false,
             recording_start: None,
             streams: None,
+            sparse_streams: false,
             trigger: None,
         }
     }

@@ -18,7 +18,6 @@ mod live;
 mod locks;
 mod losses;
 mod mapping;
-mod merge;
 mod perf;
 mod polls;
 pub mod preflight;

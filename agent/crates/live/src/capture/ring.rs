@@ -16,10 +16,7 @@ use ktrail_common::{
 };
 use ktrail_trace::Time;
 
-use super::{
-    mapping::Mapping,
-    merge::{Front, Stream},
-};
+use super::mapping::Mapping;
 
 /// Room for a few of the largest records.
 pub const SMALLEST_RING: u32 = 64 << 10;
@@ -53,6 +50,15 @@ pub struct Place {
     size: u32,
 }
 
+/// What comes next in a ring.
+#[derive(Clone, Copy)]
+pub enum Front {
+    Record(Time, Head),
+    /// A probe is still writing the record.
+    Busy,
+    Empty,
+}
+
 pub struct Ring {
     data: Mapping,
     /// The states of all CPUs up to this one, whose own is at `state`.
@@ -65,8 +71,6 @@ pub struct Ring {
     released: u64,
     /// What the probes had reserved when the round began.
     end: u64,
-    /// The size of the record at `position`, once `front` has found it whole.
-    found: usize,
 }
 
 impl Ring {
@@ -82,7 +86,6 @@ impl Ring {
             zeroed: 0,
             released: 0,
             end: 0,
-            found: 0,
         };
         ring.limit().store(ring.size, Release);
         Ok(ring)
@@ -130,31 +133,10 @@ impl Ring {
         }
     }
 
-    /// Passes the record that [`Stream::front`] has just found.
+    /// The head of the record that is `ahead` bytes further on, if that is of this round and whole.
     #[inline(always)]
-    pub fn pop(&mut self) -> Place {
-        let (offset, size) = (self.offset(self.position), std::mem::take(&mut self.found));
-        self.position += size as u64;
-        Place { offset: offset as u32, size: size as u32 }
-    }
-
-    #[inline(always)]
-    pub fn record(&self, Place { offset, size }: Place) -> &[u8] {
-        // SAFETY: the record is whole, and its space has not been released.
-        unsafe { self.data.bytes(offset as usize, size as usize) }
-    }
-
-    /// The next record and the head of the one after it, if both are of this round and whole.
-    #[inline(always)]
-    pub fn peek(&self) -> Option<(&[u8], Head)> {
-        let size = self.sealed(self.position)?.size();
-        let place = Place { offset: self.offset(self.position) as u32, size: size as u32 };
-        Some((self.record(place), self.sealed(self.position + size as u64)?))
-    }
-
-    /// The head of the record at `position`, if that is of this round and whole.
-    #[inline(always)]
-    fn sealed(&self, position: u64) -> Option<Head> {
+    pub fn head(&self, ahead: usize) -> Option<Head> {
+        let position = self.position + ahead as u64;
         if position >= self.end {
             return None;
         }
@@ -163,29 +145,44 @@ impl Ring {
         let head: Head = bytemuck::cast([self.data.word(offset).load(Relaxed), second]);
         (head.seal != 0).then_some(head)
     }
-}
 
-impl Stream for Ring {
+    /// The place of the record whose [head](Self::head) that was.
+    #[inline(always)]
+    pub fn place(&self, ahead: usize, head: &Head) -> Place {
+        Place { offset: self.offset(self.position + ahead as u64) as u32, size: head.size() as u32 }
+    }
+
+    #[inline(always)]
+    pub fn record(&self, Place { offset, size }: Place) -> &[u8] {
+        // SAFETY: the record is whole, and its space has not been released.
+        unsafe { self.data.bytes(offset as usize, size as usize) }
+    }
+
+    /// Passes the next record.
+    #[inline(always)]
+    pub fn pop(&mut self, head: &Head) -> Place {
+        let place = self.place(0, head);
+        self.position += head.size() as u64;
+        place
+    }
+
     /// An interrupt between a record's reservation and its stamp makes it later than the record
     /// after it. Its event did come first, so it takes the earlier time.
     #[inline(always)]
-    fn front(&mut self) -> Front {
+    pub fn front(&mut self) -> Front {
         loop {
-            let Some(head) = self.sealed(self.position) else {
+            let Some(head) = self.head(0) else {
                 return if self.position < self.end { Front::Busy } else { Front::Empty };
             };
-            let next = self.position + head.size() as u64;
             if head.kind() == RecordType::Nothing {
-                self.position = next;
+                self.pop(&head);
                 continue;
             }
-            self.found = head.size();
-            return Front::At(Time(match self.sealed(next) {
-                Some(following) if following.kind() != RecordType::Nothing => {
-                    head.ns().min(following.ns())
-                }
-                _ => head.ns(),
-            }));
+            let following = self.head(head.size()).filter(|it| it.kind() != RecordType::Nothing);
+            return Front::Record(
+                Time(following.map_or(head.ns(), |it| it.ns().min(head.ns()))),
+                head,
+            );
         }
     }
 }
@@ -211,8 +208,8 @@ mod tests {
     fn drain(ring: &mut Ring) -> (Vec<(u64, usize)>, bool) {
         let mut records = Vec::new();
         ring.refresh();
-        while let Front::At(ts) = ring.front() {
-            let place = ring.pop();
+        while let Front::Record(ts, head) = ring.front() {
+            let place = ring.pop(&head);
             records.push((ts.0, ring.record(place).len()));
         }
         ring.release(true);

@@ -1,26 +1,48 @@
-//! A further stream of a recording, for syscalls that are packed beside the writer.
+//! A recording's further streams: one for each CPU, with syscalls that are packed beside the writer.
 //!
 //! The writer's tracker never sees these, so each must leave its thread as it found it.
 
 use std::{
     io,
+    ops::Range,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use foldhash::HashMap;
 
-use super::{block::Block, packer::Packer, record::BodyWriter};
-use crate::{Cpu, Event, Kind, Resource, Syscall, Tid, Time};
+use super::{
+    block::{Block, COMPRESSION_LEVEL, Header, kind},
+    call_columns::{CallColumns, WholeCall},
+    packer::EVENTS_PER_BLOCK,
+    streams::MAX_STREAMS,
+};
+use crate::{Cpu, Tid, Time};
 
-/// A source fills it, on any thread, and [`super::Writer::with_calls`] writes it. The two take turns.
+/// A reader holds a block of each stream, so those of many CPUs have this many events together.
+const EVENTS_IN_ALL_BLOCKS: usize = 1 << 20;
+
+/// The streams of some CPUs. A source fills them on any thread, and takes turns with the
+/// [writer](super::Writer::with_calls).
 #[derive(Clone)]
-pub struct CallStream(Arc<Mutex<CallPacker>>);
+pub struct CallStreams(Arc<Mutex<CallPacker>>);
 
-impl CallStream {
-    /// An empty stream of a recording that begins at `start`.
-    pub fn new(start: Time) -> io::Result<Self> {
-        let (packer, blocks, calls) = (Packer::new(start)?, Ok(Vec::new()), HashMap::default());
-        Ok(Self(Arc::new(Mutex::new(CallPacker { packer, blocks, whole_at: start, calls }))))
+impl CallStreams {
+    /// A file has streams for no more CPUs than this.
+    pub const MAX_CPUS: usize = MAX_STREAMS as usize - 1;
+
+    /// Empty streams for these CPUs, out of `all`.
+    pub fn new(cpus: Range<usize>, all: usize) -> io::Result<Self> {
+        Ok(Self(Arc::new(Mutex::new(CallPacker {
+            first_cpu: cpus.start,
+            streams: cpus.map(|_| Stream::default()).collect(),
+            events_per_block: ((EVENTS_IN_ALL_BLOCKS / all) as u32).min(EVENTS_PER_BLOCK),
+            compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?,
+            payload: Vec::new(),
+            blocks: Ok(Vec::new()),
+            calls: HashMap::default(),
+            events: 0,
+            level: None,
+        }))))
     }
 
     /// Takes a turn.
@@ -29,53 +51,44 @@ impl CallStream {
     }
 }
 
-/// What a [`CallStream`] holds. Its events come in time order.
+#[derive(Default)]
+struct Stream {
+    open: CallColumns,
+    /// In the blocks that are done.
+    events: u64,
+}
+
+/// What [`CallStreams`] hold.
 pub struct CallPacker {
-    packer: Packer,
+    first_cpu: usize,
+    streams: Vec<Stream>,
+    events_per_block: u32,
+    compressor: zstd::bulk::Compressor<'static>,
+    payload: Vec<u8>,
     /// Those that are yet to be written.
     blocks: io::Result<Vec<Block>>,
-    whole_at: Time,
     calls: HashMap<Tid, u64>,
+    /// The events so far.
+    pub events: u64,
+    /// A time up to which it has all its calls, and after which it has none. The source sets it.
+    pub level: Option<Time>,
 }
 
 impl CallPacker {
-    /// Adds a [`Kind::SysEnter`].
+    /// Adds a call that is later than the CPU's others. [`Self::count`] must follow.
     #[inline(always)]
-    pub fn enter(&mut self, at: (Time, Cpu, Tid), call: (Syscall, &[u64], Option<&Arc<Resource>>)) {
-        const SYS_ENTER: u8 = 1;
-        *self.calls.entry(at.2).or_default() += 1;
-        let is_full = self.packer.push_with(
-            at.0,
-            #[inline(always)]
-            |encoder| {
-                encoder.push_with(
-                    SYS_ENTER,
-                    at,
-                    #[inline(always)]
-                    |first, later, numbers| BodyWriter::write_entry(call, first, later, numbers),
-                )
-            },
-        );
-        if is_full {
-            self.end_block();
+    pub fn push(&mut self, cpu: Cpu, call: &WholeCall) {
+        let index = usize::from(cpu.0) - self.first_cpu;
+        let open = &mut self.streams[index].open;
+        if open.push(call) || open.events >= self.events_per_block {
+            self.end_block(index);
         }
     }
 
-    /// Adds a [`Kind::SysExit`].
-    #[inline(always)]
-    pub fn exit(&mut self, (ts, cpu, tid): (Time, Cpu, Tid), syscall: Syscall, result: i64) {
-        self.push(&Event { ts, cpu, tid, kind: Kind::SysExit { syscall, result } });
-    }
-
-    /// Says that every call that began by `time` has been added, with its exit.
-    pub fn reach(&mut self, time: Time) {
-        self.whole_at = time;
-        self.push(&Event::global(time, Kind::Tick));
-    }
-
-    /// The events so far.
-    pub fn events(&self) -> u64 {
-        self.packer.pushed()
+    /// Notes that this many calls of a thread have been added.
+    pub fn count(&mut self, tid: Tid, calls: u64) {
+        *self.calls.entry(tid).or_default() += calls;
+        self.events += 2 * calls;
     }
 
     /// How many calls of this thread have been added since it was last asked.
@@ -83,28 +96,40 @@ impl CallPacker {
         self.calls.remove(&tid).unwrap_or(0)
     }
 
-    /// Whether it has all of its calls up to `time`, and none after.
-    pub(super) fn stands_at(&self, time: Time) -> bool {
-        (self.whole_at, self.packer.to) == (time, time)
+    pub(super) fn cpus(&self) -> usize {
+        self.streams.len()
     }
 
-    #[inline(always)]
-    fn push(&mut self, event: &Event) {
-        if self.packer.push(event) {
-            self.end_block();
-        }
+    pub(super) fn open_blocks(&self) -> usize {
+        self.streams.iter().filter(|stream| stream.open.events > 0).count()
+    }
+
+    /// The blocks that are full, and if `all` the open ones too.
+    pub(super) fn take_blocks(&mut self, all: bool) -> io::Result<Vec<Block>> {
+        (0..self.streams.len()).filter(|_| all).for_each(|index| self.end_block(index));
+        std::mem::replace(&mut self.blocks, Ok(Vec::new()))
     }
 
     #[inline(never)]
-    pub(super) fn end_block(&mut self) {
-        match (self.packer.take(), &mut self.blocks) {
-            (Ok(taken), Ok(blocks)) => blocks.extend(taken),
-            (failed, blocks @ Ok(_)) => *blocks = failed,
+    fn end_block(&mut self, index: usize) {
+        let (stream, cpu) = (&mut self.streams[index], (self.first_cpu + index) as u16);
+        let CallColumns { from, to, events: events @ 1.., .. } = stream.open else { return };
+        stream.open.take(Cpu(cpu), &mut self.payload);
+        let header = Header {
+            kind: kind::EVENTS,
+            stream: 1 + cpu,
+            unpacked_len: self.payload.len() as u32,
+            from_ns: from.0,
+            to_ns: to.0,
+            events_before: stream.events,
+            events,
+            ..Header::default()
+        };
+        stream.events += u64::from(events);
+        match (self.compressor.compress(&self.payload), &mut self.blocks) {
+            (Ok(stored), Ok(blocks)) => blocks.push(Block { header, stored }),
+            (Err(error), blocks) => *blocks = Err(error),
             (_, Err(_)) => {}
         }
-    }
-
-    pub(super) fn take_blocks(&mut self) -> io::Result<Vec<Block>> {
-        std::mem::replace(&mut self.blocks, Ok(Vec::new()))
     }
 }

@@ -8,13 +8,13 @@ use super::{
 };
 use crate::{Cpu, Event, Kind, Tid, Time};
 
-const TYPES: usize = 0;
-const TIMES: usize = 1;
-const CPUS: usize = 2;
-const THREADS: usize = 3;
+pub const TYPES: usize = 0;
+pub const TIMES: usize = 1;
+pub const CPUS: usize = 2;
+pub const THREADS: usize = 3;
 /// Part `p` of the bodies of type `t` is in column `BODIES + t + p * COLUMNS_PER_PART`.
-const BODIES: usize = 16;
-const COLUMNS_PER_PART: usize = 256;
+pub const BODIES: usize = 16;
+pub const COLUMNS_PER_PART: usize = 256;
 
 /// Thread ids are stored as the difference from the last on the same CPU, modulo this many CPUs.
 const CPU_SLOTS: usize = 256;
@@ -39,32 +39,17 @@ impl Encoder {
     /// Adds an event that is no tick. Returns the size of its type's columns.
     #[inline(always)]
     pub fn push(&mut self, event: &Event) -> usize {
-        self.push_with(
-            event.kind.number(),
-            (event.ts, event.cpu, event.tid),
-            #[inline(always)]
-            |first, later, resources| BodyWriter::write(event, first, later, resources),
-        )
-    }
-
-    /// As [`Self::push`], for an event of type `tag` whose body `write` gives.
-    #[inline(always)]
-    pub fn push_with(
-        &mut self,
-        tag: u8,
-        (ts, cpu, tid): (Time, Cpu, Tid),
-        write: impl FnOnce(&mut Vec<u8>, &mut [Vec<u8>], &mut [Numbers]),
-    ) -> usize {
-        let last_tid = &mut self.last_tid[usize::from(cpu.0) % CPU_SLOTS];
+        let tag = event.kind.number();
+        let last_tid = &mut self.last_tid[usize::from(event.cpu.0) % CPU_SLOTS];
         self.columns[TYPES].push(tag);
-        Output(&mut self.columns[TIMES]).uint(ts.since(self.last_ts));
-        Output(&mut self.columns[CPUS]).uint(cpu.0);
-        Output(&mut self.columns[THREADS]).int(tid.0.wrapping_sub(*last_tid) as i32);
-        *last_tid = tid.0;
-        self.last_ts = self.last_ts.max(ts);
+        Output(&mut self.columns[TIMES]).uint(event.ts.since(self.last_ts));
+        Output(&mut self.columns[CPUS]).uint(event.cpu.0);
+        Output(&mut self.columns[THREADS]).int(event.tid.0.wrapping_sub(*last_tid) as i32);
+        *last_tid = event.tid.0;
+        self.last_ts = self.last_ts.max(event.ts);
         self.events += 1;
         let [first, later @ ..] = &mut self.bodies[usize::from(tag)];
-        write(first, later, &mut self.resources[usize::from(tag)]);
+        BodyWriter::write(event, first, later, &mut self.resources[usize::from(tag)]);
         first.len() + later.iter().map(Vec::len).sum::<usize>()
     }
 
@@ -75,14 +60,19 @@ impl Encoder {
             .zip(&mut self.bodies)
             .flat_map(|(first, parts)| (first..).step_by(COLUMNS_PER_PART).zip(parts));
         for (id, column) in self.columns.iter_mut().enumerate().chain(bodies) {
-            if !column.is_empty() {
-                Output(payload).uint(id as u64).uint(column.len() as u64).0.append(column);
-            }
+            append(payload, id, column);
         }
         self.resources.iter_mut().flatten().for_each(Numbers::clear);
         self.last_tid = [0; CPU_SLOTS];
         self.last_ts = next_start;
         self.events = 0;
+    }
+}
+
+/// Moves a column into a payload.
+pub fn append(payload: &mut Vec<u8>, id: usize, column: &mut Vec<u8>) {
+    if !column.is_empty() {
+        Output(payload).uint(id as u64).uint(column.len() as u64).0.append(column);
     }
 }
 

@@ -1,6 +1,7 @@
 //! The .ktr file. docs/ktr-format.md is its specification.
 
 mod block;
+mod call_columns;
 mod calls;
 mod columns;
 mod defined;
@@ -18,7 +19,8 @@ mod writer;
 
 #[cfg(fuzzing)]
 pub use block::{FILE_HEADER_SIZE, Header};
-pub use calls::{CallPacker, CallStream};
+pub use call_columns::WholeCall;
+pub use calls::{CallPacker, CallStreams};
 pub(crate) use defined::Defined;
 pub use reader::{OpenError, RECOGNISABLE_WITHIN, Reader, recognises};
 pub use window::{Excerpt, Window};

@@ -10,13 +10,13 @@ use super::{
 use crate::{Event, Kind, MILLISECOND, Symbols, Time, Tracker, tracker::Field};
 
 /// Few enough that a decoded block stays in the cache.
-const EVENTS_PER_BLOCK: u32 = 1 << 14;
+pub const EVENTS_PER_BLOCK: u32 = 1 << 14;
 /// With one column for each record type, this keeps a payload well within its limit.
-const COLUMN_SIZE: usize = 512 << 10;
+pub const COLUMN_SIZE: usize = 512 << 10;
 /// A larger checkpoint takes several blocks.
 const CHECKPOINT_PIECE: usize = if cfg!(test) { 1 << 10 } else { 4 << 20 };
 /// A killed agent loses the block that it was filling.
-const LONGEST_BLOCK: u64 = 400 * MILLISECOND;
+pub const LONGEST_BLOCK: u64 = 400 * MILLISECOND;
 
 pub struct Packer {
     encoder: Encoder,
@@ -58,24 +58,9 @@ impl Packer {
     /// Returns whether the open block should be taken now.
     #[inline(always)]
     pub fn push(&mut self, event: &Event) -> bool {
-        self.push_with(
-            event.ts,
-            #[inline(always)]
-            |encoder| if matches!(event.kind, Kind::Tick) { 0 } else { encoder.push(event) },
-        )
-    }
-
-    /// As [`Self::push`]. `encode` returns what [`Encoder::push`] does.
-    #[inline(always)]
-    pub fn push_with(&mut self, ts: Time, encode: impl FnOnce(&mut Encoder) -> usize) -> bool {
-        self.to = self.to.max(ts);
-        let column_size = encode(&mut self.encoder);
-        is_full(&self.encoder, column_size) || self.to.since(self.from) >= LONGEST_BLOCK
-    }
-
-    /// The events so far, with those of the open block.
-    pub fn pushed(&self) -> u64 {
-        self.events + u64::from(self.encoder.events)
+        self.to = self.to.max(event.ts);
+        !matches!(event.kind, Kind::Tick) && fills(&mut self.encoder, event)
+            || self.to.since(self.from) >= LONGEST_BLOCK
     }
 
     /// The stacks that have been used since the latest checkpoint, if there was one.
@@ -89,10 +74,7 @@ impl Packer {
         let mut missing = std::mem::take(&mut self.missing).into_iter().peekable();
         while missing.peek().is_some() {
             let mut encoder = Encoder::new(self.from);
-            missing.any(|kind| {
-                let column_size = encoder.push(&Event::global(self.from, kind));
-                is_full(&encoder, column_size)
-            });
+            missing.any(|kind| fills(&mut encoder, &Event::global(self.from, kind)));
             let events = encoder.events;
             encoder.take(&mut self.payload, self.from);
             blocks.push(self.pack(Header { kind: kind::DEFINITIONS, events, ..self.header() })?);
@@ -141,7 +123,8 @@ impl Packer {
     }
 }
 
+/// Adds an event, and returns whether the block is full.
 #[inline(always)]
-fn is_full(encoder: &Encoder, column_size: usize) -> bool {
-    column_size >= COLUMN_SIZE || encoder.events >= EVENTS_PER_BLOCK
+fn fills(encoder: &mut Encoder, event: &Event) -> bool {
+    encoder.push(event) >= COLUMN_SIZE || encoder.events >= EVENTS_PER_BLOCK
 }

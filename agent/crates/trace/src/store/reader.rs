@@ -130,7 +130,11 @@ impl<R: Read> Reader<R> {
             _ => (!is_resumed).then_some(0),
         };
         Self {
-            streams: Streams::new(meta.start, (0..meta.stream_count()).map(count)),
+            streams: Streams::new(
+                meta.start,
+                (0..meta.stream_count()).map(count),
+                meta.sparse_streams,
+            ),
             meta: meta.clone(),
             parts,
             current: 0,
@@ -222,7 +226,8 @@ impl<R: Read> Reader<R> {
     }
 
     fn start_at(&mut self, cut: Cut, time: Time) {
-        self.streams = Streams::new(time, cut.counts.into_iter().map(Some));
+        self.streams =
+            Streams::new(time, cut.counts.into_iter().map(Some), self.meta.sparse_streams);
         self.restated = Some(Restated::Checkpoint(cut.checkpoint));
         (self.progress, self.lacks_definitions, self.awaited) = (Progress::Following, true, None);
     }

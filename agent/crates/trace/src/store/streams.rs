@@ -1,7 +1,8 @@
 //! Merges the streams of a recording into one order, and declares what each lacks.
 //!
 //! The blocks of one stream cover time without a hole, so the end of its latest block says how far it
-//! has come. An event is handed on once every stream has come that far.
+//! has come; sparse streams have come as far as the first.
+//! An event is handed on once every stream has come that far.
 
 use std::{
     cmp::Reverse,
@@ -38,6 +39,7 @@ struct Stream {
     count: Option<u64>,
     /// It will have no more blocks in this file.
     has_ended: bool,
+    is_sparse: bool,
 }
 
 impl Piece {
@@ -72,8 +74,13 @@ pub struct Streams {
 
 impl Streams {
     /// Each stream goes on from `now`, after the given number of its events if that is known.
-    pub fn new(now: Time, counts: impl Iterator<Item = Option<u64>>) -> Self {
-        let streams = counts.map(|count| Stream { reached: now, count, ..Stream::default() });
+    pub fn new(now: Time, counts: impl Iterator<Item = Option<u64>>, are_sparse: bool) -> Self {
+        let streams = counts.enumerate().map(|(number, count)| Stream {
+            reached: now,
+            count,
+            is_sparse: are_sparse && number > 0,
+            ..Stream::default()
+        });
         Self { streams: streams.collect(), now, waiting: 0, damage: 0, spare: Vec::new() }
     }
 
@@ -86,8 +93,9 @@ impl Streams {
         let Some(stream) = self.streams.get_mut(number) else { return };
         let known = stream.count.get_or_insert(count);
         if count > *known {
-            let to = at.max(stream.reached);
-            stream.pieces.push_back(Piece::gap(stream.reached, to, count - *known));
+            let from = if stream.is_sparse { stream.reached.max(self.now) } else { stream.reached };
+            let to = at.max(from);
+            stream.pieces.push_back(Piece::gap(from, to, count - *known));
             (*known, stream.reached) = (count, to);
             self.damage += 1;
         }
@@ -132,7 +140,8 @@ impl Streams {
     pub fn merge(&mut self, batch: &mut Vec<Event>, unpacker: &mut Unpacker) -> io::Result<bool> {
         let ends = self.streams.iter().filter_map(|stream| stream.pieces.front().map(Piece::end));
         let Some(end) = ends.min().map(|end| end.max(self.now)) else { return Ok(false) };
-        let is_behind = |stream: &Stream| !stream.has_ended && stream.reached < end;
+        let is_behind =
+            |stream: &Stream| !(stream.has_ended || stream.is_sparse) && stream.reached < end;
         if self.waiting <= MAX_WAITING && self.streams.iter().any(is_behind) {
             return Ok(false);
         }

@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use super::{
-    CallStream,
+    CallStreams,
     block::{Block, flag, kind},
     framer::Framer,
-    packer::Packer,
+    packer::{LONGEST_BLOCK, Packer},
 };
 use crate::{Event, Flow, Meta, Observer, SECOND, Symbols, Time, Tracker};
 
@@ -19,21 +19,29 @@ const BYTES_PER_OVERHEAD: u64 = 40;
 /// again after it.
 const DESCRIPTION_SIZE: u64 = 400;
 const DEFINITION_SIZE: u64 = 16;
+/// The most bytes that wait in the writer or in a reader for all streams to be written.
+const MAX_UNSETTLED: u64 = 16 << 20;
 
-/// A stream after the first, and how far the file has it.
+/// The streams after the first. They are [sparse](Meta::sparse_streams).
+#[derive(Default)]
 struct Further {
-    calls: CallStream,
-    to: Time,
-    events: u64,
+    sources: Vec<CallStreams>,
+    /// How many events of each the file has.
+    counts: Vec<u64>,
+    /// Blocks of the first stream, which must not come before the others' blocks of their time.
+    held: Vec<Block>,
+    /// When all streams were last written, and the size of the blocks since.
+    settled: Time,
+    unsettled_bytes: u64,
+    /// Their later blocks belong in the next file.
+    is_cut: bool,
 }
 
 /// Writes the events that it observes as a .ktr file. Call [`Writer::finish`] at the end.
 pub struct Writer<W> {
     framer: Framer<W>,
     packer: Packer,
-    further: Vec<Further>,
-    /// The further streams' later blocks belong in the next file.
-    is_cut: bool,
+    further: Further,
     /// The time and the event count at the latest checkpoint.
     latest: (Time, u64),
     /// The size of the file's event blocks.
@@ -51,20 +59,24 @@ impl<W: Write> Writer<W> {
     }
 
     /// As [`Self::new`], for a source that puts some of its syscalls in these streams.
-    pub fn with_calls(output: W, meta: &Meta, calls: &[CallStream]) -> io::Result<Self> {
+    pub fn with_calls(output: W, meta: &Meta, calls: &[CallStreams]) -> io::Result<Self> {
         // Its events are counted from here, even if it continues the work of some tracker.
         let recording_start = meta.recording_start.and(Some(meta.start));
-        let streams = (!calls.is_empty()).then_some(1 + calls.len() as u16);
-        let meta = Meta { recording_start, streams, ..meta.clone() };
+        let counts = vec![0; calls.iter().map(|it| it.lock().cpus()).sum()];
+        let streams = (!counts.is_empty()).then_some(1 + counts.len() as u16);
+        let meta =
+            Meta { recording_start, streams, sparse_streams: streams.is_some(), ..meta.clone() };
         let mut framer = Framer::new(output, &meta, 0)?;
         framer.output.flush()?;
-        let further =
-            |calls: &CallStream| Further { calls: calls.clone(), to: meta.start, events: 0 };
         Ok(Self {
             framer,
             packer: Packer::new(meta.start)?,
-            further: calls.iter().map(further).collect(),
-            is_cut: false,
+            further: Further {
+                sources: calls.into(),
+                counts,
+                settled: meta.start,
+                ..Further::default()
+            },
             latest: (meta.start, 0),
             event_bytes: 0,
             overhead: 0,
@@ -75,63 +87,14 @@ impl<W: Write> Writer<W> {
     /// Adds an event with no tracker at hand. A file that is written this way has no checkpoints.
     #[inline(always)]
     pub fn push(&mut self, event: &Event) -> io::Result<()> {
-        if self.packer.push(event) { self.flush() } else { Ok(()) }
+        if self.packer.push(event) { self.end_block() } else { Ok(()) }
     }
 
     /// Writes a checkpoint now. The writer has been given every event that `tracker` has applied.
     pub fn write_checkpoint(&mut self, tracker: &Tracker) -> io::Result<()> {
-        let blocks = self.checkpoint(tracker)?;
-        self.begin_segment(&blocks, tracker)
-    }
-
-    fn checkpoint(&mut self, tracker: &Tracker) -> io::Result<Vec<Block>> {
         self.flush()?;
-        self.packer.checkpoint(tracker, &Vec::from_iter(self.further.iter().map(|it| it.events)))
-    }
-
-    /// The events in the blocks that are done.
-    fn events(&self) -> u64 {
-        self.packer.events + self.further.iter().map(|it| it.events).sum::<u64>()
-    }
-
-    /// Whether all streams stand at one time, as a checkpoint needs.
-    fn is_level(&self) -> bool {
-        self.further.iter().all(|it| it.calls.lock().stands_at(self.packer.to))
-    }
-
-    /// Writes the finished blocks of the further streams, and if `all` their open ones too.
-    fn write_calls(&mut self, all: bool) -> io::Result<()> {
-        for (stream, further) in (1..).zip(&mut self.further) {
-            let mut calls = further.calls.lock();
-            if all {
-                calls.end_block();
-            }
-            for mut block in calls.take_blocks()? {
-                block.header.stream = stream;
-                further.to = Time(block.header.to_ns);
-                further.events += u64::from(block.header.events);
-                self.event_bytes += block.size();
-                self.framer.write(&block)?;
-                self.framer.output.flush()?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Call this between batches until [`Self::can_continue`]. No event may come between that and
-    /// [`Self::continue_in`].
-    pub fn prepare_to_continue(&mut self) -> io::Result<()> {
-        if !self.can_continue() && self.is_level() {
-            self.write_calls(true)?;
-            self.is_cut = true;
-        }
-        Ok(())
-    }
-
-    /// Whether the file can end here. With one stream it can anywhere.
-    #[inline]
-    pub fn can_continue(&self) -> bool {
-        self.is_cut || self.further.is_empty()
+        let blocks = self.packer.checkpoint(tracker, &self.further.counts)?;
+        self.begin_segment(&blocks, tracker)
     }
 
     fn begin_segment(&mut self, checkpoint: &[Block], tracker: &Tracker) -> io::Result<()> {
@@ -152,8 +115,8 @@ impl<W: Write> Writer<W> {
         if !can_afford(self) {
             return Ok(());
         }
-        self.write_calls(true)?;
-        let blocks = self.checkpoint(tracker)?;
+        self.flush()?;
+        let blocks = self.packer.checkpoint(tracker, &self.further.counts)?;
         self.checkpoint_bytes = blocks.iter().map(Block::size).sum();
         if can_afford(self) {
             self.overhead += self.checkpoint_bytes + DESCRIPTION_SIZE;
@@ -162,6 +125,32 @@ impl<W: Write> Writer<W> {
         // The margin keeps a state that grows from being saved in vain after every batch.
         self.checkpoint_bytes += self.checkpoint_bytes / 4;
         Ok(())
+    }
+
+    /// The events in the blocks that are done, and in the further streams.
+    fn events(&self) -> u64 {
+        self.packer.events + self.further.sources.iter().map(|it| it.lock().events).sum::<u64>()
+    }
+
+    /// Whether all streams stand at one time, as a checkpoint needs.
+    fn is_level(&self) -> bool {
+        self.further.sources.iter().all(|it| it.lock().level == Some(self.packer.to))
+    }
+
+    /// Call this between batches until [`Self::can_continue`]. No event may come between that and
+    /// [`Self::continue_in`].
+    pub fn prepare_to_continue(&mut self) -> io::Result<()> {
+        if !self.can_continue() && self.is_level() {
+            self.flush()?;
+            self.further.is_cut = true;
+        }
+        Ok(())
+    }
+
+    /// Whether the file can end here. With one stream it can anywhere.
+    #[inline]
+    pub fn can_continue(&self) -> bool {
+        self.further.is_cut || self.further.sources.is_empty()
     }
 
     /// Completes the file, and goes on in one that can be read without it.
@@ -173,34 +162,74 @@ impl<W: Write> Writer<W> {
         self.end()?;
         let meta = self.framer.meta.starting_at(self.packer.to);
         self.framer = Framer::new(next()?, &meta, self.packer.events)?;
-        (self.event_bytes, self.overhead, self.is_cut) = (0, 0, false);
-        self.write_checkpoint(tracker)
+        (self.event_bytes, self.overhead) = (0, 0);
+        self.write_checkpoint(tracker)?;
+        self.further.is_cut = false;
+        Ok(())
     }
 
     /// Writes the index, and marks the file as whole.
     pub fn finish(mut self) -> io::Result<W> {
-        self.write_calls(true)?;
+        self.further.is_cut = false;
         self.end().map(|()| self.framer.output)
     }
 
     fn end(&mut self) -> io::Result<()> {
         self.flush()?;
-        for (stream, &Further { to, events, .. }) in (1..).zip(&self.further) {
-            let mut last = Block::instant(kind::EVENTS, to, events, &[])?;
+        // These show if a stream's last block is missing.
+        for (stream, &count) in (1..).zip(&self.further.counts).filter(|it| *it.1 > 0) {
+            let mut last = Block::instant(kind::EVENTS, self.further.settled, count, &[])?;
             (last.header.stream, last.header.flags) = (stream, flag::LAST);
             self.framer.write(&last)?;
         }
         self.framer.end(self.packer.to, self.packer.events)
     }
 
-    fn flush(&mut self) -> io::Result<()> {
+    fn end_block(&mut self) -> io::Result<()> {
+        if self.further.sources.is_empty() { self.flush() } else { self.hold() }
+    }
+
+    /// Ends the first stream's open block.
+    fn hold(&mut self) -> io::Result<()> {
         for block in self.packer.take()? {
             match block.header.kind {
                 kind::EVENTS => self.event_bytes += block.size(),
                 _ => self.overhead += block.size(),
             }
-            self.framer.write(&block)?;
+            self.further.unsettled_bytes += block.size();
+            self.further.held.push(block);
         }
+        Ok(())
+    }
+
+    /// Writes the full blocks of the further streams, and if `all` their open ones too.
+    fn write_calls(&mut self, all: bool) -> io::Result<()> {
+        let Further { sources, counts, settled, unsettled_bytes, is_cut: false, .. } =
+            &mut self.further
+        else {
+            return Ok(());
+        };
+        for source in sources {
+            for block in source.lock().take_blocks(all)? {
+                counts[usize::from(block.header.stream) - 1] += u64::from(block.header.events);
+                *unsettled_bytes += block.size();
+                self.event_bytes += block.size();
+                if all {
+                    *settled = Time(block.header.to_ns).max(*settled);
+                }
+                self.framer.write(&block)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes all that every stream has.
+    fn flush(&mut self) -> io::Result<()> {
+        self.hold()?;
+        self.write_calls(true)?;
+        self.further.held.drain(..).try_for_each(|block| self.framer.write(&block))?;
+        self.further.settled = self.further.settled.max(self.packer.to);
+        self.further.unsettled_bytes = 0;
         self.framer.output.flush()
     }
 }
@@ -213,15 +242,21 @@ impl<W: Write> Observer for Writer<W> {
     }
 
     fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
-        if self.is_cut {
+        self.write_calls(false)?;
+        let Further { settled, unsettled_bytes, .. } = self.further;
+        if self.packer.to.since(settled) >= LONGEST_BLOCK || unsettled_bytes >= MAX_UNSETTLED {
+            self.flush()?;
+        }
+        if self.further.is_cut || !self.is_level() {
             return Ok(());
         }
-        self.write_calls(false)?;
+        // A checkpoint ends the open blocks early, and on this thread.
+        let open: usize = self.further.sources.iter().map(|it| it.lock().open_blocks()).sum();
         let (time, events) = self.latest;
         let is_due = self.packer.to.since(time) >= CHECKPOINT_INTERVAL
-            || self.events() - events >= EVENTS_PER_CHECKPOINT;
+            || self.events() - events >= EVENTS_PER_CHECKPOINT * open.max(1) as u64;
         // At the end the tracker has ended every thread, which is no state of the trace.
-        if is_due && !tracker.has_finished && self.is_level() {
+        if is_due && !tracker.has_finished {
             self.write_checkpoint_if_affordable(tracker)?;
         }
         Ok(())

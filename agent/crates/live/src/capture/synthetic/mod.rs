@@ -15,7 +15,7 @@ use ktrail_common::{
     resource::FileDefinition,
 };
 use ktrail_trace::{
-    Event, Feature, Features, Kind, MILLISECOND, Meta, Source, Time, store::CallStream,
+    Event, Feature, Features, Kind, MILLISECOND, Meta, Source, Time, store::CallStreams,
 };
 
 pub use self::probe::Probe;
@@ -109,7 +109,7 @@ impl Synthetic {
     }
 
     /// See [`super::Live::divert_calls`].
-    pub fn divert_calls(&mut self) -> io::Result<Vec<CallStream>> {
+    pub fn divert_calls(&mut self) -> io::Result<Vec<CallStreams>> {
         self.drain.divert_calls()
     }
 

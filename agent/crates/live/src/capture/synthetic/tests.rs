@@ -94,7 +94,6 @@ fn quiet_calls_pass_the_tracker_by_and_are_all_in_the_file() {
     assert_eq!(expected.len() as u64, all);
     assert!(expected.iter().any(|event| event.cpu == Cpu(CPUS - 1)));
     assert!(events(Reader::open(&diverted[..]).unwrap()) == expected);
-    // Just after the steps' ends, where checkpoints are.
     for from in (1..6).map(|step| Time(step * ROUND + 1)) {
         assert_eq!(calls(&diverted, from), calls(&plain, from));
     }
@@ -109,6 +108,21 @@ fn the_parts_of_a_recording_with_several_streams_stand_alone_and_join() {
     let start = Reader::open(&parts[1][..]).unwrap().meta().start;
     assert_eq!(start, Time(3 * ROUND));
     assert_eq!(calls(&parts[1], start.plus(1)), calls(&plain, start.plus(1)));
+}
+
+#[test]
+fn a_missing_block_of_calls_is_counted_and_a_cut_file_ends_where_it_has_them_all() {
+    let ([file, _], _) = record(true, Time::MAX);
+    let all = events(Reader::open(&file[..]).unwrap());
+    let mut damaged = file.clone();
+    damaged[file.len() / 2] ^= 1;
+    let tracker = replay(&mut Reader::open(&damaged[..]).unwrap(), &mut ()).unwrap();
+    let lost = tracker.integrity().lost().unwrap();
+    assert!(lost > 0 && tracker.events + lost >= all.len() as u64, "{lost}");
+
+    let mut kept = drain(&mut Reader::open(&file[..file.len() - 2000]).unwrap());
+    kept.sort_by_key(|event| (event.ts, event.cpu));
+    assert!(kept.len() < all.len() && all.starts_with(&kept));
 }
 
 #[test]
@@ -132,7 +146,7 @@ fn a_call_is_quiet_only_if_nothing_marks_it() {
         drain.begin_round(Time(100), None);
         let decoder = Decoder::new(false, 1, Options::new(Target::System));
         drain.begin_step(&decoder.resources.tickets).unwrap();
-        calls.lock().events() == 2
+        calls.lock().events == 2
     };
     assert!(is_quiet((7, 20, 0), (7, 30, 0), 40));
     assert!(!is_quiet((8, 20, 0), (8, 30, 0), 40), "another thread came before");

@@ -3,10 +3,8 @@
 //! A body has a first part, with the fields that its type began with, and a part for each later
 //! field. Its flags share one uint, which stands in the place of the first of them.
 
-use std::sync::Arc;
-
 use super::{Field, Input, Numbered, Numbers, Output};
-use crate::{Event, Kind, Resource, Syscall, Time, kind::LATER_FIELDS, store::Malformed};
+use crate::{Event, Kind, Time, kind::LATER_FIELDS, store::Malformed};
 
 /// The first part of a body, then each later field.
 pub(crate) type Parts<T> = [T; 1 + LATER_FIELDS];
@@ -57,29 +55,6 @@ impl<'a> BodyWriter<'a> {
                 event.kind.write_fields(&mut BodyWriter::new(first, later, resources, event.ts));
             }
             _ => Self::write_other(event, first, later, resources),
-        }
-    }
-
-    /// Writes what [`Self::write`] would for a [`Kind::SysEnter`], without the cost of making one.
-    #[inline(always)]
-    pub fn write_entry(
-        (syscall, args, resource): (Syscall, &[u64], Option<&Arc<Resource>>),
-        first: &mut Vec<u8>,
-        later: &mut [Vec<u8>],
-        resources: &mut [Numbers],
-    ) {
-        let mut body = BodyWriter::new(first, later, resources, Time(0));
-        body.field(&syscall).args(args);
-        let mut later = body.later::<1>();
-        later.flag(resource.is_some());
-        resource.into_iter().for_each(|resource| resource.write(&mut later));
-    }
-
-    #[inline(always)]
-    pub fn args(&mut self, args: &[u64]) {
-        self.output.uint(args.len() as u64);
-        for &arg in args {
-            self.output.int(arg as i64);
         }
     }
 

@@ -182,7 +182,10 @@ field!(
 impl Field for Args {
     #[inline(always)]
     fn write(&self, body: &mut BodyWriter) {
-        body.args(self);
+        body.output.uint(self.len() as u64);
+        for &arg in self.iter() {
+            body.output.int(arg as i64);
+        }
     }
 
     #[inline(always)]

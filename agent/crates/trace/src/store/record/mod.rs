@@ -9,7 +9,7 @@ mod tests;
 
 pub(crate) use body::{BodyReader, BodyWriter, Parts};
 use fields::Field;
-pub(crate) use resources::{Numbered, Numbers};
+pub(crate) use resources::{Numbered, Numbers, write_resource};
 
 use super::Malformed;
 use crate::{Event, Kind, Time};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{BodyReader, BodyWriter, Field, Input, Output};
-use crate::{Resource, store::Malformed};
+use crate::{Resource, Time, store::Malformed};
 
 /// Only this many of a column's definitions get a number.
 const MAX_NUMBERED: usize = 1 << 14;
@@ -20,6 +20,18 @@ const DEFINITION: usize = 0;
 pub(crate) type Numbers = HashMap<Arc<Resource>, usize>;
 /// The same for a reader, in order.
 pub(crate) type Numbered = Vec<Arc<Resource>>;
+
+/// Appends a resource to a column. Returns the number by which the column can refer to it later.
+pub(crate) fn write_resource(
+    resource: &Arc<Resource>,
+    column: &mut Vec<u8>,
+    numbers: &mut Numbers,
+) -> Option<usize> {
+    let mut body = BodyWriter::alone(column, Time(0));
+    body.resources = std::slice::from_mut(numbers);
+    body.field(resource);
+    numbers.get(resource).copied()
+}
 
 impl Field for Arc<Resource> {
     #[inline(never)]
