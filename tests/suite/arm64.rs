@@ -54,5 +54,10 @@ fn every_kind_of_frame_is_followed() {
 #[ignore = "needs an arm64"]
 fn go_is_followed_from_stack_to_stack() {
     let modes = ["hot", "system", "clock", "grow", "foreign"];
-    record(&tracing!(), &modes.map(|mode| (mode, "switches", mode))).assert_go_is_followed();
+    let folded = record(&tracing!(), &modes.map(|mode| (mode, "switches", mode)));
+    folded.assert_go_is_followed();
+    // This one lowers the stack pointer below its saved link register.
+    let [all, right] = [";runtime.callCgoMmap;", ";runtime.mmap.func1;runtime.callCgoMmap;"]
+        .map(|text| modes.map(|mode| folded.samples(mode, |stack| stack.contains(text))));
+    assert!(all == right && all != [0; 5], "{all:?} {right:?} {:#?}", folded.of("hot"));
 }

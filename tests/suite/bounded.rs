@@ -84,8 +84,9 @@ fn a_rotated_part_defines_the_stacks_that_it_uses_and_no_others() {
     for part in (2..).map(part).take_while(|part| lab.size(part) > 0) {
         let events = events_of(&lab, &part);
         sleeps += assert_stacks_are_named(&events);
-        // A part may end between a definition and its use.
-        assert!(defined(&lab, "stack") <= of_kind(&events, "off_cpu").count() as u64 + 1);
+        // The thread brings two from the part before, and a part may end between a definition and its use.
+        let (defined, used) = (defined(&lab, "stack"), of_kind(&events, "off_cpu").count() as u64);
+        assert!(defined <= used + 3, "{defined} for {used}");
     }
     assert!(sleeps > 0);
 }

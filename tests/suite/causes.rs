@@ -6,11 +6,13 @@ use crate::harness::*;
 
 #[track_caller]
 fn assert_first_finding(lab: &Lab, command: &str, kind: &str, words: &[&str]) {
-    let why = lab.json(&format!("ktrail why --json -- {command}"));
+    let why = lab.json(&format!("ktrail why --json -o trace.ktr -- {command}"));
     let answer = why["answer"].to_string();
     assert!(
         why["findings"][0]["kind"] == kind && words.iter().all(|it| answer.contains(it)),
-        "{answer}"
+        "{answer}\n{}\n{}",
+        lab.run("ktrail info trace.ktr").out,
+        lab.run("ktrail report profile trace.ktr").out
     );
 }
 

@@ -109,7 +109,8 @@ fn the_bytes_of_messages_are_those_that_the_kernel_reports() {
 #[test]
 fn a_wake_up_whose_context_the_btf_hides_has_an_unknown_waker() {
     let lab = tracing!();
-    for name in ["cfs_rq", "runqueues"] {
+    // arm64 needs the run queue, but not its distance from the other variables of a CPU.
+    for name in ["cfs_rq"].into_iter().chain((!IS_ARM64).then_some("runqueues")) {
         let altered = without(&lab, &[name]);
         let doctor = lab.run(&format!("{altered} ktrail doctor")).out;
         assert!(

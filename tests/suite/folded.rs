@@ -58,7 +58,9 @@ impl Folded {
             &format!("{main};main.system;{callers};"),
         );
         self.assert_whole("clock", "time.Now", &format!("{main};main.clock;time.Now;"));
-        let in_vdso = |stack: &str| stack.contains("clock_gettime;") || stack.contains("[vdso");
+        // On arm64, Go 1.19 does not find the vDSO of a recent kernel, and makes the call.
+        let clocks = ["clock_gettime;", "[vdso", "runtime.walltime;"];
+        let in_vdso = |stack: &str| clocks.iter().any(|it| stack.contains(it));
         let orphans = self.samples("clock", |stack| in_vdso(stack) && stack.contains("[cut]"));
         assert!(orphans * 10 < self.samples("clock", in_vdso), "{:#?}", self.of("clock"));
         self.assert_whole(

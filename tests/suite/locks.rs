@@ -4,6 +4,11 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
+const FORKS: [&str; 3] = match IS_ARM64 {
+    true => ["FORKS", "FORKS+0x30", "FORKS+0x60"],
+    false => ["FORKS", "FORKS+0x28", "FORKS+0x50"],
+};
+
 pub fn report(lab: &Lab) -> Value {
     let report = lab.json("ktrail report locks --json trace.ktr");
     assert_eq!(report["lost"], 0);
@@ -148,7 +153,7 @@ fn find_deadlocks(events: &str) {
     command.expect("ready");
     until_found();
     command.finish().ok();
-    check(&["FORKS", "FORKS+0x28"]);
+    check(&FORKS[..2]);
 
     std::fs::remove_file(lab.path("trace.ktr")).unwrap();
     let mut hung = lab.spawn("workload deadlock 3");
@@ -156,7 +161,7 @@ fn find_deadlocks(events: &str) {
     let agent = lab.start_recording(&format!("-e {events} -p {}", hung.pid()));
     until_found();
     agent.interrupt().ok();
-    check(&["FORKS", "FORKS+0x28", "FORKS+0x50"]);
+    check(&FORKS);
 }
 
 #[test]
@@ -166,7 +171,7 @@ fn a_long_wait_that_ends_is_no_deadlock() {
     let report = report(&lab);
     assert_eq!(report["deadlocks"], json!([]));
     assert!(number(&row(&report, "FORKS")["max_ns"]) > 600_000_000);
-    assert_eq!(row(&report, "FORKS+0x28")["holders"][0]["role"], "holder");
+    assert_eq!(row(&report, FORKS[1])["holders"][0]["role"], "holder");
 }
 
 #[test]

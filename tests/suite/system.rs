@@ -61,17 +61,10 @@ fn the_service_catches_a_stall_with_its_stacks_and_survives_an_upgrade() {
     let sleeper = lab.start_server();
     shell(&lab, "systemctl kill -s USR1 ktrail");
     wait_until("a snapshot has the sleeper's stack", || {
-        let report = |file: &Path| {
-            shell(
-                &lab,
-                &format!(
-                    "ktrail report profile --wall --pid {} {} || true",
-                    sleeper.pid(),
-                    file.display()
-                ),
-            )
+        let dump = |file: &Path| {
+            shell(&lab, &format!("ktrail dump --json --pid {} {}", sleeper.pid(), file.display()))
         };
-        snapshots().iter().any(|file| report(file).contains("workload::calls::on_request"))
+        snapshots().iter().any(|file| dump(file).contains("workload::calls::on_request"))
     });
     let pid = property(&lab, "MainPID");
     let held =
@@ -151,15 +144,15 @@ fn dockers_containers_are_named_also_from_inside_one() {
         built("ktrail").display()
     );
     let inside = |flags| format!("docker run --rm --network none {flags} {program}");
-    let doctor = |flags| shell(&lab, &format!("{} doctor || true", inside(flags)));
+    let doctor = |flags| shell(&lab, &format!("{} doctor 2>&1 || true", inside(flags)));
     let plain = doctor("");
     for words in
         ["lacks CAP_BPF and CAP_PERFMON", "no    processes", "no    cgroups", "no    containers"]
     {
         assert!(plain.contains(words), "{plain}");
     }
-    let limited =
-        doctor("--pid=host --cap-add BPF --cap-add PERFMON --security-opt seccomp=unconfined");
+    // Docker 20.10 cannot grant CAP_BPF.
+    let limited = doctor("--pid=host --cap-add SYS_ADMIN --security-opt seccomp=unconfined");
     assert!(
         limited.contains("ok    probes")
             && !limited.contains("no    processes")
@@ -186,7 +179,14 @@ fn the_containers_of_podman_containerd_and_systemd_are_named_and_units_are_follo
     let lab = Lab::for_whole_system();
     make_image(&lab);
     let root = lab.path("root").display().to_string();
-    let podman = "podman --storage-driver vfs run -d --network none --rootfs";
+    // The VM has no modules, and so no overlays.
+    let storage = "[storage]
+        driver = 'vfs'
+        runroot = '/run/containers/storage'
+        graphroot = '/var/lib/containers/storage'";
+    fs::write("/etc/containers/storage.conf", storage).unwrap();
+    shell(&lab, "rm -rf /var/lib/containers /run/containers /run/libpod");
+    let podman = "podman run -d --network none --rootfs";
     shell(
         &lab,
         &format!(
@@ -212,6 +212,6 @@ fn the_containers_of_podman_containerd_and_systemd_are_named_and_units_are_follo
     );
     shell(
         &lab,
-        "podman --storage-driver vfs rm -f -t 0 kept brief; ctr task rm -f task; machinectl terminate my-machine; systemctl stop shop",
+        "podman rm -f -t 0 kept brief; ctr task rm -f task; machinectl terminate my-machine; systemctl stop shop",
     );
 }

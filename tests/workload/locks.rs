@@ -57,7 +57,8 @@ fn await_sleep<T>(tid: i64, object: &T) {
     let start = std::ptr::from_ref(object) as usize;
     let word = || {
         let call = fs::read_to_string(format!("/proc/self/task/{tid}/syscall")).unwrap();
-        usize::from_str_radix(call.strip_prefix("202 0x")?.split(' ').next()?, 16).ok()
+        let arguments = call.strip_prefix(&format!("{} 0x", libc::SYS_futex))?;
+        usize::from_str_radix(arguments.split(' ').next()?, 16).ok()
     };
     while word().is_none_or(|word| word.wrapping_sub(start) >= size_of::<T>()) {
         thread::sleep(Duration::from_millis(1));

@@ -24,7 +24,7 @@ use crate::{
 };
 
 const PACKAGES: &str =
-    "systemd-sysv,dbus,systemd-container,docker.io,containerd,podman,crun,busybox-static";
+    "systemd-sysv,dbus,systemd-container,apparmor,docker.io,containerd,podman,crun,busybox-static";
 const DISK_SIZE: u64 = 6 << 30;
 const UNLIMITED: &str = "throttling.iops-total=0";
 /// The first of the VM's units that is not Debian's runs this.
@@ -43,7 +43,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     ensure!(is_root(), "installing Debian in a folder needs root");
-    setup::packages(&[&vm::PACKAGES[..], &["debootstrap"]].concat())?;
+    setup::packages(&[&vm::PACKAGES[..], &["mmdebstrap"]].concat())?;
     let (base, built, places) = (installed_debian()?, build::all()?, Places::parse(PLACES)?);
     let is_named =
         |name: &str| args.names.is_empty() || args.names.iter().any(|it| name.contains(it));
@@ -105,14 +105,14 @@ fn installed_debian() -> Result<PathBuf> {
         Command::new("unshare")
             .args([
                 "--mount",
-                "debootstrap",
+                "mmdebstrap",
                 "--variant=minbase",
                 &format!("--include={PACKAGES}"),
                 STABLE[0],
             ])
             .arg(&root)
             .arg(debian::mirror(STABLE[0])?)
-            .read()?;
+            .run()?;
         fs::rename(root, &folder)?;
     }
     Ok(folder)

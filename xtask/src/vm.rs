@@ -29,8 +29,8 @@ use crate::{
     },
 };
 
-/// Each test has a deadline inside the VM. This one is for a kernel that hangs.
-const DEADLINE: &str = "45m";
+/// Each test has a deadline inside the VM. This one is for a kernel that hangs, and allows for all tests on arm64.
+const DEADLINE: &str = "2h";
 pub const PACKAGES: [&str; 8] = [
     "qemu-system-x86",
     "qemu-system-arm",

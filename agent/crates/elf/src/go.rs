@@ -35,14 +35,19 @@ const UNIT: usize = 32;
 /// The indexes of `PCDATA_InlTreeIndex` and `FUNCDATA_InlTree`.
 const INLINE_INDEXES: usize = 2;
 const INLINE_TREE: usize = 3;
-/// `FuncFlagSPWrite`.
+/// `FuncFlagSPWrite` and `FuncFlagAsm`.
 const WRITES_SP: u8 = 2;
+const ASSEMBLY: u8 = 4;
+/// A function makes its frame within this many bytes of code.
+const PROLOGUE: u32 = 64;
 
 /// What the table says of the frame at an instruction.
 #[derive(Clone, Copy)]
 pub struct GoFrame {
     /// How far the function has lowered the stack pointer.
     size: u32,
+    /// How far its prologue did. Assembly may go further before a call.
+    prologue_size: u32,
     /// The function moves the stack pointer in a way that `size` does not follow.
     pub writes_sp: bool,
 }
@@ -54,11 +59,11 @@ impl GoFrame {
     }
 
     pub fn rule(self) -> Rule {
-        let size = i64::from(self.size);
+        let (size, link) = (i64::from(self.size), -i64::from(self.prologue_size));
         let rule = match LINK {
             _ if size == 0 => Rule::with_pushed(0),
-            // The link register is saved at the stack pointer, and the frame pointer below it.
-            Some(_) => Rule::saving(SP, size, &[(IP, -size), (FP, -size - 8)]),
+            // The prologue saves the link register at the stack pointer, and the frame pointer below it.
+            Some(_) => Rule::saving(SP, size, &[(IP, link), (FP, link - 8)]),
             None => Rule::saving(SP, size + 8, &[(IP, -8), (FP, -16)]),
         };
         rule.saving_others()
@@ -124,10 +129,11 @@ impl GoTable {
     pub fn frame(&self, address: u64) -> Option<GoFrame> {
         let (function, pc) = self.function(address)?;
         let size = function.value(FRAME_SIZES, pc)?;
-        Some(GoFrame {
-            size,
-            writes_sp: function.record.get(function.size() - 3)? & WRITES_SP != 0,
-        })
+        let flags = function.record.get(function.size() - 3)?;
+        let prologue = 0..if flags & ASSEMBLY == 0 { 0 } else { pc.min(PROLOGUE) };
+        let first = prologue.filter_map(|pc| function.value(FRAME_SIZES, pc)).find(|it| *it > 0);
+        let prologue_size = first.unwrap_or(size).min(size);
+        Some(GoFrame { size, prologue_size, writes_sp: flags & WRITES_SP != 0 })
     }
 
     /// Innermost first.
