@@ -5,8 +5,8 @@ use std::fs;
 use crate::harness::*;
 
 #[track_caller]
-fn assert_first_finding(lab: &Lab, command: &str, kind: &str, words: &[&str]) {
-    let why = lab.json(&format!("ktrail why --json -o trace.ktr -- {command}"));
+fn assert_first_finding(lab: &Lab, target: &str, kind: &str, words: &[&str]) {
+    let why = lab.json(&format!("ktrail why --json -o trace.ktr {target}"));
     let answer = why["answer"].to_string();
     assert!(
         why["findings"][0]["kind"] == kind && words.iter().all(|it| answer.contains(it)),
@@ -20,7 +20,7 @@ fn assert_first_finding(lab: &Lab, command: &str, kind: &str, words: &[&str]) {
 #[ignore = "runs in the VM"]
 fn a_lock_is_named_with_its_holder() {
     let words = ["MUTEXES", "thread holder", "asleep"];
-    assert_first_finding(&tracing!(), "workload behind-a-sleeper", "lock", &words);
+    assert_first_finding(&tracing!(), "-- workload behind-a-sleeper", "lock", &words);
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn a_lock_is_named_with_its_holder() {
 fn a_sync_is_named_with_its_file() {
     assert_first_finding(
         &tracing!(),
-        "workload sync-each-write /disk/ledger",
+        "-- workload sync-each-write /disk/ledger",
         "sync",
         &["/disk/ledger"],
     );
@@ -41,7 +41,16 @@ fn a_python_function_is_named_with_its_line() {
     let script = "import time
 def reprice_basket():
     for _ in range(100_000): pass
-while time.thread_time() < 3: reprice_basket()";
+print('ready', flush=True)
+while time.thread_time() < 300: reprice_basket()";
     fs::write(lab.path("shop.py"), script).unwrap();
-    assert_first_finding(&lab, "python3 -S shop.py", "compute", &["reprice_basket (shop.py:3)"]);
+    // In an emulator, the interpreter's start would be the answer.
+    let mut python = lab.spawn("python3 -S shop.py");
+    python.expect("ready");
+    assert_first_finding(
+        &lab,
+        &format!("-d 3s -p {}", python.pid()),
+        "compute",
+        &["reprice_basket (shop.py:3)"],
+    );
 }

@@ -30,6 +30,7 @@ const UNLIMITED: &str = "throttling.iops-total=0";
 /// The first of the VM's units that is not Debian's runs this.
 const JOB: &str = "#!/bin/sh
 export KTRAIL_VM=1 HOME=/root
+systemctl start dbus
 echo \"guest: Linux $(uname -r), $(systemctl --version | head -n 1)\"
 \"$(cat /runner)\" run-listed /tests.json && echo 'verdict: passed'
 ";

@@ -67,7 +67,8 @@ func used() int64 {
 
 func main() {
 	modes := map[string]func(){"hot": hot, "system": system, "clock": clock, "grow": grow, "foreign": foreign}
-	for work, start := modes[os.Args[1]], used(); used()-start < 200e6; {
+	// In an emulator, starting up takes longer than the work would.
+	for work, start := modes[os.Args[1]], used(); used() < 200e6+3*start; {
 		work()
 	}
 }
