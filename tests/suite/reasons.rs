@@ -91,12 +91,15 @@ fn a_lock_in_the_kernel_or_on_a_file_names_its_untraced_holder() {
 #[test]
 fn what_a_kernel_lacks_is_stated_and_the_rest_is_recorded() {
     let lab = tracing!();
-    let hidden = ["btf_trace_block_getrq", "flc_blocker", "fl_blocker", "steal_time"];
+    let steal = if IS_ARM64 { "stolen_time_region" } else { "steal_time" };
+    let hidden = ["btf_trace_block_getrq", "flc_blocker", "fl_blocker", steal];
     let altered = facts::without(&lab, &hidden);
     let doctor = lab.run(&format!("{altered} ktrail doctor")).out;
-    for words in
-        ["no block_getrq: the disk of a wait", "flc_blocker: a wait for a file", "no steal_time"]
-    {
+    for words in [
+        "no block_getrq: the disk of a wait",
+        "flc_blocker: a wait for a file",
+        &format!("no {steal}"),
+    ] {
         assert!(doctor.contains(words), "{doctor}");
     }
     lab.run(&format!("{altered} ktrail record -e waits -- workload naps 2"));

@@ -61,6 +61,10 @@ fn counts_and_errors_equal_straces() {
                 assert!(ours.remove(name).is_some() && theirs.remove(name).is_some());
             }
         }
+        if IS_ARM64 {
+            // The loader trims each library's mapping to an alignment that it may have by chance.
+            assert!(ours.remove("munmap").is_some() && theirs.remove("munmap").is_some());
+        }
         assert!(ours.len() > 10 && ours.values().any(|counts| counts.1 > 0));
         assert_eq!(ours, theirs, "{program}");
     }
@@ -121,7 +125,9 @@ fn a_sigreturn_has_its_name_and_is_no_error() {
 #[test]
 fn an_error_is_what_the_program_sees_as_one() {
     let lab = tracing!();
-    for flags in ["", "--syscalls pause,read"] {
+    // Rust polls its standard descriptors at the start, and on arm64 that is the same call.
+    let pauses = 3 + u64::from(IS_ARM64);
+    for flags in ["", &format!("--syscalls {},read", call_of("pause"))] {
         lab.run(&format!("ktrail record --buffer-size 1M {flags} -- workload interrupted"));
         let rows = rows(&lab);
         assert_eq!(
@@ -134,7 +140,7 @@ fn an_error_is_what_the_program_sees_as_one() {
                 sum(&rows, "read", "errors"),
                 sum(&rows, "rt_sigreturn", "errors")
             ),
-            ((3, 3), 0, 0)
+            ((pauses, 3), 0, 0)
         );
     }
 }
@@ -242,7 +248,7 @@ fn paths_are_text_and_buffers_are_never_captured() {
     let expected: [&str; _] = [
         &format!("{open}, O_WRONLY|O_CREAT|O_TRUNC|O_CLOEXEC, 0666) = {page} <"),
         &format!("{open}, O_RDONLY|O_CLOEXEC) = {page} <"),
-        &format!("mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, {page}, 0) = 0x7"),
+        &format!("mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, {page}, 0) = 0x"),
         "chdir(\"/on/a/cold/page\") = -1 ENOENT (No such file or directory) <",
         &format!(
             "\"{}\"...{}) = -1 ENOENT",

@@ -75,7 +75,7 @@ fn descendants_with_lower_ids_than_their_parents_are_found_and_ktrail_is_not_one
 #[test]
 fn a_live_dump_shows_a_blocked_call_and_passes_the_status_on() {
     let lab = tracing!();
-    let mut dump = lab.spawn("ktrail dump -o trace.ktr -- sh -c 'read line; cd missing; exit 5'");
+    let mut dump = lab.spawn("ktrail dump -o trace.ktr -- dash -c 'read line; cd missing; exit 5'");
     // The command waits for its input until the dump has shown that it does.
     let mut lines = (&mut dump.output).lines().map(Result::unwrap);
     assert!(lines.any(|line| line.contains(" read(0") && line.ends_with("<unfinished ...>")));

@@ -111,6 +111,9 @@ fn fully_preemptible(work: impl FnOnce()) {
 #[test]
 #[ignore = "runs in the VM"]
 fn a_thread_that_outlasts_its_id_does_not_disturb_the_next() {
+    if IS_ARM64 {
+        return skipped("Debian's kernel for arm64 cannot be made preemptible");
+    }
     let check = |lab: Lab| {
         let info = lab.json("ktrail info --json --tid 20000 trace.ktr");
         assert_eq!(info["threads"], 40, "{info}");

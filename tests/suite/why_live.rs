@@ -40,7 +40,9 @@ fn a_commands_calls_are_exact_and_its_file_gives_the_same_answer() {
     assert_eq!(entries(&events, "write").filter(|call| call["args"][2] == 7).count(), 1000);
     assert!(info["lost"] == 0 && info["syscall_ns"] == info["duration_ns"], "{info}");
     let allowed = Vec::from_iter(of_kind(&events, "affinity").map(|it| number(&it["cpus"])));
-    assert_eq!(allowed, [own.count(), own.count(), 1].map(u64::from));
+    // Busybox's shell runs taskset without an exec.
+    let before = vec![u64::from(own.count()); of_kind(&events, "exec").count() - 1];
+    assert_eq!(allowed, [before, vec![1]].concat());
     let child = of_kind(&events, "thread")
         .filter(|it| it["new"] == true)
         .max_by_key(|it| number(&it["ts_ns"]))

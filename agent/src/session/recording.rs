@@ -184,8 +184,13 @@ pub fn run(mut session: Session, path: &Path, format: Format) -> Result<ExitCode
                 meta if meta.features.sched => "why",
                 _ => "report syscalls",
             };
-            let quoted = shlex::try_quote(&name).unwrap_or_default();
-            say!("Next: ktrail {next} {quoted}");
+            let quote = |text| shlex::try_quote(text).unwrap_or_default();
+            match name.rsplit_once("0001").filter(|_| summary.later_parts > 0) {
+                Some((before, after)) => {
+                    say!("Next: ktrail {next} {}[0-9]*[0-9]{}", quote(before), quote(after));
+                }
+                None => say!("Next: ktrail {next} {}", quote(&name)),
+            }
         }
         Ok(())
     })

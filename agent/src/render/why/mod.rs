@@ -78,6 +78,7 @@ pub fn text(why: &Explanation, all: bool, clock: &Clock) -> String {
     let (thread, wall) = (&why.thread, duration(why.wall_ns));
     _ = match stalls {
         Some(_) => write!(text, "The worst stall: {thread} for {wall}"),
+        None if why.diagnosis.is_end_lost => write!(text, "{thread} took at least {wall}"),
         None => write!(text, "{thread} took {wall}"),
     };
     _ = writeln!(text, ", from {} to {}.", clock.text(window.from), clock.text(window.to));

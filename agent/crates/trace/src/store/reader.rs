@@ -306,17 +306,22 @@ impl<R: Read> Source for Reader<R> {
                 return Ok(true);
             }
             let part = &mut self.parts[self.current];
+            let skipped = part.scanner.skipped;
             if part.end.is_some() {
                 if !self.next_part()? {
                     return Ok(false);
                 }
             } else if let Some(block) = part.next()? {
+                if part.scanner.skipped != skipped {
+                    self.streams.set_in_doubt(true);
+                }
                 if self.take(block, batch)? {
                     return Ok(true);
                 }
             } else {
                 // A stream may have been cut before the others, so the merge ends with the shortest.
                 part.end = Some(End::Cut(part.scanner.offset()));
+                self.streams.set_in_doubt(false);
             }
         }
     }

@@ -40,6 +40,8 @@ struct Stream {
     /// It will have no more blocks in this file.
     has_ended: bool,
     is_sparse: bool,
+    /// Damage may have taken a block of it, and only its next one can tell.
+    is_in_doubt: bool,
 }
 
 impl Piece {
@@ -91,6 +93,7 @@ impl Streams {
     /// Notes that stream `number` had `count` events by the time `at`.
     pub fn mark(&mut self, number: usize, at: Time, count: u64) {
         let Some(stream) = self.streams.get_mut(number) else { return };
+        stream.is_in_doubt = false;
         let known = stream.count.get_or_insert(count);
         if count > *known {
             let from = if stream.is_sparse { stream.reached.max(self.now) } else { stream.reached };
@@ -121,6 +124,11 @@ impl Streams {
         stream.pieces.push_back(Piece::Packed(block));
     }
 
+    /// While sparse streams are in doubt the merge waits for them, so that their gaps begin in time.
+    pub fn set_in_doubt(&mut self, is_in_doubt: bool) {
+        self.streams.iter_mut().for_each(|it| it.is_in_doubt = is_in_doubt && it.is_sparse);
+    }
+
     /// Says whether more blocks can come.
     pub fn set_ended(&mut self, has_ended: bool) {
         self.streams.iter_mut().for_each(|stream| stream.has_ended = has_ended);
@@ -142,7 +150,8 @@ impl Streams {
         let Some(end) = ends.min().map(|end| end.max(self.now)) else { return Ok(false) };
         let is_behind =
             |stream: &Stream| !(stream.has_ended || stream.is_sparse) && stream.reached < end;
-        if self.waiting <= MAX_WAITING && self.streams.iter().any(is_behind) {
+        let is_awaited = |it: &Stream| is_behind(it) || it.is_in_doubt && !it.has_ended;
+        if self.waiting <= MAX_WAITING && self.streams.iter().any(is_awaited) {
             return Ok(false);
         }
         let (mut fronts, mut unpacked) = (Vec::new(), 0);

@@ -74,6 +74,7 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 .map(Latency::of),
             services,
             timelines: Vec::new(),
+            is_end_lost: self.is_end_lost(case),
             overlapping: self.traffic.overlapping.clone(),
             recorded: Recorded {
                 ns: self.duration_ns(),
@@ -82,6 +83,15 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 gaps_ns: self.vitals.gaps.ns,
             },
         }
+    }
+
+    /// Whether the work is a thread's life, up to where a gap hides it.
+    fn is_end_lost(&self, case: &Case) -> bool {
+        let Explained::Thread(subject) = case.explained else { return false };
+        self.vitals.gaps_beside_calls.ns > 0
+            && self.thread(subject.thread).is_none_or(|it| it.wait_status.is_none())
+            && subject.to < self.tracker.now
+            && self.segments.lives.get(&subject.thread).is_some_and(|life| life.to <= subject.to)
     }
 
     /// What was slow and by how much, or that nothing was.
@@ -120,7 +130,11 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
                 format!("the request to {address}, in {thread}, took {work}")
             }
             (Explained::Thread(subject), _) => {
-                let verb = if self.is_cut(*subject) { "was still running after" } else { "took" };
+                let verb = match (self.is_cut(*subject), self.is_end_lost(case)) {
+                    (true, _) => "was still running after",
+                    (_, true) => "took at least",
+                    _ => "took",
+                };
                 let status = self.thread(subject.thread).and_then(|it| it.wait_status);
                 let failure = status
                     .filter(|&it| it != 0 && subject.to >= self.segments.lives[&subject.thread].to);
@@ -177,13 +191,20 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
             Some(Evidence::Syscalls) if has_requests || !is_slow => self.vitals.gaps.ns,
             _ => self.vitals.gaps_beside_calls.ns,
         };
-        if gaps_ns as f64 / self.duration_ns().max(1) as f64
+        // A brief gap can take the call of a long wait.
+        let unnamed =
+            case.rests.iter().filter(|(rest, _)| !is_slow && self.is_call_lost(rest.place));
+        let hidden_ns = gaps_ns.max(unnamed.map(|(_, sum)| sum.ns).sum());
+        if hidden_ns as f64 / self.duration_ns().max(1) as f64
             >= if is_slow { GAPS.1 } else { GAPS.0 }
         {
             let lost =
                 optional(", as ktrail lost ", integrity.lost().map(|lost| counted(lost, "event")));
             return Some([
-                format!("No answer: the trace has gaps of {} in all{lost}.", duration(gaps_ns)),
+                match hidden_ns > gaps_ns {
+                    true => format!("No answer: waits of {} lack their calls{lost}.", duration(hidden_ns)),
+                    false => format!("No answer: the trace has gaps of {} in all{lost}.", duration(gaps_ns)),
+                },
                 "Try recording again with a larger --buffer-size, or with fewer events, as `ktrail why` does.".into(),
             ]);
         }

@@ -128,7 +128,8 @@ impl<B: AsRef<[u8]>> Facts<'_, B> {
     }
 
     pub fn set_aside(&self, case: &Case) -> Vec<Row> {
-        let rows = case.rests.iter().take(MAX_SET_ASIDE).map(|(rest, sum)| {
+        let known = case.rests.iter().filter(|(rest, _)| !self.is_call_lost(rest.place));
+        let rows = known.take(MAX_SET_ASIDE).map(|(rest, sum)| {
             let (who, object) =
                 (self.directory.thread(rest.thread), optional(" on ", rest.object.as_ref()));
             let times = optional(", ", (sum.count > 1).then(|| counted(sum.count, "time")));

@@ -349,6 +349,11 @@ impl<'f, 'a, B: AsRef<[u8]>> Paths<'f, 'a, B> {
         }
         let guard = facts.guard(wait);
         let ending = match next {
+            // It may be for a lock, even for the one that this thread is taken to hold.
+            Resumer::Thread(_) if guard.is_none() && facts.is_call_lost(wait.place) => {
+                entry.lock.iter_mut().for_each(|lock| lock.hold.holder = Holder::Unknown);
+                Blame::Unknown.into()
+            }
             Resumer::Thread(_)
                 if let Some((_, at)) = wait.segment.waker
                     && at < entry.to =>

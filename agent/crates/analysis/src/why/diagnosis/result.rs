@@ -37,6 +37,9 @@ pub struct Diagnosis {
     /// Empty unless they were asked for.
     #[serde(skip)]
     pub timelines: Vec<Timeline>,
+    /// The work is a thread's life, and a gap hides its end.
+    #[serde(skip)]
+    pub is_end_lost: bool,
     /// The addresses, served or called, whose requests cannot be timed.
     #[serde(skip)]
     pub overlapping: Vec<(SocketRole, Name)>,

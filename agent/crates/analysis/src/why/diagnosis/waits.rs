@@ -130,6 +130,12 @@ impl<B> Facts<'_, B> {
             .or_else(watched)
     }
 
+    /// Whether a gap has taken the call of a wait at `place`, which could then be for anything.
+    pub fn is_call_lost(&self, place: Place) -> bool {
+        let features = &self.tracker.meta.features;
+        place == Place::Unknown && features.syscalls && !features.waits && self.vitals.gaps.ns > 0
+    }
+
     /// The lock that the trace shows the wait to be for.
     pub fn guard(&self, wait: &Wait) -> Option<Guard> {
         match (&wait.segment.details.reason, wait.reason()) {

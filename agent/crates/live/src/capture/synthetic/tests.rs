@@ -119,6 +119,10 @@ fn a_missing_block_of_calls_is_counted_and_a_cut_file_ends_where_it_has_them_all
     let tracker = replay(&mut Reader::open(&damaged[..]).unwrap(), &mut ()).unwrap();
     let lost = tracker.integrity().lost().unwrap();
     assert!(lost > 0 && tracker.events + lost >= all.len() as u64, "{lost}");
+    let read = drain(&mut Reader::open(&damaged[..]).unwrap());
+    let gap = read.iter().find(|event| matches!(event.kind, Kind::Loss(_))).unwrap().ts;
+    let before = |events: &[Event]| events.iter().filter(|event| event.ts < gap).count();
+    assert_eq!(before(&read), before(&all));
 
     let mut kept = drain(&mut Reader::open(&file[..file.len() - 2000]).unwrap());
     kept.sort_by_key(|event| (event.ts, event.cpu));

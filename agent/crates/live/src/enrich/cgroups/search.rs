@@ -125,7 +125,10 @@ fn of_container(mount: &Path, name: &str) -> io::Result<Name> {
     match cgroups.as_deref() {
         Some([(path, _)]) => Ok(path.clone()),
         Some(many) => {
-            let with_id = |(_, it): &(_, &Found)| format!("{} ({:.12})", it.container, it.id);
+            let with_id = |(_, it): &(_, &Found)| match it.container.to_string() {
+                name if it.id.starts_with(&name) => name,
+                name => format!("{name} ({:.12})", it.id),
+            };
             Err(io::Error::other(format!("it could be {}", listed(many.iter().map(with_id)))))
         }
         None if running.is_empty() => Err(missing("no container is running".into())),
@@ -150,7 +153,7 @@ fn of_unit(mount: &Path, name: &str) -> io::Result<Name> {
     match &paths[..] {
         [path] => Ok(path.clone()),
         [] => Err(missing(
-            "no such unit is running; `systemctl status` has their names, and an alias is none"
+            "no such unit is running; give its own name, as `systemctl status` shows it, and not an alias"
                 .into(),
         )),
         many => {

@@ -325,3 +325,32 @@ fn light_work_with_no_requests_is_healthy_unless_its_runtime_hides_locks() {
     assert_says(&parked_in("take_job"), Verdict::Healthy, &[]);
     assert_says(&parked_in("JavaThread::run"), Verdict::Unknown, &["jcmd"]);
 }
+
+#[test]
+fn a_wait_whose_call_was_lost_is_neither_rest_nor_a_reason_to_blame_its_waker() {
+    use ktrail_trace::{Feature, Features, testing::ASLEEP};
+    let lose_the_call = |stage: &mut Stage| {
+        stage.script.meta.features = Features::from_iter([Feature::Sched, Feature::Syscalls]);
+        let until = (stage.pass(10).now + 20) * 1000;
+        stage.on(0).lose_calls(until);
+        stage.pass(10).on(1).switch(1, ASLEEP, 0);
+        stage.pass(100);
+    };
+    let mut stage = Stage::new("app");
+    lose_the_call(stage.start(2, 1, "other"));
+    stage.sleep(2, 900 * MS).pass(10).wake(2, 1).pass(10);
+    assert_says(&stage.as_command(), Verdict::Unknown, &["in gaps of the trace"]);
+
+    let mut stage = Stage::new("app");
+    lose_the_call(&mut stage);
+    let diagnosis = stage.pass(900 * MS).as_service();
+    assert_says(&diagnosis, Verdict::Unknown, &["waits of 900 ms lack their calls"]);
+    assert!(diagnosis.set_aside.is_empty());
+}
+
+#[test]
+fn a_command_whose_end_is_in_a_gap_took_at_least_so_long() {
+    let mut stage = Stage::new("app");
+    stage.pass(400 * MS).on(0).gap(900 * MS * 1000);
+    assert_says(&stage.pass(600 * MS).as_command(), Verdict::Unknown, &["took at least 400 ms"]);
+}
