@@ -106,10 +106,11 @@ fn a_running_target_has_its_syscalls_hooked_only_for_a_look() {
 #[test]
 fn when_ktrail_falls_behind_it_gives_up_syscalls_and_loses_nothing() {
     let lab = tracing!();
-    // While ktrail is stopped, calls of 56 bytes fill five sixteenths of one ring.
+    // While ktrail is stopped, calls of 56 bytes fill just over a quarter of one ring.
     let cpus = lab.read("/proc/stat").matches("\ncpu").count() as u64;
-    let calls = (1u64 << ((256 << 20) / cpus).ilog2()).min(32 << 20) / 16 * 5 / 56;
-    let script = format!("kill -STOP $PPID; workload loop {calls}; kill -CONT $PPID; read line");
+    let calls = (1u64 << ((256 << 20) / cpus).ilog2()).min(32 << 20) / 64 * 17 / 56;
+    let flood = format!("taskset -c {} workload loop {calls}", rustix::thread::sched_getcpu());
+    let script = format!("kill -STOP $PPID; {flood}; kill -CONT $PPID; read line");
     let mut agent = lab.spawn(&format!("ktrail why -o trace.ktr -- sh -c '{script}'"));
     wait_until("the flood has passed", || agent.output.fill_buf().is_ok());
     wait_until("the probes are detached", || !hooks_syscalls(agent.pid()));
@@ -153,15 +154,19 @@ fn a_target_that_naps_is_hooked_and_one_that_waits_is_not() {
 #[test]
 fn a_hang_from_before_the_trace_is_told_from_idle_connections() {
     let lab = tracing!();
-    let script = "import signal, socket, threading, time
+    // The VMs have only the modules that are built in.
+    let script = "import _signal, _socket, _thread, time
 def hang(): print('hung', flush=True); time.sleep(300)
-def serve(connection):
+def serve(descriptor):
+    connection = _socket.socket(fileno=descriptor)
     while connection.recv(9) == b'?': connection.send(b'!')
     hang()
-signal.alarm(300)
-listener = socket.create_server(('127.0.0.1', 0))
+_signal.alarm(300)
+listener = _socket.socket()
+listener.bind(('127.0.0.1', 0))
+listener.listen()
 print(listener.getsockname()[1], flush=True)
-while True: threading.Thread(target=serve, args=listener.accept()[:1]).start()";
+while True: _thread.start_new_thread(serve, listener._accept()[:1])";
     fs::write(lab.path("server.py"), script).unwrap();
     let (mut server, mut port) = (lab.spawn("/usr/bin/python3 server.py"), String::new());
     server.output.read_line(&mut port).unwrap();

@@ -119,6 +119,9 @@ impl<B> Facts<'_, B> {
                         optional("; ", names)
                     );
                 }
+                _ if self.vitals.gaps.ns > 0 => {
+                    "recording again with `ktrail why`, or a larger --buffer-size, to see who holds it"
+                }
                 _ if amount.waits.mean_ns() >= self.duration_ns() / 10 * 9 => {
                     "finding who took it: it was never released, as in a deadlock or after a missed release"
                 }
