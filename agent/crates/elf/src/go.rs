@@ -46,8 +46,8 @@ const PROLOGUE: u32 = 64;
 pub struct GoFrame {
     /// How far the function has lowered the stack pointer.
     size: u32,
-    /// How far its prologue did. Assembly may go further before a call.
-    prologue_size: u32,
+    /// How far below the caller's stack pointer it has saved a link register.
+    link_depth: u32,
     /// The function moves the stack pointer in a way that `size` does not follow.
     pub writes_sp: bool,
 }
@@ -59,10 +59,10 @@ impl GoFrame {
     }
 
     pub fn rule(self) -> Rule {
-        let (size, link) = (i64::from(self.size), -i64::from(self.prologue_size));
+        let (size, link) = (i64::from(self.size), -i64::from(self.link_depth));
         let rule = match LINK {
             _ if size == 0 => Rule::with_pushed(0),
-            // The prologue saves the link register at the stack pointer, and the frame pointer below it.
+            // The frame pointer is saved below the link register.
             Some(_) => Rule::saving(SP, size, &[(IP, link), (FP, link - 8)]),
             None => Rule::saving(SP, size + 8, &[(IP, -8), (FP, -16)]),
         };
@@ -130,10 +130,15 @@ impl GoTable {
         let (function, pc) = self.function(address)?;
         let size = function.value(FRAME_SIZES, pc)?;
         let flags = function.record.get(function.size() - 3)?;
-        let prologue = 0..if flags & ASSEMBLY == 0 { 0 } else { pc.min(PROLOGUE) };
-        let first = prologue.filter_map(|pc| function.value(FRAME_SIZES, pc)).find(|it| *it > 0);
-        let prologue_size = first.unwrap_or(size).min(size);
-        Some(GoFrame { size, prologue_size, writes_sp: flags & WRITES_SP != 0 })
+        // A prologue saves the link register at the stack pointer, which assembly may lower again.
+        let mut sizes = (0..pc.min(PROLOGUE)).filter_map(|pc| function.value(FRAME_SIZES, pc));
+        let link_depth = match flags & ASSEMBLY {
+            0 => size,
+            // C calls Go through this, which has no prologue.
+            _ if self.name(u32_at(function.record, NAME)?)? == "crosscall2" => 8,
+            _ => sizes.find(|it| *it > 0).map_or(size, |first| first.min(size)),
+        };
+        Some(GoFrame { size, link_depth, writes_sp: flags & WRITES_SP != 0 })
     }
 
     /// Innermost first.
