@@ -368,7 +368,9 @@ fn each_call_has_the_arguments_that_the_kernel_says() {
         let path = format!("/sys/kernel/tracing/events/syscalls/sys_enter_{call}/format");
         let Ok(format) = fs::read_to_string(path) else { continue };
         let fields = format.lines().skip_while(|line| !line.contains("__syscall_nr")).skip(1);
+        // Recent kernels add copies of what some arguments point to.
         let fields: Vec<_> = fields
+            .filter(|line| !line.contains("__data_loc"))
             .filter_map(|line| line.split_once("field:")?.1.split_once(';')?.0.rsplit_once(' '))
             .collect();
         let args = call.signature().args;

@@ -63,7 +63,8 @@ fn traced(bench: &Bench) -> Result<()> {
         );
         ratio
     });
-    at_most("added time, as a multiple of the floor's", ours, 1f64.midpoint(released.max(1.0)));
+    let target = (100.0 * 1f64.midpoint(released.max(1.0))).round() / 100.0;
+    at_most("added time, as a multiple of the floor's", ours, target);
     at_most("the agent's CPU, as a share of the release's", cpu.share_of_added(3, 2), 0.5);
     Ok(())
 }

@@ -128,7 +128,7 @@ pub enum Error {
     Unfit(preflight::Problem),
     #[error("this kernel's BTF is malformed")]
     BadBtf,
-    #[error("this kernel's BTF has no {0}; ktrail needs Linux 6.1 or later")]
+    #[error("this kernel's BTF has no {0}; ktrail needs Linux 5.15 or later")]
     MissingField(String),
     #[error(transparent)]
     Lacking(#[from] layout::Lack),

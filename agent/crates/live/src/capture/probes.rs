@@ -497,18 +497,17 @@ fn rejection(name: &'static str, error: ProgramError) -> Error {
     }
     let log = verifier_log.to_string();
     log::debug!("{log}");
+    // Lockdown hides this helper, and shows itself only where securityfs is mounted.
+    let is_refusal =
+        |line: &&str| line.contains("unknown func") || line.contains("cannot use helper");
+    if log.lines().filter(is_refusal).any(|line| line.contains("bpf_probe_read")) {
+        return Error::Unfit(preflight::locked_down());
+    }
     let mut lines = log.lines().rev();
     let statistics = ["processed ", "verification time", "stack depth", "subprog "];
     match lines
         .find(|line| !line.is_empty() && !statistics.iter().any(|start| line.starts_with(start)))
     {
-        // Lockdown hides this helper, and shows itself only where securityfs is mounted.
-        Some(line)
-            if line.contains("bpf_probe_read")
-                && (line.contains("unknown func") || line.contains("cannot use helper")) =>
-        {
-            Error::Unfit(preflight::locked_down())
-        }
         Some(line) => Error::Rejected(name, line.into()),
         None => Error::Rejected(name, io_error.to_string()),
     }
