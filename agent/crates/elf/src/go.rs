@@ -133,6 +133,7 @@ impl GoTable {
         // A prologue saves the link register at the stack pointer, which assembly may lower again.
         let mut sizes = (0..pc.min(PROLOGUE)).filter_map(|pc| function.value(FRAME_SIZES, pc));
         let link_depth = match flags & ASSEMBLY {
+            _ if LINK.is_none() => size,
             0 => size,
             // C calls Go through this, which has no prologue.
             _ if self.name(u32_at(function.record, NAME)?)? == "crosscall2" => 8,

@@ -29,6 +29,7 @@ mod reasons;
 mod resources;
 mod restart;
 mod ring;
+mod settings;
 mod sleepers;
 mod sockets;
 mod synthetic;

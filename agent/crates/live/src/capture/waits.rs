@@ -13,8 +13,8 @@ use super::{
     Options, Target, arch,
     decode::{Decoder, view},
     locks::{Output, RawWait, WakeCause},
-    probes::role_of,
     restart,
+    settings::role_of,
     sleepers::Sleeper,
 };
 
