@@ -21,6 +21,9 @@ const DESCRIPTION_SIZE: u64 = 400;
 const DEFINITION_SIZE: u64 = 16;
 /// The most bytes that wait in the writer or in a reader for all streams to be written.
 const MAX_UNSETTLED: u64 = 16 << 20;
+/// A cut file ends where all its streams were last written. So they are written at the latest when
+/// one in this many of its bytes waits for that.
+const BYTES_PER_UNSETTLED: u64 = 4;
 
 /// The streams after the first. They are [sparse](Meta::sparse_streams).
 #[derive(Default)]
@@ -244,7 +247,8 @@ impl<W: Write> Observer for Writer<W> {
     fn batch_ended(&mut self, tracker: &Tracker) -> Flow {
         self.write_calls(false)?;
         let Further { settled, unsettled_bytes, .. } = self.further;
-        if self.packer.to.since(settled) >= LONGEST_BLOCK || unsettled_bytes >= MAX_UNSETTLED {
+        let most_unsettled = MAX_UNSETTLED.min(self.event_bytes / BYTES_PER_UNSETTLED);
+        if self.packer.to.since(settled) >= LONGEST_BLOCK || unsettled_bytes > most_unsettled {
             self.flush()?;
         }
         if self.further.is_cut || !self.is_level() {

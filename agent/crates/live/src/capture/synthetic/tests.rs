@@ -130,6 +130,21 @@ fn a_missing_block_of_calls_is_counted_and_a_cut_file_ends_where_it_has_them_all
 }
 
 #[test]
+fn a_file_that_is_cut_in_a_flood_keeps_most_of_what_it_holds() {
+    let mut source = Synthetic::new(2, Duration::from_millis(200), u64::MAX).unwrap();
+    let calls = source.divert_calls().unwrap();
+    let mut writer = Writer::with_calls(Vec::new(), source.meta(), &calls).unwrap();
+    replay(&mut source, &mut writer).unwrap();
+    let file = writer.finish().unwrap();
+    let events = |file: &[u8]| replay(&mut Reader::open(file).unwrap(), &mut ()).unwrap().events;
+    let all = events(&file);
+    for share in [2, 4] {
+        let kept = events(&file[..file.len() / share as usize]);
+        assert!(kept > all / share / 2, "{kept} of {all} in a part of 1/{share}");
+    }
+}
+
+#[test]
 fn a_call_is_quiet_only_if_nothing_marks_it() {
     use RecordType::*;
     const RESTART: u64 = -512i64 as u64;
