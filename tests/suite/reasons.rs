@@ -130,7 +130,11 @@ fn stolen_time_is_within_what_the_kernel_counts() {
 }
 
 const ROOT: &str = "/sys/fs/cgroup/planted";
-const DISK: &str = "nvme0n1";
+
+/// The names of the disk at /disk and of the one for swap.
+fn disks() -> [String; 2] {
+    ["VM_DISK", "VM_SWAP"].map(|name| std::env::var(name).unwrap())
+}
 
 /// Makes a cgroup with these settings, and one below it whose folder is returned.
 fn below(name: &str, settings: &[(&str, &str)]) -> String {
@@ -163,14 +167,14 @@ fn freeze(lab: &Lab, name: &str) -> Running {
 
 /// Returns the process that crowded the disk.
 fn plant_all(lab: &Lab, device: &str) -> u32 {
-    let free = below("free", &[]);
+    let (free, [disk, swap]) = (below("free", &[]), disks());
     let plant = |name, cgroup: &str| _ = lab.run(&planting(name, cgroup));
     for name in
         ["append", "overwrite", "o-sync", "cold-read", "direct-read", "direct-write", "fault"]
     {
         plant(name, &free);
     }
-    let crowd = ready(lab, "workload crowd-disk /dev/nvme0n1");
+    let crowd = ready(lab, &format!("workload crowd-disk /dev/{disk}"));
     plant("crowded", &free);
     let pid = crowd.pid();
     drop(crowd);
@@ -187,17 +191,17 @@ fn plant_all(lab: &Lab, device: &str) -> u32 {
     };
     survive(&planting("over-max", &below("max", &[("memory.max", "8M")])));
     // Reclaim sleeps if the crowd has all of its CPU's tags for requests to the swap disk.
-    let tags = "/sys/block/nvme0n2/queue/nr_requests";
+    let tags = &format!("/sys/block/{swap}/queue/nr_requests");
     let usual = fs::read(tags).unwrap();
     fs::write(tags, "4").unwrap();
-    let crowd = ready(lab, "taskset -c 0 workload crowd-disk /dev/nvme0n2");
+    let crowd = ready(lab, &format!("taskset -c 0 workload crowd-disk /dev/{swap}"));
     survive(&format!("taskset -c 0 {}", planting("reclaiming", &format!("{ROOT}/max/inner"))));
     drop(crowd);
     fs::write(tags, usual).unwrap();
     plant("quota", &below("quota", &[("cpu.max", "10000 50000")]));
-    lab.run("swapoff /dev/nvme0n2");
+    lab.run(&format!("swapoff /dev/{swap}"));
     plant("short", &free);
-    lab.run("swapon /dev/nvme0n2");
+    lab.run(&format!("swapon /dev/{swap}"));
     pid
 }
 
@@ -205,7 +209,9 @@ fn plant_all(lab: &Lab, device: &str) -> u32 {
 #[ignore = "runs in the VM"]
 fn each_planted_reason_is_named() {
     let lab = Lab::for_whole_system();
-    let Ok(disk) = fs::metadata(format!("/dev/{DISK}")) else {
+    let names = disks();
+    let [disk, swap] = names.each_ref().map(String::as_str);
+    let Ok(node) = fs::metadata(format!("/dev/{disk}")) else {
         return skipped("this kernel has no driver for the VM's disks");
     };
     fs::create_dir(ROOT).unwrap();
@@ -213,7 +219,7 @@ fn each_planted_reason_is_named() {
     let mut locks = Locks::take(&lab);
     fs::write(below("locks", &[]) + "/cgroup.procs", locks.waiter.pid().to_string()).unwrap();
     let _was_frozen = freeze(&lab, "was-frozen");
-    let device = format!("{}:{}", libc::major(disk.rdev()), libc::minor(disk.rdev()));
+    let device = format!("{}:{}", libc::major(node.rdev()), libc::minor(node.rdev()));
     let slow = below("slow", &[("io.max", &format!("{device} wbps=8000"))]);
     let held = lab.spawn(&planting("held-write", &slow));
     wait_until("the write is held up", || {
@@ -235,17 +241,17 @@ fn each_planted_reason_is_named() {
     // The first reasons must be there, and only the others may be there too.
     let (high, max) = ("/planted/high", "/planted/max");
     for (name, expected, others) in [
-        ("append", &[("journal", DISK), ("write_back", DISK)][..], "flush"),
-        ("overwrite", &[("write_back", DISK)], "journal flush"),
-        ("o-sync", &[("journal", DISK), ("write_back", DISK)], "flush"),
-        ("cold-read", &[("disk_read", DISK)], ""),
-        ("direct-read", &[("disk_read", DISK)], ""),
-        ("direct-write", &[("disk_write", DISK)], "journal"),
-        ("held-write", &[("disk_write", DISK)], ""),
-        ("fault", &[("major_fault", DISK)], ""),
-        ("dirty", &[("dirty_throttle", DISK)], "journal disk_read disk_write"),
+        ("append", &[("journal", disk), ("write_back", disk)][..], "flush"),
+        ("overwrite", &[("write_back", disk)], "journal flush"),
+        ("o-sync", &[("journal", disk), ("write_back", disk)], "flush"),
+        ("cold-read", &[("disk_read", disk)], ""),
+        ("direct-read", &[("disk_read", disk)], ""),
+        ("direct-write", &[("disk_write", disk)], "journal"),
+        ("held-write", &[("disk_write", disk)], ""),
+        ("fault", &[("major_fault", disk)], ""),
+        ("dirty", &[("dirty_throttle", disk)], "journal disk_read disk_write"),
         ("over-high", &[("memory_high", high)], ""),
-        ("over-max", &[("swap", "nvme0n2")], "reclaim"),
+        ("over-max", &[("swap", swap)], "reclaim"),
         ("reclaiming", &[("reclaim", max)], "swap"),
         ("frozen", &[("frozen", "/planted/frozen")], ""),
         ("was-frozen", &[("frozen", "/planted/was-frozen")], ""),
@@ -264,14 +270,14 @@ fn each_planted_reason_is_named() {
     // The emulated disk often ends a flush before the thread can sleep.
     let syncers = ["append", "overwrite", "o-sync"].into_iter();
     let mut syncs = syncers.flat_map(|name| of_thread(&events, name, "wait_reason"));
-    assert!(syncs.any(|it| it["reason"] == "flush" && it["subject"] == DISK));
+    assert!(syncs.any(|it| it["reason"] == "flush" && it["subject"] == disk));
     assert!(
         of_thread(&events, "fault", "wait_reason").iter().all(|it| it["file"] == "/disk/fault")
     );
 
     let behind_crowd = |name| {
         let queues = of_thread(&events, name, "disk_queue");
-        assert!(queues.iter().all(|queue| queue["device"] == DISK));
+        assert!(queues.iter().all(|queue| queue["device"] == disk));
         let others = queues.iter().flat_map(|queue| queue["others"].as_array().unwrap());
         others.filter(|other| other["pid"] == crowd).map(|other| number(&other["ns"])).sum::<u64>()
     };

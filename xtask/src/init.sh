@@ -19,8 +19,11 @@ ip link set lo up
 for _ in $(seq 100); do
     [ -e /sys/class/nvme ] && ! [ -e /dev/nvme0n1 -a -e /dev/nvme0n2 ] && sleep 0.1
 done
-mount -t ext4 /dev/nvme0n1 /disk && chmod 1777 /disk
-mkswap /dev/nvme0n2 >/dev/null && swapon /dev/nvme0n2
+# It names them in the order in which they answer.
+export VM_DISK=nvme0n1 VM_SWAP=nvme0n2
+grep -qsx 2 /sys/block/nvme0n1/nsid && VM_DISK=nvme0n2 VM_SWAP=nvme0n1
+mount -t ext4 /dev/$VM_DISK /disk && chmod 1777 /disk
+mkswap /dev/$VM_SWAP >/dev/null && swapon /dev/$VM_SWAP
 echo 'nobody:x:65534:65534::/nonexistent:/bin/sh' >/etc/passwd
 printf 'nogroup:x:65534:\nextra:x:4242:nobody\n' >/etc/group
 

@@ -203,7 +203,7 @@ fn empty_disk() -> Result<NamedTempFile> {
     Ok(file)
 }
 
-/// QEMU's arguments that make `file` the VM's /dev/nvme0n`number`. A flush does not reach the
+/// QEMU's arguments that make `file` the VM's NVMe namespace `number`. A flush does not reach the
 /// host's own disk.
 fn namespace(number: u32, file: &Path, limits: &str) -> [String; 4] {
     let file = file.display().to_string().replace(',', ",,");
