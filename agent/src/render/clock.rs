@@ -54,24 +54,31 @@ impl Clock {
             let time = zone.to_datetime(at).time();
             for (part, separator) in [(time.hour(), ":"), (time.minute(), ":"), (time.second(), "")]
             {
-                pad(line, part as u64, 2, '0');
+                digits(line, part as u64, 2);
                 *line += separator;
             }
             ns = time.subsec_nanosecond() as u64;
         } else {
-            pad(line, ns / SECOND, 4, ' ');
+            pad(line, ns / SECOND, 4);
         }
         line.push('.');
-        pad(line, ns % SECOND / 1000, 6, '0');
+        digits(line, ns % SECOND / 1000, 6);
     }
 }
 
 /// Appends a number, right-aligned. `write!` takes several times as long.
-pub fn pad(line: &mut String, value: u64, width: usize, fill: char) {
+#[inline(always)]
+pub fn pad(line: &mut String, value: u64, width: usize) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(value);
-    line.extend(std::iter::repeat_n(fill, width.saturating_sub(digits.len())));
+    (digits.len()..width).for_each(|_| line.push(' '));
     *line += digits;
+}
+
+/// Appends a number that has at most `count` digits, with zeroes before it to make that many.
+#[inline(always)]
+pub fn digits(line: &mut String, value: u64, count: u32) {
+    *line += &itoa::Buffer::new().format(10u64.pow(count) + value)[1..];
 }
 
 /// A moment as a user gives it.

@@ -14,7 +14,7 @@ use serde::{Serialize, Serializer};
 const MAX_LOCKS: usize = 1 << 17;
 
 /// Gives the name of a lock of a process: its alias, its symbol or its address.
-pub type LockNamer<'a> = &'a dyn Fn(Tid, &Lock) -> Name;
+pub type LockNamer<'a> = &'a (dyn Fn(Tid, &Lock) -> Name + Sync);
 
 /// A thread as a result names it. It is cheap to clone, and is serialised as its label.
 #[derive(Clone, Debug, Default)]

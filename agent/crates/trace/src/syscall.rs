@@ -38,8 +38,9 @@ impl fmt::Display for Syscall {
 /// Up to six arguments.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Args {
-    values: [u64; 6],
-    len: u8,
+    /// Those past `len` are 0.
+    pub(crate) values: [u64; 6],
+    pub(crate) len: u8,
 }
 
 impl Args {

@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 use super::Lines;
 use crate::render::{
     call,
-    clock::{Clock, pad},
+    clock::{Clock, digits, pad},
     overview,
 };
 
@@ -39,16 +39,18 @@ macro_rules! without_line {
 pub struct Text<W> {
     lines: Lines<W>,
     clock: Clock,
+    /// The thread of the last call's line, and its columns. Most calls follow one of their own thread.
+    caller: (Option<(Cpu, Tid, Name)>, String),
 }
 
 impl<W: Write> Text<W> {
     pub fn new(output: W, clock: Clock) -> Self {
-        Self { lines: Lines::new(output), clock }
+        Self { lines: Lines::new(output), clock, caller: Default::default() }
     }
 
     /// A line for a call that is still in progress at `now`.
     pub(super) fn unfinished(&mut self, thread: &Thread, call: &Call, now: Time) -> Flow {
-        let line = self.begin_line(now, thread.cpu, thread.tid, &thread.info.comm.text());
+        let line = self.begin_call(now, thread);
         let start = line.len();
         call::write(line, call, None);
         line.truncate(line[start..].rfind(" = ?").map_or(line.len(), |at| start + at));
@@ -56,19 +58,33 @@ impl<W: Write> Text<W> {
         Ok(self.lines.end_line()?)
     }
 
-    fn begin_line(&mut self, at: Time, cpu: Cpu, tid: Tid, name: &str) -> &mut String {
-        let line = &mut self.lines.text;
-        self.clock.write(line, at);
-        *line += " [";
-        pad(line, cpu.0.into(), 3, '0');
-        *line += "] ";
-        *line += &"               "[name.width().min(15)..];
-        *line += name;
-        line.push(' ');
-        pad(line, tid.0.into(), 7, ' ');
-        *line += "  ";
-        line
+    fn begin_line(&mut self, at: Time) -> &mut String {
+        self.clock.write(&mut self.lines.text, at);
+        &mut self.lines.text
     }
+
+    fn begin_call(&mut self, at: Time, thread: &Thread) -> &mut String {
+        let ((known, columns), comm) = (&mut self.caller, &thread.info.comm);
+        if known.as_ref().is_none_or(|it| (it.0, it.1, &it.2) != (thread.cpu, thread.tid, comm)) {
+            *known = Some((thread.cpu, thread.tid, comm.clone()));
+            columns.clear();
+            write_thread(columns, thread.cpu, thread.tid, &comm.text());
+        }
+        self.begin_line(at);
+        self.lines.text += &self.caller.1;
+        &mut self.lines.text
+    }
+}
+
+fn write_thread(line: &mut String, Cpu(cpu): Cpu, tid: Tid, name: &str) {
+    *line += " [";
+    digits(line, cpu.into(), cpu.max(100).ilog10() + 1);
+    *line += "] ";
+    *line += &"               "[name.width().min(15)..];
+    *line += name;
+    line.push(' ');
+    pad(line, tid.0.into(), 7);
+    *line += "  ";
 }
 
 fn name(tracker: &Tracker, tid: Tid) -> std::borrow::Cow<'_, str> {
@@ -226,19 +242,21 @@ impl<W: Write> Observer for Text<W> {
             Kind::Loss(_) | Kind::SyscallProbes { .. } => "".into(),
             _ => name(tracker, event.tid),
         };
-        _ = describe(self.begin_line(event.ts, event.cpu, event.tid, &name), event, tracker);
+        let line = self.begin_line(event.ts);
+        write_thread(line, event.cpu, event.tid, &name);
+        _ = describe(line, event, tracker);
         self.lines.end_line()?;
         Ok(())
     }
 
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
-        let line = self.begin_line(outcome.at, thread.cpu, thread.tid, &thread.info.comm.text());
+        let line = self.begin_call(outcome.at, thread);
         call::write(line, call, outcome.result);
         if let Elapsed::Exactly(ns) | Elapsed::AtLeast(ns) = outcome.elapsed {
             *line += if outcome.elapsed == Elapsed::Exactly(ns) { " <" } else { " <at least " };
-            pad(line, ns / SECOND, 1, '0');
+            pad(line, ns / SECOND, 1);
             line.push('.');
-            pad(line, ns % SECOND, 9, '0');
+            digits(line, ns % SECOND, 9);
             line.push('>');
         }
         if let Some(bytes) = outcome.message_bytes {

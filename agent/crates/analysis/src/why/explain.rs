@@ -3,6 +3,7 @@
 use std::{
     cmp::Reverse,
     io::{self, Write},
+    panic, thread,
 };
 
 use ktrail_trace::{MILLISECOND, Meta, Reach, Scope, Selection, Time, Tracker};
@@ -21,7 +22,7 @@ use crate::{
 
 /// Where the journal of all threads' states is kept, since it can be larger than memory.
 pub trait Spill: Write {
-    type Bytes: AsRef<[u8]>;
+    type Bytes: AsRef<[u8]> + Sync;
 
     /// Gives back what was written.
     fn into_bytes(self) -> io::Result<Self::Bytes>;
@@ -75,14 +76,14 @@ pub fn explain<T: Rewind, S: Spill>(
     let stalls = stalls.map(|stalls| stalls.worst);
     let subject =
         stalls.as_ref().map_or(Some(chosen), |stalls| stalls.first().map(|stall| stall.subject));
-    let mut steps = subject.map(|subject| critical_path(&segments, subject)).unwrap_or_default();
-    if let Some(subject) = subject.filter(|_| steps.iter().any(|step| is_cut_off(step, &tracker))) {
+    let has_window = window != (Time(0), Time::MAX);
+    if let Some(subject) = subject.filter(|_| has_window)
+        && critical_path(&segments, subject).iter().any(|step| is_cut_off(step, &tracker))
+    {
         let mut journal = Journal::new(new_spill()?, window);
         trace.feed_again(window, Reach::Rest, &mut (&mut journal, &mut directory))?;
         segments = journal.finish(Spill::into_bytes)?;
-        steps = critical_path(&segments, subject);
     }
-    let has_window = window != (Time(0), Time::MAX);
     let focus = match subject {
         Some(subject) if options.worst || has_window && !selection.tids.is_empty() => {
             Focus::Stretch(subject)
@@ -90,23 +91,34 @@ pub fn explain<T: Rewind, S: Spill>(
         Some(subject) if stalls.is_none() => Focus::Life(subject),
         _ => Focus::All,
     };
-    let facts = Facts::new(gathering, &segments, &directory, &tracker, &selection, name_lock);
-    let case = facts.case(focus);
-    let timelines = if options.timelines { facts.timelines(&case) } else { Vec::new() };
-    let diagnosis = Diagnosis { timelines, ..facts.diagnose(&case, &integrity) };
-    drop((facts, case));
+    let diagnose = || {
+        let facts = Facts::new(gathering, &segments, &directory, &tracker, &selection, name_lock);
+        let case = facts.case(focus);
+        let timelines = if options.timelines { facts.timelines(&case) } else { Vec::new() };
+        Diagnosis { timelines, ..facts.diagnose(&case, &integrity) }
+    };
+    let mut follow = |subject: Subject| {
+        let steps = critical_path(&segments, subject);
+        let mut observers = (Causes::new(subject), Sites::new(subject, steps.first()));
+        // After damage, a thread's serial depends on where the reader started.
+        let (window, reach) = if integrity.complete {
+            ((subject.from, subject.to), Reach::Waits)
+        } else {
+            (window, reach)
+        };
+        trace.feed_again(window, reach, &mut observers).map(|()| (steps, observers))
+    };
+    let (diagnosis, followed) = thread::scope(|threads| {
+        let diagnosing = thread::Builder::new().spawn_scoped(threads, diagnose)?;
+        let followed = subject.map(&mut follow).transpose();
+        io::Result::Ok((diagnosing.join().unwrap_or_else(|it| panic::resume_unwind(it)), followed))
+    })?;
     let thread = subject.map_or_else(Who::default, |subject| directory.thread(subject.thread));
     let has_loss = integrity.lost() > Some(0);
     let namer = Namer { meta: &meta, directory: &directory, name_lock, has_loss };
 
     let (mut causes, mut path, mut stacks) = (Vec::new(), Vec::new(), Vec::new());
-    if let Some(subject) = subject {
-        let mut observers = (Causes::new(subject), Sites::new(subject, steps.first()));
-        // After damage, a thread's serial depends on where the reader started.
-        match integrity.complete {
-            true => trace.feed_again((subject.from, subject.to), Reach::Waits, &mut observers)?,
-            false => trace.feed_again(window, reach, &mut observers)?,
-        }
+    if let Some((steps, observers)) = followed? {
         let ranked = observers.0.ranked().into_iter();
         causes.extend(ranked.map(|(cause, sum)| namer.cause(&thread, cause, sum.ns)));
         path.extend(steps.into_iter().map(|step| namer.step(step)));

@@ -119,8 +119,16 @@ pub fn decode(
         let tid = &mut last_tid[usize::from(cpu.0) % CPU_SLOTS];
         *tid = tid.wrapping_add(threads.int::<i32>()? as u32);
         if let Some([first, later @ ..]) = bodies.get_mut(usize::from(tag)) {
-            let kind = BodyReader::read(tag, ts, first, later, &mut resources[usize::from(tag)])?;
-            events.push(Event { ts, cpu, tid: Tid(*tid), kind });
+            let (tid, resources) = (Tid(*tid), &mut resources[usize::from(tag)]);
+            BodyReader::read(
+                tag,
+                ts,
+                first,
+                later,
+                resources,
+                #[inline(always)]
+                |kind| events.push(Event { ts, cpu, tid, kind }),
+            )?;
         }
     }
     if ts > to { Err(Malformed) } else { Ok(()) }

@@ -216,8 +216,9 @@ fn interleave(mut lists: Vec<&mut VecDeque<Event>>, end: Time, batch: &mut Vec<E
     let mut keys = BinaryHeap::from_iter((0..).zip(&lists).filter_map(|(at, list)| key(list, at)));
     while let Some(Reverse((_, index))) = keys.pop() {
         let (list, rival) = (&mut *lists[index], keys.peek().map_or((end, usize::MAX), |it| it.0));
-        let run = list.iter().take_while(|event| (event.ts, index) < rival).count();
-        batch.extend(list.drain(..run));
+        while let Some(event) = list.pop_front_if(|event| (event.ts, index) < rival) {
+            batch.push(event);
+        }
         keys.extend(key(list, index));
     }
 }

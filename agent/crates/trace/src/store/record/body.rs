@@ -122,10 +122,11 @@ impl<'a, 'bytes> BodyReader<'a, 'bytes> {
         Self::new(input, &mut [], &mut [], ts)
     }
 
-    /// Reads a body of type `number`.
+    /// Reads a body of type `number`, and hands it to `take`.
     ///
     /// Syscall and scheduler events are most of a trace. With a constant for the number, the
-    /// compiler inlines the code for that type alone.
+    /// compiler inlines the code for that type alone, and with a `take` of its own it builds the
+    /// event in its place.
     #[inline(always)]
     pub fn read(
         number: u8,
@@ -133,16 +134,18 @@ impl<'a, 'bytes> BodyReader<'a, 'bytes> {
         first: &'a mut Input<'bytes>,
         later: &'a mut [Input<'bytes>],
         resources: &'a mut [Numbered],
-    ) -> Result<Kind, Malformed> {
+        take: impl FnOnce(Kind),
+    ) -> Result<(), Malformed> {
         match number {
-            0 => Err(Malformed),
-            1 => Kind::read_fields(1, &mut Self::new(first, later, resources, ts)),
-            2 => Kind::read_fields(2, &mut Self::new(first, later, resources, ts)),
-            4 => Kind::read_fields(4, &mut Self::new(first, later, resources, ts)),
-            5 => Kind::read_fields(5, &mut Self::new(first, later, resources, ts)),
-            6 => Kind::read_fields(6, &mut Self::new(first, later, resources, ts)),
-            _ => Self::new(first, later, resources, ts).read_other(number),
+            0 => return Err(Malformed),
+            1 => take(Kind::read_fields(1, &mut Self::new(first, later, resources, ts))?),
+            2 => take(Kind::read_fields(2, &mut Self::new(first, later, resources, ts))?),
+            4 => take(Kind::read_fields(4, &mut Self::new(first, later, resources, ts))?),
+            5 => take(Kind::read_fields(5, &mut Self::new(first, later, resources, ts))?),
+            6 => take(Kind::read_fields(6, &mut Self::new(first, later, resources, ts))?),
+            _ => take(Self::new(first, later, resources, ts).read_other(number)?),
         }
+        Ok(())
     }
 
     #[inline(never)]

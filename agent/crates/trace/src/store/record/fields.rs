@@ -190,12 +190,11 @@ impl Field for Args {
 
     #[inline(always)]
     fn read(body: &mut BodyReader) -> Result<Self, Malformed> {
-        let mut values = [0; 6];
-        let values = values.get_mut(..body.input.uint()?).ok_or(Malformed)?;
-        for value in values.iter_mut() {
-            *value = body.input.int::<i64>()? as u64;
-        }
-        Ok(Self::new(values.iter().copied()))
+        let len @ ..=6 = body.input.uint::<u8>()? else { return Err(Malformed) };
+        // With no index that varies, they stay in registers.
+        let mut at = |index| if index < len { body.input.int::<i64>() } else { Ok(0) };
+        let values = [at(0)?, at(1)?, at(2)?, at(3)?, at(4)?, at(5)?];
+        Ok(Self { values: values.map(|value| value as u64), len })
     }
 }
 

@@ -126,6 +126,7 @@ impl<'a> Input<'a> {
     /// What [`Output::body`] wrote for an event at time `ts`, whose type is from 1 to below
     /// [`Kind::COUNT`]. The input must end where the record does.
     pub fn body(&mut self, number: u8, ts: Time) -> Result<Kind, Malformed> {
-        BodyReader::read(number, ts, self, &mut [], &mut [])
+        let mut body = Err(Malformed);
+        BodyReader::read(number, ts, self, &mut [], &mut [], |kind| body = Ok(kind)).and(body)
     }
 }
