@@ -6,6 +6,7 @@
 
 pub mod config;
 pub mod futex;
+pub mod perf_hook;
 pub mod python;
 pub mod reason;
 pub mod record;

@@ -20,7 +20,7 @@ pub fn has(field: Field) -> bool {
 
 /// A pointer whose type the verifier knows. Reading a member is a plain load, which gives zero
 /// if it faults.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(transparent)]
 pub struct Typed(pub *const u8);
 

@@ -116,8 +116,13 @@ fn operation(task: Task, regs: Typed, nr: i32) -> Option<(Operation, u64)> {
 
 #[btf_tracepoint(function = "sys_enter")]
 fn futex_enter(ctx: BtfTracePointContext) {
-    let (task, regs) = (Task::current(), Typed(ctx.arg(0)));
-    match operation(task, regs, ctx.arg::<i64>(1) as i32) {
+    enter_futex(Typed(ctx.arg(0)), ctx.arg::<i64>(1) as i32);
+}
+
+#[inline(always)]
+pub fn enter_futex(regs: Typed, nr: i32) {
+    let task = Task::current();
+    match operation(task, regs, nr) {
         Some((Operation::Wait(wait), word)) => {
             emit(RecordType::FutexWait, task.tid(), |record: &mut FutexWait| {
                 (record.word, record.pid) = (word, task.pid());
@@ -155,20 +160,25 @@ fn futex_waking(ctx: BtfTracePointContext) {
     }
 }
 
-/// The stack is taken here, where the length of the wait is known.
 #[btf_tracepoint(function = "sys_exit")]
 fn futex_exit(ctx: BtfTracePointContext) {
-    let (task, regs) = (Task::current(), Typed(ctx.arg(0)));
+    exit_futex(Typed(ctx.arg(0)), ctx.arg(1));
+}
+
+/// The stack is taken here, where the length of the wait is known.
+#[inline(always)]
+pub fn exit_futex(regs: Typed, result: i64) {
+    let task = Task::current();
     let Some((Operation::Wait(_), _)) = operation(task, regs, arch::syscall_number(regs)) else {
         return;
     };
     let Some(waiting) = waiting(task) else { return };
     let now = now();
     if may_take_stack(now, coarse(now).wrapping_sub(waiting.since) >= LONG_WAIT) {
-        emit_stack(ctx.as_ptr(), RecordType::WaitSite, task);
+        emit_stack(core::ptr::null_mut(), RecordType::WaitSite, task);
     }
     emit(RecordType::FutexEnd, task.tid(), |record: &mut FutexEnd| {
-        (record.result, record.waker) = (ctx.arg::<i64>(1) as i32, waiting.waker);
+        (record.result, record.waker) = (result as i32, waiting.waker);
     });
     *waiting = Waiting { since: 0, waker: 0 };
 }

@@ -11,6 +11,7 @@ mod interrupts;
 mod kernel;
 mod locks;
 mod messages;
+mod perf_hooks;
 mod polls;
 mod python;
 mod reaped;

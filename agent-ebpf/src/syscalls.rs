@@ -44,7 +44,13 @@ fn is_traced(task: Task, is_target: bool) -> bool {
 
 #[btf_tracepoint(function = "sys_enter")]
 fn sys_enter(ctx: BtfTracePointContext) {
-    let (task, regs, nr) = (Task::current(), Typed(ctx.arg(0)), ctx.arg::<i64>(1) as i32);
+    enter_call(|_| Typed(ctx.arg(0)), ctx.arg::<i64>(1) as i32);
+}
+
+/// `regs` is asked only for a traced thread.
+#[inline(always)]
+pub fn enter_call(regs: impl FnOnce(Task) -> Typed, nr: i32) {
+    let task = Task::current();
     let is_target = if config!(scope) == scope::COMMAND {
         let marks = process_marks(task);
         let fires = marks & ARMED != 0 && rule(false, nr).role == role::EXEC;
@@ -63,21 +69,22 @@ fn sys_enter(ctx: BtfTracePointContext) {
     if rule.selected == 0 || sheds(RecordType::SysEnter) {
         return;
     }
+    let regs = regs(task);
     if rule.descriptors == 0 {
         enter(task, regs, compat, nr, rule.args.into(), []);
     } else {
         let ticket = operands::first_ticket(regs, compat, rule);
         enter(task, regs, compat, nr, rule.args.into(), [ticket]);
-        operands::emit_arguments(regs, compat, rule);
+        operands::emit_arguments(rule);
     }
     if rule.paths != 0 {
-        let found = emit_paths(task.tid(), regs, compat, rule.paths);
+        let found = emit_paths(task.tid(), rule.paths);
         if let Some(slot) = slot(task.tid()) {
             slot.marks = slot.marks & MARKED | (found & !RELATIVE) << UNREAD_SHIFT;
         }
         // A path that could not be read may be relative, and `chdir` changes where that starts.
         if found != 0 {
-            operands::emit_working_directory(task, regs, compat, rule);
+            operands::emit_working_directory(task, rule);
         }
     }
 }
@@ -114,12 +121,17 @@ fn enter<const TICKETS: usize>(
 
 #[btf_tracepoint(function = "sys_exit")]
 fn sys_exit(ctx: BtfTracePointContext) {
+    exit_call(|_| Typed(ctx.arg(0)), ctx.arg(1));
+}
+
+#[inline(always)]
+pub fn exit_call(regs: impl FnOnce(Task) -> Typed, result: i64) {
     const EINTR: i64 = 4;
     let task = Task::current();
     if !is_traced(task, is_target(task)) {
         return;
     }
-    let (regs, result) = (Typed(ctx.arg(0)), ctx.arg::<i64>(1));
+    let regs = regs(task);
     let (compat, nr) = (arch::in_compat_call(task), arch::syscall_number(regs));
     let rule = rule(compat, nr);
     // A sigreturn has lost its number by now. Its result is what the interrupted call returns to
@@ -134,7 +146,7 @@ fn sys_exit(ctx: BtfTracePointContext) {
         && slot.marks >> UNREAD_SHIFT != 0
     {
         // After loss the marks may be an earlier call's.
-        emit_paths(task.tid(), regs, compat, slot.marks >> UNREAD_SHIFT & rule.paths);
+        emit_paths(task.tid(), slot.marks >> UNREAD_SHIFT & rule.paths);
         slot.marks &= MARKED;
     }
     if rule.creates != 0 && result >= 0 {
@@ -160,32 +172,30 @@ fn leave<const N: usize>(task: Task, nr: i32, flags: u32, values: [u64; N]) {
 /// Among the bits for paths that could not be read, this says that another path is relative.
 const RELATIVE: u8 = 0x80;
 
-/// Emits the arguments in `mask` as paths. Returns the mask of those that could not be read, and [`RELATIVE`].
-#[inline(never)]
-pub fn emit_paths(tid: u32, regs: Typed, compat: bool, mask: u8) -> u8 {
-    let path = |index: usize| match mask >> index & 1 {
-        0 => 0,
-        _ => emit_path(tid, index as u32, arch::argument(regs, compat, index)) as u8,
-    };
-    // No call has a path after its fourth argument.
-    path(0) | path(1) | path(2) | path(3)
+/// Emits the current call's arguments in `mask` as paths. Returns the mask of those that could not be
+/// read, and [`RELATIVE`].
+#[inline(always)]
+pub fn emit_paths(tid: u32, mask: u8) -> u8 {
+    // No call has more than two paths.
+    let second = mask & mask.wrapping_sub(1);
+    (emit_path(tid, (mask ^ second).into()) | emit_path(tid, second.into())) as u8
 }
 
-/// Returns this argument's part of what [`emit_paths`] does. Exported, it is verified only once.
+/// Does what [`emit_paths`] does for at most one argument. Exported, it is verified only once.
 #[inline(never)]
 #[unsafe(no_mangle)]
-extern "C" fn emit_path(tid: u32, arg: u32, address: u64) -> u32 {
-    let mut found = 0;
+extern "C" fn emit_path(tid: u32, bit: u32) -> u32 {
+    let (mut found, address) = (0, operands::own_argument(bit));
     if address != 0 {
         emit_if(RecordType::Path, true, tid, |record: &mut Path| {
             let (buffer, source) = (record.bytes.as_mut_ptr().cast(), address as *const _);
             // SAFETY: the helper checks the address, and the size is the buffer's.
             let len =
                 unsafe { generated::bpf_probe_read_user_str(buffer, PATH_ROOM as u32, source) };
-            record.arg = arg;
+            record.arg = (bit as u8).trailing_zeros();
             record.len = len as u32;
             found = if len <= 0 {
-                1 << arg
+                bit
             } else {
                 u32::from(record.bytes[0] != b'/') * u32::from(RELATIVE)
             };

@@ -168,9 +168,9 @@ pub extern "C" fn add_to_wait(began: u64) -> u32 {
     if let Some(call) = Call::of(task)
         && call.rule.paths != 0
         && call.rule.role != role::EXEC
-        && emit_paths(task.tid(), call.regs, call.compat, call.rule.paths) != 0
+        && emit_paths(task.tid(), call.rule.paths) != 0
     {
-        operands::emit_working_directory(task, call.regs, call.compat, call.rule);
+        operands::emit_working_directory(task, call.rule);
     }
     if is_stack_due(task, began) {
         emit_wait_stack();

@@ -1,6 +1,6 @@
 //! `ktrail doctor`.
 
-use std::process::ExitCode;
+use std::{fmt::Display, process::ExitCode};
 
 use anyhow::Result;
 use ktrail_live::capture::{
@@ -18,12 +18,20 @@ fn idle() -> Options {
     Options { ring_size: Some(SMALLEST_RING), ..Options::new(Target::Command(Vec::new())) }
 }
 
+/// What ktrail can do without.
+fn advice(name: &str, cause: impl Display, fix: &str) -> String {
+    format!("no    {name:<12}{cause}\n{:18}fix: {fix}\n", "")
+}
+
 /// Adds a line to `limits` for each fact that this kernel keeps from the probes.
 fn probes(limits: &mut String) -> Finding {
     let features = Features::from_iter([Feature::Syscalls, Feature::Sockets]);
     match Probes::load(Options { features, ..idle() }) {
         Ok(probes) => {
             limits.extend(probes.lacks.iter().map(|lack| format!("no    limit       {lack}\n")));
+            if let Some(Problem { cause, fix }) = &probes.preemption {
+                *limits += &advice("exactness", cause, fix);
+            }
             Ok("the kernel accepts them all".into())
         }
         Err(capture::Error::Unfit(problem)) => Err(problem),
@@ -43,7 +51,7 @@ fn stacks() -> String {
         }
         Err(error) => (error, "run `ktrail -v doctor` for details"),
     };
-    format!("no    stacks      {cause}\n{:18}fix: {fix}\n", "")
+    advice("stacks", cause, fix)
 }
 
 /// A line for each part of the host that ktrail cannot see from a container.
@@ -69,9 +77,7 @@ fn view_of_the_host() -> String {
         ),
     ];
     let hidden = parts.into_iter().filter(|part| !part.0);
-    hidden
-        .map(|(_, name, cause, fix)| format!("no    {name:<12}{cause}\n{:18}fix: {fix}\n", ""))
-        .collect()
+    hidden.map(|(_, name, cause, fix)| advice(name, cause, fix)).collect()
 }
 
 /// A line for each ability, with what it needs and which of that is missing.

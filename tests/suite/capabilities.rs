@@ -81,10 +81,9 @@ fn found(lab: &Lab, capabilities: &Set, servers: &mut [Running]) -> Set {
         ("kernel function names", shows(first, "off_cpu", "functions", "pipe_read")),
     ];
     for ((name, ability), server) in PROGRAMS.into_iter().zip(servers) {
-        found.push((ability, shows(server.pid(), "off_cpu", "functions", "workload::main")));
-        if name == "public" {
-            assert_eq!(shows(first, "program", "exe", name), found.last().unwrap().1);
-        }
+        // Recent kernels show a process's mappings to CAP_PERFMON, so its stacks may come with less.
+        let has_stack = shows(server.pid(), "off_cpu", "functions", "workload::main");
+        found.push((ability, has_stack && shows(server.pid(), "program", "exe", name)));
     }
     found.into_iter().filter_map(|(ability, works)| works.then_some(ability)).collect()
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::harness::*;
 
 #[test]
-fn each_thread_has_exactly_its_calls() {
+pub fn each_thread_has_exactly_its_calls() {
     let lab = tracing!();
     let threads = lab.record("workload counted 4 500").reports("counted");
     let events = lab.events();

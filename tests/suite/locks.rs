@@ -70,7 +70,7 @@ fn planted_waits_are_counted_and_blamed_on_the_holder_or_the_waker() {
 }
 
 #[test]
-fn each_kind_of_object_is_told_with_and_without_uprobes() {
+pub fn each_kind_of_object_is_told_with_and_without_uprobes() {
     let lab = tracing!();
     for events in ["locks", "pthread", "waits"] {
         let ran = lab.run(&format!("ktrail record -e {events} -- workload lock-kinds"));

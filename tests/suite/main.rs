@@ -49,6 +49,7 @@ mod host {
     mod locks;
     mod native;
     mod outputs;
+    mod perf_hooks;
     mod perfetto;
     mod profile;
     mod ptt;

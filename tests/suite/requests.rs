@@ -64,7 +64,7 @@ fn record_shapes(lab: &Lab, events: &str) -> Ran {
 }
 
 #[test]
-fn requests_of_each_shape_agree_with_their_client() {
+pub fn requests_of_each_shape_agree_with_their_client() {
     let lab = tracing!();
     let (ran, report) = (record_shapes(&lab, "sockets"), report(&lab));
     assert_eq!(report["rows"].as_array().unwrap().len(), 10, "{report:#}");

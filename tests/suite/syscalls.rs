@@ -374,7 +374,9 @@ fn each_call_has_the_arguments_that_the_kernel_says() {
             .filter_map(|line| line.split_once("field:")?.1.split_once(';')?.0.rsplit_once(' '))
             .collect();
         let args = call.signature().args;
-        assert_eq!(args.len(), fields.len(), "{call}");
+        // Since Linux 7, `bpf` reads two more if its command has a flag. Otherwise they are garbage.
+        let optional = if call.to_string() == "bpf" && fields.len() == 5 { 2 } else { 0 };
+        assert_eq!(args.len() + optional, fields.len(), "{call}");
         for (arg, (c_type, name)) in args.iter().zip(fields).filter(|_| has_our_names) {
             assert_eq!(arg.name, name, "{call}");
             if let ArgKind::Pointer(direction) = arg.kind {

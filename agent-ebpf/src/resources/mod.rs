@@ -14,7 +14,7 @@ use ktrail_common::{
     resource::{Process, TICKET_SLOTS, slot_of},
 };
 pub use paths::copy_path;
-pub use sockets::typed_socket_ticket;
+pub use sockets::{sock_ticket, typed_socket_ticket};
 
 use crate::{
     kernel::{Address, Task, Typed, local_id},
@@ -59,7 +59,7 @@ extern "C" fn file_ticket(file: u64) -> u64 {
         let inode = private.member(Field::SocketInode);
         if inode == file.get(Field::FileInode) {
             let sock: Address = private.get(Field::SocketSock);
-            return sockets::sock_ticket(sock.0, inode.get(Field::InodeNumber));
+            return sock_ticket(sock.0, inode.get(Field::InodeNumber));
         }
         access = file.get::<u32>(Field::FileMode) & READ_OR_WRITE;
     }

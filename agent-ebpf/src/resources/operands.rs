@@ -28,6 +28,15 @@ fn first_of(regs: Typed, compat: bool, mask: u8) -> u64 {
     0
 }
 
+/// As [`first_of`], for the current task's call. Exported, its branches are verified once, and do
+/// not multiply those of its callers.
+#[inline(never)]
+#[unsafe(no_mangle)]
+pub extern "C" fn own_argument(mask: u32) -> u64 {
+    let task = Task::current();
+    first_of(task.user_regs(), arch::in_compat_call(task), mask as u8)
+}
+
 /// The ticket of the first descriptor of the call that the current task is entering.
 #[inline(always)]
 pub fn first_ticket(regs: Typed, compat: bool, rule: SyscallRule) -> u64 {
@@ -53,24 +62,24 @@ extern "C" fn descriptor_ticket(fd: u32) -> u64 {
 
 /// Emits the second descriptor of a call, and its socket address. No call has a third descriptor.
 #[inline(always)]
-pub fn emit_arguments(regs: Typed, compat: bool, rule: SyscallRule) {
+pub fn emit_arguments(rule: SyscallRule) {
     let others = rule.descriptors & rule.descriptors.wrapping_sub(1);
     if others != 0 {
-        let ticket = descriptor_ticket(first_of(regs, compat, others) as u32);
+        let ticket = descriptor_ticket(own_argument(others.into()) as u32);
         emit_operand(ticket, place::DESCRIPTOR, others.trailing_zeros());
     }
     if rule.address != 0 {
-        let (address, len) =
-            (first_of(regs, compat, rule.address), first_of(regs, compat, rule.address << 1));
+        let mask = u32::from(rule.address);
+        let (address, len) = (own_argument(mask), own_argument(mask << 1));
         emit_address(rule.address.trailing_zeros(), address, len as u32);
     }
 }
 
 /// For a call that may have a relative path. Emits the working directory if a path starts there.
 #[inline(always)]
-pub fn emit_working_directory(task: Task, regs: Typed, compat: bool, rule: SyscallRule) {
+pub fn emit_working_directory(task: Task, rule: SyscallRule) {
     const AT_FDCWD: i32 = -100;
-    let is_cwd = |mask: u8| first_of(regs, compat, mask) as i32 == AT_FDCWD;
+    let is_cwd = |mask: u8| own_argument(mask.into()) as i32 == AT_FDCWD;
     let mask = rule.directories;
     if mask == 0 || is_cwd(mask) || is_cwd(mask & (mask - 1)) {
         let fs = task.0.get::<Typed>(Field::TaskFs).address();

@@ -33,7 +33,7 @@ pub fn typed_socket_ticket(sock: Typed) -> u64 {
 
 #[inline(never)]
 #[unsafe(no_mangle)]
-pub(super) extern "C" fn sock_ticket(sock: u64, inode: u64) -> u64 {
+pub extern "C" fn sock_ticket(sock: u64, inode: u64) -> u64 {
     if sock == 0 {
         return 0;
     }

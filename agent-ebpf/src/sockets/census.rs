@@ -50,7 +50,7 @@ fn visit(task: Task, file: *const u8) -> Option<()> {
         return None;
     }
     let sock = Sock::of_socket(socket.cast()).filter(|sock| sock.has_connections())?;
-    let (census, tcp) = (census()?, sock.untrusted_tcp());
+    let (census, tcp) = (census()?, sock.untrusted().tcp());
     let is_traced = is_target(task) && task.pid() != control!(agent_pid);
     let mut drops = 0;
     // A traced client may be waiting for a listener that is not traced.

@@ -16,8 +16,11 @@ use ktrail_common::{
     socket::{Census, SocketNews},
 };
 
-use self::sock::Sock;
-use crate::{resources::typed_socket_ticket, ring::emit, settings::BPF_F_MMAPABLE};
+pub use self::{
+    sock::Sock,
+    transfers::{receive, send},
+};
+use crate::{ring::emit, settings::BPF_F_MMAPABLE};
 
 #[btf_map]
 static CENSUS: Array<Census, 1, BPF_F_MMAPABLE> = Array::new();
@@ -40,7 +43,7 @@ struct News {
 impl News {
     #[inline(always)]
     fn report(self, sock: Sock, pid: u32) {
-        write_news(typed_socket_ticket(sock.0), pid, self.news, self.count, self.since);
+        write_news(sock.ticket(), pid, self.news, self.count, self.since);
     }
 }
 

@@ -5,6 +5,7 @@ use ktrail_common::{config::Field, resource::family};
 
 use crate::{
     kernel::{Address, Typed, has},
+    resources::{sock_ticket, typed_socket_ticket},
     settings::offset,
 };
 
@@ -26,7 +27,7 @@ pub fn key_of(address: u64) -> u64 {
 }
 
 #[derive(Clone, Copy)]
-pub struct Sock(pub Typed);
+pub struct Sock<M = Typed>(pub M);
 
 impl Sock {
     #[inline(always)]
@@ -40,95 +41,154 @@ impl Sock {
         Self::new(Typed(socket).get(Field::SocketSock))
     }
 
+    /// The verifier does not trust a socket that was reached from a file enough for a cast.
+    #[inline(always)]
+    pub fn untrusted(self) -> Sock<Address> {
+        Sock(self.0.address())
+    }
+}
+
+impl<M: Members> Sock<M> {
     #[inline(always)]
     pub fn key(self) -> u64 {
-        key_of(self.0.address().0)
+        key_of(self.0.number())
     }
 
     #[inline(always)]
     pub fn has_connections(self) -> bool {
         const STREAM: u16 = 1;
         const SEQPACKET: u16 = 5;
-        matches!(self.0.get(Field::SockType), STREAM | SEQPACKET)
+        matches!(self.0.read(Field::SockType), STREAM | SEQPACKET)
     }
 
     #[inline(always)]
     pub fn state(self) -> u8 {
-        self.0.get(Field::SockState)
+        self.0.read(Field::SockState)
     }
 
     #[inline(always)]
     pub fn is_unix(self) -> bool {
-        self.0.get::<u16>(Field::SockFamily) == family::UNIX
+        self.0.read::<u16>(Field::SockFamily) == family::UNIX
     }
 
     /// The low half of its inode's number. It is 0 before an accept and after a close, and for the
     /// kernel's own sockets.
     #[inline(always)]
     pub fn inode(self) -> u32 {
+        self.whole_inode() as u32
+    }
+
+    #[inline(always)]
+    fn whole_inode(self) -> u64 {
         // A load through a null pointer would fault, which is slow.
-        let socket: Typed = self.0.get(Field::SockSocket);
-        if socket.0.is_null() {
+        let socket: M = self.0.read(Field::SockSocket);
+        if socket.number() == 0 {
             return 0;
         }
-        let file: Typed = socket.get(Field::SocketFile);
-        if file.0.is_null() {
+        let file: M = socket.read(Field::SocketFile);
+        if file.number() == 0 {
             return 0;
         }
-        file.get::<Typed>(Field::FileInode).get::<u64>(Field::InodeNumber) as u32
+        file.read::<M>(Field::FileInode).read(Field::InodeNumber)
     }
 
     /// How many packets wait to be read.
     #[inline(always)]
     pub fn unread_packets(self) -> u32 {
-        self.0.get(Field::SockUnread)
+        self.0.read(Field::SockUnread)
     }
 
     #[inline(always)]
-    pub fn tcp(self) -> Option<Tcp> {
-        // SAFETY: the verifier knows that the pointer is a socket's.
-        let tcp = unsafe { bpf_skc_to_tcp_sock(self.0.0 as *mut _) };
-        (!tcp.is_null()).then_some(Tcp(Typed(tcp as *const u8)))
+    pub fn ticket(self) -> u64 {
+        M::ticket(self)
     }
 
-    /// The same for a socket that was reached from a file, which the verifier does not trust
-    /// enough for a cast.
     #[inline(always)]
-    pub fn untrusted_tcp(self) -> Option<Tcp<Address>> {
-        const IPPROTO_TCP: u16 = 6;
-        let is_tcp = matches!(self.0.get(Field::SockFamily), family::INET | family::INET6)
-            && self.0.get::<u16>(Field::SockProtocol) == IPPROTO_TCP;
-        is_tcp.then_some(Tcp(self.0.address()))
+    pub fn tcp(self) -> Option<Tcp<M>> {
+        M::tcp(self).map(Tcp)
     }
 
-    /// Its `struct unix_sock`.
+    /// The address of a Unix socket's other end.
     #[inline(always)]
-    pub fn unix(self) -> Option<Typed> {
-        if !has(Field::UnixPeer) {
-            return None;
-        }
-        // SAFETY: the verifier knows that the pointer is a socket's.
-        let unix = unsafe { bpf_skc_to_unix_sock(self.0.0 as *mut _) };
-        (!unix.is_null()).then_some(Typed(unix as *const u8))
+    pub fn unix_peer(self) -> Option<u64> {
+        if has(Field::UnixPeer) { Some(M::unix(self)?.read(Field::UnixPeer)) } else { None }
     }
 }
 
-/// Either way to read the members of a struct.
-pub trait Members: Copy {
-    fn read<T: Copy + Default>(self, offset: u32) -> T;
+/// Either way to read the members of a socket.
+pub trait Members: Copy + Default {
+    fn read_at<T: Copy + Default>(self, offset: u32) -> T;
+    fn number(self) -> u64;
+    fn ticket(sock: Sock<Self>) -> u64;
+    /// Its `struct tcp_sock`.
+    fn tcp(sock: Sock<Self>) -> Option<Self>;
+    /// Its `struct unix_sock`.
+    fn unix(sock: Sock<Self>) -> Option<Self>;
+
+    #[inline(always)]
+    fn read<T: Copy + Default>(self, field: Field) -> T {
+        self.read_at(offset(field))
+    }
 }
 
 impl Members for Typed {
     #[inline(always)]
-    fn read<T: Copy + Default>(self, offset: u32) -> T {
+    fn read_at<T: Copy + Default>(self, offset: u32) -> T {
         self.at(offset)
+    }
+
+    #[inline(always)]
+    fn number(self) -> u64 {
+        self.address().0
+    }
+
+    #[inline(always)]
+    fn ticket(sock: Sock) -> u64 {
+        typed_socket_ticket(sock.0)
+    }
+
+    #[inline(always)]
+    fn tcp(sock: Sock) -> Option<Self> {
+        // SAFETY: the verifier knows that the pointer is a socket's.
+        let tcp = unsafe { bpf_skc_to_tcp_sock(sock.0.0 as *mut _) };
+        (!tcp.is_null()).then_some(Self(tcp as *const u8))
+    }
+
+    #[inline(always)]
+    fn unix(sock: Sock) -> Option<Self> {
+        // SAFETY: the verifier knows that the pointer is a socket's.
+        let unix = unsafe { bpf_skc_to_unix_sock(sock.0.0 as *mut _) };
+        (!unix.is_null()).then_some(Self(unix as *const u8))
     }
 }
 
 impl Members for Address {
     #[inline(always)]
-    fn read<T: Copy + Default>(self, offset: u32) -> T {
+    fn read_at<T: Copy + Default>(self, offset: u32) -> T {
         self.at(offset.into())
+    }
+
+    #[inline(always)]
+    fn number(self) -> u64 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn ticket(sock: Sock<Self>) -> u64 {
+        sock_ticket(sock.0.0, sock.whole_inode())
+    }
+
+    #[inline(always)]
+    fn tcp(Sock(sock): Sock<Self>) -> Option<Self> {
+        const IPPROTO_TCP: u16 = 6;
+        let is_tcp = matches!(sock.get(Field::SockFamily), family::INET | family::INET6)
+            && sock.get::<u16>(Field::SockProtocol) == IPPROTO_TCP;
+        is_tcp.then_some(sock)
+    }
+
+    #[inline(always)]
+    fn unix(sock: Sock<Self>) -> Option<Self> {
+        sock.is_unix().then_some(sock.0)
     }
 }
 
@@ -138,7 +198,7 @@ pub struct Tcp<M = Typed>(M);
 impl<M: Members> Tcp<M> {
     #[inline(always)]
     pub fn get<T: Copy + Default>(self, field: Field) -> T {
-        self.0.read(offset(field))
+        self.0.read(field)
     }
 
     #[inline(always)]
@@ -190,7 +250,7 @@ impl<M: Members> Tcp<M> {
     pub fn has_nagle(self) -> bool {
         const OFF_OR_CORK: u8 = 3;
         let bit = offset(Field::TcpNonagleBit);
-        self.0.read::<u8>(bit / 8) >> (bit % 8) & OFF_OR_CORK == 0
+        self.0.read_at::<u8>(bit / 8) >> (bit % 8) & OFF_OR_CORK == 0
     }
 
     /// The bytes that only Nagle's algorithm keeps from leaving, by the kernel's `tcp_nagle_check`:

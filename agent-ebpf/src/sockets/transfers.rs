@@ -13,12 +13,11 @@ use ktrail_common::{
 
 use super::{
     News, census, listeners,
-    sock::{Sock, key_of, state},
+    sock::{Members, Sock, key_of, state},
     table::{self, Entry, Move},
 };
 use crate::{
     kernel::{Address, Task, Typed, has},
-    resources::typed_socket_ticket,
     ring::{emit, now},
     settings::{config, control, is_open},
     targets::{is_target, observe},
@@ -122,7 +121,7 @@ fn arrive(sock: Sock) {
 
 /// The current thread and the socket's entry, if the transfer is to be recorded.
 #[inline(always)]
-fn begin(sock: Sock, last_move: Move) -> Option<(Task, &'static mut Entry)> {
+fn begin(sock: Sock<impl Members>, last_move: Move) -> Option<(Task, &'static mut Entry)> {
     let task = Task::current();
     if !is_open() || !observe(task, flag::ON_CPU) || !sock.has_connections() {
         return None;
@@ -138,7 +137,7 @@ fn begin(sock: Sock, last_move: Move) -> Option<(Task, &'static mut Entry)> {
 }
 
 #[inline(always)]
-fn receive(sock: Option<Sock>, result: i32, flags: u32) -> Option<()> {
+pub fn receive(sock: Option<Sock<impl Members>>, result: i32, flags: u32) -> Option<()> {
     /// `MSG_OOB`, `MSG_PEEK` and `MSG_ERRQUEUE`, with which a receive takes nothing from the stream.
     const BESIDE_STREAM: u32 = 0x1 | 0x2 | 0x2000;
     let (sock, bytes) = (sock?, u32::try_from(result).ok().filter(|_| flags & BESIDE_STREAM == 0)?);
@@ -158,7 +157,7 @@ fn receive(sock: Option<Sock>, result: i32, flags: u32) -> Option<()> {
         // What is left had arrived by the latest arrival.
         entry.first_arrival = if sock.unread_packets() == 0 { 0 } else { last_arrival };
     }
-    let ticket = typed_socket_ticket(sock.0);
+    let ticket = sock.ticket();
     emit(RecordType::Received, task.tid(), |record: &mut Received| {
         (record.ticket, record.bytes, record.crossed) = (ticket, bytes, crossed.into());
         record.first_bytes = first_bytes;
@@ -168,7 +167,7 @@ fn receive(sock: Option<Sock>, result: i32, flags: u32) -> Option<()> {
 }
 
 #[inline(always)]
-fn send(sock: Option<Sock>, result: i32) -> Option<()> {
+pub fn send(sock: Option<Sock<impl Members>>, result: i32) -> Option<()> {
     let (sock, bytes) = (sock?, u32::try_from(result).ok().filter(|&bytes| bytes != 0)?);
     let (task, entry) = begin(sock, Move::Sent)?;
     let mut left = 0;
@@ -180,15 +179,15 @@ fn send(sock: Option<Sock>, result: i32) -> Option<()> {
                 entry.sent_at = now();
                 census()?.has_held = 1;
             }
-        } else if let Some(unix) = sock.unix()
-            && let Some(peer) = table::find(key_of(unix.get(Field::UnixPeer)))
+        } else if let Some(peer) = sock.unix_peer()
+            && let Some(peer) = table::find(key_of(peer))
             // The kernel may have skipped the probe that notes this arrival.
             && peer.last_arrival != entry.sent_at
         {
             (left, entry.sent_at) = (peer.last_arrival, peer.last_arrival);
         }
     }
-    let ticket = typed_socket_ticket(sock.0);
+    let ticket = sock.ticket();
     emit(RecordType::Sent, task.tid(), |record: &mut Sent| {
         (record.ticket, record.bytes, record.left) = (ticket, bytes.into(), left);
     });

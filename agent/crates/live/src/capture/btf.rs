@@ -156,6 +156,10 @@ impl<'a> Btf<'a> {
         self.find(FUNC, name).is_some()
     }
 
+    pub fn has_typedef(&self, name: &str) -> bool {
+        self.find(TYPEDEF, name).is_some()
+    }
+
     fn find(&self, kind: u32, name: &str) -> Option<&Type<'a>> {
         self.types.iter().find(|entry| entry.kind() == kind && self.is_named(entry.name, name))
     }

@@ -59,6 +59,10 @@ impl Probe {
 }
 
 impl Probe {
+    pub fn is_ruled_out(&self, layout: &Layout) -> bool {
+        self.limit.is_some_and(|limit| layout.is_limited(limit))
+    }
+
     pub fn records_syscalls(&self) -> bool {
         matches!(self.writes, Some(RecordType::SysEnter | RecordType::SysExit))
     }
@@ -134,7 +138,7 @@ const PROBES: &[Probe] = {
     ]
 };
 
-/// Every recording loads it first, so what the kernel says of it holds for them all.
+/// Every recording has it first, so what the kernel says of it holds for them all.
 pub const FIRST_PROBE: &str = PROBES[0].name;
 
 /// Before Linux 6.3, probes on functions stand in for the tracepoints on sockets.

@@ -11,6 +11,7 @@ mod decode;
 mod drain;
 mod gate;
 mod group;
+mod hooks;
 mod hotplug;
 mod idle;
 mod layout;
@@ -19,6 +20,7 @@ mod locks;
 mod losses;
 mod mapping;
 mod perf;
+mod perf_hooks;
 mod polls;
 pub mod preflight;
 mod probes;
@@ -35,6 +37,7 @@ mod sockets;
 mod synthetic;
 mod syscall_hooks;
 mod user_stack;
+mod verifier;
 mod waits;
 
 use std::{io, path::PathBuf};
@@ -134,7 +137,7 @@ pub enum Error {
     #[error(transparent)]
     Lacking(#[from] layout::Lack),
     #[error("the kernel refused the {0} probe: {1} (-v prints the verifier's log)")]
-    Rejected(&'static str, String),
+    Rejected(String, String),
     #[error("cannot {0}: {1}")]
     Kernel(String, String),
 }

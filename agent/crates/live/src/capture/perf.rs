@@ -20,7 +20,7 @@ use linux_perf_event_reader::{
     ReadFormat, RecordParseInfo, RecordType, SampleFormat,
     constants::{
         PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_DUMMY, PERF_RECORD_MISC_MMAP_BUILD_ID,
-        PERF_TYPE_SOFTWARE,
+        PERF_TYPE_SOFTWARE, PERF_TYPE_TRACEPOINT,
     },
 };
 
@@ -60,6 +60,28 @@ fn attributes(hz: Option<u32>) -> perf_event_attr {
     attr
 }
 
+fn open(attr: &perf_event_attr, cpu: usize) -> io::Result<File> {
+    const CLOSE_ON_EXEC: libc::c_ulong = 1 << 3;
+    // SAFETY: the attributes state their own size, and the result is a new descriptor.
+    unsafe {
+        match libc::syscall(libc::SYS_perf_event_open, attr, -1, cpu as i32, -1, CLOSE_ON_EXEC) {
+            -1 => Err(io::Error::last_os_error()),
+            descriptor => Ok(File::from_raw_fd(descriptor as i32)),
+        }
+    }
+}
+
+/// An event on a tracepoint, or on nothing, that is never enabled. A probe on it runs all the same.
+pub fn open_idle(tracepoint: Option<u64>) -> io::Result<File> {
+    // SAFETY: the struct is plain integers.
+    let mut attr: perf_event_attr = unsafe { std::mem::zeroed() };
+    (attr.type_, attr.config) = tracepoint
+        .map_or((PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY), |id| (PERF_TYPE_TRACEPOINT, id));
+    attr.size = size_of_val(&attr) as u32;
+    attr.set_disabled(1);
+    open(&attr, rustix::thread::sched_getcpu())
+}
+
 pub struct PerfEvent {
     descriptor: File,
     buffer: mapping::Mapping,
@@ -68,27 +90,11 @@ pub struct PerfEvent {
 impl PerfEvent {
     /// None if the CPU is offline. `sampler` is a probe and how often it runs each second.
     pub fn open(cpu: usize, sampler: Option<(BorrowedFd, u32)>) -> io::Result<Option<Self>> {
-        const CLOSE_ON_EXEC: libc::c_ulong = 1 << 3;
         const SET_BPF: libc::Ioctl = 0x4004_2408;
         const ENABLE: libc::Ioctl = 0x2400;
-        let attr = attributes(sampler.map(|(_, hz)| hz));
-        // SAFETY: the attributes state their own size, and the result is a new descriptor.
-        let descriptor = match unsafe {
-            libc::syscall(
-                libc::SYS_perf_event_open,
-                &raw const attr,
-                -1,
-                cpu as i32,
-                -1,
-                CLOSE_ON_EXEC,
-            )
-        } {
-            -1 if io::Error::last_os_error().raw_os_error() == Some(libc::ENODEV) => {
-                return Ok(None);
-            }
-            -1 => return Err(io::Error::last_os_error()),
-            // SAFETY: nothing else owns it.
-            descriptor => unsafe { File::from_raw_fd(descriptor as i32) },
+        let descriptor = match open(&attributes(sampler.map(|(_, hz)| hz)), cpu) {
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => return Ok(None),
+            opened => opened?,
         };
         let buffer = mapping::Mapping::new(&descriptor, 0, rustix::param::page_size() + DATA_SIZE)?;
         for (request, value) in

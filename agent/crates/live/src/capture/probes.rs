@@ -10,7 +10,7 @@ use std::{
 use aya::{
     Ebpf, EbpfLoader, Endianness,
     maps::{HashMap, Map},
-    programs::{Iter, Program, ProgramError, UProbe},
+    programs::{Iter, Program, UProbe},
 };
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use ktrail_common::{
@@ -25,17 +25,20 @@ use ktrail_trace::{Limit, Tid};
 use super::{
     Error, Gate, Options, Target, arch,
     btf::Btf,
-    catalog::{self, Probe},
+    catalog,
+    hooks::{Hooked, Link},
     hotplug::{PerfEvents, Sampler},
     layout::{Cause, Lack, Layout},
     locks::{Batches, PrivateFile, uprobes},
     losses::{Overflows, Skips},
-    preflight,
+    perf_hooks::PerfHooks,
+    preflight::{self, Problem},
     reasons::can_name_functions,
     ring::{self, Ring},
     settings::{config, rules},
     sockets::CensusTaker,
     syscall_hooks::SyscallHooks,
+    verifier,
 };
 
 /// What the probes log. It is readable when it has something to flush.
@@ -50,7 +53,7 @@ pub struct Probes {
     pub(super) ebpf: Ebpf,
     /// Empty unless [`Options::partial_syscalls`] was asked for.
     pub(super) syscall_hooks: SyscallHooks,
-    _uprobes: Vec<OwnedFd>,
+    _links: Vec<Link>,
     /// It is still to be started.
     pub(super) census: Option<CensusTaker>,
     names_polls: bool,
@@ -65,6 +68,8 @@ pub struct Probes {
     pub(super) perf_events: Option<PerfEvents>,
     /// What this kernel keeps from the probes.
     pub lacks: Vec<Lack>,
+    /// Why the kernel may skip the probes on syscalls and sockets.
+    pub preemption: Option<Problem>,
     /// The link of the iterator over every process's pipes and sockets.
     pub(super) holdings: Option<OwnedFd>,
     /// What a command must be started with.
@@ -144,17 +149,45 @@ impl Probes {
         let diagnostics = verbose.then(|| Diagnostics::init(&mut ebpf)).transpose();
         let diagnostics = diagnostics.map_err(Error::doing("read the probes' log"))?;
 
-        let mut skips = Skips::default();
+        let (perf_hooks, preemption) = match PerfHooks::find(&types) {
+            Ok(hooks) => (hooks, None),
+            Err(problem) => (PerfHooks::default(), Some(problem)),
+        };
+        let mut selected = catalog::selected(&options, &mut layout, &types);
+        selected.retain(|probe| !probe.is_ruled_out(&layout));
+        let selected = Vec::from_iter(selected.into_iter().map(|it| Hooked::new(it, &perf_hooks)));
+        let features = &options.features;
+        let has_census = features.waits && !layout.is_limited(Limit::Holdups);
+        let has_holdings = features.syscalls || features.waits || features.sockets;
+        let names_polls = catalog::names_polls(&options, &layout);
+        let others = [
+            (true, "snapshot", "task"),
+            (options.finds_reasons(), "found_reasons", "task"),
+            (names_polls, "open_polls", "task"),
+            (has_holdings, "list_holdings", "task_file"),
+            (has_census, "socket_census", "task_file"),
+            (has_census, "tcp_segment", "tcp_probe"),
+            (!features.pthread.is_empty(), "pthread", ""),
+            (features.frequency > 0, "sample", ""),
+        ];
+        let others = others.iter().filter(|it| it.0);
+        let programs = selected.iter().map(|it| (&*it.name, it.probe.hook));
+        let programs = programs.chain(others.clone().map(|&(_, name, hook)| (name, hook)));
+        let mut refusals = verifier::load(&mut ebpf, &programs.collect(), &btf);
+
+        let (mut links, mut skips) = (Vec::new(), Skips::default());
         let mut syscall_hooks = SyscallHooks::default();
-        for probe in catalog::selected(&options, &mut layout, &types) {
-            if probe.limit.is_some_and(|limit| layout.is_limited(limit)) {
+        for hooked in selected {
+            let probe = hooked.probe;
+            if probe.is_ruled_out(&layout) {
                 continue;
             }
-            let program = ebpf.program_mut(probe.name).ok_or_else(|| lacking(probe.name))?;
             let is_deferred = options.partial_syscalls && probe.records_syscalls();
-            syscall_hooks.names.extend(is_deferred.then_some(probe.name));
-            match (attach(program, &probe, &btf, is_deferred), probe.limit) {
-                (Ok(()), _) => {}
+            let link = refusals
+                .check(&hooked.name)
+                .and_then(|()| (!is_deferred).then(|| hooked.attach(&mut ebpf)).transpose());
+            let program = ebpf.program(&hooked.name).ok_or_else(|| lacking(&hooked.name))?;
+            match (link, probe.limit) {
                 // A function's entry needs ftrace, which BTF does not vouch for.
                 (Err(error), Some(limit))
                     if matches!(program, Program::FEntry(_) | Program::FExit(_)) =>
@@ -162,54 +195,40 @@ impl Probes {
                     layout.add_lack(limit, Cause::Refused(error.to_string()));
                     continue;
                 }
-                (Err(error), _) => return Err(error),
+                (link, _) => links.extend(link?),
             }
             if let (Some(class), Ok(fd)) = (probe.writes.map(catalog::loss_class), program.fd()) {
                 let fd = fd.as_fd().try_clone_to_owned();
                 skips.watch(fd.map_err(Error::doing("keep a probe's descriptor"))?, class);
             }
+            syscall_hooks.probes.extend(is_deferred.then_some(hooked));
         }
-        let has_census = options.features.waits && !layout.is_limited(Limit::Holdups);
-        let has_transfers = options.features.sockets
+        others.into_iter().try_for_each(|(_, name, _)| refusals.check(name))?;
+        let has_transfers = features.sockets
             && !(layout.is_limited(Limit::Transfers) || layout.is_limited(Limit::Arrivals));
-        let census = has_census.then(|| load_census(&mut ebpf, &btf, has_transfers)).transpose()?;
+        let census = has_census.then(|| prepare_census(&ebpf, has_transfers)).transpose()?;
         if options.features.waits && !can_name_functions() {
             let cause =
                 "/proc/kallsyms hides addresses without CAP_SYSLOG, or if kptr_restrict is 2";
             layout.add_lack(Limit::Reasons, Cause::Refused(cause.into()));
         }
         layout.lacks.retain(|lack| lack.limit.concerns(&options.features));
-        let snapshot: &mut Iter = program(&mut ebpf, "snapshot")?;
-        snapshot.load("task", &btf).map_err(|error| rejection("snapshot", error))?;
         let marked = mark_targets(&mut ebpf, &wanted)?;
         // Without hooks on sockets, only the syscalls show requests.
         options.partial_syscalls &= !layout.is_limited(Limit::Transfers);
         if !options.partial_syscalls || matches!(options.target, Target::Command(_)) {
             syscall_hooks.attach(&mut ebpf)?;
         }
-        if options.finds_reasons() {
-            let search: &mut Iter = program(&mut ebpf, "found_reasons")?;
-            search.load("task", &btf).map_err(|error| rejection("found_reasons", error))?;
-        }
-        let names_polls = catalog::names_polls(&options, &layout);
-        if names_polls {
-            let search: &mut Iter = program(&mut ebpf, "open_polls")?;
-            search.load("task", &btf).map_err(|error| rejection("open_polls", error))?;
-        }
+        let holdings = has_holdings.then(|| link_holdings(&ebpf)).transpose()?;
 
-        let features = &options.features;
-        let holdings = (features.syscalls || features.waits || features.sockets)
-            .then(|| load_holdings(&mut ebpf, &btf))
-            .transpose()?;
-
-        let (mut private_files, mut links) = (Vec::new(), Vec::new());
+        let (mut private_files, mut uprobes) = (Vec::new(), Vec::new());
         if !options.features.pthread.is_empty() {
             let probe: &mut UProbe = program(&mut ebpf, "pthread")?;
-            probe.load().map_err(|error| rejection("pthread", error))?;
-            private_files = uprobes::attach(probe, batches, &mut links, &options, &marked)?;
+            private_files = uprobes::attach(probe, batches, &mut uprobes, &options, &marked)?;
         }
-        let sampler = (options.features.frequency > 0)
-            .then(|| load_sampler(&mut ebpf, options.features.frequency));
+        links.push(Box::new(uprobes));
+        let sampler =
+            (options.features.frequency > 0).then(|| sampler(&ebpf, options.features.frequency));
         let sampler = sampler.transpose()?;
 
         let mut map = |name| ebpf.take_map(name).ok_or_else(|| lacking(name));
@@ -244,7 +263,8 @@ impl Probes {
             options,
             ebpf,
             syscall_hooks,
-            _uprobes: links,
+            _links: links,
+            preemption,
             census,
             names_polls,
             holdings,
@@ -273,32 +293,6 @@ impl Probes {
         }
         Ok(())
     }
-}
-
-/// A probe that `is_deferred` is only loaded.
-fn attach(
-    program: &mut Program,
-    probe: &Probe,
-    btf: &aya::Btf,
-    is_deferred: bool,
-) -> Result<(), Error> {
-    let &Probe { name, hook, .. } = probe;
-    let attached = match program {
-        Program::BtfTracePoint(program) => {
-            program.load(hook, btf).map_err(|error| rejection(name, error))?;
-            if is_deferred { Ok(()) } else { program.attach().map(drop) }
-        }
-        Program::FEntry(program) => {
-            program.load(hook, btf).map_err(|error| rejection(name, error))?;
-            program.attach().map(drop)
-        }
-        Program::FExit(program) => {
-            program.load(hook, btf).map_err(|error| rejection(name, error))?;
-            program.attach().map(drop)
-        }
-        _ => return Err(lacking(name)),
-    };
-    attached.map_err(Error::doing(format!("attach to {hook}")))
 }
 
 /// Runs a task iterator, and returns what it writes.
@@ -343,12 +337,8 @@ pub fn max_frequency() -> Option<u32> {
     fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").ok()?.trim().parse().ok()
 }
 
-fn load_census(ebpf: &mut Ebpf, btf: &aya::Btf, has_transfers: bool) -> Result<CensusTaker, Error> {
+fn prepare_census(ebpf: &Ebpf, has_transfers: bool) -> Result<CensusTaker, Error> {
     const ACTION: &str = "prepare the census of sockets";
-    let iterator: &mut Iter = program(ebpf, "socket_census")?;
-    iterator.load("task_file", btf).map_err(|error| rejection("socket_census", error))?;
-    let segments: &mut aya::programs::BtfTracePoint = program(ebpf, "tcp_segment")?;
-    segments.load("tcp_probe", btf).map_err(|error| rejection("tcp_segment", error))?;
     let fd =
         |name| ebpf.program(name).ok_or_else(|| lacking(name))?.fd().map_err(Error::doing(ACTION));
     let Some(Map::Array(shared)) = ebpf.map("CENSUS") else { return Err(lacking("CENSUS")) };
@@ -356,15 +346,14 @@ fn load_census(ebpf: &mut Ebpf, btf: &aya::Btf, has_transfers: bool) -> Result<C
         .map_err(Error::doing(ACTION))
 }
 
-fn load_holdings(ebpf: &mut Ebpf, btf: &aya::Btf) -> Result<OwnedFd, Error> {
+fn link_holdings(ebpf: &Ebpf) -> Result<OwnedFd, Error> {
     const ACTION: &str = "list the pipes and sockets";
-    let iterator: &mut Iter = program(ebpf, "list_holdings")?;
-    iterator.load("task_file", btf).map_err(|error| rejection("list_holdings", error))?;
+    let iterator = ebpf.program("list_holdings").ok_or_else(|| lacking("list_holdings"))?;
     let iterator = iterator.fd().map_err(Error::doing(ACTION))?;
     super::programs::link_iterator(iterator.as_fd()).map_err(Error::doing(ACTION))
 }
 
-fn load_sampler(ebpf: &mut Ebpf, frequency: u32) -> Result<Sampler, Error> {
+fn sampler(ebpf: &Ebpf, frequency: u32) -> Result<Sampler, Error> {
     if let Some(limit) = max_frequency()
         && frequency > limit
     {
@@ -373,8 +362,7 @@ fn load_sampler(ebpf: &mut Ebpf, frequency: u32) -> Result<Sampler, Error> {
             format!("kernel.perf_event_max_sample_rate is {limit}"),
         ));
     }
-    let probe: &mut aya::programs::PerfEvent = program(ebpf, "sample")?;
-    probe.load().map_err(|error| rejection("sample", error))?;
+    let probe = ebpf.program("sample").ok_or_else(|| lacking("sample"))?;
     let probe = probe.fd().map_err(Error::doing("use the sampling probe"))?.as_fd();
     let probe = probe.try_clone_to_owned().map_err(Error::doing("keep a probe's descriptor"))?;
     Ok(Sampler { probe, frequency })
@@ -388,7 +376,7 @@ fn cpu_count(list: &str) -> Result<usize, Error> {
     Ok(last.map_err(Error::doing(format!("read {path}")))? + 1)
 }
 
-fn lacking(name: &str) -> Error {
+pub(super) fn lacking(name: &str) -> Error {
     Error::Kernel("use the eBPF object".into(), format!("it lacks {name}"))
 }
 
@@ -396,34 +384,9 @@ fn typed<T: TryFrom<Map, Error = aya::maps::MapError>>(map: Map) -> Result<T, Er
     map.try_into().map_err(Error::doing("use the eBPF object"))
 }
 
-pub(super) fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P, Error>
+fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P, Error>
 where
     &'a mut P: TryFrom<&'a mut Program>,
 {
     ebpf.program_mut(name).and_then(|program| program.try_into().ok()).ok_or_else(|| lacking(name))
-}
-
-fn rejection(name: &'static str, error: ProgramError) -> Error {
-    let ProgramError::LoadError { io_error, verifier_log } = error else {
-        return Error::doing(format!("load the {name} probe"))(error);
-    };
-    if io_error.raw_os_error() == Some(preflight::ENOTSUPP) && name == catalog::FIRST_PROBE {
-        return Error::Unfit(preflight::without_atomics());
-    }
-    let log = verifier_log.to_string();
-    log::debug!("{log}");
-    // Lockdown hides this helper, and shows itself only where securityfs is mounted.
-    let is_refusal =
-        |line: &&str| line.contains("unknown func") || line.contains("cannot use helper");
-    if log.lines().filter(is_refusal).any(|line| line.contains("bpf_probe_read")) {
-        return Error::Unfit(preflight::locked_down());
-    }
-    let mut lines = log.lines().rev();
-    let statistics = ["processed ", "verification time", "stack depth", "subprog "];
-    match lines
-        .find(|line| !line.is_empty() && !statistics.iter().any(|start| line.starts_with(start)))
-    {
-        Some(line) => Error::Rejected(name, line.into()),
-        None => Error::Rejected(name, io_error.to_string()),
-    }
 }

@@ -3,18 +3,21 @@
 //! Any program on a syscall tracepoint slows every syscall of the machine, even if it returns at
 //! once. So they are really detached, and not merely switched off.
 
-use aya::{
-    Ebpf,
-    programs::{BtfTracePoint, tp_btf::BtfTracePointLink},
-};
+use std::thread::{self, JoinHandle};
 
-use super::{Error, probes::program};
+use aya::Ebpf;
+
+use super::{
+    Error,
+    hooks::{Hooked, Link},
+};
 
 #[derive(Default)]
 pub struct SyscallHooks {
-    /// The programs, which are loaded.
-    pub names: Vec<&'static str>,
-    links: Vec<BtfTracePointLink>,
+    pub probes: Vec<Hooked>,
+    links: Vec<Link>,
+    /// Closing a perf event waits for the kernel's grace periods, and the rings cannot.
+    closing: Vec<JoinHandle<()>>,
 }
 
 impl SyscallHooks {
@@ -23,15 +26,15 @@ impl SyscallHooks {
     }
 
     pub fn attach(&mut self, ebpf: &mut Ebpf) -> Result<(), Error> {
-        for name in &self.names {
-            let program: &mut BtfTracePoint = program(ebpf, name)?;
-            let link = program.attach().and_then(|id| program.take_link(id));
-            self.links.push(link.map_err(Error::doing(format!("attach to {name}")))?);
+        self.closing.drain(..).for_each(|thread| _ = thread.join());
+        for probe in &self.probes {
+            self.links.push(probe.attach(ebpf)?);
         }
         Ok(())
     }
 
     pub fn detach(&mut self) {
-        self.links.clear();
+        let close = |link| thread::Builder::new().spawn(|| drop(link)).ok();
+        self.closing.extend(self.links.drain(..).filter_map(close));
     }
 }

@@ -14,6 +14,8 @@ fn every_signature_is_that_of_a_real_call_and_is_listed_once() {
         );
         // The probes look no further for paths.
         assert!(!signature.args.iter().skip(4).any(|arg| arg.kind == ArgKind::Path), "{name}");
+        let paths = signature.args.iter().filter(|arg| arg.kind == ArgKind::Path);
+        assert!(paths.count() <= 2, "{name}");
     }
 }
 
