@@ -129,7 +129,9 @@ pub fn seeds() -> Seeds {
     // Mutations seldom make a long varint.
     let extremes = (0..7).flat_map(|at| [(at, u32::MAX.into()), (at, u64::MAX)]).map(Some);
     let longest_step = u64::MAX / (2 * Kind::COUNT as u64);
-    let extremes = extremes.chain([None]).map(|odd| every_kind(longest_step, odd));
+    // The second is about the longest that `why` takes.
+    let extremes = extremes.chain([None]);
+    let extremes = extremes.flat_map(|odd| [1, 40].map(|by| every_kind(longest_step / by, odd)));
     let traces = samples().into_iter().chain(extremes);
     with_each(READERS, &Vec::from_iter(traces.map(|trace| trace.encode())))
 }

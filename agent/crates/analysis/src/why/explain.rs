@@ -71,6 +71,7 @@ pub fn explain<T: Rewind, S: Spill>(
         &mut ((&mut stalls, gathering.all()), (&mut journal, &mut directory)),
     )?;
     let mut segments = journal.finish(Spill::into_bytes)?;
+    gathering.check_length(&segments)?;
 
     let Some(chosen) = choose(&segments, &directory, &selection) else { return Ok(None) };
     let stalls = stalls.map(|stalls| stalls.worst);
@@ -160,6 +161,7 @@ pub fn survey<T: Replay, S: Spill>(
         &mut (gathering.all(), (&mut journal, &mut directory)),
     )?;
     let segments = journal.finish(Spill::into_bytes)?;
+    gathering.check_length(&segments)?;
     let Some(chosen) = choose(&segments, &directory, &selection) else { return Ok(None) };
     let has_life =
         matches!(tracker.meta.target, Scope::Command { .. }) || !selection.tids.is_empty();

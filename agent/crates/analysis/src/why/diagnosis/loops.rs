@@ -123,8 +123,8 @@ pub struct Loops {
 impl Counts {
     fn add(&mut self, other: &Self) {
         self.calls += other.calls;
-        self.bytes += other.bytes;
-        self.ns += other.ns;
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.ns = self.ns.saturating_add(other.ns);
     }
 }
 
@@ -194,7 +194,8 @@ impl Loops {
         let Some(Process { cpu_ns, loops }) = self.processes.get(&process) else {
             return Vec::new();
         };
-        let whole = loops.values().map(|counts| counts.ns).sum::<u64>().max(*cpu_ns).max(1);
+        let whole =
+            loops.values().map(|counts| counts.ns).fold(0, u64::saturating_add).max(*cpu_ns).max(1);
         loops
             .iter()
             .map(|(key, counts)| (key.repeated(), counts.ns as f64 / whole as f64))
@@ -236,7 +237,8 @@ impl Observer for Loops {
     fn span(&mut self, thread: &Thread, span: &Span) -> Flow {
         let ns @ 1.. = self.hooked_ns(span.from, span.to) else { return Ok(()) };
         if span.activity == Activity::Running {
-            self.processes.entry(thread.process).or_default().cpu_ns += ns;
+            let cpu_ns = &mut self.processes.entry(thread.process).or_default().cpu_ns;
+            *cpu_ns = cpu_ns.saturating_add(ns);
             return Ok(());
         }
         let caller = self.live.entry(thread);
@@ -312,9 +314,9 @@ impl Observer for Loops {
         if is_repeated && let Some(counts) = entry(loops, &key) {
             let inside = ended.saturating_sub(caller.began);
             // A failure counts from its second time on, and then brings the first with it.
-            counts.calls += if error.is_some() && counts.calls == 0 { 2 } else { 1 };
-            counts.bytes += bytes.unwrap_or(0);
-            counts.ns += inside + before.min(inside * OVERHEAD);
+            let calls = if error.is_some() && counts.calls == 0 { 2 } else { 1 };
+            let ns = inside.saturating_add(before.min(inside.saturating_mul(OVERHEAD)));
+            counts.add(&Counts { calls, bytes: bytes.unwrap_or(0), ns });
         }
         Ok(())
     }

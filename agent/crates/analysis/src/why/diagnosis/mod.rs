@@ -38,6 +38,8 @@ mod vitals;
 mod waits;
 mod work;
 
+use std::io;
+
 pub(super) use facts::Facts;
 use ktrail_trace::{Observer, Selected, Selection, Time};
 pub(crate) use phrases::{call_chain, ending_words, optional};
@@ -45,6 +47,12 @@ pub use result::*;
 pub(crate) use runtimes::is_in_java_monitor;
 pub use survey::{CauseSum, Identity, Life, Served, Survey, Tallied};
 pub(super) use work::Focus;
+
+use super::Segments;
+
+/// The most time that threads and requests may have together, which is 36 years. A diagnosis adds
+/// parts of that up and takes small multiples, so none of its sums can overflow.
+const MOST_NS: u64 = 1 << 60;
 
 /// What gathers the [`Facts`], beside the journal. It sees nothing from before the window, so the
 /// answer does not depend on where the reader began.
@@ -60,6 +68,19 @@ impl Observers {
         let (vitals, loops) = Default::default();
         let window = Selection { from: selection.from, to: selection.to, ..Selection::default() };
         Self { vitals, loops, traffic: traffic::Traffic::new(selection.clone(), start), window }
+    }
+
+    /// Refuses a trace that is too long to diagnose.
+    pub fn check_length<B>(&self, segments: &Segments<B>) -> io::Result<()> {
+        let lives = segments.lives.values().filter_map(|it| self.window.clip(it.from, it.to));
+        let requests = self.traffic.found.services.values().map(|service| service.times.total);
+        let all = lives.map(|(from, to)| to.since(from)).chain(requests);
+        if all.fold(0, u64::saturating_add) > MOST_NS {
+            return Err(io::Error::other(
+                "the trace's threads and requests last over 36 years together; choose a part with --from and --to",
+            ));
+        }
+        Ok(())
     }
 
     pub fn all(&mut self) -> impl Observer {

@@ -190,7 +190,7 @@ impl Found {
         self.outcalls.entry(last.0).or_default().push(call);
         self.outcall_count += 1;
         while self.outcall_count >= MAX_CALLS {
-            self.shortest_outcall = self.shortest_outcall * 2 + 1000;
+            self.shortest_outcall = self.shortest_outcall.saturating_add(500).saturating_mul(2);
             for calls in self.outcalls.values_mut() {
                 calls.retain(|call| call.to.since(call.from) >= self.shortest_outcall);
             }

@@ -136,7 +136,8 @@ impl ThreadVitals {
     pub fn reclaim_in(&self, from: Time, to: Time) -> Option<(u64, &Name)> {
         let later = &self.reclaims[self.reclaims.partition_point(|it| it.to <= from)..];
         let inside = later.iter().take_while(|it| it.from < to);
-        let ns: u64 = inside.map(|it| it.to.min(to).since(it.from.max(from))).sum();
+        let ns =
+            inside.map(|it| it.to.min(to).since(it.from.max(from))).fold(0, u64::saturating_add);
         Some((ns.min(to.since(from)), &later.first().filter(|_| ns > 0)?.cgroup))
     }
 
@@ -253,7 +254,7 @@ impl Observer for Vitals {
         (vitals.allowed_cpus, vitals.ppid) = (thread.info.allowed_cpus, thread.info.ppid);
         if thread.info.traced {
             let process = self.processes.entry(thread.process).or_default();
-            process.cpu_ns += vitals.cpu_ns;
+            process.cpu_ns = process.cpu_ns.saturating_add(vitals.cpu_ns);
             process.has_execed |= vitals.has_execed;
             process.listens |= vitals.listens;
             process.was_asked |= vitals.was_asked;

@@ -4,10 +4,14 @@ mod commands;
 mod services;
 pub mod stage;
 
-use ktrail_trace::testing::{Script, any_events, seeded};
+use ktrail_trace::{
+    SECOND, Selection, Time,
+    testing::{Script, any_events, seeded},
+};
 use proptest::prelude::*;
 
-use super::{Diagnosis, FindingKind, Verdict};
+use super::{Diagnosis, FindingKind, Observers, Verdict};
+use crate::why::Journal;
 
 /// The first finding is of `kind`, and the answer has each of `words` in at most six lines.
 #[track_caller]
@@ -23,6 +27,20 @@ fn assert_says(diagnosis: &Diagnosis, verdict: Verdict, words: &[&str]) {
     assert_eq!(diagnosis.verdict, verdict, "{answer}");
     assert!(words.iter().all(|word| answer.contains(word)), "{words:?} in\n{answer}");
     assert!(answer.lines().count() <= 6, "{answer}");
+}
+
+#[test]
+fn threads_that_last_too_long_to_add_up_are_refused_unless_a_part_is_chosen() {
+    const YEAR: u64 = 365 * 86_400 * SECOND;
+    let mut stage = stage::Stage::new("first");
+    stage.start(2, 1, "second").pass(20 * YEAR / 1000).on(0).tick();
+    let is_taken = |to| {
+        let mut observers = Observers::new(&Selection { to, ..Selection::default() }, Time(0));
+        let mut journal = Journal::new(Vec::new(), (Time(0), to));
+        stage.script.replay(&mut (observers.all(), &mut journal));
+        observers.check_length(&journal.finish(Ok).unwrap()).is_ok()
+    };
+    assert_eq!([Time::MAX, Time(17 * YEAR)].map(is_taken), [false, true]);
 }
 
 proptest! {
