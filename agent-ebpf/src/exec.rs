@@ -1,7 +1,7 @@
 //! The exec probe. It copies the command line and the executable's path at once, because the
 //! process may be gone before the agent could ask /proc.
 
-use aya_ebpf::{helpers::generated, macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{helpers::generated, programs::BtfTracePointContext};
 use aya_log_ebpf::warn;
 use ktrail_common::{
     config::Field,
@@ -13,11 +13,14 @@ use crate::{
     resources::copy_path,
     ring::emit,
     settings::is_open,
+    spares::probe_with_spare,
     targets::{MARKED, fire_if_armed, observe, slot},
 };
 
-#[btf_tracepoint(function = "sched_process_exec")]
-fn sched_process_exec(ctx: BtfTracePointContext) {
+probe_with_spare!(sched_process_exec, sched_process_exec_spare, exec, RecordType::Exec);
+
+#[inline(always)]
+fn exec(ctx: BtfTracePointContext) {
     let task = Task::new(ctx.arg(0));
     fire_if_armed(task);
     if !is_open() || !observe(task, flag::ON_CPU) {

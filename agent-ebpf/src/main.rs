@@ -23,6 +23,7 @@ mod settings;
 mod signals;
 mod snapshot;
 mod sockets;
+mod spares;
 mod stacks;
 mod syscalls;
 mod targets;

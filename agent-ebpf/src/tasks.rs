@@ -13,6 +13,7 @@ use crate::{
     reaped::note_birth,
     ring::{emit, emit_if},
     settings::{config, control, is_open, offset},
+    spares::probe_with_spare,
     targets::{
         ARMED, MARKED, Slot, forget, introduce, is_known, is_target, observe, process_marks, slot,
         told,
@@ -62,8 +63,10 @@ pub fn announce_as(task: Task, id: u32, flags: u32) {
     }
 }
 
-#[btf_tracepoint(function = "task_newtask")]
-fn task_newtask(ctx: BtfTracePointContext) {
+probe_with_spare!(task_newtask, task_newtask_spare, create, RecordType::Task);
+
+#[inline(always)]
+fn create(ctx: BtfTracePointContext) {
     let (parent, child) = (Task::current(), Task::new(ctx.arg(0)));
     note_birth(child);
     let marks = if child.tid() != child.pid() {
@@ -83,8 +86,10 @@ fn task_newtask(ctx: BtfTracePointContext) {
     }
 }
 
-#[btf_tracepoint(function = "sched_process_fork")]
-fn sched_process_fork(ctx: BtfTracePointContext) {
+probe_with_spare!(sched_process_fork, sched_process_fork_spare, fork, RecordType::Fork);
+
+#[inline(always)]
+fn fork(ctx: BtfTracePointContext) {
     let (parent, child) = (Task::new(ctx.arg(0)), Task::new(ctx.arg(1)));
     if is_open() && observe(child, 0) {
         introduce(parent);
@@ -92,9 +97,11 @@ fn sched_process_fork(ctx: BtfTracePointContext) {
     }
 }
 
+probe_with_spare!(sched_process_exit, sched_process_exit_spare, exit, RecordType::Exit);
+
 /// A bystander's exit is recorded too, or the agent could never forget it.
-#[btf_tracepoint(function = "sched_process_exit")]
-fn sched_process_exit(ctx: BtfTracePointContext) {
+#[inline(always)]
+fn exit(ctx: BtfTracePointContext) {
     let task = Task::new(ctx.arg(0));
     if is_open() && (observe(task, 0) || is_known(task.tid())) {
         emit_value(RecordType::Exit, task, task.0.get(Field::TaskExitCode));
@@ -109,8 +116,10 @@ fn emit_value(kind: RecordType, task: Task, value: u32) {
     emit(kind, task.tid(), |record: &mut record::Value| record.value = value);
 }
 
-#[btf_tracepoint(function = "task_rename")]
-fn task_rename(ctx: BtfTracePointContext) {
+probe_with_spare!(task_rename, task_rename_spare, rename, RecordType::Rename);
+
+#[inline(always)]
+fn rename(ctx: BtfTracePointContext) {
     let task = Task::new(ctx.arg(0));
     // The agent takes a new name under an exited leader's id for that of its successor in exec.
     if !is_open() || task.has_exited() || !(observe(task, 0) || is_known(task.tid())) {

@@ -7,6 +7,7 @@ use super::{
     Options,
     btf::Btf,
     layout::{Cause, Layout},
+    perf_hooks::preempts_probes,
 };
 
 /// What is lost if a record of this type is not handed on.
@@ -35,7 +36,7 @@ pub struct Probe {
     /// The tracepoint or the function.
     pub hook: &'static str,
     when: When,
-    /// What is lost if the kernel skips it. None if it only keeps notes for other probes.
+    /// What is lost if the kernel skips it. None if it only keeps notes for other probes, or has a spare.
     pub writes: Option<RecordType>,
     /// What a recording lacks without it. None if there is no recording without it.
     pub limit: Option<Limit>,
@@ -162,9 +163,26 @@ const SOCKET_PROBES: &[Probe] = {
     ]
 };
 
+/// Each does the work of the probe on its hook, if the kernel has skipped that.
+#[rustfmt::skip]
+const SPARES: &[Probe] = {
+    use {RecordType::*, When::*};
+    &[
+        probe("task_newtask_spare",       "task_newtask",       Always, Some(Task)),
+        probe("sched_process_fork_spare", "sched_process_fork", Always, Some(Fork)),
+        probe("sched_process_exec_spare", "sched_process_exec", Always, Some(Exec)),
+        probe("sched_process_exit_spare", "sched_process_exit", Always, Some(Exit)),
+        probe("task_rename_spare",        "task_rename",        Always, Some(Rename)),
+    ]
+};
+
 /// The probes that a recording needs, in the order of attachment. Missing hooks become limits.
 pub fn selected(options: &Options, layout: &mut Layout, btf: &Btf) -> Vec<Probe> {
     let mut probes = [PROBES, SOCKET_PROBES].concat();
+    for spare in if preempts_probes(btf) { SPARES } else { &[] } {
+        probes.iter_mut().filter(|it| it.hook == spare.hook).for_each(|it| it.writes = None);
+        probes.push(*spare);
+    }
     probes.retain(|probe| match probe.when {
         When::Always => true,
         When::Recording(feature) => options.features.has(feature),

@@ -16,8 +16,6 @@ use ktrail_common::perf_hook::MEMBERS;
 use super::{btf::Btf, perf, preflight::Problem, programs};
 use crate::enrich::host;
 
-/// The type of the guard in `trace_*()`. BTF has it only if the kernel uses it.
-const PREEMPTIBLE_GUARD: &str = "class_srcu_fast_notrace_t";
 /// Each hook, with its folder in tracefs.
 const HOOKS: [(&str, &str); 4] = [
     ("sys_enter", "raw_syscalls"),
@@ -25,6 +23,11 @@ const HOOKS: [(&str, &str); 4] = [
     ("sock_recv_length", "sock"),
     ("sock_send_length", "sock"),
 ];
+
+/// Looks for the type of the guard in `trace_*()`, which BTF has only if the kernel uses it.
+pub fn preempts_probes(btf: &Btf) -> bool {
+    btf.has_typedef("class_srcu_fast_notrace_t")
+}
 
 /// A tracepoint, by the number that tracefs gives it.
 #[derive(Clone, Copy)]
@@ -51,7 +54,7 @@ pub struct PerfHooks(Vec<(&'static str, PerfHook)>);
 impl PerfHooks {
     /// Empty where the kernel preempts no probe.
     pub fn find(btf: &Btf) -> Result<Self, Problem> {
-        if !btf.has_typedef(PREEMPTIBLE_GUARD) {
+        if !preempts_probes(btf) {
             return Ok(Self::default());
         }
         let problem = |cause: &str, fix| Problem {

@@ -31,7 +31,7 @@ use super::{
     layout::{Cause, Lack, Layout},
     locks::{Batches, PrivateFile, uprobes},
     losses::{Overflows, Skips},
-    perf_hooks::PerfHooks,
+    perf_hooks::{PerfHooks, preempts_probes},
     preflight::{self, Problem},
     reasons::can_name_functions,
     ring::{self, Ring},
@@ -126,6 +126,7 @@ impl Probes {
                 "REQUESTS",
                 if options.features.waits { REQUEST_NOTES as u32 } else { 1 },
             )
+            .map_max_entries("NOTED_RUNS", if preempts_probes(&types) { IDS as u32 / 8 } else { 1 })
             .map_max_entries("WANTED", wanted.len().max(1) as u32)
             .map_max_entries(
                 "SOCKETS",
