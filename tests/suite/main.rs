@@ -41,6 +41,7 @@ mod why_live;
 mod host {
     mod accuracy;
     mod daemon;
+    mod debuggers;
     mod files;
     mod fleet;
     mod html;

@@ -16,7 +16,7 @@ const LAYERS: [(&str, &[&str]); 11] = [
     ("ktrail-analysis", &["ktrail-trace", "ktrail-common"]),
     ("ktrail-formats", &["ktrail-trace", "ktrail-analysis"]),
     ("ktrail-live", &["ktrail-trace", "ktrail-common", "ktrail-elf"]),
-    ("ktrail-tests", &["ktrail-trace"]),
+    ("ktrail-tests", &["ktrail-trace", "ktrail-elf"]),
     (
         "ktrail",
         &[

@@ -39,7 +39,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     // These can upgrade the compiler and the C library, so they are not installed during the build.
     // The last two are for PTT's reader at 32 bits.
-    setup::packages(&["binutils", "gcc", "g++", "libc6-dev", "lib32gcc-12-dev", "libc6-dev-i386"])?;
+    let libraries = ["libc6-dev", "libc6-dbg", "lib32gcc-12-dev", "libc6-dev-i386"];
+    setup::packages(&[&["binutils", "gcc", "g++"][..], &libraries].concat())?;
     setup::packages(&build::ARM64_PACKAGES)?;
     let built = thread::scope(|threads| {
         let downloads = threads.spawn(|| download(args));
@@ -86,6 +87,7 @@ fn download(args: &Args) -> Result<()> {
         vec!["curl", "dwz", "golang-1.19-go", "linux-perf", "musl-tools", "pajeng", "perl"];
     packages.extend(["python3-prometheus-client", "strace", "util-linux", "xz-utils"]);
     packages.extend(["chromium", "make", "nginx-light", "openssl", "spin"]);
+    packages.extend(["gdb", "llvm-14", "redis-server"]);
     // These two often come from elsewhere than Debian.
     for (program, package) in [("node", "nodejs"), ("pip3", "python3-pip")] {
         packages.extend(which::which(program).is_err().then_some(package));
