@@ -14,7 +14,7 @@ const VIEWS: [&str; 5] = [
 
 pub fn seeds() -> Seeds {
     let whole = commands::exported("export in -o out/file --format ptt");
-    let mut parts = commands::exported("export in -o out/file --format ptt --split 200");
+    let mut parts = commands::exported("export in -o out/file --format ptt --split 200B");
     let len = parts.iter().map(Vec::len).max().unwrap();
     parts.iter_mut().for_each(|part| part.resize(len, 0));
     with_each(&VIEWS, &[whole, vec![parts.concat()]].concat())

@@ -410,4 +410,5 @@ pub(super) static CALLS: &[Signature] = signatures! {
     lsm_set_self_attr(attr: Unsigned, ctx: Pointer(In), size: Unsigned, flags: Hex);
     lsm_list_modules(ids: Pointer(Out), size: Pointer(InOut), flags: Hex);
     uretprobe();
+    uprobe();
 };
