@@ -2,7 +2,6 @@
 //!
 //! Each has the name of the probe that it replaces, and `_by_perf`.
 
-use aya_ebpf::{EbpfContext, macros::tracepoint, programs::TracePointContext};
 use ktrail_common::perf_hook::*;
 
 use crate::{
@@ -12,56 +11,46 @@ use crate::{
     syscalls,
 };
 
-/// Any other result would hide the event from all other users of perf.
-const PASS_ON: u32 = 1;
-
-#[inline(always)]
-fn member<T: Copy>(ctx: &TracePointContext, offset: u32) -> T {
-    Typed(ctx.as_ptr().cast()).at(offset)
+/// Defines probes, each with the record that it is given.
+macro_rules! probes {
+    ($($name:ident($record:ident) $work:block)+) => {$(
+        #[unsafe(no_mangle)]
+        #[unsafe(link_section = "tracepoint")]
+        extern "C" fn $name($record: Typed) -> u32 {
+            $work
+            // aya's macro returns 0, which hides the event from all other users of perf.
+            1
+        }
+    )+};
 }
 
 #[inline(always)]
-fn number(ctx: &TracePointContext) -> i32 {
-    member::<i64>(ctx, CALL_NUMBER) as i32
+fn number(record: Typed) -> i32 {
+    record.at::<i64>(CALL_NUMBER) as i32
 }
 
 #[inline(always)]
-fn socket(ctx: &TracePointContext) -> Option<Sock<Address>> {
-    Some(Sock(Address(member(ctx, SOCKET))))
+fn socket(record: Typed) -> Option<Sock<Address>> {
+    Some(Sock(Address(record.at(SOCKET))))
 }
 
-#[tracepoint]
-fn sys_enter_by_perf(ctx: TracePointContext) -> u32 {
-    syscalls::enter_call(Task::user_regs, number(&ctx));
-    PASS_ON
-}
-
-#[tracepoint]
-fn sys_exit_by_perf(ctx: TracePointContext) -> u32 {
-    syscalls::exit_call(Task::user_regs, member(&ctx, CALL_RESULT));
-    PASS_ON
-}
-
-#[tracepoint]
-fn futex_enter_by_perf(ctx: TracePointContext) -> u32 {
-    locks::enter_futex(Task::current().user_regs(), number(&ctx));
-    PASS_ON
-}
-
-#[tracepoint]
-fn futex_exit_by_perf(ctx: TracePointContext) -> u32 {
-    locks::exit_futex(Task::current().user_regs(), member(&ctx, CALL_RESULT));
-    PASS_ON
-}
-
-#[tracepoint]
-fn socket_received_by_perf(ctx: TracePointContext) -> u32 {
-    sockets::receive(socket(&ctx), member(&ctx, TRANSFER_RESULT), member(&ctx, TRANSFER_FLAGS));
-    PASS_ON
-}
-
-#[tracepoint]
-fn socket_sent_by_perf(ctx: TracePointContext) -> u32 {
-    sockets::send(socket(&ctx), member(&ctx, TRANSFER_RESULT));
-    PASS_ON
+probes! {
+    sys_enter_by_perf(record) {
+        syscalls::enter_call(Task::user_regs, number(record));
+    }
+    sys_exit_by_perf(record) {
+        syscalls::exit_call(Task::user_regs, record.at(CALL_RESULT));
+    }
+    futex_enter_by_perf(record) {
+        locks::enter_futex(Task::current().user_regs(), number(record));
+    }
+    futex_exit_by_perf(record) {
+        locks::exit_futex(Task::current().user_regs(), record.at(CALL_RESULT));
+    }
+    socket_received_by_perf(record) {
+        sockets::receive(socket(record), record.at(TRANSFER_RESULT), record.at(TRANSFER_FLAGS));
+    }
+    socket_sent_by_perf(record) {
+        sockets::send(socket(record), record.at(TRANSFER_RESULT));
+    }
 }

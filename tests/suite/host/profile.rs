@@ -149,11 +149,12 @@ fn brief_processes_other_namespaces_and_unloaded_libraries_are_named() {
 #[test]
 fn the_probes_own_code_is_named_as_bpf() {
     let lab = tracing!();
-    let busy = "dd if=/dev/zero of=/dev/null bs=1 count=1000000";
-    lab.run(&format!("ktrail record -e syscalls,samples -F 997 -- {busy}"));
+    // No kernel keeps samples out of the probe on renaming.
+    let busy = "dd if=/dev/zero of=/proc/self/comm bs=1 count=500000";
+    lab.run(&format!("ktrail record -e samples -F 997 -- {busy}"));
     let folded = lab.run("ktrail export trace.ktr --format folded -o -").out;
     let is_listed = fs::read_to_string("/proc/sys/net/core/bpf_jit_kallsyms").unwrap() == "1\n";
-    let probe = if is_listed { "_sys_enter_[k]" } else { "[kernel]_[k]" };
+    let probe = if is_listed { "_task_rename_[k]" } else { "[kernel]_[k]" };
     let mut called = folded.lines().filter_map(|line| line.split_once(";bpf_trace_run"));
     assert!(called.any(|(_, inner)| inner.contains(probe)), "{folded}");
 }
