@@ -20,7 +20,7 @@ use crate::{
     python::read_gil,
     ring::{emit, is_crowded, now},
     settings::{config, control, cpu_state, is_open, rule},
-    stacks::emit_stack,
+    stacks::emit_wait_site,
     targets::{introduce, observe},
 };
 
@@ -175,7 +175,7 @@ pub fn exit_futex(regs: Typed, result: i64) {
     let Some(waiting) = waiting(task) else { return };
     let now = now();
     if may_take_stack(now, coarse(now).wrapping_sub(waiting.since) >= LONG_WAIT) {
-        emit_stack(core::ptr::null_mut(), RecordType::WaitSite, task);
+        emit_wait_site(task);
     }
     emit(RecordType::FutexEnd, task.tid(), |record: &mut FutexEnd| {
         (record.result, record.waker) = (result as i32, waiting.waker);

@@ -15,7 +15,7 @@ use crate::{
     ring::{emit_part, is_crowded, now},
     sched::TASK_DEAD,
     settings::{config, control, is_open, rule},
-    stacks::emit_stack,
+    stacks::emit_wait_site,
     syscalls::emit_paths,
     targets::is_target,
 };
@@ -181,7 +181,7 @@ pub extern "C" fn add_to_wait(began: u64) -> u32 {
 #[inline(never)]
 #[unsafe(no_mangle)]
 extern "C" fn emit_wait_stack() -> u32 {
-    emit_stack(core::ptr::null_mut(), RecordType::WaitSite, Task::current());
+    emit_wait_site(Task::current());
     0
 }
 

@@ -29,9 +29,10 @@ fn probes(limits: &mut String) -> Finding {
     match Probes::load(Options { features, ..idle() }) {
         Ok(probes) => {
             limits.extend(probes.lacks.iter().map(|lack| format!("no    limit       {lack}\n")));
-            if let Some(Problem { cause, fix }) = &probes.preemption {
-                *limits += &advice("exactness", cause, fix);
-            }
+            *limits += &match &probes.preemption {
+                Some(Problem { cause, fix }) => advice("exactness", cause, fix),
+                None => "ok    exactness   nothing preempts the busiest probes\n".into(),
+            };
             Ok("the kernel accepts them all".into())
         }
         Err(capture::Error::Unfit(problem)) => Err(problem),

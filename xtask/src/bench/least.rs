@@ -16,6 +16,10 @@ use super::{
 
 const CALLS: f64 = 2e6;
 const LOOP: &str = "workload loop 2000000";
+/// Out of reach of tracefs, ktrail attaches as the floor and the release do, whatever the kernel.
+const PLAIN: &str = "unshare -m sh without-tracefs ktrail";
+const WITHOUT_TRACEFS: &str =
+    r#"umount /sys/kernel/tracing && exec setpriv --bounding-set -sys_ptrace "$@""#;
 
 /// The workload is held in a shell until the probe has its id.
 fn under_the_floor(bench: &Bench) -> Result<f64> {
@@ -47,15 +51,17 @@ fn recorded(bench: &Bench, agent: &str) -> Result<[f64; 2]> {
 
 fn traced(bench: &Bench) -> Result<()> {
     let [time, cpu] =
-        Turns::<4>::take_several(3 * usize::from(bench.rounds), |contender| match contender {
+        Turns::<5>::take_several(3 * usize::from(bench.rounds), |contender| match contender {
             0 => Ok([measure(&mut bench.command(LOOP))?.ns_each()?, 0.0]),
             1 => Ok([under_the_floor(bench)?, 0.0]),
             2 => recorded(bench, "released"),
+            3 => recorded(bench, PLAIN),
             _ => recorded(bench, "ktrail"),
         })?;
     println!("\nA traced syscall ({LOOP}, {:.0} ns untraced)", time.time(0));
     println!("  the floor adds {:.0} ns", time.added(1));
-    let [released, ours] = [(2, "the release"), (3, "ktrail")].map(|(index, name)| {
+    let agents = [(2, "the release"), (3, "ktrail without tracefs"), (4, "ktrail with it")];
+    let [released, ours, _] = agents.map(|(index, name)| {
         let (ns, ratio) = (time.added(index), time.share_of_added(index, 1));
         println!(
             "  {name} adds {ns:.0} ns, {ratio:.2} times that, and uses {:.0} ns of CPU",
@@ -81,12 +87,13 @@ fn bystander(bench: &Bench) -> Result<()> {
         agent.wait()?;
         ns
     };
-    let turns = Turns::<5>::take(3 * usize::from(bench.rounds), |contender| match contender {
+    let turns = Turns::<6>::take(3 * usize::from(bench.rounds), |contender| match contender {
         0 => time(),
         1 => floor::attach(u32::MAX).and_then(|_probes| time()),
         2 => beside("released record"),
-        3 => beside("ktrail record"),
-        _ => measure(&mut bench.command(&format!("ktrail record --syscalls openat -- {LOOP}")))?
+        3 => beside(&format!("{PLAIN} record")),
+        4 => beside("ktrail record"),
+        _ => measure(&mut bench.command(&format!("{PLAIN} record --syscalls openat -- {LOOP}")))?
             .ns_each(),
     })?;
     println!(
@@ -95,8 +102,9 @@ fn bystander(bench: &Bench) -> Result<()> {
     );
     for (index, name) in [
         (2, "the release, in another process"),
-        (3, "ktrail, in another process"),
-        (4, "ktrail, outside --syscalls"),
+        (3, "ktrail without tracefs, in another process"),
+        (4, "ktrail with it, in another process"),
+        (5, "ktrail without it, outside --syscalls"),
     ] {
         println!(
             "  {name}: {:.0} ns, {:.2} times that",
@@ -109,6 +117,7 @@ fn bystander(bench: &Bench) -> Result<()> {
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
+    std::fs::write(bench.path("without-tracefs"), WITHOUT_TRACEFS)?;
     traced(bench)?;
     bystander(bench)
 }

@@ -1,7 +1,7 @@
 //! The table of probes and of the records that they write.
 
 use ktrail_common::{config::Field, record::RecordType};
-use ktrail_trace::{Feature, Limit, LossClass};
+use ktrail_trace::{Feature, Features, Limit, LossClass};
 
 use super::{
     Options,
@@ -82,6 +82,8 @@ enum When {
     Without(Feature, Feature),
     /// The descriptors of waits in epoll, poll and select are named.
     NamingPolls,
+    /// Samples are recorded, beside probes that may be on perf's tracepoints.
+    SamplingBesidePerf,
 }
 
 const fn probe(
@@ -127,6 +129,8 @@ const PROBES: &[Probe] = {
         probe("irq_handler_exit",     "irq_handler_exit",     Recording(Sched),    None),
         probe("hrtimer_expire_entry", "hrtimer_expire_entry", Recording(Sched),    None),
         probe("hrtimer_expire_exit",  "hrtimer_expire_exit",  Recording(Sched),    None),
+        probe("note_timer",           "hrtimer_expire_entry", SamplingBesidePerf,  None),
+        probe("skipped_sample",       "hrtimer_expire_exit",  SamplingBesidePerf,  None),
         probe("softirq_entry",        "softirq_entry",        Recording(Sched),    None),
         probe("softirq_raise",        "softirq_raise",        Recording(Sched),    None),
         probe("signal_generate",      "signal_generate",      RecordingAny(&[Sched, Syscalls]), Some(Signal)),
@@ -190,6 +194,10 @@ pub fn selected(options: &Options, layout: &mut Layout, btf: &Btf) -> Vec<Probe>
         When::Unwinding => options.unwinds(),
         When::KernelHas(field) => layout.has(field),
         When::Without(one, other) => options.features.has(one) && !options.features.has(other),
+        When::SamplingBesidePerf => {
+            let Features { frequency, syscalls, sockets, locks, .. } = options.features;
+            frequency > 0 && (syscalls || sockets || locks) && preempts_probes(btf)
+        }
         When::NamingPolls => names_polls(options, layout),
     });
     probes.retain(|probe| probe.stands_in_for.is_none_or(|hook| !btf.has_tracepoint(hook)));

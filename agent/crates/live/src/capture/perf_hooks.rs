@@ -76,7 +76,8 @@ impl PerfHooks {
             HOOKS.into_iter().map(id).collect::<Option<Vec<_>>>()
         };
         read("/".into()).or_else(|| read(host::root().into())).map(Self).ok_or_else(|| {
-            let fix = "mount tracefs at /sys/kernel/tracing; reading it takes CAP_DAC_READ_SEARCH";
+            let fix =
+                "have it mounted at /sys/kernel/tracing, and be root or have CAP_DAC_READ_SEARCH";
             problem("tracefs is out of reach", fix)
         })
     }
