@@ -1,6 +1,6 @@
 //! Puts a probe of the catalog on its hook.
 
-use std::os::fd::AsFd;
+use std::{os::fd::AsFd, thread};
 
 use aya::{Ebpf, programs::Program};
 
@@ -13,6 +13,20 @@ use super::{
 
 /// Dropping it detaches its probe.
 pub type Link = Box<dyn Send>;
+
+/// The links of a recording, in the order of attachment.
+#[derive(Default)]
+pub struct Links(pub Vec<Link>);
+
+impl Drop for Links {
+    /// The kernel waits for grace periods to detach a probe of perf's, or one that has a later probe on
+    /// its hook. So the last goes first, and the results need not wait.
+    fn drop(&mut self) {
+        let mut links = std::mem::take(&mut self.0);
+        links.reverse();
+        _ = thread::Builder::new().spawn(|| drop(links));
+    }
+}
 
 /// A probe in the form that suits this kernel.
 pub struct Hooked {

@@ -26,7 +26,7 @@ use super::{
     Error, Gate, Options, Target, arch,
     btf::Btf,
     catalog,
-    hooks::{Hooked, Link},
+    hooks::{Hooked, Links},
     hotplug::{PerfEvents, Sampler},
     layout::{Cause, Lack, Layout},
     locks::{Batches, PrivateFile, uprobes},
@@ -53,7 +53,8 @@ pub struct Probes {
     pub(super) ebpf: Ebpf,
     /// Empty unless [`Options::partial_syscalls`] was asked for.
     pub(super) syscall_hooks: SyscallHooks,
-    _links: Vec<Link>,
+    _links: Links,
+    _uprobes: Vec<OwnedFd>,
     /// It is still to be started.
     pub(super) census: Option<CensusTaker>,
     names_polls: bool,
@@ -176,7 +177,7 @@ impl Probes {
         let programs = programs.chain(others.clone().map(|&(_, name, hook)| (name, hook)));
         let mut refusals = verifier::load(&mut ebpf, &programs.collect(), &btf);
 
-        let (mut links, mut skips) = (Vec::new(), Skips::default());
+        let (mut links, mut skips) = (Links::default(), Skips::default());
         let mut syscall_hooks = SyscallHooks::default();
         for hooked in selected {
             let probe = hooked.probe;
@@ -196,7 +197,7 @@ impl Probes {
                     layout.add_lack(limit, Cause::Refused(error.to_string()));
                     continue;
                 }
-                (link, _) => links.extend(link?),
+                (link, _) => links.0.extend(link?),
             }
             if let (Some(class), Ok(fd)) = (probe.writes.map(catalog::loss_class), program.fd()) {
                 let fd = fd.as_fd().try_clone_to_owned();
@@ -227,7 +228,7 @@ impl Probes {
             let probe: &mut UProbe = program(&mut ebpf, "pthread")?;
             private_files = uprobes::attach(probe, batches, &mut uprobes, &options, &marked)?;
         }
-        links.push(Box::new(uprobes));
+
         let sampler =
             (options.features.frequency > 0).then(|| sampler(&ebpf, options.features.frequency));
         let sampler = sampler.transpose()?;
@@ -265,6 +266,7 @@ impl Probes {
             ebpf,
             syscall_hooks,
             _links: links,
+            _uprobes: uprobes,
             preemption,
             census,
             names_polls,

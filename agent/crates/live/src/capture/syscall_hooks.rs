@@ -38,3 +38,9 @@ impl SyscallHooks {
         self.closing.extend(self.links.drain(..).filter_map(close));
     }
 }
+
+impl Drop for SyscallHooks {
+    fn drop(&mut self) {
+        self.detach();
+    }
+}
