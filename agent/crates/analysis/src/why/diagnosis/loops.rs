@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use ktrail_trace::{
     Activity, Bytes, Call, Errno, Event, Flow, Interrupt, Kind, Name, Observer, Outcome, PerThread,
-    Resource, ResourceKind, Serial, Span, Syscall, Thread, Time, Tracker, Traits, errno,
+    Resource, ResourceKind, Serial, Slot, Span, Syscall, Thread, Time, Tracker, Traits, errno,
 };
 
 use super::waits::is_durability;
@@ -26,6 +26,8 @@ const NEAR_CALLS: u32 = 32;
 const MIN_FAILURES: u64 = 3;
 /// Bounds the loops of a process, and the failures of a thread.
 const MAX_KEYS: usize = 256;
+/// Bounds [`Loops::empty_handed`].
+const MAX_EMPTY_HANDED: usize = 1 << 14;
 
 const WOULD_BLOCK: Errno = Errno(errno::EAGAIN as u16);
 
@@ -94,6 +96,8 @@ struct Caller {
     retrying: Option<(Key, u32)>,
     /// Its time in sleeps and in waits for children that follow no failure.
     paused_ns: u64,
+    /// The same for its waits for events that have timed out.
+    timed_out_ns: u64,
     /// Its present call has waited for data to be durable, as a write with `O_SYNC` does.
     has_synced: bool,
 }
@@ -112,6 +116,8 @@ pub struct Loops {
     has_seen_event: bool,
     live: PerThread<Caller>,
     processes: HashMap<Serial, Process>,
+    /// The threads that have had EAGAIN from a call since it last succeeded, in any thread.
+    empty_handed: HashMap<Key, Vec<Slot>>,
     /// The threads whose sleeps mostly lie between the tries of one call.
     retriers: HashMap<Serial, Repeated>,
     /// The calls of every loop and retry that is worth naming.
@@ -259,6 +265,7 @@ impl Observer for Loops {
                 None if call.syscall.has(Traits::SLEEPS | Traits::PROCESS) => {
                     caller.paused_ns += ns
                 }
+                None if is_event_wait => caller.timed_out_ns += ns,
                 None => {}
             }
         }
@@ -276,6 +283,7 @@ impl Observer for Loops {
     fn call_ended(&mut self, thread: &Thread, call: &Call, outcome: &Outcome) -> Flow {
         let caller = self.live.entry(thread);
         let ended = outcome.at.0.saturating_sub(caller.off_cpu_ns);
+        let inside = ended.saturating_sub(caller.began);
         let before = caller.began.saturating_sub(std::mem::replace(&mut caller.ended, ended));
         caller.retrying.iter_mut().for_each(|(_, calls)| *calls = calls.saturating_add(1));
         if std::mem::take(&mut caller.has_synced) || call.syscall.has(Traits::SYNCS) {
@@ -296,12 +304,23 @@ impl Observer for Loops {
             counts.calls += 1;
             if counts.calls > 1 {
                 caller.retrying = Some((key.clone(), 0));
+            } else if key.is_empty_handed() {
+                if self.empty_handed.len() >= MAX_EMPTY_HANDED {
+                    self.empty_handed.clear();
+                }
+                let threads = self.empty_handed.entry(key.clone()).or_default();
+                threads.extend(Some(thread.slot).filter(|slot| !threads.contains(slot)));
             }
             if key.is_empty_handed() { is_again } else { counts.calls > 1 }
         } else {
             // An event loop reads until it gets EAGAIN. That is no retry, since reads succeed too.
-            if !caller.failures.is_empty() {
-                caller.failures.remove(&Key { error: Some(WOULD_BLOCK), ..key.clone() });
+            // In a pool, they may do so in another thread.
+            if !(caller.failures.is_empty() && self.empty_handed.is_empty()) {
+                let failure = Key { error: Some(WOULD_BLOCK), ..key.clone() };
+                let others = self.empty_handed.remove(&failure).unwrap_or_default();
+                for slot in others.into_iter().chain([thread.slot]) {
+                    self.live.slot(slot).as_mut().map(|it| it.failures.remove(&failure));
+                }
             }
             // One small message for each turn is what a protocol asks for, and an eventfd takes no more.
             let is_message =
@@ -312,7 +331,6 @@ impl Observer for Loops {
         };
         let loops = &mut self.processes.entry(thread.process).or_default().loops;
         if is_repeated && let Some(counts) = entry(loops, &key) {
-            let inside = ended.saturating_sub(caller.began);
             // A failure counts from its second time on, and then brings the first with it.
             let calls = if error.is_some() && counts.calls == 0 { 2 } else { 1 };
             let ns = inside.saturating_add(before.min(inside.saturating_mul(OVERHEAD)));
@@ -322,12 +340,12 @@ impl Observer for Loops {
     }
 
     fn thread_ended(&mut self, thread: &Thread, _: Time) -> Flow {
-        let Some(Caller { failures, paused_ns, .. }) = self.live.take(thread) else {
+        let Some(Caller { failures, paused_ns, timed_out_ns, .. }) = self.live.take(thread) else {
             return Ok(());
         };
         let retried = failures.iter().filter(|(_, counts)| counts.calls >= MIN_FAILURES);
         if let Some((key, counts)) = retried.max_by_key(|&(key, counts)| (counts.ns, key))
-            && counts.ns > paused_ns
+            && counts.ns > paused_ns + if key.is_empty_handed() { timed_out_ns } else { 0 }
         {
             if counts.calls < MIN_LOOP_CALLS {
                 self.counts.entry(key.repeated()).or_default().calls += counts.calls;

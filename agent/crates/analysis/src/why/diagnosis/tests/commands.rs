@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ktrail_trace::{
-    Congestion, DiskQueue, Event, Feature, Features, Holdup, Kind, MILLISECOND, Name, Reason,
-    Resource, ResourceKind, RunState, SocketRole, Tid,
+    Args, Congestion, DiskQueue, Event, Feature, Features, Holdup, Kind, MILLISECOND, Name, Reason,
+    Resource, ResourceKind, RunState, SocketRole, Tid, testing::syscall,
 };
 
 use super::{FindingKind::*, Verdict, assert_names, assert_says, stage::*};
@@ -46,6 +46,25 @@ fn sleeps_are_a_retry_only_between_failures_of_one_call() {
     };
     assert_names(&poll(-11), Retry, &["fcntl on /db", "10 times", "EAGAIN"]);
     assert_names(&poll(0), Sleep, &["nanosleep", "10 waits", "10.0 ms"]);
+}
+
+#[test]
+fn reads_that_find_nothing_are_no_retry_in_a_pool_or_an_event_loop() {
+    let reader = |between: &dyn Fn(&mut Stage)| {
+        let (mut stage, fifo) = (Stage::new("app").with_syscalls(), file("/fifo"));
+        stage.start(2, 1, "helper").repeat(10, |it, _| {
+            between(it.call("read", &fifo, -11).sleep(1, 10 * MS));
+            it
+        });
+        stage.as_command().findings.iter().any(|finding| finding.kind == Retry)
+    };
+    assert!(reader(&|_| ()));
+    let (syscall, args) = (syscall("read"), Args::new([3]));
+    assert!(!reader(&|it| {
+        it.add(2, Kind::SysEnter { syscall, args, resource: Some(file("/fifo")) });
+        it.pass(1).add(2, Kind::SysExit { syscall, result: 4096 });
+    }));
+    assert!(!reader(&|it| _ = it.block(1, "epoll_wait", None).pass(100 * MS).wake(0, 1)));
 }
 
 #[test]
@@ -142,8 +161,7 @@ fn a_disk_wait_is_put_down_to_a_neighbour_only_if_that_had_most_of_the_queue() {
 fn the_kernels_work_for_io_joins_its_waits_unless_those_are_rare() {
     let reading = |waits, function| {
         let mut stage = Stage::new("app");
-        let (stack, call) =
-            (stage.stack(&[function, "load"]), Some(ktrail_trace::testing::syscall("read")));
+        let (stack, call) = (stage.stack(&[function, "load"]), Some(syscall("read")));
         stage.repeat(100, |it, turn| {
             it.pass(300).add(1, Kind::Sample { stack, call }).pass(300);
             if turn < waits {
