@@ -106,17 +106,25 @@ fn enter<const TICKETS: usize>(
     ticket: [u64; TICKETS],
 ) {
     let size = size_of::<Syscall>() + (TICKETS + args) * size_of::<u64>();
-    emit_part(RecordType::SysEnter, task.tid(), size, |record: &mut Entry<TICKETS>| {
-        record.call.nr = nr;
-        record.call.flags = (u32::from(compat) * flag::COMPAT) | (TICKETS as u32 * flag::TICKET);
-        record.ticket = ticket;
-        for (index, value) in record.args.iter_mut().enumerate() {
-            if index >= args {
-                break;
+    // Out of line, the closure's captures would take stack that a ticket's chain of calls needs.
+    emit_part(
+        RecordType::SysEnter,
+        task.tid(),
+        size,
+        #[inline(always)]
+        |record: &mut Entry<TICKETS>| {
+            record.call.nr = nr;
+            record.call.flags =
+                (u32::from(compat) * flag::COMPAT) | (TICKETS as u32 * flag::TICKET);
+            record.ticket = ticket;
+            for (index, value) in record.args.iter_mut().enumerate() {
+                if index >= args {
+                    break;
+                }
+                *value = arch::argument(regs, compat, index);
             }
-            *value = arch::argument(regs, compat, index);
-        }
-    });
+        },
+    );
 }
 
 #[btf_tracepoint(function = "sys_exit")]
