@@ -1,11 +1,26 @@
-//! A spare copy of each probe on a thread's life, for kernels that skip a probe while it is preempted.
+//! Spare copies of probes that the kernel may skip, because an earlier run is preempted or interrupted.
 //!
-//! perf's tracepoints lack the tasks that these need. So the spare follows the probe on its hook, and
-//! does the work if the probe has left no note. An event is lost only if the spare is skipped too.
+//! The spare follows the probe on its hook, and does the work if the probe has left no note. An event
+//! is lost only if the spare is skipped too. The probes on a thread's life have one because perf's
+//! tracepoints lack the tasks that they need.
 
 use aya_ebpf::{btf_maps::Array, macros::btf_map};
+use ktrail_common::record::{RECORD_TYPES, RecordType};
 
-use crate::kernel::Task;
+use crate::{kernel::Task, settings::ordered_add};
+
+/// By the type of its record, the skipped runs of a probe that its spare has made up for.
+#[btf_map]
+static RESCUES: Array<u64, RECORD_TYPES> = Array::new();
+
+/// Only for a run that the kernel has certainly skipped, since the agent takes it off the loss.
+#[inline(always)]
+pub fn count_rescue(record: RecordType) {
+    if let Some(count) = RESCUES.get_ptr_mut(record as u32) {
+        // SAFETY: array elements are never freed, and the addition is atomic.
+        ordered_add(unsafe { &mut *count }, 1);
+    }
+}
 
 /// By thread id, the number of the probe that has just run. The agent gives it its size.
 #[btf_map]
@@ -32,6 +47,7 @@ macro_rules! probe_with_spare {
         #[aya_ebpf::macros::btf_tracepoint]
         fn $spare(ctx: BtfTracePointContext) {
             if $crate::spares::swap_note(0) != $record as u8 {
+                $crate::spares::count_rescue($record);
                 $work(ctx);
             }
         }

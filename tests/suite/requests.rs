@@ -132,11 +132,8 @@ fn holdup<'a>(report: &'a Value, role: &str, address: &str, what: &str) -> &'a V
 
 /// Returns what the workload printed, and the report.
 fn record_holdups(lab: &Lab, events: &str) -> (Ran, Value) {
-    // The kernel skips a probe that has interrupted itself, which a slow emulated CPU makes likely.
-    let record = |_| lab.run(&format!("ktrail record -e {events} -- workload holdups"));
-    let mut runs = (0..3).map(record).inspect(|ran| eprintln!("{}", ran.err));
-    let ran = runs.find(|ran| ran.err.contains(", 0 lost;")).expect("each run lost events");
-    let report = report(lab);
+    let (ran, report) =
+        (lab.run(&format!("ktrail record -e {events} -- workload holdups")), report(lab));
     let mut planted = vec![("lossy", "retransmit"), ("lost-syn", "retransmit")];
     // On an emulated CPU the census may be seconds apart, and the queue is full for less than one.
     if !in_vm() {

@@ -69,6 +69,7 @@ fn main() {
         "busy" => waits::busy(number(1)),
         "request-shapes" => requests::shapes(),
         "request-oddities" => requests::oddities(),
+        "closes" => requests::closes(number(1)),
         "holdups" => requests::holdups(),
         "garbage" => stacks::garbage(),
         "jit" => stacks::jit(),

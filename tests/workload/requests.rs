@@ -318,6 +318,19 @@ pub fn holdups() {
     });
 }
 
+/// Two threads each make `count` connections, use them once, and close both ends.
+pub fn closes(count: u64) {
+    let connect_and_close = || {
+        let (listener, port) = listen();
+        for _ in 0..count {
+            let (client, server) = (connect(port), listener.accept().unwrap().0);
+            put(&client, 8);
+            take(&server, 8);
+        }
+    };
+    thread::scope(|scope| _ = [(); 2].map(|()| scope.spawn(connect_and_close)));
+}
+
 /// One end writes its message in two parts, and the other waits for both.
 fn nagle(is_servers: bool) {
     let (server, client, port) = connection();

@@ -7,6 +7,7 @@ mod census;
 mod holdups;
 mod listeners;
 mod sock;
+mod states;
 mod table;
 mod transfers;
 

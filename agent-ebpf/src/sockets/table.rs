@@ -51,11 +51,16 @@ pub enum Move {
 #[btf_map]
 static SOCKETS: Array<Entry, 1> = Array::new();
 
+/// The socket's index in a table of `slots`, which is a power of two.
+#[inline(always)]
+pub fn slot(key: u64, slots: usize) -> u32 {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - slots.ilog2())) as u32
+}
+
 #[inline(always)]
 fn place(key: u64) -> Option<&'static mut Entry> {
-    let index = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SOCKET_SLOTS.ilog2());
     // SAFETY: array elements are never freed, and each member is written in one store.
-    SOCKETS.get_ptr_mut(index as u32).map(|entry| unsafe { &mut *entry })
+    SOCKETS.get_ptr_mut(slot(key, SOCKET_SLOTS)).map(|entry| unsafe { &mut *entry })
 }
 
 /// The socket's entry, if it has one.

@@ -1,4 +1,4 @@
-//! Arrivals, receives, sends and closes. A busy server passes these for every request.
+//! Arrivals, receives and sends. A busy server passes these for every request.
 
 use aya_ebpf::{
     EbpfContext,
@@ -8,11 +8,11 @@ use aya_ebpf::{
 use ktrail_common::{
     config::Field,
     record::{RecordType, flag},
-    socket::{Received, Sent, news},
+    socket::{Received, Sent},
 };
 
 use super::{
-    News, census, listeners,
+    census, listeners,
     sock::{Members, Sock, key_of, state},
     table::{self, Entry, Move},
 };
@@ -20,7 +20,7 @@ use crate::{
     kernel::{Address, Task, Typed, has},
     ring::{emit, now},
     settings::{config, control, is_open},
-    targets::{is_target, observe},
+    targets::observe,
 };
 
 #[btf_tracepoint(function = "sk_data_ready")]
@@ -192,44 +192,4 @@ pub fn send(sock: Option<Sock<impl Members>>, result: i32) -> Option<()> {
         (record.ticket, record.bytes, record.left) = (ticket, bytes.into(), left);
     });
     Some(())
-}
-
-/// A connect leads to SYN_SENT, a close or a shutdown to FIN_WAIT1 or LAST_ACK, and a reset
-/// to CLOSE.
-#[btf_tracepoint(function = "inet_sock_set_state")]
-fn socket_state(ctx: BtfTracePointContext) {
-    const BOTH_WAYS: u8 = 3;
-    let (sock, state) = (Sock(Typed(ctx.arg(0))), ctx.arg::<i32>(2) as u8);
-    // A SYN may have to be sent again before any census or send has shown whose the socket is.
-    if state == state::SYN_SENT
-        && is_open()
-        && is_target(Task::current())
-        && let Some(entry) = table::entry(sock.key())
-    {
-        entry.claim(sock.inode(), Task::current().pid());
-    }
-    if !is_open() || !matches!(state, state::FIN_WAIT1 | state::LAST_ACK | state::CLOSE) {
-        return;
-    }
-    let owner = match table::owned(sock) {
-        Some(entry) => entry.owner,
-        // Another socket may have taken its entry. These two states are entered in a syscall.
-        None if state != state::CLOSE && observe(Task::current(), flag::ON_CPU) => {
-            Task::current().pid()
-        }
-        None => return,
-    };
-    // A close empties the queue first. Otherwise its bytes are still to be read.
-    if sock.unread_packets() == 0 && sock.inode() != 0 {
-        let is_closed = state == state::CLOSE || sock.0.get::<u8>(Field::SockShutdown) == BOTH_WAYS;
-        let news = if is_closed { news::CLOSED } else { news::SHUT_DOWN };
-        News { news, count: 0, since: 0 }.report(sock, owner);
-    }
-    // The next socket at this address is not its owner's.
-    if let Some(entry) = table::find(sock.key())
-        && sock.0.get::<u8>(Field::SockShutdown) == BOTH_WAYS
-        && sock.unread_packets() == 0
-    {
-        entry.key = 0;
-    }
 }

@@ -34,3 +34,21 @@ fn http2_is_timed_only_with_one_stream_at_a_time() {
         assert!((30..=32).contains(&number(&single["requests"])), "{single}");
     }
 }
+
+/// Steering hands packets to another CPU by an interrupt, as a network card does. Their softirq then
+/// falls within the probe on a socket's state a thousand times a second.
+#[test]
+fn no_close_is_lost_to_a_softirq_that_interrupts_its_probe() {
+    let lab = tracing!();
+    let script = "mount -t sysfs sys /sys; ip link set lo up
+        echo 3 > /sys/class/net/lo/queues/rx-0/rps_cpus
+        ktrail record -e sockets -- workload closes 5000";
+    fs::write(lab.path("steered.sh"), script).unwrap();
+    lab.run("unshare --net --mount sh -e steered.sh");
+    let lost = number(&lab.json("ktrail report requests --json trace.ktr")["lost"]) as usize;
+    let dump = lab.run("ktrail dump trace.ktr").out;
+    let ends = dump.lines().filter_map(|line| line.split_once(" closed ")?.1.split(' ').next());
+    let closes = ends.filter(|ends| ends.contains("->")).count();
+    // A kernel that preempts probes can stop the spare too. A close may also be reported twice.
+    assert!(lost <= 100 && (20_000 - lost..21_000).contains(&closes), "{closes} and {lost} lost");
+}

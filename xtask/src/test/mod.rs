@@ -87,7 +87,7 @@ fn download(args: &Args) -> Result<()> {
         vec!["curl", "dwz", "golang-1.19-go", "linux-perf", "musl-tools", "pajeng", "perl"];
     packages.extend(["python3-prometheus-client", "strace", "util-linux", "xz-utils"]);
     packages.extend(["chromium", "make", "nginx-light", "openssl", "spin"]);
-    packages.extend(["gdb", "llvm-14", "redis-server"]);
+    packages.extend(["gdb", "iproute2", "llvm-14", "redis-server"]);
     // These two often come from elsewhere than Debian.
     for (program, package) in [("node", "nodejs"), ("pip3", "python3-pip")] {
         packages.extend(which::which(program).is_err().then_some(package));

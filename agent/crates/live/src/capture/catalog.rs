@@ -36,8 +36,10 @@ pub struct Probe {
     /// The tracepoint or the function.
     pub hook: &'static str,
     when: When,
-    /// What is lost if the kernel skips it. None if it only keeps notes for other probes, or has a spare.
+    /// What is lost if the kernel skips it. None if it only keeps notes for other probes, or is a spare.
     pub writes: Option<RecordType>,
+    /// A spare counts the skipped runs that it makes up for.
+    pub has_spare: bool,
     /// What a recording lacks without it. None if there is no recording without it.
     pub limit: Option<Limit>,
     /// A tracepoint that makes it needless.
@@ -92,7 +94,7 @@ const fn probe(
     when: When,
     writes: Option<RecordType>,
 ) -> Probe {
-    Probe { name, hook, when, writes, limit: None, stands_in_for: None }
+    Probe { name, hook, when, writes, has_spare: false, limit: None, stands_in_for: None }
 }
 
 /// Probes on one tracepoint run in this order. A stack comes before its switch, and a futex wait
@@ -167,26 +169,33 @@ const SOCKET_PROBES: &[Probe] = {
     ]
 };
 
-/// Each does the work of the probe on its hook, if the kernel has skipped that.
+/// Each probe that has a spare, the spare, and whether an interrupt can reach their hook.
 #[rustfmt::skip]
-const SPARES: &[Probe] = {
-    use {RecordType::*, When::*};
-    &[
-        probe("task_newtask_spare",       "task_newtask",       Always, Some(Task)),
-        probe("sched_process_fork_spare", "sched_process_fork", Always, Some(Fork)),
-        probe("sched_process_exec_spare", "sched_process_exec", Always, Some(Exec)),
-        probe("sched_process_exit_spare", "sched_process_exit", Always, Some(Exit)),
-        probe("task_rename_spare",        "task_rename",        Always, Some(Rename)),
-    ]
-};
+const SPARES: &[(&str, &str, bool)] = &[
+    ("task_newtask",       "task_newtask_spare",       false),
+    ("sched_process_fork", "sched_process_fork_spare", false),
+    ("sched_process_exec", "sched_process_exec_spare", false),
+    ("sched_process_exit", "sched_process_exit_spare", false),
+    ("task_rename",        "task_rename_spare",        false),
+    ("socket_state",       "socket_state_spare",       true),
+];
+
+/// The probe, and then its spare if this kernel may skip it.
+fn with_spare(probe: Probe, is_preempted: bool) -> Vec<Probe> {
+    let is_needed = |&&(name, _, is_interrupted): &&(&str, &str, bool)| {
+        name == probe.name && (is_preempted || is_interrupted)
+    };
+    let Some(&(_, name, _)) = SPARES.iter().find(is_needed) else { return vec![probe] };
+    // An interrupt stops one of the two at most, so only preemption can lose an event.
+    let writes = probe.writes.filter(|_| is_preempted);
+    vec![Probe { writes, has_spare: true, ..probe }, Probe { name, writes: None, ..probe }]
+}
 
 /// The probes that a recording needs, in the order of attachment. Missing hooks become limits.
 pub fn selected(options: &Options, layout: &mut Layout, btf: &Btf) -> Vec<Probe> {
-    let mut probes = [PROBES, SOCKET_PROBES].concat();
-    for spare in if preempts_probes(btf) { SPARES } else { &[] } {
-        probes.iter_mut().filter(|it| it.hook == spare.hook).for_each(|it| it.writes = None);
-        probes.push(*spare);
-    }
+    let is_preempted = preempts_probes(btf);
+    let probes = PROBES.iter().chain(SOCKET_PROBES);
+    let mut probes = Vec::from_iter(probes.flat_map(|&probe| with_spare(probe, is_preempted)));
     probes.retain(|probe| match probe.when {
         When::Always => true,
         When::Recording(feature) => options.features.has(feature),
@@ -196,7 +205,7 @@ pub fn selected(options: &Options, layout: &mut Layout, btf: &Btf) -> Vec<Probe>
         When::Without(one, other) => options.features.has(one) && !options.features.has(other),
         When::SamplingBesidePerf => {
             let Features { frequency, syscalls, sockets, locks, .. } = options.features;
-            frequency > 0 && (syscalls || sockets || locks) && preempts_probes(btf)
+            frequency > 0 && (syscalls || sockets || locks) && is_preempted
         }
         When::NamingPolls => names_polls(options, layout),
     });

@@ -2,15 +2,20 @@
 
 use std::{
     io,
-    mem::offset_of,
+    mem::{self, offset_of},
     os::fd::{AsFd, OwnedFd},
     sync::atomic::Ordering::SeqCst,
 };
 
+use aya::maps::{Array, MapData};
 use ktrail_common::{config::CpuState, record::RecordType};
-use ktrail_trace::{Cpu, Event, Kind, Loss, LossCause, LossClass, LossCounts, Time};
+use ktrail_trace::{Cpu, Event, Kind, Loss, LossCause, LossCounts, Time};
 
-use super::{catalog::loss_class, mapping::Mapping, programs::recursion_misses};
+use super::{
+    catalog::{Probe, loss_class},
+    mapping::Mapping,
+    programs::recursion_misses,
+};
 
 pub fn event(
     cause: LossCause,
@@ -70,22 +75,50 @@ impl Overflows {
 }
 
 /// Runs that the kernel left out, because the same probe was already running on the CPU.
-#[derive(Default)]
 pub struct Skips {
-    programs: Vec<(OwnedFd, LossClass, u64)>,
+    probes: Vec<Watched>,
+    /// By record type, the runs that a spare has made up for.
+    rescues: Array<MapData, u64>,
+}
+
+pub struct Watched {
+    probe: Probe,
+    program: OwnedFd,
+    /// Its loss at the latest poll.
+    declared: u64,
+}
+
+impl Watched {
+    pub fn new(probe: Probe, program: OwnedFd) -> Self {
+        Self { probe, program, declared: 0 }
+    }
+
+    /// Never too few. It is one too many while a spare has yet to make up for a skip.
+    fn lost(&self, record: RecordType, rescues: &Array<MapData, u64>) -> io::Result<u64> {
+        let rescued = self.probe.has_spare.then(|| rescues.get(&(record as u32), 0));
+        let rescued = rescued.transpose().map_err(io::Error::other)?.unwrap_or(0);
+        Ok(recursion_misses(self.program.as_fd())?.saturating_sub(rescued))
+    }
 }
 
 impl Skips {
-    pub fn watch(&mut self, program: OwnedFd, class: LossClass) {
-        self.programs.push((program, class, 0));
+    pub fn new(probes: Vec<Watched>, rescues: Array<MapData, u64>) -> Self {
+        Self { probes, rescues }
     }
 
     /// The kernel keeps no time or CPU for these, so the gap is all of `from..=until`.
     pub fn poll(&mut self, from: Time, until: Time) -> io::Result<Option<Event>> {
         let mut new = LossCounts::default();
-        for (program, class, declared) in &mut self.programs {
-            let total = recursion_misses(program.as_fd())?;
-            new[*class] += total - std::mem::replace(declared, total);
+        for watched in &mut self.probes {
+            let Some(record) = watched.probe.writes else { continue };
+            let mut lost = watched.lost(record, &self.rescues)?;
+            if lost > watched.declared {
+                lost = lost.min(watched.lost(record, &self.rescues)?);
+            }
+            if let count @ 1.. = lost.saturating_sub(mem::replace(&mut watched.declared, lost)) {
+                log::debug!("{count} skipped runs of the probe {} are lost", watched.probe.name);
+                new[loss_class(record)] += count;
+            }
         }
         Ok((new != LossCounts::default())
             .then(|| event(LossCause::ProbeSkipped, None, from, until, new)))

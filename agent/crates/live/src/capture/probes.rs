@@ -30,7 +30,7 @@ use super::{
     hotplug::{PerfEvents, Sampler},
     layout::{Cause, Lack, Layout},
     locks::{Batches, PrivateFile, uprobes},
-    losses::{Overflows, Skips},
+    losses::{Overflows, Skips, Watched},
     perf_hooks::{PerfHooks, preempts_probes},
     preflight::{self, Problem},
     reasons::can_name_functions,
@@ -177,7 +177,7 @@ impl Probes {
         let programs = programs.chain(others.clone().map(|&(_, name, hook)| (name, hook)));
         let mut refusals = verifier::load(&mut ebpf, &programs.collect(), &btf);
 
-        let (mut links, mut skips) = (Links::default(), Skips::default());
+        let (mut links, mut watched) = (Links::default(), Vec::new());
         let mut syscall_hooks = SyscallHooks::default();
         for hooked in selected {
             let probe = hooked.probe;
@@ -199,9 +199,10 @@ impl Probes {
                 }
                 (link, _) => links.0.extend(link?),
             }
-            if let (Some(class), Ok(fd)) = (probe.writes.map(catalog::loss_class), program.fd()) {
+            if let (Some(_), Ok(fd)) = (probe.writes, program.fd()) {
                 let fd = fd.as_fd().try_clone_to_owned();
-                skips.watch(fd.map_err(Error::doing("keep a probe's descriptor"))?, class);
+                let fd = fd.map_err(Error::doing("keep a probe's descriptor"))?;
+                watched.push(Watched::new(probe, fd));
             }
             syscall_hooks.probes.extend(is_deferred.then_some(hooked));
         }
@@ -257,7 +258,7 @@ impl Probes {
             ring_size,
             overflows: Overflows::new(cpus.fd(), possible, ring_count)
                 .map_err(Error::doing("map the counters"))?,
-            skips,
+            skips: Skips::new(watched, typed(map("RESCUES")?)?),
             perf_events,
             lacks: layout.lacks,
             private_files,
