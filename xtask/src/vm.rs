@@ -57,10 +57,13 @@ pub struct Args {
     /// Share the tests among this many VMs, each of which keeps a CPU busy
     #[arg(short, long, default_value = "1")]
     jobs: std::num::NonZeroUsize,
+    /// Run each test this many times, to find one that fails now and then
+    #[arg(short, long, default_value = "1")]
+    repeat: std::num::NonZeroUsize,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let &Args { kernel, jobs, .. } = args;
+    let &Args { kernel, jobs, repeat, .. } = args;
     let built =
         if kernel == Kernel::Arm64 { build::for_arm64(Effort::Full)? } else { build::all()? };
     let places = Places::parse(PLACES)?;
@@ -74,7 +77,7 @@ pub fn run(args: &Args) -> Result<()> {
         }
         _ => places.runs(test, Place::Vm(kernel)),
     };
-    let tests = Vec::from_iter(built.tests.iter().filter(is_wanted));
+    let tests = Vec::from_iter(built.tests.iter().filter(is_wanted)).repeat(repeat.get());
     let share = |first| Vec::from_iter(tests.iter().copied().skip(first).step_by(jobs.get()));
     let prepare = |first| Machine::prepare(kernel, &share(first), &built);
     let machines =
