@@ -148,8 +148,13 @@ fn check_calls_and_descriptors(trace: &Trace) {
         assert!(waits.iter().all(|wait| wait.waiting.ready.is_none()), "{waits:#?}");
         let ended = Vec::from_iter(waits.iter().filter(|wait| wait.was_woken()));
         let lists = Vec::from_iter(ended.iter().filter_map(|wait| wait.waiting.watched.as_ref()));
-        // The stop ended one or two of them.
-        assert!(!lists.is_empty() && lists.len() + 2 >= ended.len(), "{waits:#?}");
+        // The trace's ends may cut into a wake-up. The stop ended one or two of the others, and the
+        // agent's own look at a thread spoils the list of a timeout at the same moment.
+        let inner = ended[1..ended.len() - 1].iter();
+        let unlisted = inner.filter(|wait| wait.waiting.watched.is_none()).map(|wait| wait.span);
+        let (unlisted, count) = (Vec::from_iter(unlisted), ended.len());
+        assert!(unlisted.len() <= 3 + count / 100, "{thread}, of {count}: {unlisted:?}");
+        assert!(!lists.is_empty(), "{waits:#?}");
         for list in lists {
             assert_eq!((list.resources[0].role, list.cut), (SocketRole::Client, is_cut));
         }

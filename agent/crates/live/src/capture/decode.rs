@@ -450,9 +450,12 @@ impl Decoder {
             process_moved: has(flag::PROCESS_MOVED),
             allowed_cpus: task.allowed_cpus.min(self.online_cpus) as u16,
         })));
+        const WAKING_OR_NEW: u32 = 0x200 | 0x800;
         let state = match () {
             _ if has(flag::ON_CPU) => Some(RunState::Running),
             _ if !has(flag::SNAPSHOT) => None,
+            // The wake-up follows, and the kind of its sleep is no longer known.
+            _ if task.state & WAKING_OR_NEW != 0 => None,
             _ if task.state == 0 => Some(RunState::Runnable),
             _ => Some(off_cpu(task.state, task.flags)),
         };
@@ -549,6 +552,23 @@ mod tests {
     use ktrail_trace::testing::Script;
 
     use super::*;
+
+    #[test]
+    fn a_thread_that_is_found_in_its_wake_up_is_given_no_kind_of_sleep() {
+        let found = |state| {
+            let mut decoder = Decoder::new(false, 1, Options::new(Target::System));
+            let flags = flag::TRACED | flag::SNAPSHOT;
+            let task = record::Task { state, flags, ..bytemuck::Zeroable::zeroed() };
+            let mut events = Vec::new();
+            decoder.task(Cpu(0), Time(1), &task, &mut events);
+            events.into_iter().find_map(|event| match event.kind {
+                Kind::Status(status) => Some(status.state),
+                _ => None,
+            })
+        };
+        let uninterruptible = Some(RunState::Blocked(Sleep::Uninterruptible));
+        assert_eq!([2, 0x200, 0x800].map(found), [uninterruptible, None, None]);
+    }
 
     #[test]
     fn a_stand_in_that_comes_undescribed_is_not_traced() {
