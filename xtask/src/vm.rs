@@ -57,7 +57,7 @@ pub struct Args {
     /// Share the tests among this many VMs, each of which keeps a CPU busy
     #[arg(short, long, default_value = "1")]
     jobs: std::num::NonZeroUsize,
-    /// Run each test this many times, to find one that fails now and then
+    /// Boot each VM this many times, to find a test that fails now and then
     #[arg(short, long, default_value = "1")]
     repeat: std::num::NonZeroUsize,
 }
@@ -77,14 +77,14 @@ pub fn run(args: &Args) -> Result<()> {
         }
         _ => places.runs(test, Place::Vm(kernel)),
     };
-    let tests = Vec::from_iter(built.tests.iter().filter(is_wanted)).repeat(repeat.get());
+    let tests = Vec::from_iter(built.tests.iter().filter(is_wanted));
     let share = |first| Vec::from_iter(tests.iter().copied().skip(first).step_by(jobs.get()));
     let prepare = |first| Machine::prepare(kernel, &share(first), &built);
     let machines =
         (0..jobs.get().min(tests.len()).max(1)).map(prepare).collect::<Result<Vec<_>>>()?;
     thread::scope(|threads| {
-        let running =
-            Vec::from_iter(machines.iter().map(|machine| threads.spawn(|| machine.test())));
+        let test = |it: &Machine| (0..repeat.get()).map(|_| it.test()).fold(Ok(()), Result::and);
+        let running = Vec::from_iter(machines.iter().map(|it| threads.spawn(move || test(it))));
         running.into_iter().map(crate::test::join).fold(Ok(()), Result::and)
     })
 }
