@@ -348,3 +348,17 @@ fn a_throttled_cgroup_is_named() {
     );
     assert!(lab.run("ktrail report sched trace.ktr").out.contains("by the quota of cgroup /tight"));
 }
+
+/// Debian's Linux 7 skips some tens of runs of the probes on births and exits here. Only a skip of a
+/// spare at the same time loses an event.
+#[test]
+#[ignore = "runs in the VM"]
+fn no_birth_or_exit_is_lost_to_a_thread_that_preempts_its_probe() {
+    let lab = Lab::for_whole_system();
+    lab.run("ktrail record -e sched -- workload births 2000");
+    let info = lab.info();
+    let [forks, exits] = ["fork", "exit"].map(|kind| number(&info["events_by_kind"][kind]));
+    let lost = number(&lab.json("ktrail report sched --json trace.ktr")["lost"]);
+    let missing = forks.abs_diff(4002) + exits.abs_diff(4003);
+    assert!(missing <= lost && lost <= 2, "{forks} forks, {exits} exits, {lost} lost");
+}

@@ -55,6 +55,7 @@ fn main() {
         "paths" => odd_calls::paths(),
         "ping-pong" => scheduling::ping_pong(number(1)),
         "one-cpu" => scheduling::one_cpu(number(1)),
+        "births" => scheduling::births(number(1)),
         "one-id" => scheduling::one_id(number(1)),
         "futexes" => scheduling::futexes(number(1)),
         "tcp" => scheduling::tcp(),

@@ -70,13 +70,33 @@ pub fn one_cpu(ms: u64) {
     join([named("spinner", spinner), named("spinner", spinner), named("sleeper", sleeper)]);
 }
 
+/// The calling thread preempts all ordinary ones from now on. Those that it starts are ordinary.
+fn become_urgent() {
+    let (policy, priority) = (libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, 1);
+    let request = [0, policy.into(), &raw const priority as i64];
+    assert_eq!(raw(libc::SYS_sched_setscheduler, request), 0);
+}
+
+/// Two threads on one CPU each start `count` brief ones. One keeps waking and preempting the other.
+pub fn births(count: u64) {
+    pin();
+    let start_one = || join([std::thread::spawn(|| ())]);
+    let urgent = move || {
+        become_urgent();
+        for _ in 0..count {
+            std::thread::sleep(Duration::from_micros(50));
+            start_one();
+        }
+    };
+    let ordinary = move || (0..count).for_each(|_| start_one());
+    join([named("urgent", urgent), named("ordinary", ordinary)]);
+}
+
 /// Children that all get the id 20000. Where the kernel lets it, the parent takes the CPU from each
 /// as it dies, and starts the next before that one has left for good.
 pub fn one_id(children: u64) {
     pin();
-    let (policy, priority) = (libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, 1);
-    let request = [0, policy.into(), &raw const priority as i64];
-    assert_eq!(raw(libc::SYS_sched_setscheduler, request), 0);
+    become_urgent();
     for _ in 0..children {
         fs::write("/proc/sys/kernel/ns_last_pid", "19999").unwrap();
         wait(fork(getppid));
