@@ -80,11 +80,11 @@ fn become_urgent() {
 /// Two threads on one CPU each start `count` brief ones. One keeps waking and preempting the other.
 pub fn births(count: u64) {
     pin();
-    let start_one = || join([std::thread::spawn(|| ())]);
+    let start_one = || join([thread::spawn(|| ())]);
     let urgent = move || {
         become_urgent();
         for _ in 0..count {
-            std::thread::sleep(Duration::from_micros(50));
+            thread::sleep(Duration::from_micros(50));
             start_one();
         }
     };
