@@ -12,7 +12,7 @@ use ktrail_common::{
 };
 use ktrail_trace::{
     Args, CgroupId, Cpu, Event, Kind, Loss, LossClass, Meta, Name, PathArg, Program, Quota,
-    RunState, Sleep, Status, Switch, Syscall, ThreadInfo, Tid, Time, WaitStart, WakeContext,
+    RunState, Status, Switch, Syscall, ThreadInfo, Tid, Time, WaitStart, WakeContext,
 };
 
 use super::{
@@ -24,6 +24,7 @@ use super::{
     raw::Items,
     reasons::Reasons,
     resources::{self, Resources},
+    run_states::{self, off_cpu},
     settings::role_of,
     sleepers::{Sleeper, Sleepers, SleepingStack},
     sockets,
@@ -450,15 +451,7 @@ impl Decoder {
             process_moved: has(flag::PROCESS_MOVED),
             allowed_cpus: task.allowed_cpus.min(self.online_cpus) as u16,
         })));
-        const WAKING_OR_NEW: u32 = 0x200 | 0x800;
-        let state = match () {
-            _ if has(flag::ON_CPU) => Some(RunState::Running),
-            _ if !has(flag::SNAPSHOT) => None,
-            // The wake-up follows, and the kind of its sleep is no longer known.
-            _ if task.state & WAKING_OR_NEW != 0 => None,
-            _ if task.state == 0 => Some(RunState::Runnable),
-            _ => Some(off_cpu(task.state, task.flags)),
-        };
+        let state = run_states::found(task);
         let in_call = !has(flag::KERNEL) && state.is_some_and(may_be_in_call) && task.nr >= 0;
         let syscall = Syscall { abi: arch::abi(task.flags), nr: task.nr as i32 };
         // The end of any other call would never come.
@@ -522,22 +515,6 @@ fn wake_context(waking: &record::Waking) -> WakeContext {
     }
 }
 
-/// From the kernel's `TASK_*` bits, for a thread that is on no run queue.
-fn off_cpu(state: u32, flags: u32) -> RunState {
-    const INTERRUPTIBLE: u32 = 0x1;
-    const STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
-    const PARKED_OR_NOLOAD: u32 = 0x40 | 0x400;
-    const DEAD: u32 = 0x80;
-    RunState::Blocked(match state {
-        DEAD => return RunState::Dead,
-        _ if state & INTERRUPTIBLE != 0 => Sleep::Interruptible,
-        _ if state & STOPPED_OR_TRACED != 0 => Sleep::Stopped,
-        _ if state & PARKED_OR_NOLOAD != 0 => Sleep::Idle,
-        _ if flags & flag::IOWAIT != 0 => Sleep::Io,
-        _ => Sleep::Uninterruptible,
-    })
-}
-
 fn program(exec: &record::Exec) -> Program {
     let len = exec.args_len as usize;
     Program::new(
@@ -552,23 +529,6 @@ mod tests {
     use ktrail_trace::testing::Script;
 
     use super::*;
-
-    #[test]
-    fn a_thread_that_is_found_in_its_wake_up_is_given_no_kind_of_sleep() {
-        let found = |state| {
-            let mut decoder = Decoder::new(false, 1, Options::new(Target::System));
-            let flags = flag::TRACED | flag::SNAPSHOT;
-            let task = record::Task { state, flags, ..bytemuck::Zeroable::zeroed() };
-            let mut events = Vec::new();
-            decoder.task(Cpu(0), Time(1), &task, &mut events);
-            events.into_iter().find_map(|event| match event.kind {
-                Kind::Status(status) => Some(status.state),
-                _ => None,
-            })
-        };
-        let uninterruptible = Some(RunState::Blocked(Sleep::Uninterruptible));
-        assert_eq!([2, 0x200, 0x800].map(found), [uninterruptible, None, None]);
-    }
 
     #[test]
     fn a_stand_in_that_comes_undescribed_is_not_traced() {

@@ -31,6 +31,7 @@ mod reasons;
 mod resources;
 mod restart;
 mod ring;
+mod run_states;
 mod settings;
 mod sleepers;
 mod sockets;
